@@ -1,0 +1,3 @@
+from tacl_ops.cli import main
+
+main()

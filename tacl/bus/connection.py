@@ -1,0 +1,50 @@
+"""One namespace on one Redis, with errors that name its address and never its password."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+
+from tacl.errors import TaclError, Unreachable
+
+TIMEOUT_S = 5.0
+# The socket's time-out is not extended for a blocking read, so those must be shorter.
+LONGEST_BLOCK_S = 2.0
+
+
+class Connection:
+    """Safe to share between threads. It never retries, since a write that timed out may have landed."""
+
+    def __init__(self, url: str, namespace: str) -> None:
+        try:
+            parts = urlsplit(url)
+            self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+            self._client: Any = redis.Redis.from_url(
+                url, protocol=2, socket_timeout=TIMEOUT_S, socket_connect_timeout=TIMEOUT_S
+            )
+        except ValueError:
+            raise TaclError('"redis" is not a URL such as redis://host:6379, rediss://host or unix:///path') from None
+        # One hash tag keeps all of a namespace's keys together.
+        self._prefix = f"{{{namespace}}}:"
+
+    def key(self, *parts: str) -> str:
+        return self._prefix + ":".join(parts)
+
+    @contextmanager
+    def talking(self) -> Iterator[Any]:
+        try:
+            yield self._client
+        except redis.AuthenticationError:
+            raise TaclError(f'Redis at {self.address} refused the login; check the password in "redis"') from None
+        except redis.RedisError as error:
+            if isinstance(error, redis.ReadOnlyError):
+                self._client.connection_pool.disconnect()  # The name may point at the new primary by now.
+            raise Unreachable(f"cannot use Redis at {self.address}: {error}") from None
+
+    def script(self, source: str) -> Any:
+        return self._client.register_script(source)
+
+    def close(self) -> None:
+        self._client.close()

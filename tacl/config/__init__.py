@@ -1,0 +1,187 @@
+"""tacl.toml and the files that it includes, read and checked. Relative paths start at the file that names them."""
+
+import glob
+import os
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from tacl.config.model import ModelConfig
+from tacl.config.section import NotNegative, Section, convert
+from tacl.config.tariff import TariffConfig
+from tacl.config.worker import WorkerConfig
+from tacl.domain import Costs
+from tacl.errors import TaclError
+from tacl.events import Configured
+from tacl.units import Seconds
+
+MAX_FILE_BYTES = 16_000_000
+# Safe as a folder, a Redis key, a label and a spreadsheet cell.
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+NAME_RULE = "use up to 100 letters, digits, '_', '-' and '.', starting with a letter or digit"
+# What a live request needs around its training: dispatch, pinning and publishing.
+OVERHEAD_S = 1.0
+
+
+class SchedulerConfig(Section, frozen=True, kw_only=True):
+    # Where /metrics is served; "" turns it off. None: on loopback, at port 9465 or else any free one.
+    listen: str | None = None
+    lease: Seconds = Seconds("6s")
+    worker_timeout: Seconds = Seconds("20s")
+    miss_cost: NotNegative = 100.0
+    late_cost_per_hour: NotNegative = 10.0
+    handover: Seconds = Seconds("5s")
+
+    def __post_init__(self) -> None:
+        if self.listen and not (re.fullmatch(r".+:\d{1,5}", self.listen) and int(self.listen.split(":")[-1]) < 65536):
+            raise ValueError(f'listen = {self.listen!r} is not an address such as "127.0.0.1:9465"')
+        if self.lease < 1 or self.worker_timeout < 3:
+            raise ValueError('"lease" must be at least 1s, and "worker_timeout" at least 3s')
+
+
+class _TeamFile(Section, frozen=True, kw_only=True):
+    models: dict[str, Any] = {}
+
+
+class _MainFile(_TeamFile, frozen=True, kw_only=True):
+    redis: str | None = None
+    namespace: str = "tacl"
+    store: str = "models"
+    include: tuple[str, ...] = ()
+    scheduler: SchedulerConfig = SchedulerConfig()
+    worker: WorkerConfig = WorkerConfig()
+    tariff: TariffConfig = msgspec.field(default_factory=TariffConfig)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    # None: the private server that `tacl up` starts.
+    redis: str | None
+    namespace: str
+    store: str
+    include: tuple[str, ...]
+    scheduler: SchedulerConfig
+    worker: WorkerConfig
+    tariff: TariffConfig
+    models: dict[str, ModelConfig]
+
+    @property
+    def home(self) -> Path:
+        """This machine's own files: the private Redis, caches and locks."""
+        return self.path.parent / ".tacl"
+
+    @property
+    def socket_note(self) -> Path:
+        """The file in which `tacl up` writes the path of its Redis's socket."""
+        return self.home / "socket"
+
+    def redis_url(self) -> str:
+        if self.redis:
+            return self.redis
+        try:
+            return self.socket_note.read_text()
+        except FileNotFoundError:
+            raise TaclError(f'tacl is not running here: start "tacl up", or set "redis" in {self.path}') from None
+
+    def model(self, name: str) -> ModelConfig:
+        if name not in self.models:
+            raise TaclError(f'{self.path} has no model "{name}"; it has: {", ".join(self.models) or "none"}')
+        return self.models[name]
+
+    def event(self) -> Configured:
+        """The policy in it, as the scheduler's machine takes it."""
+        own = self.scheduler
+        costs = Costs(own.miss_cost, own.late_cost_per_hour, float(own.handover), OVERHEAD_S)
+        return Configured({name: model.policy() for name, model in self.models.items()}, costs)
+
+
+def load(path: str | Path | None = None) -> Config:
+    """Read `path`, else the file that TACL_CONFIG names, else ./tacl.toml. TACL_REDIS overrides its `redis`."""
+    path = Path(os.path.abspath(path or os.environ.get("TACL_CONFIG") or "tacl.toml"))
+    main = convert(_read(path), _MainFile, file=str(path))
+    if not NAME.fullmatch(main.namespace):
+        raise TaclError(f"{path}: namespace: {main.namespace!r} cannot be a name; {NAME_RULE}")
+    models: dict[str, ModelConfig] = {}
+    defined: dict[str, Path] = {}
+    for file in (path, *_included(path, main.include)):
+        tables = main if file == path else convert(_read(file), _TeamFile, file=str(file))
+        for name, table in tables.models.items():
+            if not NAME.fullmatch(name):
+                raise TaclError(f"{file}: models: {name!r} cannot be a model's name; {NAME_RULE}")
+            # Some file systems would give "Demand" and "demand" one folder.
+            if name.lower() in defined:
+                raise TaclError(f'{file}: model "{name}" is already defined in {defined[name.lower()]}')
+            defined[name.lower()] = file
+            models[name] = _anchored(convert(table, ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
+    redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
+    return Config(path, redis, main.namespace, store, main.include, main.scheduler, main.worker, main.tariff, models)
+
+
+def locate(place: str, folder: Path) -> str:
+    """A URL as it is, or an absolute path."""
+    return place if "://" in place else os.path.normpath(folder / os.path.expanduser(place))
+
+
+class Reloader:
+    """Follows edits. A bad one raises TaclError once, and `config` stays as it was."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._stamps: list[tuple[Path, int, int]] = []
+        self._handled: list[tuple[Path, int, int]] = []
+
+    def poll(self) -> bool:
+        """Say whether `config` has just changed. An edit counts once it has stood still from one call to the next."""
+        old = self.config
+        files = (old.path, *(Path(name) for pattern in old.include for name in _matches(old.path, pattern)))
+        try:
+            stamps = [(file, (stat := file.stat()).st_mtime_ns, stat.st_size) for file in files]
+        except OSError:
+            return False  # An editor is swapping the file.
+        steady, self._stamps = stamps == self._stamps, stamps
+        if not steady or stamps == self._handled:
+            return False
+        self._handled = stamps
+        new = load(old.path)
+        if (new.redis, new.namespace, new.store) != (old.redis, old.namespace, old.store):
+            raise TaclError(f'{old.path}: a change of "redis", "namespace" or "store" needs a restart')
+        if old.models and not new.models:
+            raise TaclError(f"{old.path} has no models left; restart if that is meant")
+        self.config = new
+        return new != old
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise TaclError(f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes")
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise TaclError(f'there is no {file}; "tacl init" writes one, and --config names another') from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise TaclError(f"{file}: {error}") from None
+
+
+def _matches(path: Path, pattern: str) -> list[str]:
+    return sorted(os.path.join(path.parent, name) for name in glob.glob(pattern, root_dir=path.parent, recursive=True))
+
+
+def _included(path: Path, patterns: tuple[str, ...]) -> list[Path]:
+    files: dict[Path, None] = {}
+    for pattern in patterns:
+        found = _matches(path, pattern)
+        if not found and not glob.has_magic(pattern):
+            raise TaclError(f"{path}: include: there is no file {pattern!r}")
+        files |= {Path(name): None for name in found}
+    return [file for file in files if file != path]
+
+
+def _anchored(model: ModelConfig, folder: Path) -> ModelConfig:
+    paths = {key: getattr(model, key) for key in ("data", "workdir", "start_from")}
+    return replace(model, **{key: locate(place, folder) for key, place in paths.items() if place is not None})

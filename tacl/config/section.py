@@ -1,0 +1,63 @@
+"""One table of tacl.toml, checked, with errors that name the key."""
+
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from tacl.errors import TaclError
+
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
+NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+AtLeastOne = Annotated[int, msgspec.Meta(ge=1, le=10**15)]
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Base of the tables. `__post_init__` raises ValueError for what types cannot say."""
+
+
+S = TypeVar("S", bound=Section)
+
+
+def convert(table: object, kind: type[S], *, file: str, key: str = "") -> S:
+    try:
+        return msgspec.convert(table, kind, dec_hook=lambda unit, value: unit(value))
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        path = path.rstrip("`")
+        steps = re.findall(r"\.(\w+)", path)
+        where = (key + path).lstrip(".")
+        raise TaclError(f"{file}: {where + ': ' if where else ''}{_reword(problem, kind, table, steps)}") from None
+
+
+def _reword(problem: str, kind: type[Section], table: Any, steps: list[str]) -> str:
+    info = inspect.type_info(kind)
+    for step in steps:
+        info = _fields(info).get(step, info)
+        table = table.get(step, table) if isinstance(table, dict) else table
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        close = get_close_matches(unknown[1].lower(), _fields(info), n=1)
+        hint = f'did you mean "{close[0]}"?' if close else f"the keys here are {', '.join(_fields(info))}"
+        return f'unknown key "{unknown[1]}"; {hint}'
+    if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
+        return f'"{missing[1]}" is missing'
+    if problem.startswith("Invalid enum value"):
+        choices = [value for each in _options(info) if isinstance(each, inspect.LiteralType) for value in each.values]
+        return f"{table!r} is not one of {', '.join(f'{choice!r}' for choice in choices)}"
+    if problem.startswith("Expected"):
+        wanted = problem.split(", got")[0].removeprefix("Expected ").replace(" | null", "").replace("`", "")
+        words = {"int": "a whole number", "float": "a number", "str": "text in quotes", "bool": "true or false"}
+        words |= {"object": "a table", "array": "a list", "|": "or"}
+        return f"expected {' '.join(words.get(word, word) for word in wanted.split())}, not {table!r}"
+    return problem
+
+
+def _options(info: inspect.Type) -> tuple[inspect.Type, ...]:
+    return info.types if isinstance(info, inspect.UnionType) else (info,)
+
+
+def _fields(info: inspect.Type) -> dict[str, inspect.Type]:
+    tables = (each for each in _options(info) if isinstance(each, inspect.StructType))
+    return {field.encode_name: field.type for table in tables for field in table.fields}

@@ -1,0 +1,9 @@
+"""The errors that are meant for a person to read."""
+
+
+class TaclError(Exception):
+    """Something the user can mend. The message names the cause, and commands print it without a traceback."""
+
+
+class Unreachable(TaclError):
+    """Redis did not answer. A write that ends this way may or may not have landed."""

@@ -1,0 +1,43 @@
+"""structlog, readable on a terminal and JSON elsewhere."""
+
+import os
+import sys
+
+import structlog
+
+from tacl.errors import TaclError
+
+
+def configure(part: str) -> None:
+    """TACL_LOG_FORMAT=text or json overrides the choice, and TACL_LOG_LEVEL=debug says more."""
+    text = os.environ.get("TACL_LOG_FORMAT", "text" if sys.stderr.isatty() else "json") == "text"
+    level = os.environ.get("TACL_LOG_LEVEL", "info").lower()
+    if level not in ("debug", "info", "warning", "error"):
+        raise TaclError(f"TACL_LOG_LEVEL is {level!r}; it must be debug, info, warning or error")
+
+    def add_part(_logger: object, _level: str, line: structlog.typing.EventDict) -> structlog.typing.EventDict:
+        line.setdefault("part", part)
+        return line
+
+    # A plain traceback shows no local variables, and so no secret.
+    console = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty(), pad_event_to=22, exception_formatter=structlog.dev.plain_traceback
+    )
+
+    def render_text(logger: object, level: str, line: structlog.typing.EventDict) -> str:
+        """Set text of several lines, such as a trainer's last words, under the line that it belongs to."""
+        blocks = [line.pop(key) for key, value in list(line.items()) if key != "event" and "\n" in str(value)]
+        rows = (f"    {row}" for block in blocks for row in str(block).splitlines())
+        return "\n".join([console(logger, level, line), *rows])
+
+    steps: list[structlog.typing.Processor] = [structlog.processors.add_log_level]
+    if text:
+        steps += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), render_text]
+    else:
+        steps += [add_part, structlog.processors.TimeStamper("iso"), structlog.processors.format_exc_info]
+        steps += [structlog.processors.JSONRenderer()]
+    structlog.configure(
+        steps,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )

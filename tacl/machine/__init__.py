@@ -1,0 +1,44 @@
+"""The scheduler's state machine: events in, instructions out, with no I/O, clock or randomness."""
+
+from collections.abc import Callable
+from heapq import heappop
+from typing import Any
+
+from tacl import events
+from tacl.instructions import Instruction
+from tacl.machine import applier, learning, pool, reports, requests, updates
+from tacl.machine.state import State
+
+__all__ = ["State", "apply"]
+
+_HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
+    events.Ticked: lambda state, event: [],
+    events.Configured: requests.on_configured,
+    events.TariffChanged: requests.on_tariff_changed,
+    events.Requested: requests.on_requested,
+    events.Cancelled: requests.on_cancelled,
+    events.ProfileGiven: learning.on_profile_given,
+    events.WorkerJoined: pool.on_worker_joined,
+    events.WorkerLeft: pool.on_worker_left,
+    events.ResizeProposed: applier.on_resize_proposed,
+    events.Pinned: applier.on_pinned,
+    events.EpochDone: reports.on_epoch_done,
+    events.Checkpointed: reports.on_checkpointed,
+    events.LegEnded: reports.on_leg_ended,
+    events.Concluded: updates.on_concluded,
+    events.RolledBack: updates.on_rolled_back,
+}
+
+
+def apply(state: State, entry: events.Entry) -> list[Instruction]:
+    """Change `state` in place. The same entries in the same order always give the same instructions."""
+    if entry.at_s > state.now_s:
+        state.now_s = entry.at_s
+    fired: list[Instruction] = []
+    while state.timers and state.timers[0][0] <= state.now_s:
+        _, kind, subject = heappop(state.timers)
+        fired += requests.on_bound_passed(state, subject) if kind == "bound" else updates.on_rested(state, subject)
+    event = entry.event
+    if isinstance(event, events.StartProposed):
+        return fired + applier.on_start_proposed(state, event, attempt=entry.id)
+    return fired + _HANDLERS[type(event)](state, event)

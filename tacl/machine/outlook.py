@@ -1,0 +1,129 @@
+"""Where an update can run and what it would take there. These only read the state."""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from tacl.machine.state import State, Update, WorkerClass
+from tacl.profiles import FIRST_SCATTER, Profile
+
+# Guesses for an update of which nothing is known. It starts at once, so they only rank the classes.
+UNKNOWN_RUN_S = 60.0
+UNKNOWN_WATTS = {"gpu": 20.0, "cpu": 50.0}
+# An untried way to run is taken to be this much slower than a tried one, and to need less energy than any.
+# So the planner tries it exactly where the bound has room for that.
+UNTRIED_LIMIT, UNTRIED_HARDWARE, UNTRIED_CPU = 2.0, 4.0, 50.0
+UNTRIED_ENERGY = 0.5
+
+
+class Mode(NamedTuple):
+    """One way to run an update. `watts` is above idle, and `scatter` is the relative deviation of its time."""
+
+    worker_class: str
+    power_limit_w: float | None
+    epoch_s: float
+    watts: float
+    startup_s: float
+    handover_s: float
+    scatter: float
+    tried: bool = True
+
+
+def is_unknown(state: State, update: Update) -> bool:
+    """Nothing says how long it will take, so waiting might miss its bound."""
+    return not any(mode.tried for mode in modes(state, update))
+
+
+def is_movable(state: State, update: Update) -> bool:
+    """It can stop at an epoch boundary and go on elsewhere."""
+    return update.hooked and state.models[update.model].movable
+
+
+def profile_of(state: State, name: str, hardware: str, power_limit_w: float | None) -> Profile | None:
+    return next((p for p in state.profiles.get(name, {}).get(hardware, ()) if p.power_limit_w == power_limit_w), None)
+
+
+def obstacle(state: State, update: Update, workers: WorkerClass) -> str | None:
+    """Why the class may not run the update, whatever its profiles say."""
+    policy, hardware = state.models[update.model].policy, workers.hardware
+    if workers.models is not None and update.model not in workers.models:
+        return "has no command for it"
+    if policy.device not in ("any", hardware.device):
+        return f"is not a {policy.device}"
+    if policy.classes and not any(fnmatchcase(hardware.name, pattern) for pattern in policy.classes):
+        return "is not among its classes"
+    if hardware.memory_gb < policy.memory_gb or 0 < update.too_small_gb >= hardware.memory_gb:
+        return "has too little memory"
+    return None
+
+
+def modes(state: State, update: Update, samples: float | None = None) -> list[Mode]:
+    """The ways to run the update, or a merged one of `samples`, at the pace that it has shown so far."""
+    samples = update.samples if samples is None else samples
+    allowed = [workers for workers in state.classes.values() if obstacle(state, update, workers) is None]
+    by_hardware = state.profiles.get(update.profile, {})
+    given = any(profile.given for profiles in by_hardware.values() for profile in profiles)
+    pace, scatter = update.pace or 1.0, _scatter(state, update, given=given)
+    # A learnt memory figure is a guess. It steers towards larger workers, and never rules out the largest.
+    largest_gb = 0.0 if given else max((workers.hardware.memory_gb for workers in allowed), default=0.0)
+    tried: list[Mode] = []
+    untried: list[tuple[WorkerClass, float | None]] = []
+    for workers in allowed:
+        hardware = workers.hardware
+        profiles = {profile.power_limit_w: profile for profile in by_hardware.get(hardware.name, ())}
+        for limit in profiles if given else (None, *hardware.power_limits_w):
+            if (profile := profiles.get(limit)) is None:
+                untried.append((workers, limit))
+            elif hardware.memory_gb == largest_gb or profile.memory_gb.at(samples) <= hardware.memory_gb:
+                epoch_s, handover_s = profile.epoch_s.at(samples) * pace, _handover_s(state, profile)
+                tried.append(Mode(workers.name, limit, epoch_s, profile.watts, profile.startup_s, handover_s, scatter))
+    if not tried:
+        return [_blind(state, update, workers) for workers, limit in untried if limit is None]
+    return tried + [_explore(state, update, workers, limit, tried) for workers, limit in untried]
+
+
+def _scatter(state: State, update: Update, *, given: bool) -> float:
+    if given and update.pace is not None:
+        return 0.0
+    seen = state.scatter.get(update.profile)
+    if given:
+        return seen.relative if seen else 0.0
+    # A few lucky predictions prove little, so the first assumption fades only as they add up.
+    return max(seen.relative, FIRST_SCATTER / (1 + seen.count) ** 0.5) if seen else FIRST_SCATTER
+
+
+def _handover_s(state: State, profile: Profile) -> float:
+    if profile.handover_s is not None:
+        return profile.handover_s
+    return max(state.costs.handover_s, profile.startup_s)
+
+
+def _own_epoch_s(update: Update, workers: WorkerClass, limit: float | None) -> float | None:
+    """What its running leg has measured in a mode that has no profile yet."""
+    attempt = update.attempt
+    if attempt and attempt.timed_epochs and (attempt.worker_class, attempt.timed_limit_w) == (workers.name, limit):
+        return attempt.timed_s / attempt.timed_epochs
+    return None
+
+
+def _blind(state: State, update: Update, workers: WorkerClass) -> Mode:
+    epoch_s = _own_epoch_s(update, workers, None) or UNKNOWN_RUN_S / update.epochs
+    # Once it runs, no other guess may look better than where it is.
+    elsewhere = update.attempt is not None and update.attempt.worker_class != workers.name
+    if elsewhere and update.attempt is not None and update.attempt.timed_epochs:
+        epoch_s = UNTRIED_CPU * update.attempt.timed_s / update.attempt.timed_epochs
+    watts = UNKNOWN_WATTS[workers.hardware.device] * (UNTRIED_CPU if elsewhere else 1)
+    return Mode(workers.name, None, epoch_s, watts, 0.0, state.costs.handover_s, FIRST_SCATTER, tried=False)
+
+
+def _explore(state: State, update: Update, workers: WorkerClass, limit: float | None, tried: list[Mode]) -> Mode:
+    def kin(mode: Mode) -> int:
+        other = state.classes[mode.worker_class].hardware
+        return (other.name == workers.hardware.name) + (other.device == workers.hardware.device)
+
+    like = max(tried, key=lambda mode: (kin(mode), -mode.epoch_s))
+    from_gpu = kin(like) == 0 and workers.hardware.device == "cpu"
+    slower = UNTRIED_CPU if from_gpu else UNTRIED_LIMIT if kin(like) == 2 else UNTRIED_HARDWARE
+    epoch_s = _own_epoch_s(update, workers, limit) or like.epoch_s * slower
+    least_j = min((mode.epoch_s * update.epochs + mode.startup_s) * mode.watts for mode in tried)
+    watts = UNTRIED_ENERGY * least_j / max(epoch_s * update.epochs + like.startup_s, 1e-9)
+    return Mode(workers.name, limit, epoch_s, watts, like.startup_s, like.handover_s, FIRST_SCATTER, tried=False)

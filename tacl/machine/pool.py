@@ -1,0 +1,73 @@
+"""Workers come and go, and fall into classes."""
+
+from itertools import count
+
+from tacl.domain import WorkerInfo
+from tacl.events import WorkerJoined, WorkerLeft
+from tacl.instructions import Instruction, Replan
+from tacl.machine import updates
+from tacl.machine.state import State, Worker, WorkerClass
+
+
+def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
+    info, todo = event.worker, list[Instruction]()
+    if known := state.workers.get(info.id):
+        if known.info == info:
+            return []
+        if known.info.session == info.session and known.info.hardware == info.hardware:
+            return _reclassify(state, known, info)
+        todo = _remove(state, known, lost=True)
+    state.workers[info.id] = Worker(info, _enrol(state, info, idle=True))
+    return [*todo, Replan(None)]
+
+
+def on_worker_left(state: State, event: WorkerLeft) -> list[Instruction]:
+    worker = state.workers.get(event.worker)
+    if worker is None or worker.info.session != event.session:
+        return []
+    return [*_remove(state, worker, lost=event.lost), Replan(None)]
+
+
+def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruction]:
+    """Its list of models changed. The leg that it runs goes on."""
+    _unenrol(state, worker)
+    worker.info, worker.worker_class = info, _enrol(state, info, idle=worker.attempt is None)
+    if worker.attempt and (attempt := state.updates[state.attempts[worker.attempt]].attempt):
+        attempt.worker_class = worker.worker_class
+    return [Replan(None)]
+
+
+def _remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
+    todo: list[Instruction] = []
+    if worker.attempt:
+        update = state.updates[state.attempts[worker.attempt]]
+        ran, progressed = update.phase == "running", update.checkpoint and update.checkpoint.attempt == worker.attempt
+        updates.release_worker(state, update)
+        # It counts as a failure, or a trainer that takes its machine down would go round the pool for ever.
+        if lost and ran and not progressed:
+            todo = updates.fail(state, update, f"worker {worker.info.id} was lost while it trained", rest=False)
+    _unenrol(state, worker)
+    del state.workers[worker.info.id]
+    return todo
+
+
+def _enrol(state: State, info: WorkerInfo, *, idle: bool) -> str:
+    """Count the worker into its class, and return that name: the hardware's, numbered if several classes have it."""
+    models = None if info.models is None else tuple(sorted(info.models))
+    workers = next((c for c in state.classes.values() if (c.hardware, c.models) == (info.hardware, models)), None)
+    if workers is None:
+        names = (info.hardware.name if n == 1 else f"{info.hardware.name}#{n}" for n in count(1))
+        name = next(name for name in names if name not in state.classes)
+        workers = state.classes[name] = WorkerClass(name, info.hardware, models)
+    workers.count += 1
+    if idle:
+        workers.idle[info.id] = None
+    return workers.name
+
+
+def _unenrol(state: State, worker: Worker) -> None:
+    workers = state.classes[worker.worker_class]
+    workers.idle.pop(worker.info.id, None)
+    workers.count -= 1
+    if not workers.count:
+        del state.classes[workers.name]

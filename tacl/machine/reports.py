@@ -1,0 +1,77 @@
+"""What workers report of their legs. A report of an attempt that is over changes nothing."""
+
+from tacl.domain import Checkpoint, Energy
+from tacl.events import Checkpointed, EpochDone, LegEnded
+from tacl.instructions import Instruction, Publish, Replan
+from tacl.machine import learning, outlook, updates
+from tacl.machine.state import Attempt, State, Update
+
+
+def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
+    update, attempt = _running(state, event.attempt)
+    if update is None or attempt is None:
+        return []
+    _count_energy(state, update, attempt, event.energy)
+    if not update.hooked or not update.epochs_done < event.epoch <= update.epochs:
+        return []
+    model = state.models[update.model]
+    model.movable = True
+    model.tally.epochs += event.epoch - update.epochs_done
+    update.epochs_done, attempt.progress_s = event.epoch, state.now_s
+    return [Replan(update.id)] if learning.time_epoch(state, update, attempt, event) else []
+
+
+def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
+    update, _ = _running(state, event.attempt)
+    if update is not None:
+        _keep_checkpoint(update, event.attempt, event.epoch)
+    return []
+
+
+def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
+    update, attempt = _running(state, event.attempt)
+    if update is None or attempt is None:
+        return []
+    _count_energy(state, update, attempt, event.energy)
+    todo: list[Instruction] = []
+    if event.result in ("finished", "paused") and learning.learn_leg(state, update, attempt, event):
+        todo += map(Replan, [] if update.alone else state.models[update.model].lane[1:2])
+    if event.result == "paused":
+        _keep_checkpoint(update, event.attempt, event.epoch)
+    updates.release_worker(state, update)
+    if event.result == "finished":
+        update.phase, update.epochs_done = "publishing", update.epochs
+        requests = tuple(request.id for request in update.requests)
+        update.publish = Publish(
+            update.id, update.model, event.attempt, requests, update.energy, event.metrics, event.scores
+        )
+        todo.append(update.publish)
+    elif event.result == "failed" or (event.result == "out_of_memory" and not _outgrow(state, update, attempt)):
+        return updates.fail(state, update, event.error)
+    return [*todo, Replan(update.id)]
+
+
+def _running(state: State, attempt: str) -> tuple[Update | None, Attempt | None]:
+    update = state.updates.get(state.attempts.get(attempt, ""))
+    return (update, update.attempt) if update and update.phase == "running" else (None, None)
+
+
+def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy) -> None:
+    more, tally = total.beyond(attempt.energy), state.models[update.model].tally
+    attempt.energy += more
+    update.energy += more
+    tally.energy += more
+
+
+def _keep_checkpoint(update: Update, attempt: str, epoch: int) -> None:
+    if (update.checkpoint.epoch if update.checkpoint else 0) < epoch < update.epochs:
+        update.checkpoint = Checkpoint(attempt, epoch)
+
+
+def _outgrow(state: State, update: Update, attempt: Attempt) -> bool:
+    """Rule out the class where it ran out of memory, if that leaves a larger one."""
+    before, update.too_small_gb = update.too_small_gb, state.classes[attempt.worker_class].hardware.memory_gb
+    if update.too_small_gb > before and outlook.modes(state, update):
+        return True
+    update.too_small_gb = before
+    return False

@@ -1,0 +1,92 @@
+"""Requests come in, pass their bounds and are cancelled, under the policies that the config gives."""
+
+from heapq import heappush
+
+from tacl.domain import NEVER, REMEMBER_S, Outcome
+from tacl.events import Cancelled, Configured, Requested, TariffChanged
+from tacl.instructions import Instruction, Notice, Replan, Settle
+from tacl.machine import updates
+from tacl.machine.state import Model, Request, State
+
+# Ending on the bound, give or take rounding, is on time.
+BOUND_SLACK_S = 0.005
+MAX_OPEN_REQUESTS = 1_000_000
+RECENT_ARRIVALS = 32
+
+
+def on_configured(state: State, event: Configured) -> list[Instruction]:
+    todo: list[Instruction] = []
+    if removed := state.models.keys() - event.models.keys():
+        for update in [update for update in state.updates.values() if update.model in removed]:
+            todo += updates.end(state, update, "cancelled", reason="its model was taken out of tacl.toml")
+        for name in removed:
+            del state.models[name]
+    for name, policy in event.models.items():
+        state.models.setdefault(name, Model(policy)).policy = policy
+    state.costs = event.costs
+    return [*todo, Replan(None)]
+
+
+def on_tariff_changed(state: State, event: TariffChanged) -> list[Instruction]:
+    state.tariff = event.tariff
+    return [Replan(None)]
+
+
+def on_requested(state: State, event: Requested) -> list[Instruction]:
+    ended_s = state.ended.get(event.id, state.ended_before.get(event.id, -NEVER))
+    if event.id in state.requests or state.now_s - ended_s < REMEMBER_S:
+        return []
+    model = state.models.get(event.model)
+    if model is None:
+        return _refuse(event, f'the scheduler\'s tacl.toml has no model "{event.model}"')
+    if len(state.requests) >= MAX_OPEN_REQUESTS:
+        return _refuse(event, f"{MAX_OPEN_REQUESTS:,} requests are open already")
+    policy = model.policy
+    within_s = policy.within_s if event.within_s is None else event.within_s
+    if event.samples is not None:
+        model.usual_samples = event.samples
+    request = state.requests[event.id] = Request(
+        id=event.id,
+        model=event.model,
+        arrival_s=state.now_s,
+        due_s=NEVER if within_s is None else state.now_s + within_s,
+        weight=policy.weight if event.weight is None else event.weight,
+        penalty=event.penalty or policy.penalty,
+        samples=model.usual_samples,
+        old_samples=event.old_samples,
+        batch=event.batch,
+        epochs=event.epochs or policy.epochs,
+        profile=event.profile or event.model,
+        alone=event.alone,
+        params=event.params,
+    )
+    model.tally.requests += 1
+    if within_s is not None:
+        heappush(state.timers, (request.due_s + BOUND_SLACK_S, "bound", request.id))
+    if not event.alone:
+        model.recent_arrivals_s = [*model.recent_arrivals_s[1 - RECENT_ARRIVALS :], state.now_s]
+        model.lane.append(request.id)
+    updates.create(state, request.id, [request])
+    return [Replan(request.id)]
+
+
+def on_bound_passed(state: State, request_id: str) -> list[Instruction]:
+    request = state.requests.get(request_id)
+    if request is None:
+        return []
+    request.missed = True
+    state.models[request.model].tally.missed += 1
+    return [Notice("bound missed", request.model, request.id, f"its update is {state.updates[request.update].phase}")]
+
+
+def on_cancelled(state: State, event: Cancelled) -> list[Instruction]:
+    request = state.requests.get(event.request)
+    if request is None or (update := state.updates[request.update]).phase == "publishing":
+        return []  # Too late: the store may have it already.
+    others = [other for other in update.requests if other is not request]
+    settled = updates.settle(state, request, "cancelled", reason="cancelled on request")
+    return [settled, *updates.restart(state, update, [[other] for other in others])]
+
+
+def _refuse(event: Requested, reason: str) -> list[Instruction]:
+    return [Settle(Outcome(event.id, event.model, "rejected", latency_s=0.0, reason=reason))]

@@ -1,0 +1,163 @@
+"""All that the scheduler remembers. It is plain data, so a snapshot is this, encoded."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from tacl.domain import (
+    NEVER,
+    Checkpoint,
+    Costs,
+    Energy,
+    Hardware,
+    Leg,
+    ModelPolicy,
+    Params,
+    Penalty,
+    Tariff,
+    WorkerInfo,
+)
+from tacl.instructions import Publish
+from tacl.profiles import Profile, Scatter
+
+
+class Request(Struct):
+    id: str
+    model: str
+    arrival_s: float
+    # NEVER if it has no bound.
+    due_s: float
+    weight: float
+    penalty: Penalty
+    samples: float
+    old_samples: float
+    batch: str | None
+    epochs: int | None
+    profile: str
+    alone: bool
+    params: Params
+    update: str = ""
+    missed: bool = False
+
+
+class Attempt(Struct):
+    """A leg that holds a worker."""
+
+    leg: Leg
+    worker_class: str
+    started_s: float
+    # When its last epoch ended, or else when it started.
+    progress_s: float
+    energy: Energy = Energy()
+    # The epochs that it has reported at its present power limit, and what they took.
+    timed_epochs: int = 0
+    timed_s: float = 0.0
+    timed_limit_w: float | None = None
+    # Seconds in all its reported epochs, and what the profile had predicted for one.
+    epochs_s: float = 0.0
+    predicted_epoch_s: float = 0.0
+
+
+class Update(Struct):
+    """One training run. `pinning` and `running` hold a worker; `resting` waits out the pause after a failure."""
+
+    id: str
+    model: str
+    profile: str
+    requests: list[Request]
+    # One, for a trainer that runs whole.
+    epochs: int
+    hooked: bool
+    samples: float
+    alone: bool
+    phase: Literal["waiting", "pinning", "running", "publishing", "resting"] = "waiting"
+    # Its data is fixed from the first dispatch on, and nothing more can merge with it.
+    sealed: bool = False
+    pinned: bool = False
+    epochs_done: int = 0
+    checkpoint: Checkpoint | None = None
+    attempt: Attempt | None = None
+    last_worker: str | None = None
+    # Its epochs' time over the profile's prediction, once it has run one; and the figure the planner last heard of.
+    pace: float | None = None
+    planned_pace: float = 1.0
+    # It ran out of memory on a class this large.
+    too_small_gb: float = 0.0
+    failures: int = 0
+    error: str = ""
+    energy: Energy = Energy()
+    publish: Publish | None = None
+
+    @property
+    def due_s(self) -> float:
+        return min(request.due_s for request in self.requests)
+
+
+class Worker(Struct):
+    info: WorkerInfo
+    worker_class: str
+    attempt: str | None = None
+
+
+class WorkerClass(Struct):
+    """Workers with the same hardware that can run the same models."""
+
+    name: str
+    hardware: Hardware
+    models: tuple[str, ...] | None
+    count: int = 0
+    # An ordered set: the worker that has been idle longest comes first.
+    idle: dict[str, None] = {}
+
+
+class Tally(Struct):
+    """A model's totals since the log began."""
+
+    requests: int = 0
+    missed: int = 0
+    outcomes: dict[str, int] = {}
+    failed_attempts: int = 0
+    epochs: int = 0
+    energy: Energy = Energy()
+
+
+class Model(Struct):
+    policy: ModelPolicy
+    # Its open updates, oldest first. Only the first may run.
+    lane: list[str] = []
+    recent_arrivals_s: list[float] = []
+    # What its last counted request brought: the guess for one that was not counted.
+    usual_samples: float = 1.0
+    # False once a trainer that was said to be hooked has finished without reporting an epoch.
+    movable: bool = True
+    version: int | None = None
+    published_s: float | None = None
+    error: str = ""
+    tally: Tally = field(default_factory=Tally)
+
+
+class State(Struct):
+    now_s: float = 0.0
+    costs: Costs = Costs()
+    tariff: Tariff = Tariff()
+    models: dict[str, Model] = {}
+    requests: dict[str, Request] = {}
+    updates: dict[str, Update] = {}
+    # Attempt to update, for the legs that hold a worker.
+    attempts: dict[str, str] = {}
+    workers: dict[str, Worker] = {}
+    classes: dict[str, WorkerClass] = {}
+    # By profile name, then hardware: one for each power limit.
+    profiles: dict[str, dict[str, list[Profile]]] = {}
+    scatter: dict[str, Scatter] = {}
+    # A heap of (time, kind, id). An item is checked when it comes up, and never taken out before.
+    timers: list[tuple[float, Literal["bound", "retry"], str]] = []
+    # When each request ended, so that a repeat is known: this generation of them and the one before.
+    ended: dict[str, float] = {}
+    ended_before: dict[str, float] = {}
+    refusals: dict[str, int] = {}
+
+    @property
+    def wake_s(self) -> float:
+        """When a Ticked event is next needed."""
+        return self.timers[0][0] if self.timers else NEVER

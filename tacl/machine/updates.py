@@ -1,0 +1,148 @@
+"""An update's life apart from its legs: it is made, merged, retried, started again and ended."""
+
+from heapq import heappush
+from typing import Literal
+from zlib import crc32
+
+from tacl.domain import Outcome
+from tacl.events import Concluded, RolledBack
+from tacl.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
+from tacl.machine.state import Request, State, Update
+
+Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
+
+# A repeat is known for at least this many later requests.
+REMEMBERED_REQUESTS = 100_000
+FIRST_REST_S, LONGEST_REST_S = 1.0, 300.0
+
+
+def samples_of(requests: list[Request]) -> float:
+    """What one epoch passes over when these requests are merged."""
+    return requests[0].old_samples + sum(request.samples for request in requests)
+
+
+def can_merge(first: Update, second: Update) -> bool:
+    one, other = first.requests[0], second.requests[0]
+    return not (first.sealed or second.sealed) and (one.profile, one.params) == (other.profile, other.params)
+
+
+def create(state: State, update_id: str, requests: list[Request]) -> Update:
+    """Open an update for the requests, in place of any of that id. The caller puts it in its lane."""
+    first = requests[0]
+    epochs = max(request.epochs or 0 for request in requests)
+    update = state.updates[update_id] = Update(
+        update_id, first.model, first.profile, requests, epochs or 1, epochs > 0, samples_of(requests), first.alone
+    )
+    for request in requests:
+        request.update = update_id
+    return update
+
+
+def release_worker(state: State, update: Update) -> None:
+    """Close the update's attempt, and let it wait again from its last checkpoint."""
+    if attempt := update.attempt:
+        del state.attempts[attempt.leg.attempt]
+        for name in attempt.leg.workers:
+            worker = state.workers[name]
+            worker.attempt = None
+            state.classes[worker.worker_class].idle[name] = None
+    update.attempt, update.phase = None, "waiting"
+    update.epochs_done = update.checkpoint.epoch if update.checkpoint else 0
+
+
+def settle(state: State, request: Request, status: Status, *, version: int | None = None, reason: str = "") -> Settle:
+    update = state.updates[request.update]
+    del state.requests[request.id]
+    if len(state.ended) >= REMEMBERED_REQUESTS:
+        state.ended_before, state.ended = state.ended, {}
+    state.ended[request.id] = state.now_s
+    outcomes = state.models[request.model].tally.outcomes
+    outcomes[status] = outcomes.get(status, 0) + 1
+    metrics = update.publish.metrics if update.publish else {}
+    latency_s = state.now_s - request.arrival_s
+    return Settle(
+        Outcome(request.id, request.model, status, latency_s, request.missed, update.id, version, reason, metrics)
+    )
+
+
+def end(
+    state: State, update: Update, status: Status, *, version: int | None = None, reason: str = ""
+) -> list[Instruction]:
+    settled = [settle(state, request, status, version=version, reason=reason) for request in update.requests]
+    return [*settled, *restart(state, update, [])]
+
+
+def restart(state: State, update: Update, groups: list[list[Request]], *, sealed: bool = False) -> list[Instruction]:
+    """Drop the update and all its progress, and put a fresh one for each group of requests in its place.
+
+    The ids are new, since the store keeps what it pinned under the old one.
+    """
+    todo: list[Instruction] = []
+    if update.attempt and update.phase == "running":
+        stop = StopLeg(update.attempt.leg.attempt)
+        todo += [Send(name, state.workers[name].info.session, stop) for name in update.attempt.leg.workers]
+    release_worker(state, update)
+    del state.updates[update.id]
+    fresh = [create(state, f"{group[0].id}~{crc32(update.id.encode()):08x}", group) for group in groups]
+    for successor in fresh:
+        successor.sealed = sealed
+    changed = [update.id, *(successor.id for successor in fresh)]
+    if not update.alone:
+        lane = state.models[update.model].lane
+        place = lane.index(update.id)
+        lane[place : place + 1] = changed[1:]
+        changed += lane[place + len(fresh) :][:1]
+    if update.sealed:
+        todo.append(Discard(update.id, update.model))
+    return todo + [Replan(update_id) for update_id in changed]
+
+
+def fail(state: State, update: Update, error: str, *, rest: bool = True) -> list[Instruction]:
+    """Count a failed attempt. When none is left, a merged update is halved, to find the data at fault."""
+    model = state.models[update.model]
+    model.tally.failed_attempts += 1
+    update.failures += 1
+    update.error = model.error = error
+    if update.failures <= model.policy.retries:
+        if rest:
+            update.phase = "resting"
+            rest_s = min(FIRST_REST_S * 4.0 ** min(update.failures - 1, 10), LONGEST_REST_S)
+            heappush(state.timers, (state.now_s + rest_s, "retry", update.id))
+        tries = f"attempt {update.failures} of {model.policy.retries + 1}: {error.partition(chr(10))[0]}"
+        return [Notice("attempt failed", update.model, update.id, tries), Replan(update.id)]
+    if half := len(update.requests) // 2:
+        halves = restart(state, update, [update.requests[:half], update.requests[half:]], sealed=True)
+        return [Notice("update split", update.model, update.id, error), *halves]
+    return end(state, update, "failed", reason=error)
+
+
+def on_rested(state: State, update_id: str) -> list[Instruction]:
+    update = state.updates.get(update_id)
+    if update is None or update.phase != "resting":
+        return []
+    update.phase = "waiting"
+    return [Replan(update_id)]
+
+
+def on_concluded(state: State, event: Concluded) -> list[Instruction]:
+    update = state.updates.get(event.update)
+    if update is None or update.phase not in ("pinning", "publishing"):
+        return []
+    if event.status == "stale":
+        return restart(state, update, [[request] for request in update.requests])
+    model = state.models[update.model]
+    if event.status == "published" and update.phase == "publishing":
+        model.version, model.published_s, model.error = event.version, state.now_s, ""
+    elif event.status in ("failed", "rejected"):
+        model.error = event.reason
+    return end(state, update, event.status, version=event.version, reason=event.reason)
+
+
+def on_rolled_back(state: State, event: RolledBack) -> list[Instruction]:
+    model = state.models.get(event.model)
+    if model is None or not model.lane:
+        return []
+    update = state.updates[model.lane[0]]
+    if update.phase == "publishing" or not (update.pinned or update.attempt):
+        return []  # The store itself turns down a version whose parent is gone.
+    return restart(state, update, [[request] for request in update.requests])

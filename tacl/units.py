@@ -1,0 +1,69 @@
+"""Durations and sizes as people type and read them."""
+
+import math
+import re
+
+_SECONDS = {
+    name: seconds
+    for names, seconds in {
+        "ms": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86_400,
+        "w week weeks": 604_800,
+    }.items()
+    for name in names.split()
+}
+_BYTES = {"b": 1.0} | {
+    prefix + suffix: float(base**power)
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*")
+
+
+def _parse(value: object, units: dict[str, float], example: str) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e15:
+        return float(value)
+    text = value.strip().lower() if isinstance(value, str) and len(value) <= 64 else ""
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return _parse(float(text), units, example)
+    parts = _PART.findall(text)
+    if not parts or _PART.sub("", text) or any(unit not in units for _, unit in parts):
+        raise ValueError(f"{value!r} is not {example}")
+    return _parse(sum(float(number) * units[unit] for number, unit in parts), units, example)
+
+
+class Seconds(float):
+    """A duration, from "90s", "1h 30m", "2 days" or a number of seconds."""
+
+    def __new__(cls, value: object) -> "Seconds":
+        return super().__new__(cls, _parse(value, _SECONDS, 'a duration such as "90s", "30m", "6h" or "2d"'))
+
+
+class Bytes(int):
+    """A size, from "500MB", "2 GiB" or a number of bytes."""
+
+    def __new__(cls, value: object) -> "Bytes":
+        return super().__new__(cls, round(_parse(value, _BYTES, 'a size such as "500MB" or "2GiB"')))
+
+
+def show_duration(seconds: float) -> str:
+    if not math.isfinite(seconds):
+        return "never"
+    if seconds < 59.5:
+        return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"
+    minutes, rest_s = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h")] if days else [(hours, "h"), (minutes, "m")]
+    if not days and not hours:
+        parts = [(minutes, "m"), (rest_s, "s")]
+    return "".join(f"{number}{unit}" for number, unit in parts if number)
+
+
+def show_energy(joules: float) -> str:
+    if joules < 3600:
+        return f"{joules:.1f} J" if joules < 10 else f"{joules:,.0f} J"
+    return f"{joules / 3600:,.1f} Wh" if joules < 3.6e6 else f"{joules / 3.6e6:,.2f} kWh"

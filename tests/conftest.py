@@ -1,0 +1,83 @@
+import shutil
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from fakeredis import TcpFakeServer
+from hypothesis import settings
+
+from support import eventually
+from tacl.bus import Bus
+from tacl.errors import Unreachable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    """No test may reach the Redis, the config or the cloud account of whoever runs it."""
+    for name in ("TACL_REDIS", "TACL_CONFIG", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+class RedisServer:
+    """A durable redis-server on a socket, which a test may kill and start again."""
+
+    def __init__(self, program, folder):
+        self.folder, self.url = folder, f"unix://{folder}/socket"
+        self.command = [program, "--port", "0", "--unixsocket", f"{folder}/socket", "--dir", str(folder)]
+        self.command += ["--appendonly", "yes", "--save", ""]
+
+    def start(self):
+        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL)
+        eventually(self._answers)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        try:
+            return Bus(self.url).outcomes(["any"]) == {}
+        except Unreachable:
+            return False
+
+
+@pytest.fixture
+def redis_program():
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if program is None:
+        pytest.skip("needs redis-server or valkey-server")
+    return program
+
+
+@pytest.fixture
+def real_redis(redis_program):
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        server = RedisServer(redis_program, Path(folder))
+        server.start()
+        yield server
+        server.kill()
+
+
+@pytest.fixture
+def fake_redis_url():
+    server = TcpFakeServer(("127.0.0.1", 0))
+    server.daemon_threads, server.block_on_close = True, False
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    yield f"redis://127.0.0.1:{server.server_address[1]}"
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture(params=["fakeredis", "redis-server"])
+def redis_url(request):
+    if request.param == "fakeredis":
+        return request.getfixturevalue("fake_redis_url")
+    return request.getfixturevalue("real_redis").url
