@@ -1,8 +1,42 @@
-"""The `[worker]` table: what this machine offers."""
+"""The `[worker]` table: what this machine offers. Changing it needs a restart of the worker."""
 
-from tacl.config.section import Section
+import re
+from typing import Annotated
+
+from msgspec import Meta
+
+from tacl.config.section import Positive, Section
+from tacl.units import Bytes, Seconds
+
+MAX_CPU_WORKERS = 1024
+Index = Annotated[int, Meta(ge=0, le=10**6)]
 
 
 class WorkerConfig(Section, frozen=True, kw_only=True):
     # The start of its workers' names. None: the host's name.
     name: str | None = None
+    # Where legs keep their files while they run. None: in .tacl, beside tacl.toml.
+    scratch: str | None = None
+    # How long a hooked trainer gets to reach a checkpoint when the worker is stopped.
+    grace: Seconds = Seconds("20s")
+
+    cpu_workers: Annotated[int, Meta(ge=0, le=MAX_CPU_WORKERS)] = 1
+    # The cores and the memory that the CPU workers share out. None: all that this process may use.
+    cores: Annotated[tuple[Index, ...], Meta(min_length=1)] | None = None
+    memory: Bytes | None = None
+    # What a busy core adds to the machine's draw. It is used only where no sensor can be read.
+    watts_per_core: Positive = 5.0
+
+    # UUIDs, or indices as nvidia-smi shows them. None: those in CUDA_VISIBLE_DEVICES, or else all.
+    gpus: tuple[str | Index, ...] | None = None
+    # The limits, in watts, that tacl may set on its GPUs.
+    power_limits: tuple[Positive, ...] = ()
+
+    # The names that profiles are kept by, and that a model's `classes` match. None: made from the chip's name.
+    cpu_class: str | None = None
+    gpu_class: str | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("name", "cpu_class", "gpu_class"):
+            if (value := getattr(self, key)) is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", value):
+                raise ValueError(f"{key} = {value!r} cannot be a name; use up to 100 letters, digits, '_', '-' and '.'")

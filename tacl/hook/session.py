@@ -1,0 +1,63 @@
+"""The trainer's side of the line protocol."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from tacl.errors import TaclError
+from tacl.hook import randomness
+
+
+class Session:
+    def __init__(self) -> None:
+        self.epochs = int(os.environ["TACL_EPOCHS"])
+        self.first_epoch = int(os.environ["TACL_FIRST_EPOCH"])
+        self.resume = Path(os.environ["TACL_RESUME"]) if os.environ["TACL_RESUME"] else None
+        self._checkpoint = Path(os.environ["TACL_CHECKPOINT"])
+        self._reports = os.open(os.environ["TACL_REPORTS"], os.O_WRONLY)
+        self._answers = os.open(os.environ["TACL_ANSWERS"], os.O_RDONLY)
+        self._pid = os.getpid()
+
+    @classmethod
+    def of_this_leg(cls) -> Session | None:
+        """None outside tacl, and for an update that runs whole."""
+        return cls() if os.environ.get("TACL_EPOCHS") and os.environ.get("TACL_REPORTS") else None
+
+    def start(self) -> None:
+        """Call this once the checkpoint is loaded, right before the first epoch."""
+        if self.resume:
+            randomness.load(self.resume)
+        self._say("start")
+
+    def end_epoch(self, done: int, save: Callable[[Path], object]) -> None:
+        """Report that `done` epochs are done. This may save, and may then end the process."""
+        if self._say(f"epoch {done}") != "save":
+            return
+        # Whether the trainer saves here depends on the clock, so saving must not change what it draws next.
+        state = randomness.capture()
+        save(self._checkpoint)
+        if not any(self._checkpoint.iterdir()):
+            raise TaclError("save(folder) wrote nothing into the folder, so training could not go on from there")
+        randomness.save(state, self._checkpoint)
+        randomness.restore(state)
+        if self._say("saved") == "exit":
+            if threading.current_thread() is threading.main_thread():
+                raise SystemExit(0)
+            sys.stdout.flush()
+            os._exit(0)  # SystemExit would end only this thread.
+
+    def done(self) -> None:
+        """The loop ended early."""
+        if os.getpid() == self._pid:  # A forked helper may drop its copy of the loop.
+            self._say("done")
+
+    def _say(self, line: str) -> str:
+        os.write(self._reports, line.encode() + b"\n")
+        answer = os.read(self._answers, 64).decode().strip()
+        if not answer:
+            raise SystemExit("tacl: the worker is gone")
+        return answer

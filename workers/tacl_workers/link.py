@@ -1,0 +1,169 @@
+"""One process's workers as the scheduler sees them: heartbeats and reports out, orders in, through any outage."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count, islice
+
+import structlog
+
+from tacl.bus import Bus
+from tacl.domain import WorkerInfo
+from tacl.errors import TaclError
+from tacl.events import EpochDone, LegEnded, Report, WorkerJoined, WorkerLeft
+from tacl.instructions import Order
+from tacl.messages import Heartbeat, Message, NewerFormat, Undecodable, WorkerBeat, message
+
+HEARTBEAT_S = 2.0
+RETRY_S = 0.5
+OUTBOX_MESSAGES = 50_000
+BATCH_MESSAGES = 1000
+# A blocking read costs Redis time for each queue that it names.
+QUEUES_PER_READ = 100
+
+log = structlog.get_logger()
+
+
+class Link:
+    """`status` gives a worker's attempt and watts, and must not block. `deliver` is called from several threads."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        workers: Sequence[WorkerInfo],
+        *,
+        status: Callable[[str], tuple[str | None, float | None]],
+        deliver: Callable[[str, Order], None],
+    ) -> None:
+        self._bus, self._status, self._deliver = bus, status, deliver
+        self._session = workers[0].session
+        self._present = {worker.id: worker for worker in workers}
+        # The attempt that each worker took last, until the log has its end.
+        self._unlogged: dict[str, str] = {}
+        # Each item is a worker's id, and messages that reach the log together.
+        self._outbox: deque[tuple[str, tuple[Message, ...]]] = deque()
+        self._sending = 0
+        self._changed = threading.Condition()
+        self._beating, self._beats = threading.Lock(), count()
+        self._closed = threading.Event()
+        self._away = False
+
+    def open(self) -> None:
+        """Join the pool. Only here does an unreachable Redis raise."""
+        workers = list(self._present.values())
+        self._bus.append(*(message(WorkerJoined(worker)) for worker in workers))
+        self._beat()
+        for loop in (self._keep_beating, self._keep_sending):
+            threading.Thread(target=loop, daemon=True).start()
+        for first in range(0, len(workers), QUEUES_PER_READ):
+            share = workers[first : first + QUEUES_PER_READ]
+            threading.Thread(target=self._keep_listening, args=(share,), daemon=True).start()
+
+    def announce(self, worker: WorkerInfo) -> None:
+        with self._changed:
+            if self._present.get(worker.id, worker) != worker:
+                self._present[worker.id] = worker
+                self._post(worker.id, (message(WorkerJoined(worker)),))
+
+    def hold(self, worker: str, attempt: str) -> None:
+        """Show this attempt in heartbeats, unless there is a newer one, until its LegEnded is in the log."""
+        with self._changed:
+            self._unlogged[worker] = attempt
+
+    def send(self, worker: str, reports: Sequence[Report], *, goodbye: bool = False) -> None:
+        """Queue reports. A goodbye reaches the log in the same step, so that no leg is given out in between."""
+        with self._changed:
+            if worker not in self._present:
+                return
+            messages = [message(report) for report in reports]
+            if goodbye:
+                del self._present[worker]
+                messages.append(message(WorkerLeft(worker, self._session)))
+            if messages:
+                self._post(worker, tuple(messages))
+
+    def close(self, patience_s: float) -> None:
+        """Wait that long at most for the outbox to empty."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: not self._outbox, patience_s):
+                log.warning("left without a goodbye", why="Redis is away; the scheduler will notice by itself")
+            self._closed.set()
+            self._changed.notify_all()
+
+    def _post(self, worker: str, messages: tuple[Message, ...]) -> None:
+        if len(self._outbox) >= OUTBOX_MESSAGES:
+            # A later report covers the epochs and energy of an earlier one, so the older half of those can go.
+            old = [self._outbox.popleft() for _ in range(max(self._sending, len(self._outbox) // 2))]
+            needed = (item for item in old[self._sending :] if not isinstance(item[1][-1].event, EpochDone))
+            self._outbox.extendleft(reversed([*old[: self._sending], *needed]))
+        self._outbox.append((worker, messages))
+        self._changed.notify_all()
+
+    def _beat(self) -> None:
+        with self._beating:  # Else a beat made before a goodbye could land after it.
+            beats = []
+            for worker in list(self._present.values()):
+                attempt, watts = self._status(worker.id)
+                beats.append(WorkerBeat(worker, attempt or self._unlogged.get(worker.id), watts))
+            if beats:
+                self._bus.beat(Heartbeat(self._session, next(self._beats), tuple(beats)))
+            else:
+                self._bus.stop_beating(self._session)
+
+    def _keep_beating(self) -> None:
+        while not self._closed.wait(HEARTBEAT_S):
+            try:
+                self._beat()
+            except TaclError as error:
+                self._note_outage(error)
+            else:
+                if self._away:
+                    self._away = False
+                    log.info("Redis is back")
+
+    def _keep_sending(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._outbox or self._closed.is_set())
+                if self._closed.is_set():
+                    return
+                batch = [each for _, messages in islice(self._outbox, BATCH_MESSAGES) for each in messages]
+                self._sending = min(len(self._outbox), BATCH_MESSAGES)
+            try:
+                if any(isinstance(each.event, WorkerLeft) for each in batch):
+                    self._beat()
+                self._bus.append(*batch)
+            except TaclError as error:
+                self._note_outage(error)
+                self._closed.wait(RETRY_S)
+                continue
+            with self._changed:
+                for _ in range(self._sending):
+                    worker, messages = self._outbox.popleft()
+                    for event in (each.event for each in messages):
+                        if isinstance(event, LegEnded) and self._unlogged.get(worker) == event.attempt:
+                            del self._unlogged[worker]
+                self._sending = 0
+                self._changed.notify_all()
+
+    def _keep_listening(self, workers: list[WorkerInfo]) -> None:
+        while not self._closed.is_set():
+            try:
+                found = self._bus.next_order(workers)
+            except (Undecodable, NewerFormat) as error:
+                log.warning("order set aside", why=str(error))
+            except TaclError as error:
+                self._note_outage(error)
+                self._closed.wait(RETRY_S)
+            except (OSError, ValueError, AttributeError):
+                if not self._closed.is_set():  # Else its owner has closed the bus under this read.
+                    raise
+            else:
+                if found:
+                    self._deliver(*found)
+
+    def _note_outage(self, error: TaclError) -> None:
+        with self._changed:
+            news, self._away = not self._away, True
+        if news and not self._closed.is_set():
+            log.warning("Redis is away; training goes on, and reports are kept", why=str(error))
