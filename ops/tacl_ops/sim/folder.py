@@ -1,0 +1,133 @@
+"""A scenario's folder, read and checked, or written."""
+
+import csv
+import tomllib
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tacl.config.section import convert
+from tacl.domain import Tariff
+from tacl.errors import TaclError
+from tacl.machine.requests import MAX_OPEN_REQUESTS
+from tacl.tables import read_table
+from tacl_ops.sim.scenario import MAX_WORKERS, ClassRow, Price, ProfileRow, RequestRow, Scenario, Settings, Time
+
+R = TypeVar("R", bound=msgspec.Struct)
+K = TypeVar("K", bound=Hashable)
+
+
+class PriceRow(msgspec.Struct, frozen=True):
+    """A row of tariff.csv."""
+
+    start_s: Time
+    price: Price
+
+
+def read_scenario(folder: Path) -> Scenario:
+    if not folder.is_dir():
+        raise TaclError(f'{folder} is not a folder; "tacl simulate --example {folder}" writes one to start from')
+    settings = _settings(folder / "scenario.toml")
+    classes = _keyed(folder / "workers.csv", ClassRow, "class", lambda row: row.name)
+    if sum(row.count for row in classes.values()) > MAX_WORKERS:
+        raise TaclError(f"{folder / 'workers.csv'} is over the limit of {MAX_WORKERS:,} workers")
+    profiles = _keyed(
+        folder / "profiles.csv",
+        ProfileRow,
+        "profile, class and power limit",
+        lambda row: (row.profile, row.worker_class, row.power_limit_w),
+        lambda row: _profile_problem(row, classes),
+    )
+    ways: dict[str, list[ProfileRow]] = {}
+    for row in profiles.values():
+        ways.setdefault(row.profile, []).append(row)
+    path = folder / "requests.csv"
+    requests = _keyed(path, RequestRow, "id", lambda row: row.id, lambda row: _request_problem(row, ways, classes))
+    if len(requests) > MAX_OPEN_REQUESTS:
+        raise TaclError(f"{path} is over the limit of {MAX_OPEN_REQUESTS:,} requests")
+    requests = dict(sorted(requests.items(), key=lambda item: item[1].arrival_s))
+    return Scenario(folder.resolve().name, settings, classes, profiles, requests, _tariff(folder, settings))
+
+
+def write_scenario(scenario: Scenario, folder: Path) -> None:
+    """Write into a new or empty folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise TaclError(f"{folder} is not empty; name a new folder")
+    settings = msgspec.structs.asdict(scenario.settings)
+    lines = (f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in settings.items())
+    (folder / "scenario.toml").write_text("".join(lines))
+    write_rows(folder / "workers.csv", ClassRow, scenario.classes.values())
+    write_rows(folder / "profiles.csv", ProfileRow, scenario.profiles.values())
+    write_rows(folder / "requests.csv", RequestRow, scenario.requests.values())
+    if scenario.tariff != Tariff(prices=(scenario.settings.energy_price,)):
+        write_rows(folder / "tariff.csv", PriceRow, map(PriceRow, scenario.tariff.starts_s, scenario.tariff.prices))
+
+
+def write_rows(path: Path, kind: type[R], rows: Iterable[R]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(kind.__struct_encode_fields__)
+        writer.writerows(map(msgspec.structs.astuple, rows))
+
+
+def _settings(path: Path) -> Settings:
+    try:
+        return convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Settings, file=str(path))
+    except FileNotFoundError:
+        raise TaclError(f"there is no {path}; an empty one gives the default settings") from None
+    except (ValueError, RecursionError) as error:
+        raise TaclError(f"{path}: {error}") from None
+
+
+def _keyed(
+    path: Path, kind: type[R], what: str, key: Callable[[R], K], problem: Callable[[R], str | None] = lambda row: None
+) -> dict[K, R]:
+    table, rows, lines = read_table(path), dict[K, R](), dict[K, int]()
+    for line, row in table.records(kind):
+        if lines.setdefault(key(row), line) != line:
+            raise table.error(line, f"the same {what} as on line {lines[key(row)]}; keep one of the two rows")
+        if why := problem(row):
+            raise table.error(line, why)
+        rows[key(row)] = row
+    if not rows:
+        raise TaclError(f"{path} has no rows under its header")
+    return rows
+
+
+def _profile_problem(row: ProfileRow, classes: dict[str, ClassRow]) -> str | None:
+    if (workers := classes.get(row.worker_class)) is None:
+        return f'workers.csv has no class "{row.worker_class}"; it has {", ".join(classes)}'
+    if row.watts < workers.idle_watts:
+        return f"watts: {row.watts:g} is below the {workers.idle_watts:g} idle watts of its class; give the whole draw"
+    return None
+
+
+def _request_problem(
+    request: RequestRow, ways: dict[str, list[ProfileRow]], classes: dict[str, ClassRow]
+) -> str | None:
+    name = f'request "{request.id}"'
+    if request.profile not in ways:
+        return f'{name} names profile "{request.profile}", but profiles.csv has only {", ".join(ways)}'
+    staffed = [row for row in ways[request.profile] if classes[row.worker_class].count]
+    if not staffed:
+        return f'{name} fits no worker: every class that can run "{request.profile}" has a count of 0'
+    best = min(staffed, key=lambda row: row.needs_gb(request.samples) - classes[row.worker_class].memory_gb)
+    needs_gb, has_gb = best.needs_gb(request.samples), classes[best.worker_class].memory_gb
+    if needs_gb > has_gb:
+        where = f"it needs {needs_gb:g} GB on {best.worker_class}, which has {has_gb:g}"
+        return f"{name} fits no worker: {where}; give it fewer samples or add a larger class"
+    return None
+
+
+def _tariff(folder: Path, settings: Settings) -> Tariff:
+    path = folder / "tariff.csv"
+    if not path.exists():
+        return Tariff(prices=(settings.energy_price,))
+    rows = _keyed(path, PriceRow, "start_s", lambda row: row.start_s)
+    starts_s = tuple(sorted(rows))
+    if starts_s[0]:
+        raise TaclError(f"{path} has no price before start_s = {starts_s[0]:g}; add a row for 0")
+    return Tariff(starts_s, tuple(rows[start_s].price for start_s in starts_s))

@@ -1,0 +1,190 @@
+"""The one reader of tables: delimited text as programs export it, spreadsheets save it and people type it."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from charset_normalizer import from_bytes
+from msgspec import inspect
+
+from tacl.errors import TaclError
+
+MAX_FILE_BYTES = 100_000_000
+# The header is among this many first rows.
+HEAD_ROWS = 50
+
+_DIGITS = r"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)?(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
+# By decimal mark. The other mark may then group thousands.
+_NUMBER = {mark: re.compile(_DIGITS.format(mark=mark, group=group)) for mark, group in (".,", ",.")}
+_TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+
+R = TypeVar("R", bound=msgspec.Struct)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that hold anything, with each cell stripped. Titles and the header are still among them."""
+
+    path: Path
+    delimiter: str
+    rows: list[Row]
+
+    def error(self, line: int, problem: str) -> TaclError:
+        return TaclError(f"{self.path}, line {line}: {problem}")
+
+    def number(self, text: str) -> float:
+        """A finite number. The rest of the file decides what "1,234" means; ValueError if it does not."""
+        readings = _readings(text)
+        if not readings:
+            raise ValueError(f"{text[:40]!r} is not a number")
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        if self._decimal_mark is None:
+            choices = " or ".join(f"{value:g}" for value in sorted(readings.values()))
+            raise ValueError(f"{text!r} may mean {choices}; write it with no thousands separator, or a fourth decimal")
+        return readings[self._decimal_mark]
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        marked = (_readings(cell) for row in self.rows for cell in row.cells if "," in cell or "." in cell)
+        proven = {mark for readings in marked if len(readings) == 1 for mark in readings}
+        if proven:
+            return proven.pop() if len(proven) == 1 else None
+        # Spreadsheets write semicolons where the comma is the decimal mark, and commas or tabs elsewhere.
+        usual, other = ",." if self.delimiter == ";" else ".,"
+        doubtful = any(other in cell and _readings(cell) for row in self.rows for cell in row.cells)
+        return None if doubtful else usual
+
+    def records(self, kind: type[R]) -> Iterator[tuple[int, R]]:
+        """Each row under the header as a `kind`, with its line. An empty cell takes the field's default."""
+        info = inspect.type_info(kind)
+        assert isinstance(info, inspect.StructType)
+        fields = {field.encode_name: field for field in info.fields}
+        header = self._header(fields)
+        names = [column_key(cell) for cell in header.cells]
+        columns = [(at, name, _is_numeric(fields[name].type)) for at, name in enumerate(names) if name in fields]
+        for row in self.rows:
+            if row.line <= header.line or row.cells == header.cells:
+                continue
+            if len(row.cells) > len(names):
+                problem = f"{len(row.cells)} values under {len(names)} columns"
+                raise self.error(row.line, f"{problem}; put quotes around a value that holds {self.delimiter!r}")
+            values: dict[str, object] = {}
+            for at, name, numeric in columns:
+                text = row.cells[at] if at < len(row.cells) else ""
+                try:
+                    if text:
+                        values[name] = self.number(text) if numeric else text
+                    elif fields[name].required:
+                        raise ValueError("the cell is empty, and needs a value")
+                except ValueError as error:
+                    raise self.error(row.line, f"{name}: {error}") from None
+            try:
+                yield row.line, msgspec.convert(values, kind, strict=False)
+            except msgspec.ValidationError as error:
+                raise self.error(row.line, _reword(error, values)) from None
+
+    def _header(self, fields: dict[str, inspect.Field]) -> Row:
+        head = self.rows[:HEAD_ROWS]
+        header = max(head, key=lambda row: len(fields.keys() & map(column_key, row.cells)))
+        names = [column_key(cell) for cell in header.cells]
+        absent = [name for name in fields if name not in names]
+        for cell, name in zip(header.cells, names, strict=True):
+            if name in fields and names.count(name) > 1:
+                raise self.error(header.line, f'there are two columns "{name}"; keep one')
+            # A mistyped optional column would otherwise give way to its default, unnoticed.
+            if name not in fields and (close := get_close_matches(name, absent, n=1, cutoff=0.8)):
+                raise self.error(header.line, f'unknown column "{cell}"; did you mean "{close[0]}"?')
+        if missing := [name for name in absent if fields[name].required]:
+            raise self.error(header.line, f'no column "{missing[0]}"; the columns are {", ".join(fields)}')
+        return header
+
+
+def read_table(path: Path) -> Table:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise TaclError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+        text = from_bytes(path.read_bytes(), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    except OSError as error:
+        raise TaclError(f"cannot read {path}: {error.strerror}") from None
+    if text is None or "\0" in str(text):
+        raise TaclError(f"{path} is not a text table; save it as CSV in UTF-8")
+    delimiter = next((each for each in "\t;|" if _splits(str(text), each)), ",")
+    try:
+        rows = list(_rows(str(text), delimiter))
+    except csv.Error as error:
+        raise TaclError(f"{path}, {error}") from None
+    if not rows:
+        raise TaclError(f"{path} is empty")
+    return Table(path, delimiter, rows)
+
+
+def column_key(name: str) -> str:
+    """What two spellings of a column's name have in common: "Arrival (s)" is "arrival_s"."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"line {line}: {error}; is a quote left open?") from None
+
+
+def _splits(text: str, delimiter: str) -> bool:
+    """Whether the last of the first rows, which are past any title, fall into several cells."""
+    try:
+        widths = [len(row.cells) for row in islice(_rows(text[:100_000], delimiter), HEAD_ROWS)][-3:]
+    except csv.Error:
+        return False
+    return sum(width > 1 for width in widths) > len(widths) / 2
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The finite number that the text is under each decimal mark that fits it."""
+    if text.isdecimal() and len(text) < 300:
+        return {".": float(text), ",": float(text)}
+    text, readings = text.translate(_TYPOGRAPHY), {}
+    for mark, pattern in _NUMBER.items():
+        if pattern.fullmatch(text) and re.match(r"[-+]?[.,]?\d", text):
+            value = float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
+            if math.isfinite(value):
+                readings[mark] = value
+    return readings
+
+
+def _is_numeric(kind: inspect.Type) -> bool:
+    options = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
+    return any(isinstance(each, inspect.IntType | inspect.FloatType) for each in options)
+
+
+def _reword(error: msgspec.ValidationError, values: dict[str, object]) -> str:
+    problem, _, name = str(error).rstrip("`").partition(" - at `$.")
+    if name not in values:
+        return str(error)
+    wanted = problem.split(", got")[0].removeprefix("Expected ").replace(" | null", "")
+    wanted = wanted.replace("`int`", "a whole number").replace("`int", "a whole number").replace("`float`", "a number")
+    value = values[name]
+    return f"{name}: expected {wanted}, not {f'{value:g}' if isinstance(value, float) else repr(value)}"
