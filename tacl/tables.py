@@ -46,6 +46,15 @@ class Table:
     def error(self, line: int, problem: str) -> TaclError:
         return TaclError(f"{self.path}, line {line}: {problem}")
 
+    def check_width(self, row: Row, columns: int) -> None:
+        if len(row.cells) > columns:
+            problem = f"{len(row.cells)} values under {columns} columns"
+            raise self.error(row.line, f"{problem}; put quotes around a value that holds {self.delimiter!r}")
+
+    @staticmethod
+    def is_number(text: str) -> bool:
+        return bool(_readings(text))
+
     def number(self, text: str) -> float:
         """A finite number. The rest of the file decides what "1,234" means; ValueError if it does not."""
         readings = _readings(text)
@@ -80,9 +89,7 @@ class Table:
         for row in self.rows:
             if row.line <= header.line or row.cells == header.cells:
                 continue
-            if len(row.cells) > len(names):
-                problem = f"{len(row.cells)} values under {len(names)} columns"
-                raise self.error(row.line, f"{problem}; put quotes around a value that holds {self.delimiter!r}")
+            self.check_width(row, len(names))
             values: dict[str, object] = {}
             for at, name, numeric in columns:
                 text = row.cells[at] if at < len(row.cells) else ""
@@ -123,9 +130,14 @@ def read_table(path: Path) -> Table:
         raise TaclError(f"cannot read {path}: {error.strerror}") from None
     if text is None or "\0" in str(text):
         raise TaclError(f"{path} is not a text table; save it as CSV in UTF-8")
-    delimiter = next((each for each in "\t;|" if _splits(str(text), each)), ",")
+    return parse_table(str(text), path)
+
+
+def parse_table(text: str, path: Path) -> Table:
+    """`path` is only for messages."""
+    delimiter = next((each for each in "\t;|" if _splits(text, each)), ",")
     try:
-        rows = list(_rows(str(text), delimiter))
+        rows = list(_rows(text, delimiter))
     except csv.Error as error:
         raise TaclError(f"{path}, {error}") from None
     if not rows:

@@ -1,87 +1,88 @@
-"""The simulated workers. They alone know how long an epoch really takes, and they keep the ledger."""
+"""A scenario's workers. They alone know how long an epoch really takes, and the ledger is what they report."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from heapq import heappop, heappush, heapreplace
-from itertools import count
 
-from tacl.domain import Energy, Leg
+from msgspec.structs import replace
+
+from tacl.domain import NEVER, Leg, WorkerInfo
 from tacl.events import EpochDone, LegEnded, Report
 from tacl_ops.sim.ledger import LedgerRow
 from tacl_ops.sim.scenario import Scenario
+from tacl_workers import machine
+from tacl_workers.simulated import Pace, Pool
+
+# No worker fails in a scenario, so only a pause needs a checkpoint.
+RULES = machine.Rules(checkpoint_every_s=NEVER)
 
 
 @dataclass(slots=True)
 class _Run:
-    """An attempt under way. `leg` is the latest copy of its order, and `row` is where its epochs are counted."""
+    """An attempt under way. Its epochs are counted in `row`."""
 
-    leg: Leg
     row: LedgerRow
     slowdown: float
-    started_s: float
-    epoch: int
-    # The energy up to `metered_s`.
-    metered_s: float
-    joules: float = 0.0
-    epoch_s: float = 0.0
-    watts: float = 0.0
+    handover_s: float
+    until_epoch: int
 
 
 class Cluster:
-    def __init__(self, scenario: Scenario) -> None:
-        self.scenario = scenario
+    """Unless `hooked`, its trainers run whole and report no epochs."""
+
+    def __init__(self, scenario: Scenario, on_report: Callable[[Report, float], None], *, hooked: bool) -> None:
+        self.scenario, self._on_report, self._hooked = scenario, on_report, hooked
         self.ledger: list[LedgerRow] = []
-        # A heap of when each run's epoch ends.
-        self.boundaries: list[tuple[float, int, _Run]] = []
+        self._pool = Pool(list(scenario.workers.values()), self._pace, self._heard)
+        self._now_s = 0.0
         self._runs: dict[str, _Run] = {}
-        # The last row of each paused update.
+        # The last row of each paused update, by its requests.
         self._paused: dict[str, LedgerRow] = {}
-        self._serials = count()
+
+    def advance(self, limit_s: float) -> float | None:
+        """Pass the next instant at which a worker does anything, and return it; None if none comes by `limit_s`."""
+        now_s = self._pool.wake_s
+        if now_s > limit_s or now_s == NEVER:
+            return None
+        self._now_s = now_s
+        self._pool.advance(now_s)
+        return now_s
 
     def take(self, worker: str, leg: Leg, requests: list[str], now_s: float) -> None:
-        """Start the leg, or note the new end or limit of one that runs."""
-        if run := self._runs.get(leg.attempt):
-            run.leg = leg
-            return
-        row = self._paused.pop(leg.update, None)
-        unbroken = row is not None and (row.worker, row.end_s) == (worker, now_s)
-        handover_s = self.scenario.settings.handover_s if row and not unbroken else 0.0
-        if row is None or not unbroken or row.power_limit_w != leg.power_limit_w:
-            row = self._open_row("+".join(requests), worker, leg, now_s)
-        slowdown = max(self.scenario.requests[name].slowdown for name in requests)
-        run = self._runs[leg.attempt] = _Run(leg, row, slowdown, now_s, leg.first_epoch, now_s)
-        self._set_pace(run)
-        heappush(self.boundaries, (now_s + handover_s + run.epoch_s, next(self._serials), run))
+        """Start the leg, or pass on the new end or limit of one that runs."""
+        if leg.attempt not in self._runs:
+            names = "+".join(requests)
+            row = self._paused.pop(names, None)
+            unbroken = row is not None and (row.worker, row.end_s) == (worker, now_s)
+            handover_s = self.scenario.settings.handover_s if row and not unbroken else 0.0
+            if row is None or not unbroken:
+                row = self._open(LedgerRow(names, worker, leg.power_limit_w, now_s, now_s, 0))
+            slowdown = max(self.scenario.requests[name].slowdown for name in requests)
+            self._runs[leg.attempt] = _Run(row, slowdown, handover_s, leg.until_epoch)
+        self._pool.feed(worker, machine.Ordered(leg if self._hooked else replace(leg, epochs=None), RULES), now_s)
 
-    def end_epoch(self) -> tuple[Report, ...]:
-        """Pass the earliest of the `boundaries`, and return what that worker reports."""
-        now_s, serial, run = self.boundaries[0]
-        leg, row = run.leg, run.row
-        run.epoch += 1
-        run.joules += run.watts * (now_s - run.metered_s)
-        run.metered_s = row.end_s = now_s
-        row.epochs += 1
-        energy = Energy(0.0, run.joules)
-        done = EpochDone(leg.attempt, run.epoch, run.epoch_s, energy, row.power_limit_w)
-        if run.epoch < leg.until_epoch:
-            if leg.power_limit_w != row.power_limit_w:
-                run.row = self._open_row(row.requests, row.worker, leg, now_s)
-                self._set_pace(run)
-            heapreplace(self.boundaries, (now_s + run.epoch_s, serial, run))
-            return (done,)
-        heappop(self.boundaries)
-        del self._runs[leg.attempt]
-        finished = run.epoch == leg.epochs
-        if not finished:
-            self._paused[leg.update] = row
-        return done, LegEnded(
-            leg.attempt, "finished" if finished else "paused", run.epoch, now_s - run.started_s, energy
-        )
+    def _pace(self, worker: WorkerInfo, leg: Leg) -> Pace:
+        run = self._runs[leg.attempt]
+        profile = self.scenario.profiles[leg.profile, worker.hardware.name, leg.power_limit_w]
+        step_s = profile.epoch_s(leg.samples) * run.slowdown * (1 if self._hooked else run.until_epoch)
+        return Pace(step_s, self.scenario.watts_above_idle(profile), run.handover_s)
 
-    def _open_row(self, requests: str, worker: str, leg: Leg, now_s: float) -> LedgerRow:
-        self.ledger.append(LedgerRow(requests, worker, leg.power_limit_w, now_s, now_s, 0))
-        return self.ledger[-1]
+    def _heard(self, worker: str, reports: list[Report], gone: bool) -> None:
+        now_s = self._now_s
+        for report in reports:
+            if type(report) is EpochDone:
+                run = self._runs[report.attempt]
+                row, limit = run.row, report.power_limit_w
+                if row.epochs and row.power_limit_w != limit:
+                    row = run.row = self._open(LedgerRow(row.requests, worker, limit, row.end_s, now_s, 0))
+                row.power_limit_w, row.end_s, row.epochs = limit, now_s, row.epochs + 1
+            elif type(report) is LegEnded:
+                run = self._runs.pop(report.attempt)
+                if report.result == "paused":
+                    self._paused[run.row.requests] = run.row
+                elif not self._hooked:
+                    run.row.end_s, run.row.epochs = now_s, run.until_epoch
+            self._on_report(report, now_s)
 
-    def _set_pace(self, run: _Run) -> None:
-        scenario, leg = self.scenario, run.leg
-        profile = scenario.profiles[leg.profile, scenario.workers[run.row.worker], leg.power_limit_w]
-        run.epoch_s, run.watts = profile.epoch_s(leg.samples) * run.slowdown, scenario.watts_above_idle(profile)
+    def _open(self, row: LedgerRow) -> LedgerRow:
+        self.ledger.append(row)
+        return row

@@ -28,19 +28,24 @@ class Policy(Protocol):
         """When it next wants to be asked, even if there is no news."""
 
 
-def simulate(scenario: Scenario, policy: Policy, on_served: Callable[[], object] = lambda: None) -> list[LedgerRow]:
-    """Run until every request is served. The policy sees no request before it arrives."""
-    return Simulation(scenario, policy, on_served).run()
+def simulate(
+    scenario: Scenario, policy: Policy, on_served: Callable[[], object] = lambda: None, *, hooked: bool = True
+) -> list[LedgerRow]:
+    """Run until every request is served. The policy sees no request before it arrives.
+
+    A policy that only ever starts whole updates gets the same ledger much sooner with `hooked=False`.
+    """
+    return _Simulation(scenario, policy, on_served, hooked).run()
 
 
-class Simulation:
-    def __init__(self, scenario: Scenario, policy: Policy, on_served: Callable[[], object] = lambda: None) -> None:
+class _Simulation:
+    def __init__(self, scenario: Scenario, policy: Policy, on_served: Callable[[], object], hooked: bool) -> None:
         self.scenario, self.policy, self.on_served = scenario, policy, on_served
         self.state = State()
-        self.cluster = Cluster(scenario)
+        self.cluster = Cluster(scenario, self._apply, hooked=hooked)
         self._changed: set[str] | None = None
         self._news = True
-        self._entry_ids = map("e{}".format, count())
+        self._entry_ids = map(str, count())
 
     def run(self) -> list[LedgerRow]:
         state, cluster, scenario = self.state, self.cluster, self.scenario
@@ -64,14 +69,10 @@ class Simulation:
 
     def _train_until(self, limit_s: float) -> float:
         """Apply the workers' reports up to `limit_s`, or to the first instant with news, and return that time."""
-        state, boundaries, end_epoch = self.state, self.cluster.boundaries, self.cluster.end_epoch
         self._news = False
-        while boundaries and (now_s := boundaries[0][0]) <= limit_s:
-            for report in end_epoch():
-                if instructions := apply(state, Entry("report", now_s, report)):
-                    self._carry_out(instructions)
+        while (now_s := self.cluster.advance(limit_s)) is not None:
             if self._news:
-                limit_s = now_s
+                return now_s
         return limit_s
 
     def _ask(self) -> None:
@@ -87,7 +88,8 @@ class Simulation:
             fruitless += len(self.state.attempts) == running
 
     def _apply(self, event: Event, at_s: float) -> None:
-        self._carry_out(apply(self.state, Entry(next(self._entry_ids), at_s, event)))
+        if instructions := apply(self.state, Entry(next(self._entry_ids), at_s, event)):
+            self._carry_out(instructions)
 
     def _carry_out(self, instructions: list[Instruction]) -> None:
         state = self.state

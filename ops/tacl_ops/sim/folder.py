@@ -9,11 +9,12 @@ from typing import TypeVar
 import msgspec
 
 from tacl.config.section import convert
+from tacl.config.tariff import Price
 from tacl.domain import Tariff
 from tacl.errors import TaclError
 from tacl.machine.requests import MAX_OPEN_REQUESTS
 from tacl.tables import read_table
-from tacl_ops.sim.scenario import MAX_WORKERS, ClassRow, Price, ProfileRow, RequestRow, Scenario, Settings, Time
+from tacl_ops.sim.scenario import MAX_WORKERS, ClassRow, ProfileRow, RequestRow, Scenario, Settings, Time
 
 R = TypeVar("R", bound=msgspec.Struct)
 K = TypeVar("K", bound=Hashable)

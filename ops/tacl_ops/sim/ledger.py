@@ -47,7 +47,8 @@ def write_ledger(path: Path, ledger: Iterable[LedgerRow]) -> None:
 
 def leg_watts(scenario: Scenario, row: LedgerRow) -> float:
     profile = scenario.requests[row.requests.partition("+")[0]].profile
-    return scenario.watts_above_idle(scenario.profiles[profile, scenario.workers[row.worker], row.power_limit_w])
+    worker_class = scenario.workers[row.worker].hardware.name
+    return scenario.watts_above_idle(scenario.profiles[profile, worker_class, row.power_limit_w])
 
 
 def ends_s(ledger: list[LedgerRow]) -> dict[str, float]:

@@ -3,12 +3,15 @@
 import os
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from tacl.errors import TaclError
 from tacl_ops.sim import baselines
-from tacl_ops.sim.engine import Policy
+from tacl_ops.sim.engine import Policy, simulate
+from tacl_ops.sim.ledger import LedgerRow
+from tacl_ops.sim.scenario import Scenario
 from tacl_ops.sim.snapshot import FunctionPolicy, Snapshot
 
 BASELINES = {
@@ -27,6 +30,17 @@ def make_policy(name: str, seed: int) -> Policy:
 
         return AnnealingPolicy(seed) if name == "tacl" else AnnealingPolicy(seed, whole=True)
     return FunctionPolicy(BASELINES.get(name) or _users_function(name), seed)
+
+
+def run_policies(
+    scenario: Scenario, names: Iterable[str], seed: int, on_served: Callable[[str], object] = lambda name: None
+) -> dict[str, list[LedgerRow]]:
+    """Each policy's ledger. A wrong name is refused before any of them runs."""
+    policies = {name: make_policy(name, seed) for name in names}
+    return {
+        name: simulate(scenario, policy, partial(on_served, name), hooked=name not in BASELINES)
+        for name, policy in policies.items()
+    }
 
 
 def _users_function(name: str) -> Callable[[Snapshot], Any]:

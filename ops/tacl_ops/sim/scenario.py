@@ -9,12 +9,12 @@ from msgspec import Meta, Struct, field
 
 from tacl import events
 from tacl.config.section import NotNegative, Positive, Section
+from tacl.config.tariff import Price
 from tacl.domain import Costs, Hardware, ModelPolicy, Penalty, Tariff, WorkerInfo
 
 PenaltyKind = Literal["default", "indicator", "linear", "exponential"]
 # Bounded so that a hundredth of a second still counts in a float.
 Time = Annotated[float, Meta(ge=0, le=1e11)]
-Price = Annotated[float, Meta(ge=-1e15, le=1e15)]
 MAX_WORKERS = 1_000_000
 
 
@@ -103,9 +103,15 @@ class Scenario:
     tariff: Tariff
 
     @cached_property
-    def workers(self) -> dict[str, str]:
-        """Each worker's class."""
-        return {f"{name}-{n + 1}": name for name, row in self.classes.items() for n in range(row.count)}
+    def workers(self) -> dict[str, WorkerInfo]:
+        workers: dict[str, WorkerInfo] = {}
+        for name, row in self.classes.items():
+            limits = {limit for _, worker_class, limit in self.profiles if worker_class == name and limit}
+            hardware = Hardware(name, "gpu", row.memory_gb, tuple(sorted(limits)))
+            workers |= {
+                f"{name}-{n}": WorkerInfo(f"{name}-{n}", "simulated", hardware) for n in range(1, row.count + 1)
+            }
+        return workers
 
     def watts_above_idle(self, row: ProfileRow) -> float:
         return row.watts - self.classes[row.worker_class].idle_watts
@@ -124,17 +130,10 @@ class Scenario:
         models = dict.fromkeys((request.model for request in self.requests.values()), ModelPolicy(device="any"))
         yield events.Configured(models, Costs(settings.miss_cost, settings.late_cost_per_hour, settings.handover_s))
         yield events.TariffChanged(self.tariff)
-        limits: dict[str, set[float]] = {name: set() for name in self.classes}
         for (profile, name, limit), row in self.profiles.items():
-            limits[name] |= {limit} if limit else set()
             times, memory = (row.seconds_per_sample, row.seconds_per_epoch), (row.memory_gb, row.memory_gb_per_sample)
             yield events.ProfileGiven(profile, name, limit, *times, self.watts_above_idle(row), *memory)
-        hardware = {
-            name: Hardware(name, "gpu", row.memory_gb, tuple(sorted(limits[name])))
-            for name, row in self.classes.items()
-        }
-        for worker, name in self.workers.items():
-            yield events.WorkerJoined(WorkerInfo(worker, "simulated", hardware[name]))
+        yield from map(events.WorkerJoined, self.workers.values())
 
     def requested(self, request: RequestRow) -> events.Requested:
         """The event to apply at the request's arrival."""
