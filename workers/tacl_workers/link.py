@@ -10,7 +10,7 @@ import structlog
 from tacl.bus import Bus
 from tacl.domain import WorkerInfo
 from tacl.errors import TaclError
-from tacl.events import EpochDone, LegEnded, Report, WorkerJoined, WorkerLeft
+from tacl.events import Checkpointed, EpochDone, LegEnded, Report, WorkerJoined, WorkerLeft
 from tacl.instructions import Order
 from tacl.messages import Heartbeat, Message, NewerFormat, Undecodable, WorkerBeat, message
 
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 class Link:
-    """`status` gives a worker's attempt and watts, and must not block. `deliver` is called from several threads."""
+    """`status` gives a worker's attempt and watts, and must not block. The other two are called from threads."""
 
     def __init__(
         self,
@@ -34,8 +34,9 @@ class Link:
         *,
         status: Callable[[str], tuple[str | None, float | None]],
         deliver: Callable[[str, Order], None],
+        logged: Callable[[str, Checkpointed], None] = lambda worker, report: None,
     ) -> None:
-        self._bus, self._status, self._deliver = bus, status, deliver
+        self._bus, self._status, self._deliver, self._logged = bus, status, deliver, logged
         self._session = workers[0].session
         self._present = {worker.id: worker for worker in workers}
         # The attempt that each worker took last, until the log has its end.
@@ -138,13 +139,16 @@ class Link:
                 self._closed.wait(RETRY_S)
                 continue
             with self._changed:
-                for _ in range(self._sending):
-                    worker, messages = self._outbox.popleft()
-                    for event in (each.event for each in messages):
-                        if isinstance(event, LegEnded) and self._unlogged.get(worker) == event.attempt:
-                            del self._unlogged[worker]
+                items = [self._outbox.popleft() for _ in range(self._sending)]
+                sent = [(worker, each.event) for worker, messages in items for each in messages]
+                for worker, event in sent:
+                    if isinstance(event, LegEnded) and self._unlogged.get(worker) == event.attempt:
+                        del self._unlogged[worker]
                 self._sending = 0
                 self._changed.notify_all()
+            for worker, event in sent:
+                if isinstance(event, Checkpointed):
+                    self._logged(worker, event)
 
     def _keep_listening(self, workers: list[WorkerInfo]) -> None:
         while not self._closed.is_set():

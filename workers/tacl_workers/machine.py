@@ -61,6 +61,13 @@ class Stored(Value, frozen=True):
     epoch: int
 
 
+class Logged(Value, frozen=True):
+    """The log holds the Checkpointed of this epoch."""
+
+    attempt: str
+    epoch: int
+
+
 class Broke(Value, frozen=True):
     """The leg cannot go on, though its trainer may still run."""
 
@@ -110,7 +117,7 @@ class Kill(Value, frozen=True):
     """End the running leg's processes, and wait for nothing else."""
 
 
-Event = Ordered | StopLeg | Leaving | Ticked | Said | Stored | Broke | Trained | Exited
+Event = Ordered | StopLeg | Leaving | Ticked | Said | Stored | Logged | Broke | Trained | Exited
 Instruction = Launch | Answer | StoreCheckpoint | SetLimit | Kill | Report
 
 
@@ -125,6 +132,7 @@ class Run(Struct):
     epoch: int
     saved_epoch: int
     stored_epoch: int
+    logged_epoch: int
     power_limit_w: float | None
     phase: Literal["starting", "looping", "saving", "pausing", "closing", "trained"] = "starting"
     longest_epoch_s: float = 0.0
@@ -178,10 +186,13 @@ def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Inst
         case Stored():
             run.stored_epoch = max(run.stored_epoch, event.epoch)
             return [Checkpointed(event.attempt, event.epoch)]
+        case Logged():
+            run.logged_epoch = max(run.logged_epoch, event.epoch)
+            return []
         case Broke():
             return _kill(run, "failed", event.error)
         case Trained():
-            if run.phase != "pausing":
+            if run.phase != "pausing" and not run.verdict:
                 run.phase, run.active_s = "trained", now_s
             return []
         case Exited():
@@ -203,7 +214,7 @@ def _on_ordered(state: State, event: Ordered, now_s: float) -> list[Instruction]
         state.waiting = event
         return _kill(run, "interrupted")
     first = leg.first_epoch
-    state.run = Run(leg, event.rules, now_s, now_s, now_s, now_s, first, first, first, leg.power_limit_w)
+    state.run = Run(leg, event.rules, now_s, now_s, now_s, now_s, first, first, first, first, leg.power_limit_w)
     return [Launch(leg)] if leg.power_limit_w is None else [SetLimit(leg.power_limit_w), Launch(leg)]
 
 
@@ -224,7 +235,8 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
         case "epoch", "looping" if event.epoch == run.epoch + 1:
             run.epoch, run.longest_epoch_s = event.epoch, max(run.longest_epoch_s, took_s)
             todo.append(EpochDone(leg.attempt, run.epoch, took_s, energy, run.power_limit_w))
-            due = now_s - run.saved_s >= run.rules.checkpoint_every_s and run.stored_epoch == run.saved_epoch
+            # The store keeps only the latest few. Saving on while cut off would drop the one that the scheduler names.
+            due = now_s - run.saved_s >= run.rules.checkpoint_every_s and run.logged_epoch == run.saved_epoch
             if run.epoch >= leg.epochs:
                 run.phase = "closing"
             elif due or must_pause or run.epoch >= leg.until_epoch:

@@ -118,7 +118,8 @@ class Pool:
             case machine.Answer("save"):
                 event = machine.Said(attempt, "saved")
             case machine.StoreCheckpoint(epoch):
-                event = machine.Stored(attempt, epoch)
+                heappush(self._timers, (now_s, next(self._numbers), worker, machine.Stored(attempt, epoch)))
+                event = machine.Logged(attempt, epoch)
             case _:
                 event = machine.Exited(attempt, "interrupted")
         heappush(self._timers, (now_s + after_s, next(self._numbers), worker, event))

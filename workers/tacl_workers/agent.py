@@ -1,0 +1,141 @@
+"""The process that serves a machine's workers."""
+
+import os
+import shutil
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import structlog
+
+from tacl.bus import Bus
+from tacl.config import Config, Reloader, locate
+from tacl.domain import NEVER, WorkerInfo
+from tacl.errors import TaclError
+from tacl.messages import new_id
+from tacl.store import Store
+from tacl_workers import locks, machine
+from tacl_workers.devices.slots import Slot, discover
+from tacl_workers.link import Link
+from tacl_workers.process import Seat
+from tacl_workers.worker import Worker
+
+TICK_S, RELOAD_S = 0.25, 1.0
+# After the grace: the time for killed trainers to go, and then for the last reports to reach Redis.
+KILL_S, GOODBYE_S = 5.0, 3.0
+
+log = structlog.get_logger()
+
+
+def run(
+    config: Config, stop: threading.Event, cpu_workers: int | None = None, *, drain: threading.Event | None = None
+) -> None:
+    """Serve until `stop`, which hands running legs over, or `drain`, which lets them end first."""
+    bus, store, reloader, session = Bus.of(config), Store(config.store), Reloader(config), new_id()
+    bus.now_s()
+    with ExitStack() as stack:
+        workers: dict[str, Worker] = {}
+        give_up_s = time.monotonic() + locks.PATIENCE_S
+        for slot in discover(config.worker, cpu_workers):
+            scratch = _scratch(config) / slot.id
+            if held := _claim(slot, scratch, (bus.connection.address, config.namespace), give_up_s, stack):
+                slot.prepare(scratch)
+                stack.callback(slot.set_limit, None)
+                shutil.rmtree(scratch / "legs", ignore_errors=True)
+                seat = Seat(slot.cores, held, slot.rescue)
+                workers[slot.id] = Worker(
+                    slot, seat, store, scratch / "legs", lambda name: reloader.config.models.get(name)
+                )
+        if not workers:
+            raise TaclError("this machine has no worker to offer: it has no free GPU, and no CPU worker was asked for")
+
+        def introductions() -> list[WorkerInfo]:
+            models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
+            return [WorkerInfo(name, session, worker.slot.hardware, models) for name, worker in workers.items()]
+
+        link = Link(
+            bus,
+            introductions(),
+            status=lambda name: workers[name].status(),
+            deliver=lambda name, order: workers[name].order(order),
+            logged=lambda name, report: workers[name].feed(machine.Logged(report.attempt, report.epoch)),
+        )
+        for worker in workers.values():
+            worker.link = link
+            stack.callback(worker.close)
+        stack.callback(link.close, GOODBYE_S)
+        link.open()
+        for info in introductions():
+            slot = workers[info.id].slot
+            log.info("worker ready", worker=info.id, hardware=info.hardware.name, energy=slot.energy_source)
+        if not introductions()[0].models:
+            log.warning(f'no model in {config.path} has a "command", so these workers can run nothing yet')
+
+        reload_s, give_up_s = 0.0, NEVER
+        pool = list(workers.values())
+        while not all(worker.state.gone for worker in pool) and time.monotonic() < give_up_s:
+            if give_up_s < NEVER:
+                time.sleep(0.02)
+            elif stop.wait(TICK_S):
+                give_up_s = time.monotonic() + config.worker.grace + KILL_S
+                _leave(pool, config.worker.grace)
+            elif drain and drain.is_set():
+                drain = None
+                _leave(pool, NEVER)
+            _tick(pool)
+            if time.monotonic() >= reload_s:
+                reload_s = time.monotonic() + RELOAD_S
+                if _reloaded(reloader):
+                    for info in introductions():
+                        link.announce(info)
+
+
+def _scratch(config: Config) -> Path:
+    own = config.worker.scratch
+    return Path(locate(own, config.path.parent), "tacl-workers") if own else config.home / "workers"
+
+
+def _claim(slot: Slot, scratch: Path, pool: tuple[str, str], give_up_s: float, stack: ExitStack) -> tuple[int, ...]:
+    """Lock the worker's folder, and its GPU or its name in the pool. A GPU that is taken gives no locks."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    held = []
+    for file in (scratch / "lock", locks.shared(slot.gpu.uuid) if slot.gpu else locks.shared(*pool, slot.id)):
+        if (descriptor := locks.claim(file, give_up_s)) is None:
+            if slot.gpu:
+                log.warning("GPU left out: another tacl on this machine has it", gpu=slot.gpu.uuid)
+                return ()
+            raise TaclError(
+                f"worker {slot.id} is already running on this machine; for more workers use --workers N there, "
+                'or give this one its own "name" under [worker]'
+            )
+        stack.callback(os.close, descriptor)
+        held.append(descriptor)
+    return tuple(held)
+
+
+def _leave(workers: list[Worker], grace_s: float) -> None:
+    if busy := [worker.slot.id for worker in workers if worker.state.run]:
+        log.info("draining" if grace_s == NEVER else "handing over", workers=" ".join(busy))
+    for worker in workers:
+        worker.feed(machine.Leaving(grace_s))
+
+
+def _tick(workers: list[Worker]) -> None:
+    for meter in dict.fromkeys(meter for worker in workers for meter in worker.slot.meters):
+        meter.sample_if_due()
+    for worker in workers:
+        if worker.state.run:
+            worker.tick()
+
+
+def _reloaded(reloader: Reloader) -> bool:
+    before = reloader.config.worker
+    try:
+        changed = reloader.poll()
+    except TaclError as error:
+        log.warning("config not reloaded; the old one stays", why=str(error))
+        return False
+    if reloader.config.worker != before:
+        log.warning("a change under [worker] needs a restart")
+    return changed

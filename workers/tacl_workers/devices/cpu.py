@@ -1,0 +1,112 @@
+"""The processor: its name, what of it this process may use, and its energy."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tacl.domain import Energy
+
+POWERCAP = Path("/sys/class/powercap")
+CGROUP = Path("/sys/fs/cgroup")
+# The machine counts as idle over a window this long, if it kept no more than this many cores busy.
+IDLE_WINDOW_S, IDLE_CORES = 1.0, 0.2
+
+
+def chip_name() -> str:
+    if sys.platform == "darwin":
+        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True)
+    text = Path("/proc/cpuinfo").read_text()
+    facts = dict(re.findall(r"^(model name|cpu family|model|CPU part)\s*: (.*)$", text, re.MULTILINE))
+    name = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}"
+    name = re.sub(r"\((R|TM)\)|@.*|\d+-Core|\b(CPU|Processor)\b| with .*", "", name, flags=re.IGNORECASE)
+    # Virtual machines often hide the model behind a name such as "Intel Xeon Processor".
+    return name if re.search(r"\d", name) else f"{name} {facts.get('cpu family', '')} {facts.get('model', '')}"
+
+
+def allowed_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+
+
+def _cgroup_limits(name: str) -> list[list[str]]:
+    """The words of a limit's file, in this process's control group and those above it, where it is set."""
+    found = []
+    with suppress(OSError):
+        own = CGROUP / Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
+        for folder in (own, *own.parents):
+            if (folder / name).exists() and (words := (folder / name).read_text().split())[0] != "max":
+                found.append(words)
+    return found
+
+
+def quota_cores() -> float:
+    """How many cores' worth of time a container allows."""
+    return min((int(quota) / int(period) for quota, period in _cgroup_limits("cpu.max")), default=float("inf"))
+
+
+def memory_bytes() -> int:
+    return min([psutil.virtual_memory().total, *(int(words[0]) for words in _cgroup_limits("memory.max"))])
+
+
+def machine_busy_s() -> float:
+    times = psutil.cpu_times()
+    return float(sum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq")))
+
+
+class _Zone:
+    """One of RAPL's counters of microjoules, which wrap."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file, self._range_uj = folder / "energy_uj", int((folder / "max_energy_range_uj").read_text())
+        self._last_uj = int(self._file.read_text())
+
+    def take_j(self) -> float:
+        before_uj, self._last_uj = self._last_uj, int(self._file.read_text())
+        return (self._last_uj - before_uj) % (self._range_uj + 1) / 1e6
+
+
+class CpuSensor:
+    """Work is seconds of CPU time. Legs get their share of all the machine's busy time, of what RAPL reads above idle.
+
+    Without RAPL, and until the machine has been seen idle once, it is an estimate from their CPU time.
+    """
+
+    def __init__(self, watts_per_core: float) -> None:
+        self._watts_per_core = watts_per_core
+        self._zones: list[_Zone] = []
+        with suppress(OSError, ValueError):
+            # "core" and "uncore" are parts of a package, and "psys" holds them all.
+            folders = sorted(POWERCAP.glob("intel-rapl:*"))
+            self._zones = [_Zone(f) for f in folders if (f / "name").read_text().startswith(("package", "dram"))]
+        self._idle_w: float | None = None
+        self._read_s, self._busy_s = time.monotonic(), machine_busy_s()
+
+    @property
+    def source(self) -> str:
+        return "RAPL" if self._zones else f"estimated at {self._watts_per_core:g} W a core"
+
+    def take(self, work: float, legs: int) -> Energy:
+        estimate = Energy(estimated_j=work * self._watts_per_core)
+        if not self._zones:
+            return estimate
+        try:
+            joules = sum(zone.take_j() for zone in self._zones)
+        except (OSError, ValueError):
+            self._zones = []
+            return estimate
+        now_s, busy_total_s = time.monotonic(), machine_busy_s()
+        took_s, busy_s = now_s - self._read_s, busy_total_s - self._busy_s
+        self._read_s, self._busy_s = now_s, busy_total_s
+        if not joules:  # Some virtual machines show counters that never move.
+            return estimate
+        if not legs and took_s >= IDLE_WINDOW_S and busy_s <= IDLE_CORES * took_s:
+            self._idle_w = joules / took_s if self._idle_w is None else min(self._idle_w, joules / took_s)
+        if self._idle_w is None or not work:
+            return estimate
+        return Energy(measured_j=max(0.0, joules - self._idle_w * took_s) * work / max(work, busy_s))

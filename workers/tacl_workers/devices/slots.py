@@ -1,0 +1,186 @@
+"""This machine's hardware, shared out among workers."""
+
+import os
+import re
+import socket
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import structlog
+from msgspec.structs import replace
+
+from tacl.config.worker import MAX_CPU_WORKERS, WorkerConfig
+from tacl.domain import Energy, Hardware
+from tacl.errors import TaclError
+from tacl_workers.devices import cpu, limits
+from tacl_workers.devices.gpu_sensor import GpuSensor
+from tacl_workers.devices.meter import Meter
+from tacl_workers.devices.nvml import Gpu, find_gpus
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Slot:
+    """One worker's hardware. `meters` are the processor's and then any GPU's."""
+
+    id: str
+    hardware: Hardware
+    meters: tuple[Meter, ...]
+    energy_source: str
+    # What its trainers' environment must have, and what it gets unless somebody has set it.
+    env: dict[str, str]
+    defaults: dict[str, str] = field(default_factory=dict)
+    # The cores that its trainers are held to; none means any.
+    cores: tuple[int, ...] = ()
+    gpu: Gpu | None = None
+    _note: Path | None = None
+
+    @property
+    def rescue(self) -> tuple[str, ...]:
+        """The command that puts the device back as it was."""
+        needed = self.hardware.power_limits_w
+        return (sys.executable, "-P", "-m", limits.__name__, str(self._note)) if needed else ()
+
+    def prepare(self, scratch: Path) -> None:
+        """With the device claimed: undo what a crash left, and keep only the power limits that can be set."""
+        if self.gpu is None:
+            return
+        self._note = scratch / "power-limit.json"
+        limits.restore([self.gpu], self._note)
+        wanted, usable = self.hardware.power_limits_w, list[float]()
+        if not wanted:
+            return
+        lowest_w, present_w = self.gpu.lowest_limit_w(), self.gpu.limit_w()
+        why = "it has no power limit of its own"
+        if lowest_w is not None and present_w is not None:
+            why = f"it takes limits from {lowest_w:g} W to under its present {present_w:g} W"
+            try:
+                self.gpu.set_limit_w(present_w)
+                usable = [watts for watts in wanted if lowest_w <= watts < present_w]
+            except TaclError as error:
+                why = f"{error}; that needs root"
+        if unusable := [f"{watts:g}" for watts in wanted if watts not in usable]:
+            log.warning("power limits left out", worker=self.id, watts=" ".join(unusable), why=why)
+        self.hardware = replace(self.hardware, power_limits_w=tuple(usable))
+
+    def set_limit(self, watts: float | None) -> None:
+        if watts is not None and watts not in self.hardware.power_limits_w:
+            raise TaclError(f'{watts:g} W is not among the "power_limits" of worker {self.id}')
+        if self.gpu and self._note:
+            if watts is None:
+                limits.restore([self.gpu], self._note)
+            else:
+                limits.change(self.gpu, watts, self._note)
+
+
+class Usage:
+    """What one leg takes of its slot, from now until `close`."""
+
+    def __init__(self, slot: Slot, cpu_s: Callable[[], float]) -> None:
+        self._gpu, self._started_s = slot.gpu, time.monotonic()
+        self._first_bytes = self._peak_bytes = (slot.gpu.used_bytes() or 0) if slot.gpu else 0
+        self._accounts = [
+            (meter, meter.open(work)) for meter, work in zip(slot.meters, (cpu_s, self._gpu_s), strict=False)
+        ]
+
+    @property
+    def energy(self) -> Energy:
+        return sum((account.energy for _, account in self._accounts), Energy())
+
+    @property
+    def watts(self) -> float | None:
+        known = [account.watts for _, account in self._accounts if account.watts is not None]
+        return sum(known) if known else None
+
+    @property
+    def gpu_is_working(self) -> bool:
+        return self._gpu is not None and self._gpu.is_working()
+
+    def close(self, host_peak_gb: float | None) -> float | None:
+        """Return its peak of the kind of memory that the worker is sized by."""
+        for meter, account in self._accounts:
+            meter.close(account)
+        if self._gpu is None or self._gpu.memory_bytes is None:
+            return host_peak_gb
+        return (self._peak_bytes - self._first_bytes) / 1e9 or None
+
+    def _gpu_s(self) -> float:
+        assert self._gpu is not None
+        self._peak_bytes = max(self._peak_bytes, self._gpu.used_bytes() or 0)
+        return (time.monotonic() - self._started_s) * self._gpu.share
+
+
+def discover(config: WorkerConfig, cpu_workers: int | None = None) -> list[Slot]:
+    host = config.name or _slug(socket.gethostname())
+    sensor = cpu.CpuSensor(config.watts_per_core)
+    meter, number = Meter(sensor), config.cpu_workers if cpu_workers is None else cpu_workers
+    if not 0 <= number <= MAX_CPU_WORKERS:
+        raise TaclError(f"{number} CPU workers cannot be had; ask for 0 to {MAX_CPU_WORKERS}")
+    return [*_cpu_slots(config, host, number, meter, sensor.source), *_gpu_slots(config, host, meter)]
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")
+
+
+def _cpu_slots(config: WorkerConfig, host: str, number: int, meter: Meter, source: str) -> list[Slot]:
+    allowed = cpu.allowed_cores()
+    cores = sorted(set(config.cores or allowed))
+    if missing := [core for core in cores if core not in allowed]:
+        raise TaclError(f"worker.cores: this process cannot use core {missing[0]}; it may use {allowed}")
+    if not number:
+        return []
+    # Every worker gets as many, so that they are one class. Where that is under one core, all share them all.
+    each = len(cores) // number
+    worth = min(each or len(cores) / number, cpu.quota_cores() / number)
+    name = config.cpu_class or f"cpu-{_slug(cpu.chip_name())}-{round(worth, 2):g}c"
+    hardware = Hardware(name, "cpu", round((config.memory or cpu.memory_bytes()) / number / 1e9, 2))
+    defaults = {"OMP_NUM_THREADS": str(max(1, int(worth)))} if worth < (os.cpu_count() or 1) else {}
+    shares = [tuple(cores[slot * each : (slot + 1) * each] or cores) for slot in range(number)]
+    env = {"CUDA_VISIBLE_DEVICES": ""}
+    return [Slot(f"{host}-cpu{n}", hardware, (meter,), source, env, defaults, share) for n, share in enumerate(shares)]
+
+
+def _gpu_slots(config: WorkerConfig, host: str, cpu_meter: Meter) -> list[Slot]:
+    gpus = _chosen_gpus(config)
+    sensors = {gpu.board: GpuSensor(gpu.board, sliced=gpu.board is not gpu) for gpu in gpus}
+    meters = {board: Meter(sensor) for board, sensor in sensors.items()}
+    slots = []
+    for gpu in gpus:
+        memory_gb = round((gpu.memory_bytes or cpu.memory_bytes()) / 1e9, 2)
+        hardware = Hardware(
+            config.gpu_class or _slug(gpu.name), "gpu", memory_gb, tuple(sorted({*config.power_limits}))
+        )
+        both, env = (cpu_meter, meters[gpu.board]), {"CUDA_VISIBLE_DEVICES": gpu.uuid}
+        slots.append(Slot(f"{host}-{gpu.uuid}", hardware, both, sensors[gpu.board].source, env, gpu=gpu))
+    return slots
+
+
+def _chosen_gpus(config: WorkerConfig) -> list[Gpu]:
+    visible, wanted = os.environ.get("CUDA_VISIBLE_DEVICES"), config.gpus
+    if wanted is None and visible is not None:
+        wanted = tuple(name.strip() for name in visible.split(",") if name.strip())
+    if wanted == ():
+        return []
+    gpus, problems = find_gpus()
+    for problem in problems:
+        log.warning("a GPU cannot be used", why=problem)
+    if wanted is None:
+        return gpus
+    chosen: dict[Gpu, None] = {}
+    for name in map(str, wanted):
+        found = [
+            gpu
+            for gpu in gpus
+            if name == str(gpu.index)
+            or (len(name) > 4 and any(each.uuid.startswith(name) for each in (gpu, gpu.board)))
+        ]
+        if not found and config.gpus is not None:
+            here = ", ".join(f"{gpu.index}: {gpu.uuid}" for gpu in gpus) or "none"
+            raise TaclError(f"worker.gpus: this machine has no GPU {name!r}; it has {here}")
+        chosen |= dict.fromkeys(found)
+    return list(chosen)

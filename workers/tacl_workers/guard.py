@@ -1,0 +1,113 @@
+"""Stands between the agent and a command, and leaves none of the command's processes alive, whoever dies first.
+
+It is run as a script without site-packages, and imports little, since every leg waits for it. Standard input is a
+socket. In come the job, and later a byte that asks for a kill; the socket's end means that the agent has died.
+Out go the command's process id, and last a line of figures.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+from typing import Any
+
+# How long a command gets between SIGTERM and SIGKILL.
+TERM_S = 2.0
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+LINUX = sys.platform == "linux"
+
+
+def become(job: dict[str, Any]) -> None:
+    try:
+        os.setpgid(0, 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.closerange(3, max(job["held"], default=2) + 1)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            if job["cores"]:
+                os.sched_setaffinity(0, job["cores"])
+        os.chdir(job["workdir"])
+        os.execvpe(job["argv"][0], job["argv"], job["env"])
+    except (OSError, ValueError) as error:
+        os.write(2, f"cannot run {job['argv'][0]!r} in {job['workdir']}: {error}\n".encode())
+    finally:
+        os._exit(127)
+
+
+def signal_group(group: int, number: int) -> None:
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return
+
+
+def kill_children() -> None:
+    """Processes that left the group become this one's children when their parents die."""
+    for name in filter(str.isdigit, os.listdir("/proc") if LINUX else ()):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:
+                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    os.kill(int(name), signal.SIGKILL)
+        except (OSError, IndexError):
+            continue
+
+
+def main() -> None:
+    with open(0, "rb", buffering=0, closefd=False) as agent:
+        job = marshal.load(agent)
+    if LINUX:
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    command = os.fork()
+    if command == 0:
+        become(job)
+    signal.set_wakeup_fd(wake)
+    tell(f"{command}\n")
+
+    status, cpu_s, peak, signalled = None, 0.0, 0, False
+    kill_at_s: float | None = None
+    while True:
+        try:
+            pid, ended, usage = os.wait4(-1, os.WNOHANG)
+        except ChildProcessError:
+            break
+        if pid:
+            cpu_s, peak = cpu_s + usage.ru_utime + usage.ru_stime, max(peak, usage.ru_maxrss)
+            status = os.waitstatus_to_exitcode(ended) if pid == command else status
+            continue
+        # When asked to stop, the whole group has its time. When the command ends by itself, what it left has none.
+        if time.monotonic() >= kill_at_s if kill_at_s else status is not None:
+            signal_group(command, signal.SIGKILL)
+            kill_children()
+        ending = kill_at_s or status is not None
+        ready = select.select([woken] if ending else [woken, 0], [], [], 0.05 if ending else None)[0]
+        if woken in ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}:
+            signalled = True  # As when systemd stops a whole service.
+        if not ending and (signalled or 0 in ready):
+            kill_at_s = time.monotonic() + TERM_S
+            signal_group(command, signal.SIGTERM)
+    if not LINUX:
+        signal_group(command, signal.SIGKILL)
+    if not tell(f"{status} {cpu_s} {peak * (1024 if LINUX else 1)} {int(signalled)}\n") and job["rescue"]:
+        os.execv(job["rescue"][0], job["rescue"])
+
+
+def tell(line: str) -> bool:
+    """Say whether the agent was there to hear it."""
+    try:
+        return os.write(0, line.encode()) > 0
+    except OSError:
+        return False
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)
