@@ -1,5 +1,7 @@
 """How long, how hungry and how large a model's training is on some hardware, learnt from the legs that ran there."""
 
+from math import inf
+
 from msgspec import Struct
 
 # Each leg counts this much less with every later one, so that a profile follows change within a few updates.
@@ -17,6 +19,12 @@ class Line(Struct):
 
     def at(self, samples: float) -> float:
         return self.per_sample * samples + self.fixed
+
+    def most_samples(self, limit: float) -> float:
+        """How many samples keep it within the limit, give or take rounding. Negative if none do."""
+        if not self.per_sample:
+            return inf if self.fixed <= limit else -1.0
+        return (limit * (1 + 1e-12) - self.fixed) / self.per_sample
 
     def learn(self, samples: float, value: float, *, fixed_share: float) -> None:
         """Fit the recent points. While they all have about one size, `fixed_share` of the value is taken as fixed."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from tacl.bus.connection import LONGEST_BLOCK_S, Connection
+from tacl.bus.connection import APPEND, LONGEST_BLOCK_S, Connection
 from tacl.domain import Outcome, WorkerInfo
 from tacl.errors import TaclError
 from tacl.instructions import Order
@@ -17,10 +17,8 @@ T = TypeVar("T")
 KEPT_QUALITY_REPORTS = 100_000
 
 # KEYS: log, offers. ARGV: an offer's name and value (both empty for none), then the messages.
-_APPEND = """
-local now = redis.call('TIME')
-local at_s = now[1] .. '.' .. string.rep('0', 6 - #tostring(now[2])) .. now[2]
-for i = 3, #ARGV do redis.call('XADD', KEYS[1], '*', 't', at_s, 'm', ARGV[i]) end
+_APPEND = f"""local log = KEYS[1]
+{APPEND}
 if ARGV[1] ~= '' then redis.call('HSET', KEYS[2], ARGV[1], ARGV[2]) end
 return at_s
 """
@@ -32,7 +30,6 @@ class Bus:
     def __init__(self, url: str, namespace: str = "tacl") -> None:
         self.connection = Connection(url, namespace)
         self._key, self._talking = self.connection.key, self.connection.talking
-        self._append = self.connection.script(_APPEND)
 
     @classmethod
     def of(cls, config: "Config") -> "Bus":
@@ -54,8 +51,7 @@ class Bus:
         encoded = [encode(message) for message in messages]
         if (largest := max(map(len, encoded), default=0)) > MAX_MESSAGE_BYTES:
             raise TaclError(f"a message of {largest:,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
-        with self._talking():
-            return float(self._append([self._key("log"), offers], [name, note, *encoded]))
+        return float(self.connection.run(_APPEND, [self._key("log"), offers], [name, note, *encoded]))
 
     def outcomes(self, requests: Sequence[str]) -> dict[str, Outcome]:
         """How these requests ended, for those that have."""

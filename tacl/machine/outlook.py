@@ -1,6 +1,7 @@
 """Where an update can run and what it would take there. These only read the state."""
 
 from fnmatch import fnmatchcase
+from math import inf
 from typing import NamedTuple
 
 from tacl.machine.state import State, Update, WorkerClass
@@ -25,6 +26,9 @@ class Mode(NamedTuple):
     startup_s: float
     handover_s: float
     scatter: float
+    # For merging: what one more sample adds to an epoch, and the most samples that fit in memory.
+    sample_s: float = 0.0
+    max_samples: float = inf
     tried: bool = True
 
 
@@ -73,9 +77,12 @@ def modes(state: State, update: Update, samples: float | None = None) -> list[Mo
         for limit in profiles if given else (None, *hardware.power_limits_w):
             if (profile := profiles.get(limit)) is None:
                 untried.append((workers, limit))
-            elif hardware.memory_gb == largest_gb or profile.memory_gb.at(samples) <= hardware.memory_gb:
-                epoch_s, handover_s = profile.epoch_s.at(samples) * pace, _handover_s(state, profile)
-                tried.append(Mode(workers.name, limit, epoch_s, profile.watts, profile.startup_s, handover_s, scatter))
+                continue
+            most = inf if hardware.memory_gb == largest_gb else profile.memory_gb.most_samples(hardware.memory_gb)
+            if samples <= most:
+                epoch_s, sample_s = profile.epoch_s.at(samples) * pace, profile.epoch_s.per_sample * pace
+                around_s = profile.startup_s, _handover_s(state, profile)
+                tried.append(Mode(workers.name, limit, epoch_s, profile.watts, *around_s, scatter, sample_s, most))
     if not tried:
         return [_blind(state, update, workers) for workers, limit in untried if limit is None]
     return tried + [_explore(state, update, workers, limit, tried) for workers, limit in untried]
@@ -126,4 +133,5 @@ def _explore(state: State, update: Update, workers: WorkerClass, limit: float | 
     epoch_s = _own_epoch_s(update, workers, limit) or like.epoch_s * slower
     least_j = min((mode.epoch_s * update.epochs + mode.startup_s) * mode.watts for mode in tried)
     watts = UNTRIED_ENERGY * least_j / max(epoch_s * update.epochs + like.startup_s, 1e-9)
-    return Mode(workers.name, limit, epoch_s, watts, like.startup_s, like.handover_s, FIRST_SCATTER, tried=False)
+    around_s = like.startup_s, like.handover_s
+    return Mode(workers.name, limit, epoch_s, watts, *around_s, FIRST_SCATTER, like.sample_s * slower, tried=False)

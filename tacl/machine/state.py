@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tacl.domain import (
     NEVER,
@@ -119,6 +120,9 @@ class Tally(Struct):
     failed_attempts: int = 0
     epochs: int = 0
     energy: Energy = Energy()
+
+    def copy(self) -> "Tally":
+        return replace(self, outcomes=dict(self.outcomes))
 
 
 class Model(Struct):

@@ -1,0 +1,132 @@
+"""What only the leading scheduler may do. Each write checks its lease in the same step, so a deposed one is harmless."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tacl.bus.connection import APPEND, Connection
+from tacl.bus.log import BEGINNING
+from tacl.domain import REMEMBER_S, Outcome
+from tacl.errors import TaclError
+from tacl.instructions import Send
+from tacl.messages import FORMAT, Heartbeat, Message, NewerFormat, Undecodable, decode, encode, new_id
+from tacl.recording import Decision, Line
+
+# A queue outlives its worker by this long, and holds no more orders than this. A lost order is sent again.
+QUEUE_TTL_S, QUEUE_LENGTH = 3600, 100
+KEPT_UNDECODABLE = 1000
+
+# Every script takes KEYS: leader, marks, log, decisions, and ARGV: token, lease in ms; then its own.
+# A script does not roll back, so each checks first and writes last.
+_FENCE = "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end\n"
+
+_ACQUIRE = """
+if tonumber(redis.call('HGET', KEYS[2], 'format') or 0) > tonumber(ARGV[3]) then return -1 end
+if not redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2]) then return 0 end
+redis.call('HSET', KEYS[2], 'format', ARGV[3])
+return 1
+"""
+_RESIGN = _FENCE + "return redis.call('DEL', KEYS[1])"
+_RENEW = _FENCE + "return redis.call('PEXPIRE', KEYS[1], ARGV[2])"
+
+# ARGV: old position, new position, decisions, number of orders; then a value for each of the further KEYS.
+# The position is compared too: a restored backup can hold our token beside an older log.
+_COMMIT = f"""{_FENCE}
+if (redis.call('HGET', KEYS[2], 'position') or '{BEGINNING}') ~= ARGV[3] then return 0 end
+if ARGV[5] ~= '' then redis.call('XADD', KEYS[4], ARGV[4], 'd', ARGV[5]) end
+if ARGV[4] ~= ARGV[3] then redis.call('HSET', KEYS[2], 'position', ARGV[4]) end
+for i = 5, #KEYS do
+  if i - 4 <= tonumber(ARGV[6]) then
+    if redis.call('RPUSH', KEYS[i], ARGV[i + 2]) > {QUEUE_LENGTH} then redis.call('LPOP', KEYS[i]) end
+    redis.call('EXPIRE', KEYS[i], {QUEUE_TTL_S})
+  else
+    redis.call('SET', KEYS[i], ARGV[i + 2], 'EX', {REMEMBER_S})
+  end
+end
+return redis.call('PEXPIRE', KEYS[1], ARGV[2])
+"""
+
+# ARGV: position, state. The entry at the position stays, so that the stream never becomes empty.
+_COMPACT = f"""{_FENCE}
+redis.call('HSET', KEYS[2], 'snapshot_position', ARGV[3], 'snapshot', ARGV[4])
+redis.call('XTRIM', KEYS[3], 'MINID', ARGV[3])
+redis.call('XTRIM', KEYS[4], 'MINID', ARGV[3])
+return 1
+"""
+
+_APPEND = f"""{_FENCE}
+local log = KEYS[3]
+{APPEND}
+return 1
+"""
+
+
+class Deposed(TaclError):
+    """The lease has passed to another scheduler, or Redis has gone back in time."""
+
+
+class Lease:
+    """One term of leadership."""
+
+    def __init__(self, connection: Connection, lease_s: float) -> None:
+        self._connection = connection
+        self._key, self._talking = connection.key, connection.talking
+        self._keys = [self._key(name) for name in ("leader", "marks", "log", "decisions")]
+        self._args = [new_id(), round(lease_s * 1000)]
+
+    def acquire(self) -> bool:
+        won = self._run(_ACQUIRE, [FORMAT])
+        if won < 0:
+            raise NewerFormat(f"a later release of tacl has used Redis at {self._connection.address}; upgrade this one")
+        return bool(won)
+
+    def resign(self) -> None:
+        self._run(_RESIGN)
+
+    def renew(self) -> None:
+        self._fenced(_RENEW)
+
+    def append(self, messages: Sequence[Message]) -> None:
+        if messages:
+            self._fenced(_APPEND, [encode(message) for message in messages])
+
+    def commit(
+        self,
+        old_position: str,
+        position: str,
+        *,
+        decisions: Sequence[Decision] = (),
+        sends: Sequence[Send] = (),
+        outcomes: Sequence[Outcome] = (),
+    ) -> None:
+        """Move the read position, fill the queues, record the outcomes and renew the lease, all or none."""
+        keys = [self._key("queue", send.worker, send.session) for send in sends]
+        keys += [self._key("outcome", outcome.request) for outcome in outcomes]
+        values = [*(encode(send.order) for send in sends), *map(encode, outcomes)]
+        self._fenced(
+            _COMMIT, [old_position, position, encode(decisions) if decisions else b"", len(sends), *values], keys
+        )
+
+    def compact(self, position: str, snapshot: bytes) -> None:
+        """Replace the log up to `position` by the state after it."""
+        self._fenced(_COMPACT, [position, snapshot])
+
+    def set_aside(self, lines: Sequence[Line]) -> None:
+        with self._talking() as redis:
+            redis.lpush(self._key("undecodable"), *(line.message for line in lines))
+            redis.ltrim(self._key("undecodable"), 0, KEPT_UNDECODABLE - 1)
+
+    def heartbeats(self) -> list[Heartbeat]:
+        with self._talking() as redis:
+            found = redis.hvals(self._key("heartbeats"))
+        heartbeats = []
+        for data in found:
+            with suppress(Undecodable, NewerFormat):
+                heartbeats.append(decode(data, Heartbeat))
+        return heartbeats
+
+    def _run(self, source: str, args: Sequence[object] = (), keys: Sequence[str] = ()) -> int:
+        return int(self._connection.run(source, [*self._keys, *keys], [*self._args, *args]))
+
+    def _fenced(self, source: str, args: Sequence[object] = (), keys: Sequence[str] = ()) -> None:
+        if not self._run(source, args, keys):
+            raise Deposed("the lease ran out, or Redis lost data")

@@ -1,0 +1,77 @@
+"""Reading the log, its snapshot and the decisions taken on it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tacl.bus.connection import LONGEST_BLOCK_S, Connection
+from tacl.messages import decode
+from tacl.recording import Decision, Line, Segment
+
+BEGINNING = "0-0"
+BATCH = 2000
+
+
+class Marks(NamedTuple):
+    """The encoded state after `snapshot_position`, and the position up to which the leader has acted."""
+
+    snapshot: bytes | None
+    snapshot_position: str
+    position: str
+
+
+class Log:
+    def __init__(self, connection: Connection) -> None:
+        self._key, self._talking = connection.key, connection.talking
+
+    def marks(self) -> Marks:
+        with self._talking() as redis:
+            snapshot, *positions = redis.hmget(self._key("marks"), "snapshot", "snapshot_position", "position")
+        return Marks(snapshot, *(position.decode() if position else BEGINNING for position in positions))
+
+    def has_leader(self) -> bool:
+        with self._talking() as redis:
+            return bool(redis.exists(self._key("leader")))
+
+    def read(self, after: str, wait_s: float) -> list[Line]:
+        """The next lines, as soon as there are any."""
+        block_ms = max(1, round(1000 * min(wait_s, LONGEST_BLOCK_S)))
+        with self._talking() as redis:
+            reply = redis.xread({self._key("log"): after}, count=BATCH, block=block_ms)
+        return _lines(reply[0][1]) if reply else []
+
+    def between(self, after: str, until: str) -> Iterator[list[Line]]:
+        return map(_lines, self._range("log", after, until))
+
+    def latest_segment(self) -> Segment:
+        """All that the leader has acted on since its last snapshot."""
+        while True:
+            marks = self.marks()
+            segment = self.segment(marks)
+            if self.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
+                return segment
+
+    def segment(self, marks: Marks) -> Segment:
+        span = marks.snapshot_position, marks.position
+        lines = [line for batch in self.between(*span) for line in batch]
+        commits = (fields[b"d"] for batch in self._range("decisions", *span) for _, fields in batch)
+        return Segment(marks.snapshot, lines, [each for commit in commits for each in decode(commit, list[Decision])])
+
+    def _range(self, stream: str, after: str, until: str) -> Iterator[Any]:
+        while after != until:
+            with self._talking() as redis:
+                batch = redis.xrange(self._key(stream), f"({after}", until, count=BATCH)
+            if not batch:
+                return
+            yield batch
+            after = batch[-1][0].decode()
+
+
+def _lines(batch: Any) -> list[Line]:
+    return [Line(position.decode(), _time_s(fields), fields.get(b"m", b"")) for position, fields in batch]
+
+
+def _time_s(fields: dict[bytes, bytes]) -> float:
+    try:
+        return float(fields[b"t"])
+    except (KeyError, ValueError):
+        return 0.0  # Not written by tacl. The machine's clock just stays where it is.
