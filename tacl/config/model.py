@@ -1,15 +1,33 @@
 """The `[models.NAME]` tables."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
-from tacl.domain import ModelPolicy, Params, Penalty
+from tacl.domain import NEVER, ModelPolicy, Params, Penalty
 from tacl.units import Bytes, Seconds
 
 # A string runs through the shell as it stands; a list is the program and its arguments.
 Command = Annotated[str, Meta(min_length=1)] | Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class QualityTrigger(Section, frozen=True, kw_only=True):
+    """Fires on what servers report of the live version: the mean of the last `reports`, or a change for the worse."""
+
+    metric: str
+    below: float | None = None
+    above: float | None = None
+    reports: Annotated[int, Meta(ge=1, le=100_000)] = 1
+    drift: Literal["adwin", "page_hinkley"] | None = None
+    better: Literal["higher", "lower"] = "higher"
+
+    def __post_init__(self) -> None:
+        if self.below is None and self.above is None and self.drift is None:
+            raise ValueError('say when it fires, with "below", "above" or "drift"')
 
 
 class Trigger(Section, frozen=True, kw_only=True):
@@ -19,6 +37,26 @@ class Trigger(Section, frozen=True, kw_only=True):
     files: AtLeastOne | None = None
     bytes: Bytes | None = None
     max_wait: Seconds | None = None
+    cron: str | None = None
+    timezone: str = "UTC"
+    quality: QualityTrigger | None = None
+    # The least time from one firing to the next. It postpones, and never discards.
+    cooldown: Seconds = Seconds(0)
+
+    def __post_init__(self) -> None:
+        try:
+            self.next_tick_s(0.0)
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(f'cron = {self.cron!r} is not a schedule such as "30 2 * * MON": {error}') from None
+        except (ZoneInfoNotFoundError, OSError, ValueError):
+            raise ValueError(f'timezone = {self.timezone!r} is not a zone such as "Europe/Berlin"') from None
+
+    def next_tick_s(self, after_s: float) -> float:
+        """The schedule's first time after `after_s`; NEVER without one."""
+        if self.cron is None:
+            return NEVER
+        zone = UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+        return next(CronSim(self.cron, datetime.fromtimestamp(after_s, zone))).timestamp()
 
 
 class Gate(Section, frozen=True, kw_only=True):
@@ -31,6 +69,12 @@ class Gate(Section, frozen=True, kw_only=True):
     command: Command | None = None
     better: Literal["higher", "lower"] = "higher"
     tolerance: NotNegative = 0.0
+
+    def __post_init__(self) -> None:
+        if (self.metric is None) != (self.at_least is None and self.at_most is None):
+            raise ValueError('"metric" and a limit on it, "at_least" or "at_most", go together')
+        if self.metric is None and self.command is None:
+            raise ValueError('it checks nothing: give a "metric" with a limit, or a "command"')
 
 
 class ModelConfig(Section, frozen=True, kw_only=True):
@@ -51,6 +95,17 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     data: str | None = None
     train_on: str | None = None
     trigger: Trigger = Trigger()
+    # A file counts only once its folder, or one above, has a file of this name.
+    marker: Annotated[str, Meta(pattern=r"^[^/]+$")] | None = None
+    # How long a file must stand still to count as finished. None: worked out from what is known of its writer.
+    settle: Seconds | None = None
+    # The pause between scans of a network mount or a URL. None: 10s, or longer if a scan takes long.
+    poll: Seconds | None = None
+    rewritten: Literal["hold", "relearn", "ignore"] = "hold"
+    # Whether CSV files start with column names. None: unless the first row is all numbers.
+    header: bool | None = None
+    # Files of any other kind are lines of text too, and so may grow.
+    lines: bool = False
 
     # The scheduler's keys.
     within: Seconds | None = None
@@ -66,6 +121,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     start_from: str | None = None
     gate: Gate | None = None
     on_publish: Command | None = None
+    # How many of the latest versions keep their files. The live one and its parent always do.
+    keep: AtLeastOne = 20
 
     def __post_init__(self) -> None:
         choices = '"new" if the script goes on from the last version, else "all" or a window such as "90d"'
@@ -75,6 +132,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             _ = self.window_s
         except ValueError:
             raise ValueError(f"train_on = {self.train_on!r} is not understood: write {choices}") from None
+        if self.data is None and (self.trigger.rows or self.trigger.files or self.trigger.bytes):
+            raise ValueError('its trigger counts data, but "data" is missing')
         if not self.penalty_scale:
             raise ValueError('"penalty_scale" must be more than 0')
 

@@ -1,0 +1,37 @@
+"""Asks the kernel whether any process has a file open for writing."""
+
+import fcntl
+import os
+import signal
+import sys
+from functools import lru_cache
+
+import psutil
+
+# On these, this kernel sees every writer and tells of every change.
+LOCAL_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay", "apfs", "hfs"}
+
+
+@lru_cache(maxsize=1024)
+def is_mounted_remotely(folder: str) -> bool:
+    """Whether other machines may write there, unseen by this one."""
+    real = os.path.realpath(folder) + "/"
+    mounts = [each for each in psutil.disk_partitions(all=True) if real.startswith(each.mountpoint.rstrip("/") + "/")]
+    # Of two mounts on one folder, the later one is in effect.
+    return not mounts or max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype not in LOCAL_SYSTEMS
+
+
+def has_writer(descriptor: int) -> bool | None:
+    """None if it cannot be known: only Linux tells, and only the file's owner or root."""
+    if sys.platform != "linux":
+        return None
+    try:
+        # A writer that comes during the lease would send SIGIO, which kills. SIGURG is ignored.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False

@@ -1,0 +1,51 @@
+"""The truth about learning: each model's versions, and which data went into them. A folder or an S3 URL."""
+
+from tacl.config import NAME, NAME_RULE
+from tacl.errors import TaclError
+from tacl.store.files import UNFINISHED, files_at
+from tacl.store.model import Inputs, Log, ModelStore
+
+__all__ = ["Inputs", "Log", "ModelStore", "Store"]
+
+# No model can have this name.
+RESERVED = "_tacl"
+
+
+class Store:
+    """Safe to share between threads. An OSError from anything in it means "try again later"."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        self._own = files_at(f"{self.url}/{RESERVED}")
+        self._models: dict[str, ModelStore] = {}
+
+    def model(self, name: str) -> ModelStore:
+        if name not in self._models:
+            self._models[name] = ModelStore(files_at(f"{self.url}/{_checked(name)}"), name)
+        return self._models[name]
+
+    # Plain bytes of tacl's own, such as the log's archive, under keys like "archive/000001".
+
+    def put(self, key: str, data: bytes) -> None:
+        self._own.put(_key(key), [data])
+
+    def get(self, key: str) -> bytes:
+        with self._own.open(_key(key)) as file:
+            return file.read()
+
+    def list(self, folder: str) -> list[str]:
+        """The keys right under a folder, in order."""
+        return sorted(f"{folder}/{name}" for name in self._own.list(_key(folder)) if not name.startswith(UNFINISHED))
+
+    def delete(self, key: str) -> None:
+        self._own.remove(_key(key))
+
+
+def _checked(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise TaclError(f"{name!r} cannot be a name in the store; {NAME_RULE}")
+    return name
+
+
+def _key(key: str) -> str:
+    return "/".join(map(_checked, key.split("/")))

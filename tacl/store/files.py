@@ -1,0 +1,202 @@
+"""The few things that the store asks of a folder or a bucket. A write is whole and durable once it returns."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from tacl import remote
+from tacl.errors import TaclError
+
+UNFINISHED = ".unfinished-"
+
+
+class Folder:
+    """A local folder or a network mount. Keys are relative paths."""
+
+    def __init__(self, root: str) -> None:
+        self.root = Path(root).absolute()
+
+    def url(self, key: str) -> str:
+        return str(self.root / key)
+
+    def exists(self, key: str) -> bool:
+        return (self.root / key).exists()
+
+    @contextmanager
+    def open(self, key: str) -> Iterator[IO[bytes]]:
+        with open(self.root / key, "rb") as file:
+            yield file
+
+    def put(self, key: str, chunks: Iterable[bytes], *, exclusive: bool = False) -> None:
+        """With `exclusive`, raise FileExistsError if another writer was first."""
+        with self._draft(key) as draft:
+            with open(draft, "wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            (os.link if exclusive else os.replace)(draft, self.root / key)
+
+    def point(self, key: str, target: str) -> None:
+        """Make `key` lead to `target`, a path from the folder that `key` is in, in one step."""
+        with suppress(OSError):
+            if os.readlink(self.root / key) == target:
+                return
+        with self._draft(key) as draft:
+            os.symlink(target, draft)
+            os.replace(draft, self.root / key)
+
+    def upload(self, source: Path, key: str) -> None:
+        """Store a folder, or a file in a folder of its own. Links in it become what they lead to."""
+        with self._draft(key) as draft:
+            copy_in(source, draft)
+            for folder, _, names in os.walk(draft):
+                for name in (*names, "."):
+                    _sync(os.path.join(folder, name))
+            self.remove(key)
+            os.rename(draft, self.root / key)
+
+    def download(self, key: str, into: Path) -> None:
+        shutil.copytree(self.root / key, into, dirs_exist_ok=True)
+
+    def list(self, key: str) -> dict[str, float]:
+        """The names right under a key, each with the time of its last change."""
+        found = {}
+        with suppress(FileNotFoundError), os.scandir(self.root / key) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    found[entry.name] = entry.stat(follow_symlinks=False).st_mtime
+        return found
+
+    def remove(self, key: str) -> None:
+        """With all that is under it. It need not exist."""
+        _remove(self.root / key)
+
+    @contextmanager
+    def _draft(self, key: str) -> Iterator[Path]:
+        folder = (self.root / key).parent
+        missing = [each for each in (folder, *folder.parents) if not each.exists()] if not folder.exists() else []
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / (UNFINISHED + secrets.token_hex(8))
+        try:
+            yield draft
+        finally:
+            _remove(draft)
+        for changed in (folder, *(each.parent for each in missing)):
+            _sync(changed)
+
+
+class Bucket:
+    """The same on S3. A folder appears file by file there, so it counts only once a record or a report names it."""
+
+    def __init__(self, url: str) -> None:
+        if not url.startswith(("s3://", "s3a://")):
+            raise TaclError(f"store = {remote.shown(url)!r} is neither a folder nor an s3:// URL")
+        self._url = url.rstrip("/")
+        self._system, _ = remote.connect(url)
+
+    def url(self, key: str) -> str:
+        return f"{self._url}/{key}"
+
+    def exists(self, key: str) -> bool:
+        with remote.as_os_errors(self._url), suppress(FileNotFoundError):
+            return bool(self._system.info(self.url(key)))
+        return False
+
+    @contextmanager
+    def open(self, key: str) -> Iterator[IO[bytes]]:
+        with tempfile.SpooledTemporaryFile(8 << 20) as file:
+            with remote.as_os_errors(self._url):
+                file.write(self._system.cat_file(self.url(key)))
+            file.seek(0)
+            yield file
+
+    def put(self, key: str, chunks: Iterable[bytes], *, exclusive: bool = False) -> None:
+        data = b"".join(chunks)
+        with remote.as_os_errors(self._url):
+            self._system.pipe_file(self.url(key), data, mode="create" if exclusive else "overwrite")
+
+    def point(self, key: str, target: str) -> None:
+        with suppress(FileNotFoundError), self.open(key) as file:
+            if file.read() == target.encode():
+                return
+        self.put(key, [target.encode()])
+
+    def upload(self, source: Path, key: str) -> None:
+        names = [Path(top, name) for top, _, names in os.walk(source, followlinks=True) for name in names]
+        base, names = (source, names) if source.is_dir() else (source.parent, [source])
+        self.remove(key)
+        with remote.as_os_errors(self._url):
+            for name in names:
+                self._system.put_file(str(name), self.url(f"{key}/{name.relative_to(base)}"))
+
+    def download(self, key: str, into: Path) -> None:
+        download(self.url(key), into)
+
+    def list(self, key: str) -> dict[str, float]:
+        with remote.as_os_errors(self._url), suppress(FileNotFoundError):
+            found = self._system.ls(self.url(key), detail=True)
+            times = {each["name"].rstrip("/").rpartition("/")[2]: each.get("LastModified") for each in found}
+            return {name: when.timestamp() if when else 0.0 for name, when in times.items()}
+        return {}
+
+    def remove(self, key: str) -> None:
+        with remote.as_os_errors(self._url), suppress(FileNotFoundError):
+            for name in self._system.find(self.url(key)):
+                self._system.rm_file(name)
+
+
+Files = Folder | Bucket
+
+
+def files_at(url: str) -> Files:
+    path = remote.local_path(url)
+    return Bucket(url) if path is None else Folder(path)
+
+
+def copy_in(source: Path, folder: Path) -> None:
+    """Make `folder` a copy of a folder, or a folder with one file. It is as readable as the umask allows."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for entry in source.iterdir() if source.is_dir() else [source]:
+        if entry.is_dir():
+            copy_in(entry, folder / entry.name)
+        else:
+            shutil.copyfile(entry, folder / entry.name)
+            if entry.stat().st_mode & 0o100:
+                os.chmod(folder / entry.name, folder.stat().st_mode & 0o777)
+
+
+def download(url: str, into: Path) -> None:
+    """Fetch what is at a URL or under it."""
+    system, root = remote.connect(url)
+    with remote.as_os_errors(url):
+        names = [name for name in system.find(root) if not name.endswith("/")]
+        if not names:
+            raise FileNotFoundError(f"there is nothing at {remote.shown(url)}")
+        for name in names:
+            parts = (name.removeprefix(root + "/") if name != root else name.rpartition("/")[2]).split("/")
+            if ".." in parts:
+                raise TaclError(f"{name} leads out of its folder; rename it")
+            file = into.joinpath(*parts)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            system.get_file(name, str(file))
+
+
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _sync(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

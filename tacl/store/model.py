@@ -1,0 +1,117 @@
+"""One model's part of the store: its history, and the files of its updates."""
+
+import os
+from functools import partial
+from heapq import merge
+from pathlib import Path
+from typing import NamedTuple
+
+from tacl.data.source import Source
+from tacl.domain import Checkpoint
+from tacl.errors import TaclError
+from tacl.store.files import UNFINISHED, Folder
+from tacl.store.history import History
+from tacl.store.records import Pinning, Version, safe
+
+# An attempt keeps this many of its latest checkpoints. The scheduler may not have heard of the last ones yet.
+KEPT_CHECKPOINTS = 3
+
+
+class Inputs(NamedTuple):
+    """`base` is a copy of the parent version, `parent`. `new` is the number of samples that it has not learnt."""
+
+    data: list[str]
+    base: Path | None
+    parent: int | None
+    new: int
+
+
+class Log(NamedTuple):
+    update: str
+    attempt: str
+    text: str
+
+
+class ModelStore(History):
+    """Each attempt writes to folders of its own, so one that was given up on harms nothing."""
+
+    def update_key(self, update: str) -> str:
+        return f"updates/{safe(update)}"
+
+    def output_key(self, update: str, attempt: str) -> str:
+        return f"outputs/{safe(update)}/{safe(attempt)}"
+
+    def batch_key(self, batch: str) -> str:
+        return f"batches/{safe(batch)}.jsonl"
+
+    def pinning(self, update: str) -> Pinning | None:
+        return self.read(f"{self.update_key(update)}/pin.json", Pinning)
+
+    def pin(self, pinning: Pinning) -> Pinning:
+        """The first pinning of an update holds, and is returned."""
+        try:
+            self.write(f"{self.update_key(pinning.update)}/pin.json", pinning, exclusive=True)
+        except FileExistsError:
+            return self.pinning(pinning.update) or pinning
+        return pinning
+
+    def fetch_inputs(self, update: str, into: Path, *, urls: bool = False) -> Inputs:
+        """What was pinned, in the order of its paths. With `urls`, remote files stay where they are if they can."""
+        from tacl.data import copies
+
+        pinning = self.pinning(update)
+        if pinning is None:
+            where = self.files.url(self.update_key(update))
+            raise TaclError(f'{where} is missing; the worker and the scheduler must have the same "store"')
+        data, base = [], None
+        listings = [listing for listing in (pinning.old, pinning.new) if listing]
+        if pinning.place and listings:
+            pieces = merge(*(self.pieces(listing.key) for listing in listings), key=lambda piece: piece.path)
+            count = sum(listing.amount.files for listing in listings)
+            data = copies.fetch(Source(pinning.place), pieces, count, into.absolute() / "data", urls=urls)
+        if pinning.parent:
+            # A copy, since a trainer may well write where it has read.
+            self.files.download(self.version(pinning.parent).folder, base := into.absolute() / "base")
+        return Inputs(data, base, pinning.parent, pinning.new.amount.rows if pinning.new else 0)
+
+    def fetch_version(self, version: Version, into: Path) -> Path:
+        """A folder to read the version from: its own in a local store, and else `into`."""
+        if isinstance(self.files, Folder):
+            return Path(self.files.url(version.folder))
+        self.files.download(version.folder, into)
+        return into
+
+    def save_checkpoint(self, update: str, attempt: str, epoch: int, folder: Path) -> None:
+        key = f"{self.update_key(update)}/checkpoints/{safe(attempt)}"
+        self.files.upload(folder, f"{key}/{epoch}")
+        for old in sorted(map(int, filter(str.isdigit, self.files.list(key))))[:-KEPT_CHECKPOINTS]:
+            self.files.remove(f"{key}/{old}")
+
+    def fetch_checkpoint(self, update: str, checkpoint: Checkpoint, into: Path) -> Path:
+        key = f"{self.update_key(update)}/checkpoints/{safe(checkpoint.attempt)}/{checkpoint.epoch}"
+        self.files.download(key, into)
+        return into
+
+    def save_output(self, update: str, attempt: str, folder: Path) -> None:
+        if not any(names for _, _, names in os.walk(folder, followlinks=True)):
+            raise TaclError("the trainer left no file in TACL_OUT")
+        # By this note, output that comes after its update has ended is found and cleared away.
+        self.write(f"{self.update_key(update)}/output.json", update)
+        self.files.upload(folder, self.output_key(update, attempt))
+
+    def save_log(self, update: str, attempt: str, file: Path) -> None:
+        """Call it again as the log grows."""
+        with open(file, "rb") as log:
+            self.files.put(f"logs/{safe(update)}.{safe(attempt)}.log", iter(partial(log.read, 1 << 20), b""))
+
+    def logs(self, update: str | None = None) -> list[Log]:
+        """Of each of the update's attempts, oldest first. None: of the update that wrote last."""
+        times = self.files.list("logs")
+        names = [name.split(".") for name in sorted(times, key=times.__getitem__) if not name.startswith(UNFINISHED)]
+        wanted = (safe(update), update) if update is not None else [name[0] for name in names[-1:]]
+        found = []
+        for name in names:
+            if name[0] in wanted and len(name) == 3:
+                with self.files.open(f"logs/{'.'.join(name)}") as file:
+                    found.append(Log(update or name[0], name[1], file.read().decode(errors="replace")))
+        return found

@@ -1,0 +1,163 @@
+"""What the store keeps about a model, as JSON. Every file starts with the format's version."""
+
+import hashlib
+import re
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from tacl.data_view import Amount
+from tacl.domain import Energy, Value
+from tacl.errors import TaclError
+from tacl.messages import NewerFormat
+
+FORMAT = 1
+
+T = TypeVar("T")
+Decision = Literal["release", "drop", "ignore"]
+
+
+class Listing(Value, frozen=True):
+    """Names a file of pieces, one a line, and says what they add up to."""
+
+    key: str
+    amount: Amount
+
+
+class Change(Value, frozen=True, tag_field="kind", tag=str.lower, kw_only=True):
+    """Base of what a record can say."""
+
+
+class Trained(Change, frozen=True, kw_only=True):
+    """The result of an update. `data` is what it added to its parent, the rejected data of `joined` included."""
+
+    update: str
+    parent: int | None
+    data: Listing | None = None
+    joined: tuple[int, ...] = ()
+    requests: tuple[str, ...] = ()
+    metrics: dict[str, float] = {}
+    # What the gate's command gave it and its parent.
+    scores: tuple[float, float] | None = None
+    energy: Energy = Energy()
+
+
+class Version(Trained, frozen=True, kw_only=True):
+    """It goes live. `folder` is relative to the model's own."""
+
+    version: int
+    folder: str
+
+
+class Rejection(Trained, frozen=True, kw_only=True):
+    """The gate turned it down. Its data is held until the next update takes it along."""
+
+    reason: str
+
+
+class Rollback(Change, frozen=True, kw_only=True):
+    """The data of `undone` is held. That of `redone`, which an earlier rollback undid, counts as learnt again."""
+
+    version: int
+    undone: tuple[int, ...]
+    redone: tuple[int, ...] = ()
+
+
+class Noticed(Change, frozen=True, kw_only=True):
+    """Files changed behind what is known of them.
+
+    In turn, all that is known of each first path in `moves` passes to the second. A path that starts with "/"
+    stands for content that is in no file any more. The files in `mended` no longer end in their held rows.
+    """
+
+    moves: tuple[tuple[str, str], ...] = ()
+    mended: tuple[str, ...] = ()
+
+
+class Held(Noticed, frozen=True, kw_only=True):
+    reason: Literal["failed", "rewritten", "compacted"]
+    data: Listing
+    detail: str = ""
+
+
+class Adopted(Noticed, frozen=True, kw_only=True):
+    """Rewritten data that the model says to ignore. It counts as learnt, by no version."""
+
+    data: Listing
+
+
+class Moved(Noticed, frozen=True, kw_only=True):
+    """Nothing else happened."""
+
+
+class Decided(Change, frozen=True, kw_only=True):
+    """A person's word on holds: release their data to be learnt, drop it for good, or take it as learnt."""
+
+    decision: Decision
+    holds: tuple[int, ...]
+
+
+AnyChange = Version | Rejection | Rollback | Held | Adopted | Moved | Decided
+
+
+class Standing(Value, frozen=True):
+    """Where a model stands after a record, so that the last record alone tells."""
+
+    live: int | None = None
+    # The record that made `live` live.
+    live_since: int = 0
+    last_version: int = 0
+    # Earlier versions may have lost their files.
+    oldest_kept: int = 1
+    rejections_in_a_row: int = 0
+
+
+class Record(Value, frozen=True):
+    """A model's history is its records, numbered from 1. `id` is random: by it a writer knows its own."""
+
+    number: int
+    id: str
+    at_s: float
+    change: AnyChange
+    standing: Standing
+
+
+class Pinning(Value, frozen=True):
+    """An update's parent and data, as of record `after`. An epoch passes over `old` and `new`."""
+
+    update: str
+    after: int
+    parent: int | None
+    place: str | None = None
+    new: Listing | None = None
+    old: Listing | None = None
+    joined: tuple[int, ...] = ()
+
+
+class _Stored(msgspec.Struct, Generic[T]):
+    format: int
+    body: T
+
+
+def encode(body: object) -> bytes:
+    return msgspec.json.encode(_Stored(FORMAT, body)) + b"\n"
+
+
+def decode(data: bytes, kind: type[T], url: str) -> T:
+    stored: Any = _Stored
+    try:
+        found = msgspec.json.decode(data, type=dict).get("format")
+        if isinstance(found, int) and found > FORMAT:
+            raise NewerFormat(f"{url} is in format {found}, and this tacl reads up to {FORMAT}; upgrade tacl")
+        body: T = msgspec.json.decode(data, type=stored[kind]).body
+    except (ValueError, RecursionError) as error:
+        raise TaclError(f"{url} is damaged ({error}); restore it from a backup") from None
+    return body
+
+
+def safe(name: str) -> str:
+    """A file name of its own for any id, also where letter case is not told apart."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_~-]{0,79}", name):
+        return name
+    readable = re.sub(r"[^a-z0-9]+", "-", name[:40].lower()).strip("-") or "id"
+    return f"{readable}+{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:24]}"

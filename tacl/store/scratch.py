@@ -1,0 +1,17 @@
+"""SQLite tables of pieces, so that a million files need little memory."""
+
+import sqlite3
+
+from tacl.data.pieces import Piece
+
+COLUMNS = ", ".join(f'"{name}"' for name in Piece.__struct_fields__)
+SLOTS = ", ".join("?" * len(Piece.__struct_fields__))
+AMOUNT = 'count(DISTINCT path), ifnull(sum(rows_through - rows_before), 0), ifnull(sum("end" - start), 0)'
+
+
+def scratch_database(schema: str) -> sqlite3.Connection:
+    """Private to its caller. What outgrows the cache goes to a file without a name."""
+    database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+    # Nothing outlives the connection, so one transaction that never ends is the quickest.
+    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; {schema}; BEGIN")
+    return database
