@@ -1,0 +1,43 @@
+"""The rolling-horizon annealer. It is pure: time comes in the calls, and all randomness from the seed."""
+
+from tacl.domain import Costs, Penalty, Tariff
+from tacl.events import Proposal
+from tacl.machine.outlook import Mode
+from tacl.machine.state import State
+from tacl.planner.changes import Bound, Changes, Job, Setting, observe
+from tacl.planner.planner import PlannedLeg, Planner
+from tacl.planner.prices import FEWEST
+from tacl.planner.terms import Options
+
+__all__ = ["AnnealingPolicy", "Changes", "Options", "PlannedLeg", "Planner", "observe", "warm_up"]
+
+# The published TA-CLM method.
+WHOLE = Options(legs=False, merging=False, penalty=Penalty("exponential"))
+
+
+class AnnealingPolicy:
+    """The planner as the simulator calls it: the daemon's steps, with no time passing between them."""
+
+    def __init__(self, seed: int = 0, *, whole: bool = False) -> None:
+        self.planner = Planner(seed, WHOLE if whole else Options())
+
+    def propose(self, state: State, changed: set[str] | None) -> list[Proposal]:
+        self.planner.absorb(observe(state, changed))
+        while True:
+            self.planner.improve()
+            if (proposals := self.planner.proposals(state.now_s)) or self.wake_s > state.now_s:
+                return proposals
+
+    @property
+    def wake_s(self) -> float:
+        return self.planner.wake_s
+
+
+def warm_up() -> None:
+    """Compile every kernel, or load it from numba's cache, by planning a few made-up updates."""
+    bound, mode = Bound(0.0, 10.0, 1.0, Penalty()), Mode("any", None, 1.0, 1.0, 0.0, 0.0, 0.0)
+    job = Job(None, (bound,), ("", {}), 1.0, 1.0, 1, 0, [mode], movable=True, unknown=False, sealed=True, waiting=True)
+    jobs: dict[str, Job | None] = dict.fromkeys(map(str, range(FEWEST)), job)
+    planner = Planner()
+    planner.absorb(Changes(0.0, {"any": 1}, jobs, {}, Setting({"any": 1}, Costs(), Tariff())))
+    planner.proposals(0.0)

@@ -1,0 +1,174 @@
+"""A share of the pool with its own plan. Large pools are cut into cells, so that no event works on all updates."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tacl.domain import NEVER
+from tacl.events import Proposal, ResizeProposed, StartProposed
+from tacl.planner import search
+from tacl.planner.changes import Job, Setting
+from tacl.planner.costs import epoch_s_of, lead_s_of
+from tacl.planner.jit import MODULUS
+from tacl.planner.prices import Demand
+from tacl.planner.roster import Roster
+from tacl.planner.tables import J_PER_KWH, MAX_LEGS, NONE, Table, tariff_table
+from tacl.planner.terms import Gaps, Options
+
+# Moves that a change earns: a new request; news that the plan did not expect; a worker that came free as planned.
+ARRIVAL_MOVES, SURPRISE_MOVES, ROUTINE_MOVES = 1500, 400, 200
+# Temperatures are shares of a typical update's cost.
+WARM, COLD = 2e-3, 1e-4
+# A shift takes about this much less time than a rebuild.
+SHIFTS_PER_MOVE = 8
+# The usual price is the mean over so many steps of the tariff. Free energy still counts a little, to break ties.
+PRICE_STEPS, LEAST_PRICE = 168, 1e-6 / J_PER_KWH
+
+
+class Cell:
+    def __init__(self, setting: Setting, options: Options, gaps: Gaps, seed: int) -> None:
+        self.setting, self.options = setting, options
+        self.roster = Roster(list(setting.workers), tariff_table((0.0,), (0.0,), 0.0), options, gaps)
+        self.demand = Demand(len(setting.workers))
+        context = self.roster.plan.context[0]
+        context["random"], context["focus"], context["merging"] = 1 + seed % (MODULUS - 1), NONE, options.merging
+        self.price, self.cost, self.owed_moves, self.wake_s = LEAST_PRICE, 0.0, 0, NEVER
+        self._arrived: list[str] = []
+
+    def configure(self, setting: Setting, capacities: Table, now_s: float) -> None:
+        tariff = tariff_table(setting.tariff.starts_s, setting.tariff.prices, now_s)
+        self.setting, self.price = setting, max(float(np.abs(tariff["price"][:PRICE_STEPS]).mean()), LEAST_PRICE)
+        self.roster.make_room(workers=int(capacities.sum()))
+        plan = self.roster.plan = self.roster.plan._replace(tariff=tariff)
+        plan.classes["capacity"], context = capacities, plan.context[0]
+        context["overhead_s"], starts_s = setting.costs.overhead_s, tariff["start_s"]
+        context["steps_per_s"] = (len(tariff) - 2) / (starts_s[-1] - starts_s[1]) if len(tariff) > 2 else 0.0
+        self.owed_moves += ARRIVAL_MOVES
+
+    def put(self, name: str, job: Job, now_s: float) -> None:
+        known = self.roster.jobs.get(name)
+        self.roster.plan.context[0]["now_s"] = now_s
+        self.roster.put(name, job, self.setting, self.price)
+        if known is None:
+            self.roster.plan.context[0]["focus"] = self.roster.rows[name][0]
+            self.owed_moves += ARRIVAL_MOVES
+            self._arrived.append(name)
+        elif known.modes != job.modes and job.modes:
+            self.owed_moves += SURPRISE_MOVES
+        elif known.running and not job.running:
+            self.owed_moves += ROUTINE_MOVES
+
+    def remove(self, name: str) -> None:
+        if self.roster.jobs[name].running:
+            self.owed_moves += ROUTINE_MOVES
+        self.roster.remove(name)
+
+    def settle(self, now_s: float) -> None:
+        """Carry the plan over to this time, and insert the updates that it lacks."""
+        plan = self.roster.plan
+        context = plan.context[0]
+        context["now_s"], context["ramp_s"], penalty = now_s, self.demand.ramp_s, context["penalty"]
+        plan.classes["price"] = self.price * self.demand.watts(now_s)
+        self.cost = search.sweep(plan, 0.0, 0, 0)
+        if context["penalty"] > 1.01 * penalty + 1e-9:
+            self.owed_moves = max(self.owed_moves, SURPRISE_MOVES)
+        arrived, self._arrived = [name for name in self._arrived if name in self.roster.jobs], []
+        if arrived and self.options.live:
+            for name in arrived:
+                job, row = self.roster.jobs[name], self.roster.rows[name][0]
+                if job.waiting and not job.unknown and not job.epochs_done:
+                    arrival_s = job.bounds[0].arrival_s
+                    self.demand.note(arrival_s, plan.jobs[row]["due_s"] - arrival_s, *self.roster.demand_of(row))
+            self.demand.learn(plan.classes["capacity"])
+
+    def anneal(self, stages: Iterable[tuple[float, int]], *, melt: bool) -> None:
+        """Cool geometrically, and keep the best plan seen. A stage is the share of the way down, and its moves.
+
+        To `melt` is to start hot enough to forget the present plan.
+        """
+        plan = self.roster.plan
+        context, used = plan.context[0], plan.jobs["used"]
+        if not context["leader_count"]:
+            return
+        worth = float(plan.jobs["worth"][used].mean())
+        hot = WARM * worth
+        if melt:
+            hot = max(10 * hot, 0.3 * context["penalty"] / context["leader_count"])
+        state = [plan.jobs.view(np.uint8), plan.legs.view(np.uint8)]
+        self.cost = search.sweep(plan, 0.0, 0, 0)
+        least, best = self.cost, [part.copy() for part in state]
+        for share, moves in stages:
+            cold = COLD * max(worth, context["penalty"] / context["leader_count"] if melt else 0.0)
+            shifting = 0.9 if not self.options.legs else 0.3 if context["penalty"] > 0 else 0.05
+            shifts, rebuilds = int(SHIFTS_PER_MOVE * shifting * moves), int((1 - shifting) * moves) + 1
+            self.cost = search.sweep(plan, hot * (cold / hot) ** share, shifts, rebuilds)
+            if self.cost < least:
+                least, best = self.cost, [part.copy() for part in state]
+        if self.cost > least:
+            for part, saved in zip(state, best, strict=True):
+                part[:] = saved
+            self.cost = search.sweep(plan, 0.0, 0, 0)
+
+    def proposals(self, idle: dict[str, int]) -> tuple[list[Proposal], bool]:
+        """What is due now, and whether a start had to be held back for want of an idle worker.
+
+        The plan takes each proposal for granted, until it hears of the update again.
+        """
+        plan, made, stalled = self.roster.plan, list[Proposal](), False
+        rows = np.empty(len(plan.jobs), np.int64)
+        for row in rows[: search.list_due(plan, rows)].tolist():
+            worker_class = self.roster.class_names[plan.legs[row, 0]["worker_class"]]
+            if plan.jobs[row]["held_class"] != NONE:
+                made.append(self._resize(row))
+            elif idle.get(worker_class, 0) > 0:
+                idle[worker_class] -= 1
+                made.append(self._start(row))
+            else:
+                stalled = True
+        self.wake_s = float(plan.context[0]["wake_s"])
+        return made, stalled
+
+    def _start(self, row: int) -> StartProposed:
+        roster, plan = self.roster, self.roster.plan
+        job, leg, followers = plan.jobs[row], plan.legs[row, 0], roster.followers(row)
+        mode, name = plan.modes[row, leg.worker_class, leg.level], roster.names[row]
+        job.until_epoch, job.epoch_s, job.pad = job.epochs_done + leg.epochs, epoch_s_of(job, mode), mode.pad
+        job.boundary_epoch = job.epochs_done + 1 if job.movable else job.until_epoch
+        job.seen_s, job.switched = plan.context[0].now_s, False
+        job.boundary_s = job.seen_s + lead_s_of(job, mode, 0) + (job.boundary_epoch - job.epochs_done) * job.epoch_s
+        job.held_class, job.held_level, leg.stays = leg.worker_class, leg.level, True
+        plan.jobs["sealed"][[row, *followers]] = True
+        merge = tuple(roster.names[follower] for follower in followers if roster.names[follower] != name)
+        limit = roster.limits[leg.worker_class][leg.level]
+        return StartProposed(name, roster.class_names[leg.worker_class], limit, int(job.until_epoch), merge)
+
+    def _resize(self, row: int) -> ResizeProposed:
+        plan = self.roster.plan
+        job, leg = plan.jobs[row], plan.legs[row, 0]
+        stays = job.leg_count > 0 and leg.stays
+        job.until_epoch = job.boundary_epoch + (leg.epochs if stays else 0)
+        if stays and leg.level != job.held_level:
+            job.held_level, job.switched = leg.level, True
+            job.epoch_s = epoch_s_of(job, plan.modes[row, leg.worker_class, leg.level])
+        limit = self.roster.limits[job.held_class][job.held_level]
+        return ResizeProposed(self.roster.names[row], int(job.until_epoch), limit)
+
+    def forecast(self, name: str) -> tuple[float, float, str] | None:
+        plan, row = self.roster.plan, self.roster.rows[name][0]
+        while plan.jobs[row].joined:
+            row = plan.jobs[row].before
+        job, leg = plan.jobs[row], plan.legs[row, 0]
+        if job.held_class != NONE:
+            return float(plan.context[0].now_s), float(job.end_s), self.roster.class_names[job.held_class]
+        if not job.leg_count:
+            return None
+        return float(leg.start_s), float(job.end_s), self.roster.class_names[leg.worker_class]
+
+    def legs(self) -> Iterator[tuple[tuple[str, ...], str, float | None, float, int]]:
+        """Each planned leg: the updates that it serves, its class, power limit, start and epochs."""
+        roster, plan = self.roster, self.roster.plan
+        for node in plan.order[: plan.context[0].leg_count].tolist():
+            row, slot = divmod(node, MAX_LEGS)
+            leg, names = plan.legs[row, slot], tuple(roster.names[each] for each in (row, *roster.followers(row)))
+            limit = roster.limits[leg.worker_class][leg.level]
+            yield names, roster.class_names[leg.worker_class], limit, float(leg.start_s), int(leg.epochs)

@@ -1,0 +1,105 @@
+"""What the planner is told of the scheduler's state. It is all copies, so another thread may work on it."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from tacl.domain import Costs, Params, Penalty, Tariff
+from tacl.machine import outlook
+from tacl.machine.outlook import Mode
+from tacl.machine.state import Attempt, State, Update
+
+
+class Bound(NamedTuple):
+    arrival_s: float
+    due_s: float
+    weight: float
+    penalty: Penalty
+
+
+class Running(NamedTuple):
+    """The leg under way. Its present epoch should end at `boundary_s`."""
+
+    mode: Mode
+    until_epoch: int
+    boundary_s: float
+
+
+class Job(NamedTuple):
+    """An open update. `samples` is what it would add to another, and `gaps_s` lie between its model's requests."""
+
+    model: str | None
+    bounds: tuple[Bound, ...]
+    recipe: tuple[str, Params]
+    samples: float
+    all_samples: float
+    epochs: int
+    epochs_done: int
+    modes: list[Mode]
+    movable: bool
+    unknown: bool
+    sealed: bool
+    waiting: bool
+    running: Running | None = None
+    gaps_s: tuple[float, ...] = ()
+
+
+class Setting(NamedTuple):
+    workers: dict[str, int]
+    costs: Costs
+    tariff: Tariff
+
+
+class Changes(NamedTuple):
+    """A job of None has ended. With a `setting`, this is everything, and any update not named has ended."""
+
+    now_s: float
+    idle: dict[str, int]
+    jobs: dict[str, Job | None]
+    lanes: dict[str, tuple[str, ...]]
+    setting: Setting | None = None
+
+
+def observe(state: State, changed: set[str] | None) -> Changes:
+    """Copy what is new about these updates, or about everything."""
+    names = state.updates if changed is None else sorted(changed)
+    jobs = {name: _job(state, state.updates[name]) if name in state.updates else None for name in names}
+    lanes = {job.model: tuple(state.models[job.model].lane) for job in jobs.values() if job and job.model is not None}
+    idle = {name: len(workers.idle) for name, workers in state.classes.items()}
+    if changed is not None:
+        return Changes(state.now_s, idle, jobs, lanes)
+    counts = {name: workers.count for name, workers in state.classes.items()}
+    return Changes(state.now_s, idle, jobs, lanes, Setting(counts, state.costs, state.tariff))
+
+
+def _job(state: State, update: Update) -> Job:
+    modes = [] if update.phase in ("resting", "publishing") else outlook.modes(state, update)
+    mergeable = not (update.alone or update.sealed)
+    arrivals_s = state.models[update.model].recent_arrivals_s if mergeable else []
+    return Job(
+        model=None if update.alone else update.model,
+        bounds=tuple(Bound(each.arrival_s, each.due_s, each.weight, each.penalty) for each in update.requests),
+        recipe=(update.profile, update.requests[0].params),
+        samples=update.requests[0].samples,
+        all_samples=update.samples,
+        epochs=update.epochs,
+        epochs_done=update.epochs_done,
+        modes=modes,
+        movable=outlook.is_movable(state, update),
+        unknown=not any(mode.tried for mode in modes),
+        sealed=not mergeable,
+        waiting=update.phase == "waiting",
+        running=_running(update, update.attempt, modes) if update.attempt else None,
+        gaps_s=tuple(later - earlier for earlier, later in pairwise(arrivals_s)),
+    )
+
+
+def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> Running:
+    leg, way = attempt.leg, (attempt.worker_class, attempt.leg.power_limit_w)
+    mode = next((mode for mode in modes if mode[:2] == way), None)
+    if mode is None:  # It may no longer start there, but it goes on.
+        epoch_s = (
+            attempt.timed_s / attempt.timed_epochs if attempt.timed_epochs else outlook.UNKNOWN_RUN_S / update.epochs
+        )
+        mode = Mode(*way, epoch_s, watts=0.0, startup_s=0.0, handover_s=0.0, scatter=0.0)
+    lead_s = 0.0 if update.epochs_done > leg.first_epoch else mode.handover_s if leg.resume else mode.startup_s
+    return Running(mode, leg.until_epoch, attempt.progress_s + lead_s + mode.epoch_s)

@@ -1,0 +1,102 @@
+"""What a second of each class is worth to the requests that are yet to come, judged by those that came last.
+
+A plan that took the future for empty would put work off to thrifty workers that newer requests will also want. The
+prices are the duals of a small linear programme: serve the recent requests in time, for the least energy, with the
+worker-seconds that the cell had while they came.
+"""
+
+import math
+
+import numpy as np
+
+from tacl.planner.jit import entry_point, kernel
+from tacl.planner.tables import INF, Table
+
+REMEMBERED, FEWEST = 128, 8
+# The future may be busier or quieter than the past, so prices are averaged over these loads.
+LOADS = (0.85, 1.0, 1.15)
+# In overload a request is given up at this multiple of its least energy, which keeps the prices finite.
+GIVE_UP = 4.0
+# The share of a typical request's power that every class costs, so that work is done early where that is free.
+BASE = 0.02
+RAMP_BOUNDS = 0.25
+ROUNDS = 12
+
+
+@kernel
+def _cheapest_mix(takes_s: Table, joules: Table, bound_s: float, prices: Table, used_s: Table, past: int) -> None:
+    """Add to `used_s` what one request would use: one way to run, or a fast and a slow one that just meet its bound."""
+    ways = takes_s.shape[1]
+    least, best_fast, best_slow, best_share = INF, -1, -1, 0.0
+    for way in range(ways):
+        least = min(least, GIVE_UP * joules[past, way])
+    for fast in range(ways):
+        fast_s = takes_s[past, fast]
+        if fast_s > bound_s:
+            continue
+        fast_cost = joules[past, fast] + prices[fast // 2] * fast_s
+        for slow in range(ways):
+            slow_s = takes_s[past, slow]
+            if slow == fast or bound_s < slow_s < INF:
+                share = 0.0 if slow == fast else (bound_s - fast_s) / (slow_s - fast_s)
+                cost = (1 - share) * fast_cost + share * (joules[past, slow] + prices[slow // 2] * slow_s)
+                if cost < least:
+                    least, best_fast, best_slow, best_share = cost, fast, slow, share
+    if best_fast >= 0:
+        used_s[best_fast // 2] += (1 - best_share) * takes_s[past, best_fast]
+        used_s[best_slow // 2] += best_share * takes_s[past, best_slow]
+
+
+@entry_point
+def adjust(takes_s: Table, joules: Table, bounds_s: Table, had_s: Table, prices: Table, step_w: float) -> None:
+    """Raise the price of each class that is over-used and lower the others', in shrinking steps. Prices are watts."""
+    used_s = np.zeros(len(prices))
+    for done in range(ROUNDS):
+        for worker_class in range(len(prices)):
+            used_s[worker_class] = 0.0
+        for past in range(len(bounds_s)):
+            _cheapest_mix(takes_s, joules, bounds_s[past], prices, used_s, past)
+        for worker_class in range(len(prices)):
+            excess = min(used_s[worker_class] / max(had_s[worker_class], 1e-9) - 1, 1.0)
+            prices[worker_class] = max(0.0, prices[worker_class] + step_w * excess / (1 + done))
+
+
+class Demand:
+    """A cell's recent requests. Each has two ways to run on each class: the thriftiest and the fastest."""
+
+    def __init__(self, classes: int) -> None:
+        self._takes_s = np.zeros((REMEMBERED, 2 * classes))
+        self._joules = np.zeros((REMEMBERED, 2 * classes))
+        self._bounds_s, self._arrivals_s = np.zeros(REMEMBERED), np.zeros(REMEMBERED)
+        self._by_load = np.zeros((len(LOADS), classes))
+        self._watts = np.zeros(classes)
+        self._count, self._last_s, self._gap_s = 0, -INF, 0.0
+        self.ramp_s = 1.0
+
+    def note(self, arrival_s: float, bound_s: float, takes_s: Table, watts: Table) -> None:
+        """`takes_s` and `watts` are by class and level, with an infinite time where it cannot run."""
+        joules = np.where(takes_s < INF, np.minimum(takes_s, 1e300) * watts, INF)
+        classes, place = np.arange(len(takes_s)), self._count % REMEMBERED
+        thrifty, fast = joules.argmin(axis=1), takes_s.argmin(axis=1)
+        self._takes_s[place, 0::2], self._joules[place, 0::2] = takes_s[classes, thrifty], joules[classes, thrifty]
+        self._takes_s[place, 1::2] = np.where(fast == thrifty, INF, takes_s[classes, fast])
+        self._joules[place, 1::2] = joules[classes, fast]
+        self._bounds_s[place], self._arrivals_s[place] = bound_s, arrival_s
+        self._count, self._last_s = self._count + 1, max(self._last_s, arrival_s)
+
+    def learn(self, capacities: Table) -> None:
+        count = min(self._count, REMEMBERED)
+        if count < FEWEST:
+            return
+        takes_s, joules, bounds_s = self._takes_s[:count], self._joules[:count], self._bounds_s[:count]
+        span_s, bound_s = self._last_s - self._arrivals_s[:count].min(), float(np.median(bounds_s))
+        typical_w = joules.min(axis=1).sum() / max(takes_s.min(axis=1).sum(), 1e-9)
+        self._gap_s, self.ramp_s = span_s / count, max(RAMP_BOUNDS * bound_s, 1e-3)
+        for load, prices in zip(LOADS, self._by_load, strict=True):
+            adjust(takes_s, joules, bounds_s, capacities * (max(span_s, bound_s / 4) / load), prices, 0.1 * typical_w)
+        self._watts = self._by_load.mean(axis=0) + BASE * typical_w
+
+    def watts(self, now_s: float) -> Table:
+        """Each class's price. They fade once requests have stopped coming."""
+        silent_gaps = (now_s - self._last_s) / self._gap_s if self._gap_s > 0 else INF
+        return self._watts * math.exp(min(0.0, 1 - silent_gaps / 4))

@@ -1,0 +1,99 @@
+"""The annealer at one temperature, and what its plan asks for now. These are the kernels that Python calls."""
+
+import math
+
+import numpy as np
+
+from tacl.planner.insertion import fill
+from tacl.planner.jit import entry_point, kernel, uniform
+from tacl.planner.lanes import leader_of, may_toggle
+from tacl.planner.rebuild import rebuild
+from tacl.planner.settle import book_all, gather, lay, open_tracks
+from tacl.planner.shift import leg_of, shift
+from tacl.planner.tables import EPS_S, INF, NONE, Plan, Table
+
+
+@entry_point
+def _settle(plan: Plan) -> float:
+    """Make the plan valid at the present time, lay it on tracks and return its cost."""
+    context = plan.context[0]
+    gather(plan)
+    open_tracks(plan)
+    starts_s, nodes = np.empty(context.leg_count), plan.order[: context.leg_count].copy()
+    for index in range(context.leg_count):
+        starts_s[index] = leg_of(plan.legs, nodes[index]).start_s
+    for index, place in enumerate(np.argsort(starts_s, kind="mergesort")):
+        plan.order[index] = nodes[place]
+        lay(plan, nodes[place])
+    cost = context.penalty = 0.0
+    for index in range(context.leader_count):
+        cost += plan.jobs[plan.leaders[index]].cost
+        context.penalty += plan.jobs[plan.leaders[index]].penalty
+    return cost
+
+
+@kernel
+def _insert_new(plan: Plan) -> bool:
+    """Place every update that has no legs yet, and merge it with the one before if that pays."""
+    context, jobs, hole = plan.context[0], plan.jobs, plan.holes[0]
+    booked = False
+    for index in range(context.leader_count):
+        row = plan.leaders[index]
+        job = jobs[row]
+        if job.leg_count or not job.left:
+            continue
+        if not booked:
+            book_all(plan)
+            booked = True
+        for workers in plan.classes:
+            workers.surcharge = 0.0
+        hole.job, hole.slot, hole.epochs = row, 0, job.left
+        if fill(plan, hole, 0.0, INF) and may_toggle(context, jobs, row):
+            rebuild(plan, 0.0, row)
+    return booked
+
+
+@entry_point
+def sweep(plan: Plan, temperature: float, shifts: int, rebuilds: int) -> float:
+    """Bring the plan up to date, make so many moves under Metropolis's rule, and return its cost."""
+    context = plan.context[0]
+    cost = _settle(plan)
+    if _insert_new(plan):
+        cost = _settle(plan)
+    if shifts and context.leg_count:
+        for _ in range(shifts):
+            shift(plan, -temperature * math.log(uniform(context)))
+        cost = _settle(plan)
+    if rebuilds and context.leader_count:
+        book_all(plan)
+        for _ in range(rebuilds):
+            rebuild(plan, -temperature * math.log(uniform(context)), NONE)
+        cost = _settle(plan)
+    return cost
+
+
+@entry_point
+def list_due(plan: Plan, rows: Table) -> int:
+    """Write the leaders that need a start or a resize now to `rows`, and note when the next one will."""
+    context, count = plan.context[0], 0
+    context.wake_s = INF
+    for index in range(context.leader_count):
+        row = leader_of(plan.jobs, plan.leaders[index])
+        job, leg, due_s = plan.jobs[row], plan.legs[row, 0], INF
+        if job.held_class != NONE:
+            stays = job.leg_count > 0 and leg.stays
+            until_epoch = job.boundary_epoch + (leg.epochs if stays else 0)
+            if stays and leg.level != job.held_level:
+                due_s = context.now_s
+            elif until_epoch != job.until_epoch:
+                # Plans change, so the worker is told late, but early enough for a run that is ahead of its estimate.
+                end_s = job.boundary_s + (min(until_epoch, job.until_epoch) - job.boundary_epoch) * job.epoch_s
+                due_s = end_s - 1.5 * job.epoch_s - 2 * context.overhead_s - (0.05 + job.pad) * (end_s - job.seen_s)
+        elif job.leg_count and job.startable and job.before == NONE:
+            due_s = leg.start_s
+        if due_s <= context.now_s + EPS_S:
+            rows[count] = row
+            count += 1
+        else:
+            context.wake_s = min(context.wake_s, due_s)
+    return count
