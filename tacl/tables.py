@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 from msgspec import inspect
 
 from tacl.errors import TaclError
@@ -125,17 +125,20 @@ def read_table(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise TaclError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
-        text = from_bytes(path.read_bytes(), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     except OSError as error:
         raise TaclError(f"cannot read {path}: {error.strerror}") from None
-    if text is None or "\0" in str(text):
+    if text is None or "\0" in text:
         raise TaclError(f"{path} is not a text table; save it as CSV in UTF-8")
-    return parse_table(str(text), path)
+    table = parse_table(text, path)
+    if "\n" in table.rows[-1].cells[-1] and text.count('"') % 2:
+        raise table.error(table.rows[-1].line, "a quote is left open, and swallows the rest of the file")
+    return table
 
 
 def parse_table(text: str, path: Path) -> Table:
     """`path` is only for messages."""
-    delimiter = next((each for each in "\t;|" if _splits(text, each)), ",")
+    delimiter = max("\t;|,", key=lambda each: _split_rows(text, each))
     try:
         rows = list(_rows(text, delimiter))
     except csv.Error as error:
@@ -165,13 +168,14 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         raise csv.Error(f"line {line}: {error}; is a quote left open?") from None
 
 
-def _splits(text: str, delimiter: str) -> bool:
-    """Whether the last of the first rows, which are past any title, fall into several cells."""
+def _split_rows(text: str, delimiter: str) -> float:
+    """The longest run among the first rows that the delimiter splits. The comma loses a tie, unless nothing splits."""
     try:
-        widths = [len(row.cells) for row in islice(_rows(text[:100_000], delimiter), HEAD_ROWS)][-3:]
+        split = [len(row.cells) > 1 for row in islice(_rows(text[:100_000], delimiter), HEAD_ROWS)]
     except csv.Error:
-        return False
-    return sum(width > 1 for width in widths) > len(widths) / 2
+        split = []
+    runs = [len(list(rows)) for is_split, rows in groupby(split) if is_split]
+    return max(runs, default=0.5 if delimiter == "," else 0)
 
 
 def _readings(text: str) -> dict[str, float]:

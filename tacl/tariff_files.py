@@ -163,7 +163,10 @@ class _Sheet:
             # A zone's abbreviation, other than UTC's, means different things in different countries.
             if not _DATE.match(text) or len(text) > 60 or re.search(r"\d\s*\(?(?!UTC|GMT|AM|PM)[A-Z]{2,5}\)?$", text):
                 raise ValueError(text)
-            start = parser.parse(text, dayfirst=day_first and bool(_DAY_AND_MONTH.match(text)))
+            # dateutil would read "GMT+1" as an hour behind.
+            start = parser.parse(
+                re.sub(r"(UTC|GMT)(?=[-+])", "", text), dayfirst=day_first and bool(_DAY_AND_MONTH.match(text))
+            )
             if not 1970 < start.year < 3000:
                 raise ValueError(text)
         except (ValueError, OverflowError):

@@ -1,5 +1,6 @@
 """What a simulated or planned run leaves behind: its ledger, its figures, and a page that shows them."""
 
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,7 +20,7 @@ LATEST_LISTED = 10
 
 # Each column's title, and its value and text for a policy.
 COLUMNS: dict[str, Callable[[Figures], tuple[float, str]]] = {
-    "Bounds missed": lambda run: (run.late_share, f"{run.late:,} ({run.late_share:.1%})"),
+    "Bounds missed": lambda run: (run.late_share, "<0.1%" if 0 < run.late_share < 0.001 else f"{run.late_share:.1%}"),
     "Energy per request": lambda run: (run.wh_per_request, show_energy(3600 * run.wh_per_request)),
     "Energy cost": lambda run: (run.energy_cost, _figure(run.energy_cost)),
     "Mean latency": lambda run: (run.mean_latency_s, show_duration(run.mean_latency_s)),
@@ -44,7 +45,7 @@ def terminal_table(figures: dict[str, Figures]) -> Table:
     table = Table("Policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.columns[0].no_wrap = True
     for title in COLUMNS:
-        table.add_column(title.replace(" ", "\n", 1), justify="right", overflow="fold")
+        table.add_column("\n".join(textwrap.wrap(title, 8)), justify="right", overflow="fold")
     for name, run in figures.items():
         table.add_row(Text(name), *(column(run)[1] for column in COLUMNS.values()))
     return table

@@ -25,6 +25,7 @@ class Bar(NamedTuple):
 class Group(NamedTuple):
     name: str
     workers: int
+    used: bool
     lanes: dict[str, list[Bar]]
 
 
@@ -54,10 +55,11 @@ def timeline(scenario: Scenario, ledger: list[LedgerRow], late: set[str], clock:
         if lanes := min(workers.count, share):
             shown[name] = [f"{name}-{1 + n * workers.count // lanes}" for n in range(lanes)]
     most = max(MOST_BARS // sum(map(len, shown.values())), 1)
-    groups = [
-        Group(name, scenario.classes[name].count, {w: _thinned(list(map(bar, on_worker[w])), most) for w in workers})
-        for name, workers in shown.items()
-    ]
+    used = {scenario.workers[row.worker].hardware.name for row in ledger}
+    groups = []
+    for name, sample in shown.items():
+        bars = {worker: _thinned(list(map(bar, on_worker[worker])), most) for worker in sample}
+        groups.append(Group(name, scenario.classes[name].count, name in used, bars))
     return Timeline(clock, groups)
 
 

@@ -33,7 +33,7 @@ def simulate(
 ) -> list[LedgerRow]:
     """Run until every request is served. The policy sees no request before it arrives.
 
-    A policy that only ever starts whole updates gets the same ledger much sooner with `hooked=False`.
+    A policy that only ever starts whole updates needs no epoch reports, and runs much faster with `hooked=False`.
     """
     return _Simulation(scenario, policy, on_served, hooked).run()
 

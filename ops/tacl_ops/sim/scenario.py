@@ -48,7 +48,7 @@ class ProfileRow(Struct, frozen=True, kw_only=True):
     profile: str
     worker_class: str = field(name="class")
     power_limit_w: Positive | None = None
-    seconds_per_sample: Time = 0.0
+    seconds_per_sample: Time
     seconds_per_epoch: Time = 0.0
     watts: NotNegative
     memory_gb: NotNegative = 0.0
