@@ -18,7 +18,8 @@ def fetch(source: Source, pieces: Iterable[Piece], count: int, into: Path, *, ur
     A file of lines may grow while the trainer runs, so its rows are copied, under their header. Other local
     files are read in place. With `urls`, so are remote files of which all is wanted.
     """
-    stat_of, paths, in_place = source.stats(count), [], []
+    stat_of, in_place = source.stats(count), []
+    paths: list[str] = []
     for path, group in groupby(pieces, key=lambda piece: piece.path):
         parts = list(group)
         last = max(parts, key=lambda piece: piece.checked)

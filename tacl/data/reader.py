@@ -10,7 +10,7 @@ from tacl.config.model import ModelConfig
 from tacl.data import rows
 from tacl.data.pieces import Piece
 from tacl.data.source import Source, Stat, digest, fingerprint
-from tacl.data.writers import has_writer, is_mounted_remotely
+from tacl.data.writers import has_writer
 from tacl.errors import TaclError
 
 # How long a file must stand still: once its writer has closed it, and where that cannot be known.
@@ -22,6 +22,8 @@ LONG_DOUBT_S = 600.0
 # A file that has become shorter may be on its way to a longer copy of itself.
 SHRUNK_S = 30.0
 
+Event = Literal["written", "closed", "renamed"]
+
 
 class Sighting(NamedTuple):
     """What is known of a file apart from its bytes."""
@@ -32,7 +34,7 @@ class Sighting(NamedTuple):
     still_s: float
     waited_s: float
     # The last notification about it, if any.
-    event: Literal["written", "closed", "renamed"] | None = None
+    event: Event | None = None
 
 
 class Reading(NamedTuple):
@@ -48,7 +50,6 @@ class Reader:
 
     def __init__(self, source: Source, model: ModelConfig) -> None:
         self.source, self._model = source, model
-        self.is_near = source.is_local and not is_mounted_remotely(source.root)
         self._markers: dict[str, Stat | None] = {}
 
     def read(self, seen: Sighting, before: Piece | None) -> Reading:
@@ -96,11 +97,11 @@ class Reader:
 
     def _is_sealed(self, seen: Sighting) -> bool:
         """A rename, or a copy that restores the file's time, is the last thing that happens to a finished file."""
-        return self.is_near and (seen.event == "renamed" or seen.stat.changed_s > seen.stat.written_s)
+        return self.source.is_near and (seen.event == "renamed" or seen.stat.changed_s > seen.stat.written_s)
 
     def _settling(self, seen: Sighting, file: IO[bytes], vouched: bool) -> tuple[float, str]:
         """How much longer to wait before the file counts as finished, and why."""
-        writer = has_writer(file.fileno()) if self.is_near else None
+        writer = has_writer(file.fileno()) if self.source.is_near else None
         if writer is None and (seen.event == "closed" or self._is_sealed(seen)):
             writer = False
         elif writer is None and seen.event == "written" and seen.still_s < LONG_DOUBT_S:
@@ -162,11 +163,11 @@ class Reader:
         elif wait_s <= 0:
             doubt_s = self._doubt_s(seen, layout.judge_last(rest), grows, vouched)
             wait_s, why = doubt_s - seen.still_s, "its last line has no end"
+            fresh_s = self._patience(DOUBT_S) - seen.still_s
             if wait_s <= 0:
                 count, end, wait_s, why = count + 1, end + len(rest), math.inf, ""
-            elif not grows and not vouched and (fresh_s := self._patience(DOUBT_S) - seen.still_s) > 0:
-                if patient_s > -DOUBT_S:  # Else it is no copy, but a stream that keeps stopping mid-line.
-                    return Reading(None, why, fresh_s)
+            elif not grows and not vouched and fresh_s > 0 and patient_s > -DOUBT_S:
+                return Reading(None, why, fresh_s)  # Later on it is no copy, but a stream that stops mid-line.
         if not count or end > seen.stat.size:
             return Reading(None, why, wait_s)
         first = layout.filled(layout.split(head[header:] + b"\n"))[:1]

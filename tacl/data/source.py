@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from tacl import remote
 from tacl.data.pieces import Piece
+from tacl.data.writers import is_mounted_remotely
 
 # A fingerprint reads this much of a file: all of a small one, and evenly spaced windows of a large one.
 FINGERPRINT_BYTES, WINDOWS = 4 << 20, 8
@@ -55,6 +56,8 @@ class Source:
             self.root, self._pattern = "/".join(parts[:-1]), [glob.escape(parts[-1])]
         elif magic is not None and not os.path.isdir(whole):
             self.root, self._pattern = "/".join(parts[:magic]), parts[magic:]
+        # Whether this machine's kernel sees every write.
+        self.is_near = self.is_local and not is_mounted_remotely(self.root)
         self._marker = marker
         inside = (store or "").removeprefix("file://").rstrip("/")
         self._store = inside[len(self.root) + 1 :] + "/" if inside.startswith(self.root + "/") else None

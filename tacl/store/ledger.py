@@ -77,7 +77,7 @@ class Ledger:
         """The parts of a file that are learnt, held or dropped."""
         if path in self._taken:
             return self._taken[path]
-        query = 'SELECT start, "end", rows_before, rows_through FROM pieces WHERE path = ? AND state != \'released\''
+        query = "SELECT start, \"end\", rows_before, rows_through FROM pieces WHERE path = ? AND state != 'released'"
         found = [Range(*row) for row in self._db.execute(query, (path,))]
         if len(found) > MANY_PIECES:
             found = self._taken[path] = joined(found)
@@ -123,7 +123,9 @@ class Ledger:
         query = f"SELECT hold, {AMOUNT} FROM pieces WHERE hold IS NOT NULL AND {_AT_A_PATH} GROUP BY hold"
         for hold, *amount in self._db.execute(query).fetchall():
             reason, detail = self._db.execute("SELECT reason, detail FROM holds WHERE id = ?", (hold,)).fetchone()
-            paths = self._db.execute(f"SELECT DISTINCT path FROM pieces WHERE hold = ? AND {_AT_A_PATH} LIMIT 5", (hold,))
+            paths = self._db.execute(
+                f"SELECT DISTINCT path FROM pieces WHERE hold = ? AND {_AT_A_PATH} LIMIT 5", (hold,)
+            )
             found.append(Hold(hold, reason, Amount(*amount), tuple(path for (path,) in paths), detail))
         return found
 

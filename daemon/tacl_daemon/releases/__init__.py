@@ -1,0 +1,78 @@
+"""The scheduler's dealings with the store: pin an update's data, publish its result, and clear up."""
+
+from tacl.config import Config
+from tacl.errors import TaclError
+from tacl.events import Concluded, Pinned
+from tacl.instructions import Discard, Pin, Publish
+from tacl.store import Store
+from tacl.store.history import Overtaken
+from tacl.store.ledger import Ledger
+from tacl_daemon.releases import pinning, publishing
+from tacl_daemon.releases.announcer import Announcer
+from tacl_daemon.releases.upkeep import Upkeep
+
+
+class Releases:
+    """Every call may be repeated, also after a crash. An OSError means "try again later".
+
+    Calls for different models may run at once, and those for one model may not.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._store = config, Store(config.store)
+        self._ledgers: dict[str, Ledger] = {}
+        self._upkeep: dict[str, Upkeep] = {}
+        self._announcers: dict[str, Announcer] = {}
+
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+
+    def pin(self, pin: Pin) -> Pinned | Concluded:
+        try:
+            model, store = self._config.model(pin.model), self._store.model(pin.model)
+            publishing.import_first(store, model)
+            return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url)
+        except TaclError as error:
+            return Concluded(pin.update, "failed", reason=str(error))
+
+    def publish(self, publish: Publish) -> Concluded:
+        try:
+            model, store = self._config.model(publish.model), self._store.model(publish.model)
+            while True:
+                try:
+                    return publishing.publish(publish, model, store, self._ledger(publish.model))
+                except Overtaken:
+                    continue
+        except TaclError as error:
+            return Concluded(publish.update, "failed", reason=str(error))
+
+    def discard(self, discard: Discard) -> None:
+        self._keeper(discard.model).discard(discard.update)
+
+    def tend(self, model: str, open_updates: set[str]) -> None:
+        """Mend `current`, start on_publish if it is owed, and remove expired versions and leftovers."""
+        if (settings := self._config.models.get(model)) is None:
+            return
+        store = self._store.model(model)
+        store.mend_current()
+        if model not in self._announcers:
+            self._announcers[model] = Announcer(store)
+        self._announcers[model].nudge(settings)
+        self._keeper(model).tend(open_updates)
+        publishing.import_first(store, settings)
+
+    def close(self) -> None:
+        """End any on_publish command that is running. It runs again after the next start."""
+        for announcer in list(self._announcers.values()):
+            announcer.stop()
+
+    def _ledger(self, model: str) -> Ledger:
+        if model not in self._ledgers:
+            self._ledgers[model] = Ledger(self._store.model(model))
+        self._ledgers[model].refresh()
+        return self._ledgers[model]
+
+    def _keeper(self, model: str) -> Upkeep:
+        if model not in self._upkeep:
+            self._upkeep[model] = Upkeep(self._store.model(model), lambda: self._ledger(model))
+        return self._upkeep[model]

@@ -1,0 +1,117 @@
+"""Runs a model's `on_publish` command for each version that goes live, until it succeeds."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from tacl.config.model import ModelConfig
+from tacl.errors import TaclError
+from tacl.store import ModelStore
+from tacl.store.records import Record, Rollback, Version
+
+log = structlog.get_logger()
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S, TIMEOUT_S = 1.0, 300.0, 1800.0
+_ANNOUNCED = "announced.json"
+
+
+class Announcer:
+    """In order, on a thread of its own, and at least once. One that fails gives way once another version is live."""
+
+    def __init__(self, store: ModelStore) -> None:
+        self._store = store
+        self._done: int | None = None
+        self._thread: threading.Thread | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopping = threading.Event()
+
+    def nudge(self, model: ModelConfig) -> None:
+        self._model = model
+        if self._thread and self._thread.is_alive():
+            return
+        if self._done is None:
+            self._done = self._store.read(_ANNOUNCED, int) or 0
+        if (since := self._live_since()) <= self._done:
+            return
+        if model.on_publish is None:
+            self._advance(since)
+        else:
+            self._thread = threading.Thread(target=self._catch_up, daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._kill()
+
+    def _live_since(self) -> int:
+        return last.standing.live_since if (last := self._store.last()) else 0
+
+    def _advance(self, number: int) -> None:
+        self._store.write(_ANNOUNCED, number)
+        self._done = number
+
+    def _catch_up(self) -> None:
+        try:
+            while self._live_since() > (self._done or 0):
+                for record in self._store.records(after=self._done or 0):
+                    if isinstance(record.change, Version | Rollback):
+                        self._insist(record, self._store.version(record.change.version))
+                        if self._stopping.is_set():
+                            return
+                        self._advance(record.number)
+        except (OSError, TaclError) as error:
+            log.warning("on_publish put off", model=self._store.name, error=str(error))
+
+    def _insist(self, record: Record, version: Version) -> None:
+        pause_s, about = FIRST_PAUSE_S, {"model": self._store.name, "version": version.version}
+        while self._store.files.exists(version.folder) and (error := self._run(record, version)):
+            if self._stopping.is_set():
+                return
+            log.error("on_publish failed", **about, retry_in_s=pause_s, error=error)
+            for _ in range(round(pause_s / FIRST_PAUSE_S)):
+                if self._stopping.wait(FIRST_PAUSE_S) or self._live_since() > record.number:
+                    return
+            pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
+
+    def _run(self, record: Record, version: Version) -> str | None:
+        """What went wrong, if anything."""
+        model = self._model
+        if model.on_publish is None:
+            return None
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
+            own = {
+                "TACL_MODEL_NAME": self._store.name,
+                "TACL_MODEL": str(self._store.fetch_version(version, Path(scratch))),
+                "TACL_VERSION": str(version.version),
+                "TACL_VERSION_URL": self._store.files.url(version.folder),
+                "TACL_EVENT": "rollback" if isinstance(record.change, Rollback) else "publish",
+            }
+            try:
+                self._process = subprocess.Popen(
+                    model.on_publish,
+                    shell=isinstance(model.on_publish, str),
+                    cwd=model.workdir,
+                    env=os.environ | model.env | own,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+                code = self._process.wait(TIMEOUT_S)
+            except (OSError, subprocess.TimeoutExpired) as error:
+                self._kill()
+                return str(error)
+            output.seek(max(output.seek(0, os.SEEK_END) - 2000, 0))
+            return f"it exited with {code}\n{output.read().decode(errors='replace')}".strip() if code else None
+
+    def _kill(self) -> None:
+        if (process := self._process) and process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

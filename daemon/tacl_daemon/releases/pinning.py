@@ -1,0 +1,124 @@
+"""Fixes an update's parent and data. Here alone it is decided that a piece of data is new."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+
+from tacl.config.model import ModelConfig
+from tacl.data.pieces import Piece, Range, joined
+from tacl.data.reader import DOUBT_S, SETTLE_S
+from tacl.data.source import Source, Stat
+from tacl.errors import TaclError
+from tacl.events import Concluded, Pinned
+from tacl.instructions import Pin
+from tacl.messages import new_id
+from tacl.store import ModelStore
+from tacl.store.ledger import Ledger
+from tacl.store.records import Pinning
+from tacl_daemon.intake.catalog import Catalog
+from tacl_daemon.intake.identity import Identity
+from tacl_daemon.intake.unlearnt import Unlearnt
+from tacl_daemon.releases.publishing import conclusion
+
+
+def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> Pinned | Concluded:
+    if result := ledger.result_of(pin.update):
+        return conclusion(pin.update, result)
+    found = store.pinning(pin.update)
+    # After Redis was lost, an id may come again long after it was pinned.
+    if found and found.parent != ledger.standing.live:
+        return Concluded(pin.update, "stale")
+    if found is None:
+        choice: Pinning | Concluded = Pinning(pin.update, ledger.number, ledger.standing.live)
+        if model.data is not None:
+            choice = _Choice(pin, model, store, ledger, store_url).make()
+        if isinstance(choice, Concluded):
+            return choice
+        found = store.pin(choice)
+    listings = [listing for listing in (found.old, found.new) if listing]
+    return Pinned(pin.update, sum(listing.amount.rows for listing in listings) if listings else None)
+
+
+class _Choice:
+    def __init__(self, pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> None:
+        assert model.data is not None
+        self._pin, self._model, self._store, self._ledger, self._store_url = pin, model, store, ledger, store_url
+        self._source = Source(model.data, marker=model.marker, store=store_url)
+        self._folder = f"{store.update_key(pin.update)}/{new_id()}"
+        self._asked = Unlearnt()
+        self._unfinished = ""
+
+    def make(self) -> Pinning | Concluded:
+        pin, model, ledger, source = self._pin, self._model, self._ledger, self._source
+        if not source.exists():
+            raise TaclError(f"the scheduler finds nothing at {source.place}; it must see the data as the watcher does")
+        for batch in pin.batches:
+            with suppress(FileNotFoundError):  # Its watcher has heard that the request ended.
+                self._asked.add("asked", self._store.pieces(self._store.batch_key(batch)), 0)
+        if pin.everything:
+            self._asked.add("asked", self._scan(), 0)
+        # No record is read from here on, so that the choice is that of one state.
+        uses_old = model.train_on != "new"
+        stat_of = source.stats(self._asked.amount("asked").files + ledger.learnt_rows * uses_old)
+        self._asked.add("new", self._new(stat_of), 0)
+        rejected = [hold.id for hold in ledger.holds() if hold.reason == "rejected"]
+        if not self._asked.amount("new") and not pin.everything:
+            return self._nothing_new()
+        for hold in rejected:
+            self._asked.add("new", self._present(ledger.held(hold), stat_of), 0)
+        new = self._store.write_pieces(f"{self._folder}-new.jsonl", _merged(self._asked.pieces("new")))
+        old = None
+        if uses_old:
+            learnt = ledger.learnt(None if model.window_s is None else time.time() - model.window_s)
+            old = self._store.write_pieces(f"{self._folder}-old.jsonl", self._present(learnt, stat_of))
+        if not new and not old:
+            reason = f"there is no {'' if uses_old else 'new '}data in {model.data}{self._unfinished}"
+            return Concluded(pin.update, "cancelled", reason=reason)
+        return Pinning(pin.update, ledger.number, ledger.standing.live, model.data, new, old, tuple(rejected))
+
+    def _scan(self) -> Iterator[Piece]:
+        """All unlearnt data. Files that were copied in just before the request get a moment to settle."""
+        catalog = Catalog(self._ledger, self._model, self._store_url)
+        for _ in catalog.scan():
+            pass
+        began_s = time.time()
+        while (due_s := catalog.due_s) < began_s + SETTLE_S * 1.5 + DOUBT_S * (not catalog.unlearnt.amount()):
+            time.sleep(max(due_s - time.time(), 0))
+            catalog.examine(time.time())
+        troubles = catalog.troubles(unreadable=False)[1] | catalog.troubles(unreadable=True)[1]
+        self._unfinished = "".join(f"; {path}: {why}" for path, why in troubles.items())
+        if any(hold.reason != "rejected" for hold in self._ledger.holds()):
+            self._unfinished += f'; "tacl held {self._pin.model}" lists what is held'
+        return catalog.unlearnt.pieces()
+
+    def _new(self, stat_of: Callable[[str], Stat | None]) -> Iterator[Piece]:
+        """A file that was renamed or rewritten since its batch was made is left for the watcher to sort out."""
+        identity = Identity(self._ledger, self._source, stat_of)
+        for piece in self._present(self._asked.pieces("asked"), stat_of):
+            parts = list(piece.without(self._ledger.taken(piece.path)))
+            with suppress(FileNotFoundError, PermissionError):
+                if parts and (stat := stat_of(piece.path)) and identity.agrees(piece, stat):
+                    yield from parts
+
+    def _present(self, pieces: Iterable[Piece], stat_of: Callable[[str], Stat | None]) -> Iterator[Piece]:
+        source = self._source
+        for piece in pieces:
+            with suppress(FileNotFoundError, PermissionError):
+                if source.wants(piece.path) and source.contains(piece, piece.path, stat_of(piece.path)):
+                    yield piece
+
+    def _nothing_new(self) -> Concluded:
+        live = self._ledger.standing.live
+        if live and self._asked.amount("asked") and all(map(self._ledger.has_learnt, self._asked.pieces("asked"))):
+            return Concluded(self._pin.update, "published", live)
+        return Concluded(self._pin.update, "cancelled", reason="its data has been deleted, changed or held since")
+
+
+def _merged(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Each row once, though batches may overlap. Rows that were read at different times keep their own."""
+    for _, group in groupby(pieces, key=lambda piece: piece.path):
+        taken: list[Range] = []
+        for piece in group:
+            yield from piece.without(taken)
+            taken = joined([*taken, piece.range])

@@ -1,0 +1,135 @@
+"""Puts a candidate through the gate, and commits it as the next version."""
+
+import math
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from tacl import remote
+from tacl.config.model import Gate, ModelConfig
+from tacl.data.pieces import Piece
+from tacl.errors import TaclError
+from tacl.events import Concluded
+from tacl.instructions import Publish
+from tacl.messages import new_id
+from tacl.store import ModelStore, files, records
+from tacl.store.history import Overtaken
+from tacl.store.ledger import Ledger
+from tacl.store.records import Rejection, Version
+
+
+def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Ledger) -> Concluded:
+    """Raises Overtaken if another record came first."""
+    if result := ledger.result_of(publish.update):
+        store.mend_current()
+        return conclusion(publish.update, result)
+    pinning, standing = store.pinning(publish.update), ledger.standing
+    if pinning is None or pinning.parent != standing.live or pinning.after > ledger.number:
+        return Concluded(publish.update, "stale")
+    since = [store.record(number).change for number in range(pinning.after + 1, ledger.number + 1)]
+    if any(_overturns(change, pinning) for change in since):
+        return Concluded(publish.update, "stale")
+    folder = store.output_key(publish.update, publish.attempt)
+    if not store.files.exists(folder):
+        raise TaclError(f'{store.files.url(folder)} is missing; the worker and the scheduler must share one "store"')
+    data = None
+    if pinning.new:
+        moves = [move for change in since if isinstance(change, records.Noticed) for move in change.moves]
+        data = store.write_pieces(f"data/{new_id()}.jsonl", _followed(store.pieces(pinning.new.key), moves))
+    scores = publish.scores if publish.scores and all(map(math.isfinite, publish.scores)) else None
+    facts: dict[str, Any] = {
+        "update": publish.update,
+        "parent": pinning.parent,
+        "data": data,
+        "joined": pinning.joined,
+        "requests": publish.requests,
+        # JSON has no NaN.
+        "metrics": {name: value for name, value in publish.metrics.items() if math.isfinite(value)},
+        "scores": scores,
+        "energy": publish.energy,
+    }
+    reason = model.gate and objection(model.gate, publish, has_parent=pinning.parent is not None)
+    version = standing.last_version + 1
+    result = Rejection(reason=reason, **facts) if reason else Version(version=version, folder=folder, **facts)
+    try:
+        ledger.commit(result, keep=model.keep)
+    except Overtaken:
+        if data:
+            store.files.remove(data.key)
+        raise
+    store.mend_current()
+    return conclusion(publish.update, result)
+
+
+def conclusion(update: str, result: Version | Rejection) -> Concluded:
+    if isinstance(result, Version):
+        return Concluded(update, "published", result.version)
+    return Concluded(update, "rejected", reason=result.reason)
+
+
+def objection(gate: Gate, candidate: Publish, *, has_parent: bool) -> str | None:
+    """Why the candidate may not go live. What cannot be checked does not pass."""
+    if gate.metric is not None:
+        value = candidate.metrics.get(gate.metric)
+        if value is None:
+            there = ", ".join(candidate.metrics) or "none"
+            return f'the gate needs "{gate.metric}" in the trainer\'s metrics.json, which has: {there}'
+        if not math.isfinite(value):
+            return f"{gate.metric} is {value}"
+        if gate.at_least is not None and value < gate.at_least:
+            return f"{gate.metric} is {value:.6g}, and must be at least {gate.at_least:g}"
+        if gate.at_most is not None and value > gate.at_most:
+            return f"{gate.metric} is {value:.6g}, and must be at most {gate.at_most:g}"
+    if gate.command is None or not has_parent:
+        return None
+    if candidate.scores is None:
+        return 'the worker did not run the gate\'s command; its tacl.toml needs the same "gate"'
+    own, live = candidate.scores
+    worse_by = live - own if gate.better == "higher" else own - live
+    if math.isfinite(own) and (
+        math.isnan(live) or worse_by <= gate.tolerance or math.isclose(worse_by, gate.tolerance)
+    ):
+        return None
+    return f"it scores {own:.6g} and the live version {live:.6g}, with a tolerance of {gate.tolerance:g}"
+
+
+def import_first(store: ModelStore, model: ModelConfig) -> None:
+    """Make `start_from` version 1, if there is none yet, so that it can be served, compared with and gone back to."""
+    if model.start_from is None or ((last := store.last()) and last.standing.live):
+        return
+    folder = store.output_key("start_from", new_id())
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(remote.local_path(model.start_from) or scratch)
+        if source == Path(scratch):
+            with suppress(FileNotFoundError):
+                files.download(model.start_from, source)
+        if not source.is_file() and not (source.is_dir() and any(source.iterdir())):
+            raise TaclError(f"start_from = {remote.shown(model.start_from)!r}: there is no model there")
+        store.files.upload(source, folder)
+    while not ((last := store.last()) and last.standing.live):
+        with suppress(Overtaken):
+            store.commit(last, Version(version=1, folder=folder, update=f"start_from-{new_id()}", parent=None))
+    store.mend_current()
+
+
+def _overturns(change: records.AnyChange, pinning: records.Pinning) -> bool:
+    """Whether a record made after the pinning may have changed what is new."""
+    if isinstance(change, records.Decided):
+        return not set(change.holds).isdisjoint(pinning.joined)
+    return isinstance(change, records.Trained | records.Rollback)
+
+
+def _followed(pieces: Iterable[Piece], moves: list[tuple[str, str]]) -> Iterator[Piece]:
+    """The pieces under the paths that their files have after these moves."""
+    origins: dict[str, str] = {}
+    left: set[str] = set()
+    for old, new in moves:
+        if old in origins or old not in left:
+            origins[new] = origins.pop(old, old)
+        left.add(old)
+    now = {origin: path for path, origin in origins.items()}
+    return (replace(piece, path=now[piece.path], stamp="") if piece.path in now else piece for piece in pieces)

@@ -1,0 +1,183 @@
+"""A model's open requests, and what becomes of their data when they end."""
+
+from dataclasses import dataclass
+
+import structlog
+from msgspec.structs import replace
+
+from tacl.bus import Bus
+from tacl.data_view import Amount
+from tacl.domain import Outcome, Value
+from tacl.events import Requested
+from tacl.messages import message, new_id
+from tacl.store import ModelStore
+from tacl.store.history import Overtaken
+from tacl.store.records import Held
+from tacl_daemon.intake.catalog import Catalog
+from tacl_daemon.intake.unlearnt import UNREQUESTED, Unlearnt
+
+log = structlog.get_logger()
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 15.0, 3600.0
+# With no sign that the trainer works, failed data is halved only until it is in this many parts.
+MOST_BLIND_PARTS = 4
+# An outcome is kept for days, so an offer this old that has none is sent again, which is harmless.
+RESEND_S = 86_400.0
+
+
+class Offer(Value, frozen=True):
+    """The watcher's note on a request, in Redis."""
+
+    request: Requested
+    offered_s: float
+    failures: int = 0
+    # The model's last version when this data failed before, and whether a later one came before this try.
+    failed_after: int | None = None
+    suspect: bool = False
+
+
+@dataclass
+class _Setback:
+    offer: Offer
+    retry_s: float
+    error: str
+
+
+class Offers:
+    """What it decides is done here first, and sent by `sync` until Redis has it."""
+
+    def __init__(self, store: ModelStore, bus: Bus, catalog: Catalog | None) -> None:
+        self._store, self._bus, self._catalog = store, bus, catalog
+        self._unlearnt = catalog.unlearnt if catalog else Unlearnt()
+        self.open: dict[str, Offer] = {}
+        self.failed: dict[str, _Setback] = {}
+        self._ended: set[str] = set()
+        # Offers from before this watcher started, which may have failed long ago.
+        self._inherited: set[str] = set()
+        self.is_synced = False
+
+    def amount(self, *, failed: bool) -> Amount:
+        return sum(map(self._unlearnt.amount, self.failed if failed else self.open), Amount())
+
+    def make(self, cause: str, old_samples: int, now_s: float, *, name: str | None = None) -> Amount:
+        """Ask for an update with all unrequested data. With none, the scheduler looks for itself."""
+        request = Requested(name or new_id(), self._store.name, cause=cause, old_samples=old_samples)
+        return self._open(Offer(request, now_s), UNREQUESTED)
+
+    def sync(self, now_s: float) -> None:
+        """Take in outcomes and others' offers, and send what Redis lacks: it is new, or Redis has forgotten."""
+        model = self._store.name
+        noted = self._bus.offers(model, Offer)
+        adopted = noted.keys() - self.open.keys() - self.failed.keys() - self._ended
+        for name in adopted:
+            self._adopt(name, noted[name], now_s)
+        outcomes = self._bus.outcomes(list(self.open))
+        if self._catalog and outcomes:
+            self._catalog.ledger.refresh()  # It is then at least as recent as they are.
+        for name, outcome in outcomes.items():
+            self._conclude(name, outcome, now_s)
+        self._inherited.clear()
+        for name in list(self.failed):
+            self._reconsider(name, now_s, forgotten=name not in noted)
+        for name, offer in self.open.items():
+            if name not in noted or (name in adopted and now_s - offer.offered_s > RESEND_S):
+                self._bus.offer(model, name, offer, message(offer.request))
+        self._bus.withdraw(model, *self._ended)
+        for name in list(self._ended):
+            self._store.files.remove(self._store.batch_key(name))
+            self._ended.remove(name)
+        if not self.is_synced:
+            self._sweep(now_s)
+        self.is_synced = True
+
+    def _open(self, offer: Offer, source: str, *, files: int = -1) -> Amount:
+        name = offer.request.id
+        self._unlearnt.move(source, name, files=files)
+        try:
+            batch = self._store.write_pieces(self._store.batch_key(name), self._unlearnt.pieces(name))
+        except OSError:
+            self._unlearnt.move(name, source)
+            raise
+        if batch:
+            offer = replace(offer, request=replace(offer.request, batch=name, samples=batch.amount.rows))
+        self.open[name] = offer
+        return batch.amount if batch else Amount()
+
+    def _adopt(self, name: str, offer: Offer, now_s: float) -> None:
+        if self._catalog and offer.request.batch and self._store.files.exists(key := self._store.batch_key(name)):
+            self._unlearnt.drop(name)
+            self._unlearnt.add(name, self._store.pieces(key), now_s)
+            self._catalog.touch(self._unlearnt.paths(name))
+        self.open[name] = offer
+        self._inherited.add(name)
+
+    def _conclude(self, name: str, outcome: Outcome, now_s: float) -> None:
+        offer = self.open.pop(name)
+        if self._catalog is None or offer.request.batch is None:
+            self._ended.add(name)
+            return
+        self._catalog.touch(self._unlearnt.paths(name))
+        # A refusal by the scheduler is also called rejected, but has no update.
+        if outcome.status == "published" or (outcome.status == "rejected" and outcome.update):
+            self._end(name)
+            return
+        pause_s = min(FIRST_PAUSE_S * 2 ** min(offer.failures, 20), LONGEST_PAUSE_S) * (name not in self._inherited)
+        last_version = self._catalog.ledger.standing.last_version
+        after = last_version if offer.failed_after is None or offer.suspect else offer.failed_after
+        offer = replace(offer, failures=offer.failures + 1, failed_after=after)
+        if outcome.status != "failed":
+            offer = replace(offer, failed_after=None, suspect=False)
+        self.failed[name] = _Setback(offer, now_s + pause_s, outcome.reason)
+        self._catalog.resting.add(name)
+        if not offer.suspect:
+            log.warning("data will be offered again", model=outcome.model, request=name, in_s=round(pause_s))
+
+    def _reconsider(self, name: str, now_s: float, *, forgotten: bool) -> None:
+        """Failed data is at fault if it failed again after other data was learnt, which shows the trainer works."""
+        assert self._catalog is not None
+        if self._catalog.scanned_s is None or self._catalog.due_s == 0:
+            return  # Its files may have changed.
+        setback, files = self.failed[name], self._unlearnt.amount(name).files
+        offer, mended = setback.offer, name in self._catalog.mended
+        at_fault = offer.suspect and not mended
+        proven = offer.failed_after is not None and self._catalog.ledger.standing.last_version > offer.failed_after
+        if at_fault and files == 1:
+            if not self._hold(name, setback.error):
+                return
+        elif files:
+            if not (at_fault or proven or mended or forgotten or now_s >= setback.retry_s):
+                return
+            blind = offer.failures > 1 and len(self.failed) + len(self.open) < MOST_BLIND_PARTS
+            halve = files > 1 and (at_fault or (blind and not proven and not mended and offer.failed_after is not None))
+            again = replace(offer, offered_s=now_s, suspect=proven and not at_fault and not mended)
+            for part in (files // 2, -1) if halve else (-1,):
+                request = replace(offer.request, id=new_id(), cause="retry")
+                self._open(replace(again, request=request), name, files=part)
+        del self.failed[name]
+        self._end(name)
+
+    def _hold(self, name: str, error: str) -> bool:
+        assert self._catalog is not None
+        paths = list(self._unlearnt.paths(name))
+        if data := self._store.write_pieces(f"data/{new_id()}.jsonl", self._unlearnt.pieces(name)):
+            try:
+                self._catalog.ledger.commit(Held(reason="failed", data=data, detail=error[-2000:]))
+            except Overtaken:
+                self._store.files.remove(data.key)
+                return False
+            log.warning("data held", model=self._store.name, reason="failed", files=paths, see="tacl held")
+        return True
+
+    def _end(self, name: str) -> None:
+        self._unlearnt.drop(name)
+        self._ended.add(name)
+        if self._catalog:
+            self._catalog.resting.discard(name)
+            self._catalog.mended.discard(name)
+
+    def _sweep(self, now_s: float) -> None:
+        """Remove the batches of offers that were never sent, or that Redis has lost."""
+        wanted = {self._store.batch_key(name) for name in (*self.open, *self.failed)}
+        for name, written_s in self._store.files.list("batches").items():
+            if f"batches/{name}" not in wanted and now_s - written_s > RESEND_S:
+                self._store.files.remove(f"batches/{name}")

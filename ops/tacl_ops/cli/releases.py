@@ -1,0 +1,153 @@
+"""Commands on a model's history. They work on the store itself, whether or not tacl is running."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tacl.errors import TaclError
+from tacl_ops.cli.options import AsJson, ConfigPath, ModelName
+
+if TYPE_CHECKING:
+    from tacl.config import Config
+    from tacl.store import ModelStore
+    from tacl.store.records import Record, Standing
+
+
+def versions(
+    model: ModelName,
+    last: Annotated[int, typer.Option(min=1, help="How many of the latest entries to show.")] = 30,
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+) -> None:
+    """Show a model's versions, with its rejections, rollbacks and holds."""
+    _, store = _open(config, model)
+    head = store.last()
+    records = list(store.records(after=max(head.number - last, 0))) if head else []
+    if as_json:
+        _print_json(records)
+    elif head is None:
+        print(f'model "{model}" has no version yet')
+    else:
+        columns = ("version", "when", "parent", "new data", "energy", "notes")
+        _print_table(columns, [_describe(record, head.standing) for record in records])
+
+
+def rollback(
+    model: ModelName,
+    version: Annotated[int | None, typer.Argument(show_default="the live version's parent")] = None,
+    config: ConfigPath = None,
+) -> None:
+    """Make an earlier version live again. The data learnt since is held."""
+    from tacl.bus import Bus
+    from tacl.events import RolledBack
+    from tacl.messages import message
+
+    settings, store = _open(config, model)
+    record = store.roll_back(version)
+    print(f'version {record.standing.live} of "{model}" is live')
+    if getattr(record.change, "undone", ()):
+        print(f'what the undone versions had learnt is held until you decide: see "tacl held {model}"')
+    try:
+        Bus.of(settings).append(message(RolledBack(model)))
+    except TaclError:
+        return  # An update under way is then turned down by the store, and starts again.
+
+
+def held(
+    model: ModelName,
+    release: Annotated[list[str] | None, typer.Option(metavar="HOLD", help="Have it learnt as new data.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="HOLD", help="Never train on it.")] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="HOLD", help="Take it as learnt already.")] = None,
+    files: Annotated[bool, typer.Option("--files", help="List every file, with its rows.")] = False,
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+) -> None:
+    """List the data that is held from training, or decide on it. HOLD is a number from the list, or "all"."""
+    from tacl.store.ledger import Ledger
+    from tacl.store.records import Decision
+
+    ledger = Ledger(_open(config, model)[1])
+    choices: dict[Decision, list[str] | None] = {"release": release, "drop": drop, "ignore": ignore}
+    given = {decision: names for decision, names in choices.items() if names}
+    if len(given) > 1:
+        raise TaclError("give one of --release, --drop and --ignore at a time")
+    for decision, names in given.items():
+        if wrong := [name for name in names if name != "all" and not name.isdecimal()]:
+            raise TaclError(f'--{decision} takes a number from "tacl held {model}", or "all", not {wrong[0]!r}')
+        effect = {"release": "counts as new data again", "drop": "is dropped", "ignore": "counts as learnt"}[decision]
+        decided = ledger.decide(decision, None if "all" in names else map(int, names))
+        print("\n".join(f"hold {hold.id} ({hold.amount}) {effect}" for hold in decided) or "nothing is held")
+        return
+    ledger.refresh()
+    holds = ledger.holds()
+    if as_json:
+        _print_json(holds)
+    elif not holds:
+        print("nothing is held")
+    elif files:
+        pieces = ((hold.id, piece) for hold in holds for piece in ledger.held(hold.id))
+        rows = [(str(hold), each.path, f"{each.rows_before + 1}-{each.rows_through}") for hold, each in pieces]
+        _print_table(("hold", "file", "rows"), rows)
+    else:
+        table = []
+        for hold in holds:
+            paths = ", ".join(hold.paths[:3]) + ", …" * (hold.amount.files > 3)
+            detail = "joins the next update" if hold.reason == "rejected" else hold.detail.strip().rpartition("\n")[2]
+            table.append((str(hold.id), hold.reason, str(hold.amount), paths, detail))
+        _print_table(("hold", "why", "data", "files", "notes"), table)
+        print(f'\n"tacl held {model} --release HOLD" has it learnt, and "--drop HOLD" gives it up')
+
+
+def _open(path: ConfigPath, model: str) -> "tuple[Config, ModelStore]":
+    from tacl.config import load
+    from tacl.store import Store
+
+    config = load(path)
+    config.model(model)
+    return config, Store(config.store).model(model)
+
+
+def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
+    from tacl.store import records
+    from tacl.units import show_energy
+
+    change, when = record.change, datetime.fromtimestamp(record.at_s).strftime("%Y-%m-%d %H:%M:%S")
+    match change:
+        case records.Version() | records.Rejection():
+            notes = [f"{name} {value:.4g}" for name, value in list(change.metrics.items())[:4]]
+            if isinstance(change, records.Rejection):
+                name, notes = "rejected", [change.reason]
+            else:
+                name = f"{change.version}{' (live)' * (change.version == now.live)}"
+                notes += ["its files have expired"] * (change.version < now.oldest_kept)
+            kinds = (("measured", change.energy.measured_j), ("estimated", change.energy.estimated_j))
+            energy = " + ".join(f"{show_energy(joules)} {kind}" for kind, joules in kinds if joules) or "unknown"
+            data = str(change.data.amount) if change.data else "none"
+            return name, when, str(change.parent or "-"), data, energy, ", ".join(notes)
+        case records.Rollback():
+            name, note = "rollback", f"to version {change.version}"
+        case records.Held():
+            name, note = "held", f"{change.data.amount}, {change.reason} (hold {record.number})"
+        case records.Adopted():
+            name, note = "ignored", f"{change.data.amount}, rewritten"
+        case records.Decided():
+            name, note = change.decision, f"hold {', '.join(map(str, change.holds))}"
+        case records.Moved():
+            name, note = "files", "renamed or replaced"
+    return name, when, "", "", "", note
+
+
+def _print_table(columns: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
+    # Names of files and metrics are users' text, and must not steer the terminal.
+    lines = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in (columns, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _print_json(value: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())

@@ -1,0 +1,82 @@
+"""Lets a server load each new version of a model without a restart."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import structlog
+
+from tacl.errors import TaclError
+from tacl.store import Store
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+
+class Loaded(NamedTuple, Generic[T]):
+    version: int
+    model: T
+
+
+class Follower(Generic[T]):
+    """Calls `load` with the folder of each version that goes live, on a thread of its own.
+
+    If that fails, or the store is away, the version before goes on being served, and it is tried again.
+    """
+
+    def __init__(self, store: str | Path, model: str, load: Callable[[Path], T], *, every_s: float = 1.0) -> None:
+        self._store, self._load, self._every_s = Store(str(store)).model(model), load, every_s
+        self._loaded: Loaded[T] | None = None
+        self._scratch = tempfile.TemporaryDirectory(prefix="tacl-")
+        self._lock, self._ready, self._closed = threading.Lock(), threading.Event(), threading.Event()
+        self.refresh()  # A wrong store or loader shows at once.
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def get(self, wait_s: float = 0.0) -> Loaded[T]:
+        """The latest that has loaded. Take it once for each request, so that all of it is answered by one version."""
+        if self._loaded is None:
+            self._ready.wait(wait_s)
+        if self._loaded is None:
+            raise TaclError(f"{self._store.files.url('')} has no version yet")
+        return self._loaded
+
+    def refresh(self) -> bool:
+        """Look now, and say whether another version was loaded."""
+        with self._lock:
+            last, before = self._store.last(), self._loaded.version if self._loaded else None
+            if last is None or last.standing.live in (None, before):
+                return False
+            live, copies = self._store.version(last.standing.live or 0, last), Path(self._scratch.name)
+            folder = self._store.fetch_version(live, copies / str(live.version))
+            self._loaded = Loaded(live.version, self._load(folder))
+            self._ready.set()
+            # A request under way may still read the files of the one before.
+            for copy in copies.iterdir():
+                if copy.name not in (str(live.version), str(before)):
+                    shutil.rmtree(copy)
+            return True
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock:
+            self._scratch.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow(self) -> None:
+        pause_s = self._every_s
+        while not self._closed.wait(pause_s):
+            try:
+                self.refresh()
+                pause_s = self._every_s
+            except Exception as error:  # The loader is the user's code.
+                pause_s = max(min(pause_s * 2, 30.0), self._every_s)
+                log.warning("version not loaded", model=self._store.name, error=repr(error))
