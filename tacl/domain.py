@@ -13,7 +13,7 @@ NEVER = math.inf
 REMEMBER_S = 7 * 86_400
 
 
-class Value(Struct, frozen=True, omit_defaults=True):
+class Value(Struct, frozen=True):
     """Base of everything that is written to the log."""
 
 

@@ -11,7 +11,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 
 
-class Tagged(Value, tag=True, frozen=True):
+class Tagged(Value, tag=True, frozen=True, omit_defaults=True):
     """Base of the events. The class name is the tag on the wire."""
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
@@ -81,7 +81,7 @@ def decode(data: bytes, kind: type[T]) -> T:
     if data[:1] == b"\x92" and bytes([FORMAT]) < data[1:2] < b"\x80":
         raise NewerFormat(f"it is in format {data[1]}, and this tacl reads up to {FORMAT}; upgrade tacl")
     try:
-        body: T = _decoder(kind).decode(data).body
+        body: T = _decoder(cast(Any, kind)).decode(data).body
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise Undecodable(str(error)) from None
     return body

@@ -33,7 +33,7 @@ class Line(Struct):
         total = sum(w for w, _, _ in weighted)
         mean_x = sum(w * x for w, x, _ in weighted) / total
         mean_y = sum(w * y for w, _, y in weighted) / total
-        if mean_x <= 0:
+        if mean_x < 1e-9:
             self.per_sample, self.fixed = 0.0, mean_y
             return
         # Ridge regression towards the assumed split: sizes that differ by a few per cent are mostly noise.
@@ -43,7 +43,7 @@ class Line(Struct):
         together = sum(w * (x - mean_x) * (y - mean_y) for w, x, y in weighted)
         slope = (together + ridge * (1 - fixed_share) * steepest) / (spread + ridge)
         self.per_sample = min(max(slope, 0.0), steepest)
-        self.fixed = mean_y - self.per_sample * mean_x
+        self.fixed = max(mean_y - self.per_sample * mean_x, 0.0)
 
 
 class Profile(Struct):

@@ -63,8 +63,9 @@ def survey(
     state: State, now_s: float, forecasts: Mapping[str, Forecast], watts: Mapping[str, float | None]
 ) -> SchedulerView:
     """`watts` is each busy worker's latest reading. This looks at all that is open, so it is not for every event."""
-    open_requests = Counter(request.model for request in state.requests.values())
-    overdue = Counter(request.model for request in state.requests.values() if request.missed)
+    requests = [request for update in state.updates.values() for request in update.requests]
+    open_requests = Counter(request.model for request in requests)
+    overdue = Counter(request.model for request in requests if request.missed_s <= state.now_s)
     models = {
         name: ModelView(open_requests[name], overdue[name], model.error, model.tally.copy())
         for name, model in state.models.items()

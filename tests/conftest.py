@@ -1,16 +1,16 @@
 import shutil
 import subprocess
 import tempfile
-import threading
 from pathlib import Path
 
 import pytest
-from fakeredis import TcpFakeServer
 from hypothesis import settings
 
+from project import Project
 from support import eventually
 from tacl.bus import Bus
 from tacl.errors import Unreachable
+from tacl_ops.local import fake_redis
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -68,12 +68,8 @@ def real_redis(redis_program):
 
 @pytest.fixture
 def fake_redis_url():
-    server = TcpFakeServer(("127.0.0.1", 0))
-    server.daemon_threads, server.block_on_close = True, False
-    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-    yield f"redis://127.0.0.1:{server.server_address[1]}"
-    server.shutdown()
-    server.server_close()
+    with fake_redis.serving() as url:
+        yield url
 
 
 @pytest.fixture(params=["fakeredis", "redis-server"])
@@ -81,3 +77,11 @@ def redis_url(request):
     if request.param == "fakeredis":
         return request.getfixturevalue("fake_redis_url")
     return request.getfixturevalue("real_redis").url
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "my projéct"
+    folder.mkdir()
+    yield (made := Project(folder))
+    made.close()

@@ -1,4 +1,4 @@
-"""What only the leading scheduler may do. Each write checks its lease in the same step, so a deposed one is harmless."""
+"""What only the leading scheduler may do. Each write checks its lease in the same step, so a deposed one cannot."""
 
 from collections.abc import Sequence
 from contextlib import suppress

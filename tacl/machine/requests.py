@@ -6,10 +6,8 @@ from tacl.domain import NEVER, REMEMBER_S, Outcome
 from tacl.events import Cancelled, Configured, Requested, TariffChanged
 from tacl.instructions import Instruction, Notice, Replan, Settle
 from tacl.machine import updates
-from tacl.machine.state import Model, Request, State
+from tacl.machine.state import Model, Request, State, Update
 
-# Ending on the bound, give or take rounding, is on time.
-BOUND_SLACK_S = 0.005
 MAX_OPEN_REQUESTS = 1_000_000
 RECENT_ARRIVALS = 32
 
@@ -45,7 +43,7 @@ def on_requested(state: State, event: Requested) -> list[Instruction]:
     within_s = policy.within_s if event.within_s is None else event.within_s
     if event.samples is not None:
         model.usual_samples = event.samples
-    request = state.requests[event.id] = Request(
+    request = Request(
         id=event.id,
         model=event.model,
         arrival_s=state.now_s,
@@ -62,7 +60,7 @@ def on_requested(state: State, event: Requested) -> list[Instruction]:
     )
     model.tally.requests += 1
     if within_s is not None:
-        heappush(state.timers, (request.due_s + BOUND_SLACK_S, "bound", request.id))
+        heappush(state.timers, (request.missed_s, "bound", request.id))
     if not event.alone:
         model.recent_arrivals_s = [*model.recent_arrivals_s[1 - RECENT_ARRIVALS :], state.now_s]
         model.lane.append(request.id)
@@ -71,21 +69,27 @@ def on_requested(state: State, event: Requested) -> list[Instruction]:
 
 
 def on_bound_passed(state: State, request_id: str) -> list[Instruction]:
-    request = state.requests.get(request_id)
-    if request is None:
+    update, request = _find(state, request_id)
+    if update is None or request is None or request.missed_s > state.now_s:
         return []
-    request.missed = True
     state.models[request.model].tally.missed += 1
-    return [Notice("bound missed", request.model, request.id, f"its update is {state.updates[request.update].phase}")]
+    return [Notice("bound missed", request.model, request.id, f"its update is {update.phase}")]
 
 
 def on_cancelled(state: State, event: Cancelled) -> list[Instruction]:
-    request = state.requests.get(event.request)
-    if request is None or (update := state.updates[request.update]).phase == "publishing":
+    update, request = _find(state, event.request)
+    if update is None or request is None or update.phase == "publishing":
         return []  # Too late: the store may have it already.
     others = [other for other in update.requests if other is not request]
     settled = updates.settle(state, request, "cancelled", reason="cancelled on request")
     return [settled, *updates.restart(state, update, [[other] for other in others])]
+
+
+def _find(state: State, request_id: str) -> tuple[Update | None, Request | None]:
+    if request_id not in state.requests:
+        return None, None
+    update = state.updates[state.requests[request_id]]
+    return update, next(request for request in update.requests if request.id == request_id)
 
 
 def _refuse(event: Requested, reason: str) -> list[Instruction]:

@@ -21,8 +21,11 @@ from tacl.domain import (
 from tacl.instructions import Publish
 from tacl.profiles import Profile, Scatter
 
+# Ending on the bound, give or take rounding, is on time.
+BOUND_SLACK_S = 0.005
 
-class Request(Struct):
+
+class Request(Struct, frozen=True):
     id: str
     model: str
     arrival_s: float
@@ -37,8 +40,11 @@ class Request(Struct):
     profile: str
     alone: bool
     params: Params
-    update: str = ""
-    missed: bool = False
+
+    @property
+    def missed_s(self) -> float:
+        """From when on it is late."""
+        return self.due_s + BOUND_SLACK_S
 
 
 class Attempt(Struct):
@@ -145,7 +151,8 @@ class State(Struct):
     costs: Costs = Costs()
     tariff: Tariff = Tariff()
     models: dict[str, Model] = {}
-    requests: dict[str, Request] = {}
+    # Open request to its update. No object stands twice in the state, since a snapshot would make two of it.
+    requests: dict[str, str] = {}
     updates: dict[str, Update] = {}
     # Attempt to update, for the legs that hold a worker.
     attempts: dict[str, str] = {}

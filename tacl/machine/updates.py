@@ -34,7 +34,7 @@ def create(state: State, update_id: str, requests: list[Request]) -> Update:
         update_id, first.model, first.profile, requests, epochs or 1, epochs > 0, samples_of(requests), first.alone
     )
     for request in requests:
-        request.update = update_id
+        state.requests[request.id] = update_id
     return update
 
 
@@ -51,18 +51,15 @@ def release_worker(state: State, update: Update) -> None:
 
 
 def settle(state: State, request: Request, status: Status, *, version: int | None = None, reason: str = "") -> Settle:
-    update = state.updates[request.update]
-    del state.requests[request.id]
+    update = state.updates[state.requests.pop(request.id)]
     if len(state.ended) >= REMEMBERED_REQUESTS:
         state.ended_before, state.ended = state.ended, {}
     state.ended[request.id] = state.now_s
     outcomes = state.models[request.model].tally.outcomes
     outcomes[status] = outcomes.get(status, 0) + 1
     metrics = update.publish.metrics if update.publish else {}
-    latency_s = state.now_s - request.arrival_s
-    return Settle(
-        Outcome(request.id, request.model, status, latency_s, request.missed, update.id, version, reason, metrics)
-    )
+    latency_s, late = state.now_s - request.arrival_s, state.now_s >= request.missed_s
+    return Settle(Outcome(request.id, request.model, status, latency_s, late, update.id, version, reason, metrics))
 
 
 def end(

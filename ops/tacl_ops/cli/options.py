@@ -31,3 +31,9 @@ def until_signalled() -> threading.Event:
     if os.environ.pop("TACL_SUPERVISED", None):
         threading.Thread(target=follow_parent, daemon=True).start()
     return stop
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The benchmark kit, with its judge and scenarios.
+KIT ?= ../shared/bench
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.demo
+	$(BIN)/tacl demo
+
+test: $(VENV)/.dev
+	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
+		echo "No redis-server or valkey-server is installed, so the tests that need one will be skipped."
+	$(BIN)/python -c "import tacl.planner; tacl.planner.warm_up()"
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/planner.py $(KIT)
+
+# One stamp for each extra in pyproject.toml.
+$(VENV)/.demo $(VENV)/.dev $(VENV)/.bench $(VENV)/.frameworks: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	@echo "Installing tacl with its \"$*\" extra in $(VENV)"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tacl needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,50 @@
+"""The scheduler daemon: it waits for the lease, leads while it can, and starts afresh from the log after trouble."""
+
+import threading
+from contextlib import suppress
+
+import structlog
+
+from tacl import planner
+from tacl.bus import Bus, safety
+from tacl.bus.leader import Deposed, Lease
+from tacl.config import Config
+from tacl.errors import Unreachable
+from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler.settings import Settings
+from tacl_daemon.scheduler.storekeeper import Storekeeper
+from tacl_daemon.scheduler.term import Term
+
+RETRY_S = 0.25
+
+log = structlog.get_logger()
+
+
+def run(config: Config, stop: threading.Event) -> None:
+    """Return when `stop` is set. A wrong config or an unfit Redis raises TaclError, at the start only."""
+    bus = Bus.of(config)
+    if not safety.check(bus.connection):
+        log.warning("Redis hides its settings", needs="appendonly yes, maxmemory-policy noeviction")
+    settings, metrics = Settings(config, bus.now_s()), Metrics()
+    metrics.serve(config.scheduler.listen)
+    # Before taking the lease, so that no request ever waits for the compiler.
+    planner.warm_up()
+    storekeeper = Storekeeper(config)
+    said, lease = "", Lease(bus.connection, config.scheduler.lease)
+    while not stop.is_set():
+        try:
+            # The last term's lease may still stand, or have been granted without our hearing of it.
+            lease.resign()
+            lease = Lease(bus.connection, settings.config.scheduler.lease)
+            if lease.acquire():
+                said = ""
+                Term(bus, lease, settings, storekeeper, metrics).lead(stop)
+            elif said != (said := "standby"):
+                log.info("waiting for the lease", detail="another scheduler holds it, or did until just now")
+        except (Unreachable, Deposed) as trouble:
+            if said != (said := type(trouble).__name__):
+                log.warning("not leading", error=str(trouble))
+        stop.wait(RETRY_S)
+    storekeeper.close()
+    with suppress(Unreachable):
+        lease.resign()

@@ -1,0 +1,65 @@
+"""The state, kept equal to the log: restored from it, advanced through it, and committed back."""
+
+from collections.abc import Sequence
+
+import structlog
+
+from tacl.bus.leader import Lease
+from tacl.bus.log import Log
+from tacl.instructions import Instruction, Send, Settle
+from tacl.machine import State, apply
+from tacl.messages import NewerFormat, Undecodable, decode
+from tacl.recording import Decision, Line
+from tacl_daemon.metrics import Metrics
+
+log = structlog.get_logger()
+
+
+class Journal:
+    def __init__(self, source: Log, lease: Lease, metrics: Metrics) -> None:
+        """Rebuild the state up to where the last leader had acted. What it did there is not done again."""
+        self._lease, self._metrics = lease, metrics
+        marks = source.marks()
+        try:
+            self.state = State() if marks.snapshot is None else decode(marks.snapshot, State)
+        except (Undecodable, NewerFormat) as error:
+            raise type(error)(f"the snapshot in Redis cannot be read, and is left as it is: {error}") from None
+        self.position = marks.position
+        self.entries_since_snapshot = 0
+        for lines in source.between(marks.snapshot_position, marks.position):
+            for line in lines:
+                if entry := line.entry():
+                    apply(self.state, entry)
+            self.entries_since_snapshot += len(lines)
+            lease.renew()
+
+    def advance(self, lines: Sequence[Line]) -> list[Instruction]:
+        """Apply the lines and commit. Orders and outcomes are then in Redis; the rest is for the caller to do."""
+        todo: list[Instruction] = []
+        decisions, undecodable = [], []
+        for line in lines:
+            if (entry := line.entry()) is None:
+                undecodable.append(line)
+            elif instructions := apply(self.state, entry):
+                todo += instructions
+                if decision := Decision.of(line, instructions):
+                    decisions.append(decision)
+        if undecodable:
+            self._lease.set_aside(undecodable)
+            self._metrics.undecodable.inc(len(undecodable))
+            log.warning("entries set aside", count=len(undecodable), first=undecodable[0].position)
+        self._lease.commit(
+            self.position,
+            lines[-1].position,
+            decisions=decisions,
+            sends=[each for each in todo if isinstance(each, Send)],
+            outcomes=[each.outcome for each in todo if isinstance(each, Settle)],
+        )
+        self.position = lines[-1].position
+        self.entries_since_snapshot += len(lines)
+        self._metrics.entries.inc(len(lines))
+        return todo
+
+    def send(self, sends: Sequence[Send]) -> None:
+        """Renew the lease, and repeat orders that may have gone astray."""
+        self._lease.commit(self.position, self.position, sends=sends)

@@ -1,0 +1,31 @@
+"""The lines that the scheduler writes about its decisions."""
+
+import structlog
+
+from tacl.domain import Leg
+from tacl.instructions import Instruction, Notice, Send, Settle
+from tacl.units import show_duration
+
+log = structlog.get_logger()
+
+
+def narrate(instructions: list[Instruction]) -> None:
+    told: set[str] = set()
+    for each in instructions:
+        if isinstance(each, Notice):
+            log.warning(each.what, model=each.model, id=each.subject, detail=each.detail)
+        elif isinstance(each, Send) and isinstance(leg := each.order, Leg):
+            epochs = {"epochs": f"{leg.first_epoch + 1}-{leg.until_epoch} of {leg.epochs}"} if leg.epochs else {}
+            log.info("training", model=leg.model, update=leg.update, worker=each.worker, **epochs)
+        elif isinstance(each, Settle) and (update := each.outcome.update or each.outcome.request) not in told:
+            # Merged requests end together. The first is the oldest.
+            told.add(update)
+            outcome = each.outcome
+            facts = {"version": outcome.version, "reason": outcome.reason, "late": outcome.late}
+            (log.error if outcome.status in ("failed", "rejected") else log.info)(
+                outcome.status,
+                model=outcome.model,
+                update=update,
+                after=show_duration(outcome.latency_s),
+                **{key: value for key, value in facts.items() if value},
+            )

@@ -1,0 +1,43 @@
+"""The config and the tariff follow their files. A bad edit is reported, and the old one holds."""
+
+import structlog
+
+from tacl.config import Config, Reloader
+from tacl.errors import TaclError
+from tacl.events import Configured, Event, TariffChanged
+from tacl.machine import State
+from tacl.tariff_files import load_tariff
+
+log = structlog.get_logger()
+
+
+class Settings:
+    def __init__(self, config: Config, now_s: float) -> None:
+        self._reloader = Reloader(config)
+        self._policy = config.event()
+        self._tariff = load_tariff(config.tariff, config.path.parent, now_s)
+        self._tariff_error = ""
+
+    @property
+    def config(self) -> Config:
+        return self._reloader.config
+
+    def refresh(self, now_s: float) -> None:
+        try:
+            if self._reloader.poll():
+                self._policy = self.config.event()
+                log.info("config reloaded", models=len(self.config.models))
+        except TaclError as error:
+            log.error("keeping the old config", error=str(error))
+        try:
+            self._tariff, self._tariff_error = load_tariff(self.config.tariff, self.config.path.parent, now_s), ""
+        except TaclError as error:
+            if str(error) != self._tariff_error:
+                log.error("keeping the old tariff", error=str(error))
+            self._tariff_error = str(error)
+
+    def news_for(self, state: State) -> list[Event]:
+        """The events that would bring the state up to date."""
+        known = Configured({name: model.policy for name, model in state.models.items()}, state.costs)
+        news: list[Event] = [] if known == self._policy else [self._policy]
+        return news if state.tariff == self._tariff else [*news, TariffChanged(self._tariff)]

@@ -1,0 +1,95 @@
+"""The store's slow work, off the scheduler's thread: one job at a time for each model, tried until it is done."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import structlog
+
+from tacl.config import Config
+from tacl.errors import TaclError
+from tacl.events import Concluded, Event
+from tacl.instructions import Discard, Pin, Publish
+from tacl_daemon.releases import Releases
+
+THREADS = 8
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 30.0
+
+Job = Callable[[], None]
+log = structlog.get_logger()
+
+
+class Storekeeper:
+    """It outlives a term, so that a new term's jobs queue behind any that the last one has under way."""
+
+    def __init__(self, config: Config) -> None:
+        self.releases = Releases(config)
+        self._pool = ThreadPoolExecutor(THREADS, "store")
+        self._lock = threading.Lock()
+        # A model is here while it has a job under way, with the jobs behind that one.
+        self._backlog: dict[str, deque[Job]] = {}
+        self._errors: dict[str, str] = {}
+        self._closed = False
+
+    def carry_out(self, task: Pin | Publish | Discard, answer: Callable[[Event], None], over: threading.Event) -> None:
+        """Nothing more is tried once `over` is set: the next leader asks again."""
+        self._queue(task.model, partial(self._try, task, answer, over, FIRST_PAUSE_S))
+
+    def tend(self, model: str, open_updates: set[str], over: threading.Event) -> None:
+        """Housekeeping, unless the model has a job under way. So nothing is pinned that `open_updates` lacks."""
+
+        def job() -> None:
+            if not over.is_set():
+                self.releases.tend(model, open_updates)
+
+        if model not in self._backlog:
+            self._queue(model, job)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _try(
+        self, task: Pin | Publish | Discard, answer: Callable[[Event], None], over: threading.Event, pause_s: float
+    ) -> None:
+        if over.is_set():
+            return
+        if isinstance(task, Discard):
+            self.releases.discard(task)  # If this fails, housekeeping finds the leftovers.
+            return
+        try:
+            answer(self.releases.pin(task) if isinstance(task, Pin) else self.releases.publish(task))
+        except TaclError as error:
+            answer(Concluded(task.update, "failed", reason=str(error)))
+        except Exception:
+            again = partial(self._try, task, answer, over, min(2 * pause_s, LONGEST_PAUSE_S))
+            timer = threading.Timer(pause_s, self._queue, (task.model, again))
+            timer.daemon = True
+            timer.start()
+            raise
+
+    def _queue(self, model: str, job: Job) -> None:
+        with self._lock:
+            if model in self._backlog:
+                self._backlog[model].append(job)
+            elif not self._closed:
+                self._backlog[model] = deque([job])
+                self._pool.submit(self._work, model)
+
+    def _work(self, model: str) -> None:
+        while True:
+            with self._lock:
+                if not self._backlog[model]:
+                    del self._backlog[model]
+                    return
+                job = self._backlog[model].popleft()
+            try:
+                job()
+            except Exception as error:
+                if self._errors.get(model) != str(error):
+                    expected = isinstance(error, OSError | TaclError)
+                    log.error("store trouble; will try again", model=model, error=str(error), exc_info=not expected)
+                self._errors[model] = str(error)

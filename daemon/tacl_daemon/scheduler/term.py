@@ -1,0 +1,178 @@
+"""One term of leadership: read the log, decide, commit, and do the chores in between.
+
+Any trouble with Redis, in any thread, ends the term. The next one starts from the log, as after a crash.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import structlog
+
+from tacl import planner
+from tacl.archive import Archive
+from tacl.bus import Bus
+from tacl.bus.leader import Deposed, Lease
+from tacl.bus.log import Log
+from tacl.errors import TaclError
+from tacl.events import Event, Ticked, WorkerLeft
+from tacl.instructions import Discard, Instruction, Pin, Publish, Replan, Send, Settle
+from tacl.machine.applier import outstanding
+from tacl.messages import encode, message
+from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler.journal import Journal
+from tacl_daemon.scheduler.narration import narrate
+from tacl_daemon.scheduler.planning import Planning
+from tacl_daemon.scheduler.roll_call import RollCall
+from tacl_daemon.scheduler.settings import Settings
+from tacl_daemon.scheduler.showcase import Showcase
+from tacl_daemon.scheduler.storekeeper import Storekeeper
+
+CHORES_S, TEND_S = 1.0, 10.0
+# A restart replays at most about this many entries.
+SNAPSHOT_ENTRIES = 100_000
+SNAPSHOT_RETRY_S = 60.0
+
+log = structlog.get_logger()
+
+
+class Term:
+    def __init__(self, bus: Bus, lease: Lease, settings: Settings, storekeeper: Storekeeper, metrics: Metrics) -> None:
+        self._bus, self._lease, self._settings = bus, lease, settings
+        self._storekeeper, self._metrics = storekeeper, metrics
+        self._log = Log(bus.connection)
+        self._journal = Journal(self._log, lease, metrics)
+        self._state = self._journal.state
+        self._offset_s = bus.now_s() - time.monotonic()
+        self._over = threading.Event()
+        self._trouble: Exception | None = None
+        self._roll_call = RollCall()
+        self._planning = Planning(self._now_s, self._append, metrics)
+        self._showcase = Showcase(bus, self._planning, metrics)
+        self._archiving: threading.Thread | None = None
+        self._ticked_s = 0.0
+        # On the monotonic clock.
+        self._chores_s = self._tend_s = self._snapshot_s = 0.0
+
+    def lead(self, stop: threading.Event) -> None:
+        state = self._state
+        log.info("leading", open_requests=len(state.requests), metrics=self._metrics.url)
+        try:
+            self._append(self._settings.news_for(state))
+            self._in_background(partial(self._planning.run, self._over))
+            owed = [each for update in state.updates.values() for each in outstanding(state, update)]
+            self._journal.send([each for each in owed if isinstance(each, Send)])
+            self._carry_out([*owed, Replan(None)])
+            while not stop.is_set():
+                self._turn()
+            # The next start, perhaps of a later release, then has nothing to replay.
+            if self._journal.entries_since_snapshot and not (self._archiving and self._archiving.is_alive()):
+                self._snapshot().join(self._settings.config.scheduler.lease / 2)
+        finally:
+            self._over.set()
+            self._planning.nudge()
+            self._metrics.view = None
+
+    def _turn(self) -> None:
+        wait_s = min(self._chores_s, self._showcase.due_s) - time.monotonic()
+        if self._state.wake_s > self._ticked_s:
+            wait_s = min(wait_s, self._state.wake_s - self._now_s())
+        if lines := self._log.read(self._journal.position, wait_s):
+            todo = self._journal.advance(lines)
+            self._carry_out(todo)
+            narrate(todo)
+            self._showcase.changed = True
+        if self._trouble:
+            raise self._trouble
+        if self._ticked_s < self._state.wake_s <= self._now_s():
+            # Not again before Redis's clock has passed this tick, which may fall just short of the timer.
+            self._ticked_s = self._bus.append(message(Ticked()))
+        if time.monotonic() >= self._chores_s:
+            self._do_chores()
+        if time.monotonic() >= self._showcase.due_s:
+            self._showcase.renew(self._state, self._now_s())
+
+    def _carry_out(self, todo: list[Instruction]) -> None:
+        changed: set[str | None] = set()
+        for each in todo:
+            if isinstance(each, Replan):
+                changed.add(each.update)
+            elif isinstance(each, Pin | Publish | Discard):
+                self._storekeeper.carry_out(each, self._answer, self._over)
+            elif isinstance(each, Settle) and each.outcome.status == "published":
+                self._metrics.latency.labels(each.outcome.model).observe(each.outcome.latency_s)
+        if changed:
+            updates = None if None in changed else {update for update in changed if update is not None}
+            self._planning.tell(planner.observe(self._state, updates))
+
+    def _do_chores(self) -> None:
+        settings, clock_s = self._settings, time.monotonic()
+        self._chores_s = clock_s + min(CHORES_S, settings.config.scheduler.lease / 4)
+        self._offset_s = self._bus.now_s() - time.monotonic()
+        config = settings.config
+        settings.refresh(self._now_s())
+        if settings.config is not config:
+            self._storekeeper.releases.reconfigure(settings.config)
+        found = self._roll_call.take(self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout)
+        self._journal.send(found.sends)
+        self._append([*settings.news_for(self._state), *found.events])
+        for session in found.silent_sessions:
+            self._bus.stop_beating(session)
+        for event in found.events:
+            if isinstance(event, WorkerLeft):
+                log.warning("worker lost", worker=event.worker)
+        self._showcase.watts = found.watts
+        if clock_s >= self._tend_s:
+            self._tend_s = clock_s + TEND_S
+            open_updates = defaultdict(set)
+            for update in self._state.updates.values():
+                open_updates[update.model].add(update.id)
+            for model in config.models:
+                self._storekeeper.tend(model, open_updates[model], self._over)
+        due = self._journal.entries_since_snapshot >= SNAPSHOT_ENTRIES and clock_s >= self._snapshot_s
+        if due and not (self._archiving and self._archiving.is_alive()):
+            self._snapshot()
+
+    def _snapshot(self) -> threading.Thread:
+        """Move the log so far to the store's archive, and leave the state in its place."""
+        marks = self._log.marks()._replace(position=self._journal.position)
+        snapshot, entries = encode(self._state), self._journal.entries_since_snapshot
+
+        def archive() -> None:
+            segment = self._log.segment(marks)
+            try:
+                Archive(self._settings.config).add(segment)
+            except (OSError, TaclError) as error:
+                self._snapshot_s = time.monotonic() + SNAPSHOT_RETRY_S
+                log.error("cannot archive the log, so it stays in Redis", error=str(error))
+                return
+            self._lease.compact(marks.position, snapshot)
+            self._journal.entries_since_snapshot -= entries
+
+        self._archiving = self._in_background(archive)
+        return self._archiving
+
+    def _now_s(self) -> float:
+        return max(time.monotonic() + self._offset_s, self._state.now_s)
+
+    def _append(self, events: Sequence[Event]) -> None:
+        self._lease.append([message(event) for event in events])
+
+    def _answer(self, event: Event) -> None:
+        self._guard(partial(self._append, [event]))
+
+    def _in_background(self, work: Callable[[], None]) -> threading.Thread:
+        thread = threading.Thread(target=self._guard, args=(work,), daemon=True)
+        thread.start()
+        return thread
+
+    def _guard(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except TaclError as trouble:
+            self._trouble = trouble
+        except Exception as bug:
+            log.exception("internal error")
+            self._trouble = Deposed(f"starting afresh after {bug!r}")

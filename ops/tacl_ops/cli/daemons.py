@@ -1,0 +1,25 @@
+"""The two daemons, each on its own."""
+
+from tacl_ops.cli.options import ConfigPath, until_signalled
+
+
+def scheduler(config: ConfigPath = None) -> None:
+    """Run the scheduler. A second one stands by, and takes over if the first dies."""
+    from tacl import logs
+    from tacl.config import load
+
+    logs.configure("scheduler")
+    loaded, stop = load(config), until_signalled()
+    from tacl_daemon import scheduler
+
+    scheduler.run(loaded, stop)
+
+
+def watch(config: ConfigPath = None) -> None:
+    """Run the watcher, which requests an update when a model's trigger fires."""
+    from tacl import logs
+    from tacl.config import load
+    from tacl_daemon import watcher
+
+    logs.configure("watcher")
+    watcher.run(load(config), until_signalled())

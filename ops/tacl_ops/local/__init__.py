@@ -1,0 +1,1 @@
+"""Everything on one machine: a new project, `tacl up` and the demo."""

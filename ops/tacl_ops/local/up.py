@@ -1,0 +1,139 @@
+"""`tacl up`: the scheduler, the watcher and the workers as child processes, each started again if it dies."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+import structlog
+
+from tacl.bus import Bus, safety
+from tacl.bus.log import Log
+from tacl.config import Config
+from tacl.errors import TaclError, Unreachable
+from tacl_ops.local.private_redis import PrivateRedis
+
+POLL_S = 0.25
+# A part that gives up this soon after `tacl up` began has found something wrong that a restart will not mend.
+STARTUP_S = 15.0
+LONGEST_PAUSE_S = 30.0
+STOP_S = 90.0
+
+log = structlog.get_logger()
+
+
+class Part:
+    """A `tacl` command as a child. It stops by itself when its standard input ends, which this process's death does."""
+
+    def __init__(self, config: Config, *words: str, output: IO[str] | None = None) -> None:
+        self.name, self._output = words[0], output
+        self._command = [sys.executable, "-P", "-m", "tacl_ops", *words, "--config", str(config.path)]
+        self._pause_s = 0.0
+        self._restart_s: float | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self._started_s, self._restart_s = time.monotonic(), None
+        self._process = subprocess.Popen(
+            self._command,
+            env=os.environ | {"TACL_SUPERVISED": "1"},
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=self._output,
+            start_new_session=True,
+        )
+
+    def keep_alive(self, *, starting: bool) -> None:
+        code, clock_s = self._process.poll(), time.monotonic()
+        if code is None:
+            return
+        if starting and code > 0:
+            raise PartFailed(self.name)
+        if self._restart_s is None:
+            self.ask_to_stop()
+            steady = clock_s - self._started_s > 2 * LONGEST_PAUSE_S
+            self._pause_s = POLL_S if steady else min(max(2 * self._pause_s, POLL_S), LONGEST_PAUSE_S)
+            self._restart_s = clock_s + self._pause_s
+            log.warning("a part died; starting it again", name=self.name, exit_code=code)
+        elif clock_s >= self._restart_s:
+            self._start()
+
+    def ask_to_stop(self) -> None:
+        if self._process.stdin:
+            self._process.stdin.close()
+
+    def stop(self) -> None:
+        self.ask_to_stop()
+        try:
+            self._process.wait(STOP_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+class PartFailed(Exception):
+    """A part could not start, and has said why."""
+
+
+def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: IO[str] | None = None) -> None:
+    for name, model in config.models.items():
+        if model.command is None:
+            raise TaclError(
+                f'{config.path}: models.{name}: "command" is missing, and "tacl up" trains every model here'
+            )
+    with ExitStack() as stack:
+        stack.enter_context(_only_one(config))
+        redis = None if config.redis else PrivateRedis(config)
+        if redis:
+            stack.callback(redis.stop)
+            redis.start()
+        bus = Bus.of(config)
+        safety.check(bus.connection)
+        parts: list[Part] = []
+
+        def start(*words: str) -> None:
+            parts.append(Part(config, *words, output=output))
+            # In reverse: the scheduler stays to hear the workers' last reports.
+            stack.callback(parts[-1].stop)
+
+        start("scheduler")
+        start("worker", *(["--workers", str(cpu_workers)] if cpu_workers is not None else []))
+        began_s, watching, slow_s = time.monotonic(), False, time.monotonic() + 5
+        while not stop.wait(POLL_S if watching else 0.02):
+            if redis and not redis.is_running():
+                log.warning("Redis died; starting it again")
+                redis.start()
+            for part in parts:
+                part.keep_alive(starting=not watching or time.monotonic() - began_s < STARTUP_S)
+            # A bound runs from its trigger, so the watcher waits until the planner is compiled.
+            if not watching and _has_leader(bus):
+                start("watch")
+                began_s, watching = time.monotonic(), True
+                log.info("tacl is up", models=", ".join(config.models), store=config.store)
+            elif not watching and time.monotonic() > slow_s:
+                log.info("compiling the planner; only the first start takes this long")
+                slow_s = float("inf")
+        log.info("stopping")
+
+
+def _has_leader(bus: Bus) -> bool:
+    try:
+        return Log(bus.connection).has_leader()
+    except Unreachable:
+        return False
+
+
+@contextmanager
+def _only_one(config: Config) -> Iterator[None]:
+    config.home.mkdir(mode=0o700, exist_ok=True)
+    with (config.home / "up.lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TaclError(f'"tacl up" is already running for {config.path}') from None
+        yield

@@ -1,0 +1,135 @@
+"""The main job, as a user does it: real processes and a real redis-server."""
+
+import json
+import shutil
+import signal
+from urllib.request import urlopen
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import eventually
+from tacl.store.records import Version
+
+pytestmark = pytest.mark.usefixtures("redis_program")
+
+CONFIG = """
+[scheduler]
+lease = "2s"
+listen = "127.0.0.1:0"
+
+[models.m]
+data = "data"
+command = "sh train.sh"
+train_on = "new"
+within = "5m"
+retries = 1
+settle = 0
+"""
+# The model is every row that it has been given. It waits while a file "hold" is there.
+TRAINER = """
+touch started
+while [ -e hold ]; do sleep 0.02; done
+[ -z "$TACL_BASE" ] || cp "$TACL_BASE/rows" "$TACL_OUT/rows"
+while read -r file; do tail -n +2 "$file" >> "$TACL_OUT/rows"; done < "$TACL_DATA"
+"""
+
+
+def prepare(project, trainer=TRAINER):
+    (project.folder / "data").mkdir()
+    (project.folder / "tacl.toml").write_text(CONFIG)
+    (project.folder / "train.sh").write_text(trainer)
+
+
+def add(project, name):
+    (hidden := project.folder / "data" / ".new").write_text(f"row\n{name}\n")
+    hidden.rename(project.folder / "data" / f"{name}.csv")
+
+
+def rows(project):
+    file = project.folder / "models/m/current/rows"
+    return file.read_text().split() if file.exists() else []
+
+
+def test_init_up_and_a_copy_publish_a_version(project):
+    assert project.tacl("init").returncode == 0
+    up = project.up()
+    assert "already running" in project.tacl("up").stderr
+    for week in (1, 2):
+        shutil.copy(project.folder / f"samples/week-{week}.csv", project.folder / "data/demand")
+        eventually(lambda week=week: len(project.said("published")) == week)
+    assert json.loads((project.folder / "models/demand/current/weights.json").read_text())["temperature"] > 2
+    live = project.model("demand").live()
+    assert (live.version, live.parent, live.data.amount.rows) == (2, 1, 168) and live.energy.total_j > 0
+
+    eventually(lambda: project.status()["models"]["demand"]["requests"]["tally"]["outcomes"] == {"published": 2})
+    assert "v2" in project.tacl("status").stdout
+    families = text_string_to_metric_families(urlopen(project.status()["metrics_url"]).read().decode())
+    samples = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    assert samples["tacl_requests_total", "demand"] == samples["tacl_request_latency_seconds_count", "demand"] == 2
+    assert samples["tacl_bound_violations_total", "demand"] == samples["tacl_queue_depth", "demand"] == 0
+    assert sum(samples["tacl_energy_joules_total", "demand", source] for source in ("measured", "estimated")) > 0
+    assert samples["tacl_planning_seconds_count",] > 0
+    assert "all the same" in project.tacl("replay", "--save", "live.log").stdout
+    assert "all the same" in project.tacl("replay", "live.log").stdout
+
+    children = up.children(recursive=True)
+    up.send_signal(signal.SIGINT)
+    assert up.wait() == 0 and not any(child.is_running() for child in children)
+    assert "all the same" in project.tacl("replay").stdout
+    stopped = project.tacl("status")
+    assert stopped.returncode == 1 and "v2" in stopped.stdout and "not running" in stopped.stdout
+
+
+@pytest.mark.parametrize("victim", ["scheduler", "watch", "worker", "redis", "up", "everything"])
+def test_kill_9_midway_publishes_exactly_once(project, victim):
+    prepare(project)
+    (project.folder / "hold").touch()
+    up = project.up()
+    add(project, "first")
+    eventually((project.folder / "started").exists)
+    parts = {"redis" if "-server" in child.name() else child.cmdline()[4]: child for child in up.children()}
+    parts["up"] = up
+    for process in [up, *parts.values()] if victim == "everything" else [parts[victim]]:
+        process.kill()
+    if victim in ("up", "everything"):
+        up.wait()
+        project.up()
+    (project.folder / "hold").unlink()
+    eventually(lambda: rows(project))
+    add(project, "second")
+    eventually(lambda: "second" in rows(project))
+    assert rows(project) == ["first", "second"]
+    assert [r.change.version for r in project.model("m").records() if isinstance(r.change, Version)] == [1, 2]
+    assert "all the same" in project.tacl("replay").stdout and "Traceback" not in project.output
+
+
+def test_a_failing_trainer_is_told_in_its_own_words_and_its_data_is_learnt_once_it_is_mended(project):
+    prepare(project, "echo 'no column called price' >&2; exit 3")
+    project.up()
+    add(project, "first")
+    [failure, *_] = eventually(lambda: project.said("failed"))
+    assert "no column called price" in failure["reason"]
+    eventually(lambda: "no column called price" in project.tacl("status").stdout)
+    (project.folder / "train.sh").write_text(TRAINER)
+    project.tacl("submit", "m", "--wait")
+    assert eventually(lambda: rows(project)) == ["first"] and "Traceback" not in project.output
+
+
+def test_when_redis_is_lost_entirely_unlearnt_data_is_requested_again(project):
+    prepare(project)
+    up = project.up()
+    add(project, "first")
+    eventually(lambda: rows(project))
+    (project.folder / "hold").touch()
+    (project.folder / "started").unlink()
+    add(project, "second")
+    eventually((project.folder / "started").exists)
+    [redis] = [child for child in up.children() if "-server" in child.name()]
+    shutil.rmtree(project.folder / ".tacl/redis/appendonlydir")
+    redis.kill()
+    eventually(lambda: not redis.is_running() or redis.status() == psutil.STATUS_ZOMBIE)
+    (project.folder / "hold").unlink()
+    eventually(lambda: "second" in rows(project))
+    assert rows(project) == ["first", "second"]

@@ -1,0 +1,84 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tacl.config import Reloader, load
+from tacl.errors import TaclError
+from tacl.units import Bytes, Seconds, show_duration
+
+GOOD = '[models.m]\ndata = "data"\ncommand = "true"\ntrain_on = "new"\n'
+
+
+def written(folder, text, name="tacl.toml"):
+    path = folder / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (GOOD + 'withn = "5m"', 'models.m: unknown key "withn"; did you mean "within"?'),
+        (GOOD + 'within = "soon"', "models.m.within: 'soon' is not a duration"),
+        (GOOD + "trigger = { row = 5 }", 'models.m.trigger: unknown key "row"; did you mean "rows"?'),
+        (GOOD + "trigger = { rows = 0 }", "models.m.trigger.rows: expected a whole number >= 1, not 0"),
+        (GOOD + 'epochs = "20"', "models.m.epochs: expected a whole number, not '20'"),
+        (GOOD + 'device = "tpu"', "models.m.device: 'tpu' is not one of 'any', 'cpu', 'gpu'"),
+        (GOOD.replace('train_on = "new"', ""), 'models.m: "train_on" is missing'),
+        (GOOD.replace('"new"', '"latest"'), "train_on = 'latest' is not understood"),
+        (GOOD.replace("models.m", 'models."../m"'), "'../m' cannot be a model's name"),
+        (GOOD.replace("models.m", "model.m"), 'did you mean "models"?'),
+        (GOOD + GOOD.replace(".m", ".M"), 'model "M" is already defined'),
+        (GOOD + "within = 30m", "line 5"),
+        ('include = ["teams.toml"]', "include: there is no file 'teams.toml'"),
+        ('[scheduler]\nlisten = "9465"', "scheduler: listen = '9465' is not an address"),
+        ("a = " + "[" * 10_000, "tacl.toml"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, said):
+    with pytest.raises(TaclError) as error:
+        load(written(tmp_path, text))
+    assert said in str(error.value) and str(tmp_path) in str(error.value)
+
+
+def test_a_file_saved_by_windows_reads_the_same(tmp_path):
+    assert load(written(tmp_path, "\ufeff" + GOOD.replace("\n", "\r\n"))) == load(written(tmp_path, GOOD))
+
+
+def test_a_teams_paths_start_at_its_own_file(tmp_path):
+    written(tmp_path, GOOD, "teams/one.toml")
+    model = load(written(tmp_path, 'include = ["teams/*.toml"]')).models["m"]
+    assert (model.data, model.workdir) == (str(tmp_path / "teams/data"), str(tmp_path / "teams"))
+
+
+def test_an_edit_is_followed_and_a_bad_one_keeps_the_old_config(tmp_path):
+    reloader = Reloader(load(written(tmp_path, GOOD)))
+    written(tmp_path, GOOD + 'within = "5m"')
+    assert [reloader.poll() for _ in range(3)] == [False, True, False]
+    for bad in (GOOD + "within = ", "", 'store = "elsewhere"\n' + GOOD):
+        written(tmp_path, bad)
+        assert not reloader.poll()
+        with pytest.raises(TaclError):
+            reloader.poll()
+        assert not reloader.poll() and reloader.config.models["m"].within == 300
+
+
+@pytest.mark.parametrize("typed", ["90m", "1h30m", "1H 30 min", " 1.5 hours ", 5400, "5400"])
+def test_durations_as_people_type_them(typed):
+    assert Seconds(typed) == 5400
+
+
+@pytest.mark.parametrize("typed", ["", "1,5h", "-1h", "1h30", "1 month", True, float("nan"), "9" * 100 + "s"])
+def test_what_is_no_duration(typed):
+    with pytest.raises(ValueError, match="is not a duration"):
+        Seconds(typed)
+
+
+def test_sizes():
+    assert [Bytes(typed) for typed in ("2 GiB", "500MB", 7)] == [2**31, 5 * 10**8, 7]
+
+
+@given(st.floats(1, 1e8))
+def test_a_shown_duration_can_be_typed_back(seconds):
+    assert Seconds(show_duration(seconds)) == pytest.approx(seconds, rel=0.06)
