@@ -44,6 +44,11 @@ def simulate(
     names = dict.fromkeys([policy, *(name for word in compare or BASELINES for name in groups.get(word, [word]))])
     out.mkdir(parents=True, exist_ok=True)
     errors = Console(stderr=True)
+    if names.keys() & {"tacl", "whole"}:
+        from tacl.planner import warm_up
+
+        with errors.status("Loading the planner. Its first run compiles it, which can take a minute."):
+            warm_up()
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         bars = {name: progress.add_task(escape(name), total=len(scenario.requests)) for name in names}
         ledgers = run_policies(scenario, names, seed, lambda name: progress.advance(bars[name]))

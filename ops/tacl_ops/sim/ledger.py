@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from tacl.machine.requests import BOUND_SLACK_S
+from tacl.machine.state import BOUND_SLACK_S
 from tacl_ops.sim.folder import write_rows
 from tacl_ops.sim.scenario import RequestRow, Scenario
 
