@@ -7,10 +7,11 @@ from tacl.hook import epochs
 
 if TYPE_CHECKING:
     from tacl.client import Client as Client
+    from tacl.serving import Follower as Follower
 
 __all__ = ["epochs"]
 
-_LAZY = {"Client": "tacl.client"}
+_LAZY = {"Client": "tacl.client", "Follower": "tacl.serving"}
 
 
 def __getattr__(name: str) -> Any:

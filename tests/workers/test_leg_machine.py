@@ -1,0 +1,132 @@
+"""The pure machine, by example and under any order of events."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tacl.domain import NEVER, Checkpoint, Energy, Leg
+from tacl.events import Checkpointed, EpochDone, LegEnded
+from tacl.instructions import StopLeg
+from tacl_workers import machine as m
+from tacl_workers.protocol import parse
+
+NONE = Energy()
+
+
+def leg(attempt="a", epochs=9, until=9, **more):
+    return Leg(attempt, "u", "m", ("w",), epochs, until, 1.0, "m", **more)
+
+
+def started(*arguments, rules=None, **more):
+    state = m.State()
+    m.apply(state, m.Ordered(leg(*arguments, **more), rules or m.Rules()), 0.0, NONE)
+    return lambda event, now_s=0.0: m.apply(state, event, now_s, NONE)
+
+
+def test_an_epochs_time_leaves_out_start_up_and_checkpoints():
+    feed = started(resume=Checkpoint("old", 3), rules=m.Rules(checkpoint_every_s=5))
+    assert feed(m.Said("a", "start"), 10) == [m.Answer("go")]
+    assert feed(m.Said("a", "epoch", 4), 17) == [EpochDone("a", 4, 7, NONE), m.Answer("save")]
+    assert feed(m.Said("a", "saved"), 30) == [m.StoreCheckpoint(4), m.Answer("go")]
+    assert feed(m.Said("a", "epoch", 5), 38) == [EpochDone("a", 5, 8, NONE), m.Answer("go")]
+    assert feed(m.Stored("a", 4), 39) == [Checkpointed("a", 4)]
+    assert feed(m.Said("a", "epoch", 6), 40)[-1] == m.Answer("go")
+    feed(m.Logged("a", 4))
+    assert feed(m.Said("a", "epoch", 7), 41)[-1] == m.Answer("save")
+
+
+def test_an_extension_that_comes_while_it_saves_keeps_it_running():
+    feed = started(until=1)
+    feed(m.Said("a", "start"))
+    feed(m.Said("a", "epoch", 1))
+    feed(m.Ordered(leg(until=5)))
+    assert feed(m.Said("a", "saved")) == [m.StoreCheckpoint(1), m.Answer("go")]
+
+
+def test_a_trainer_that_ignores_its_checkpoint_is_refused():
+    feed = started(resume=Checkpoint("old", 3))
+    feed(m.Said("a", "start"))
+    assert feed(m.Said("a", "epoch", 1)) == [m.Kill()]
+    assert feed(m.Exited("a", "interrupted"))[0].error == 'the trainer said "epoch 1" where tacl expected "epoch 4"'
+
+
+def test_by_default_work_runs_however_long_it_takes_and_a_hang_is_ended():
+    feed = started(epochs=None)
+    assert not any(feed(m.Ticked(active=True), day * 86_400) for day in range(100))
+    assert feed(m.Ticked(), 100 * 86_400) == [m.Kill()]
+
+
+@pytest.mark.parametrize(("epoch_s", "patience_s"), [(1, 1800), (7200, 20 * 7200)])
+def test_a_busy_hang_is_judged_by_earlier_epochs(epoch_s, patience_s):
+    feed = started()
+    feed(m.Said("a", "start"))
+    feed(m.Said("a", "epoch", 1), epoch_s)
+    assert feed(m.Ticked(active=True), epoch_s + patience_s - 1) == []
+    assert feed(m.Ticked(active=True), epoch_s + patience_s + 1) == [m.Kill()]
+
+
+def test_a_leg_that_comes_after_its_stop_or_the_goodbye_does_not_run():
+    state = m.State()
+    m.apply(state, StopLeg("a"), 0, NONE)
+    assert [each.result for each in m.apply(state, m.Ordered(leg()), 0, NONE)] == ["interrupted"]
+    m.apply(state, m.Leaving(5), 0, NONE)
+    assert m.apply(state, m.Ordered(leg("b")), 0, NONE) == []
+    assert state.gone
+
+
+attempts = st.sampled_from("abc")
+orders = st.builds(leg, attempts, st.just(4), st.integers(1, 4), power_limit_w=st.sampled_from([None, 200.0]))
+disturbances = st.one_of(
+    st.builds(m.Ordered, orders, st.just(m.Rules(checkpoint_every_s=3, stall_s=9))),
+    st.builds(StopLeg, attempts),
+    st.builds(m.Leaving, st.sampled_from([0, 5, NEVER])),
+    st.builds(m.Ticked),
+    st.builds(m.Said, attempts, st.sampled_from(["start", "epoch", "saved", "done"]), st.integers(0, 5)),
+    st.builds(m.Broke, attempts, st.just("broke")),
+    st.builds(m.Exited, attempts, st.sampled_from(["finished", "failed", "paused"])),
+)
+
+
+@settings(max_examples=300)
+@given(orders, st.lists(st.tuples(st.integers(0, 5), disturbances), max_size=12))
+def test_whatever_happens_a_leg_runs_once_and_claims_only_what_is_stored(first, script):
+    """Between disturbances, a well-behaved trainer and store take some steps."""
+    state, due, launched, stored, ended, told_to_exit = m.State(), [], [], set(), {}, set()
+    limit, now_s = None, 0.0
+    for event in [m.Ordered(first), *(each for steps, other in script for each in (*[None] * steps, other))]:
+        if event is None and not due:
+            continue
+        event, now_s = event or due.pop(0), now_s + 1
+        if isinstance(event, m.Stored):
+            stored.add((event.attempt, event.epoch))
+        for todo in m.apply(state, event, now_s, NONE):
+            attempt = launched[-1] if launched else None
+            match todo:
+                case m.Launch(new):
+                    assert new.attempt not in launched and set(launched) <= ended.keys()
+                    launched.append(new.attempt)
+                    due.append(m.Said(new.attempt, "start"))
+                case m.Answer("go") if state.run.phase == "looping":
+                    due.append(m.Said(attempt, "epoch", state.run.epoch + 1))
+                case m.Answer("save"):
+                    due.append(m.Said(attempt, "saved"))
+                case m.Answer() | m.Kill():
+                    told_to_exit |= {attempt} if todo != m.Answer("go") else set()
+                    due += [m.Trained(attempt), m.Exited(attempt, "finished")]
+                case m.StoreCheckpoint(epoch):
+                    due.append(m.Stored(attempt, epoch))
+                case m.SetLimit(watts):
+                    limit = watts
+                case Checkpointed():
+                    assert (todo.attempt, todo.epoch) in stored
+                case LegEnded():
+                    assert ended.setdefault(todo.attempt, todo) == todo
+                    assert todo.result != "paused" or ((todo.attempt, todo.epoch) in stored and todo.epoch < 4)
+                    assert todo.result != "finished" or todo.attempt not in told_to_exit or todo.epoch == 4
+        assert limit == (state.run.power_limit_w if state.run else None)
+
+
+@given(st.binary(max_size=300) | st.text("epoch 0123456789²-\r\t", max_size=30).map(str.encode))
+def test_any_line_is_understood_or_refused(line):
+    event = parse("a", line)
+    assert isinstance(event, m.Broke) or line.split()[0] == event.word.encode()
