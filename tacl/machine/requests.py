@@ -10,6 +10,8 @@ from tacl.machine.state import Model, Request, State, Update
 
 MAX_OPEN_REQUESTS = 1_000_000
 RECENT_ARRIVALS = 32
+# A request may come this long before the config that has its model, since each process reloads in its own time.
+EARLY_S = 5.0
 
 
 def on_configured(state: State, event: Configured) -> list[Instruction]:
@@ -22,6 +24,14 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
     for name, policy in event.models.items():
         state.models.setdefault(name, Model(policy)).policy = policy
     state.costs = event.costs
+    early, state.early = state.early, {}
+    for arrival_s, request in early.values():
+        if request.model in state.models:
+            todo += _admit(state, request, arrival_s)
+        elif state.now_s - arrival_s >= EARLY_S:
+            todo += _refuse(request, f'the scheduler\'s tacl.toml has no model "{request.model}"')
+        else:
+            state.early[request.id] = arrival_s, request
     return [*todo, Replan(None)]
 
 
@@ -32,13 +42,23 @@ def on_tariff_changed(state: State, event: TariffChanged) -> list[Instruction]:
 
 def on_requested(state: State, event: Requested) -> list[Instruction]:
     ended_s = state.ended.get(event.id, state.ended_before.get(event.id, -NEVER))
-    if event.id in state.requests or state.now_s - ended_s < REMEMBER_S:
+    if event.id in state.requests or event.id in state.early or state.now_s - ended_s < REMEMBER_S:
         return []
-    model = state.models.get(event.model)
-    if model is None:
-        return _refuse(event, f'the scheduler\'s tacl.toml has no model "{event.model}"')
-    if len(state.requests) >= MAX_OPEN_REQUESTS:
+    if len(state.requests) + len(state.early) >= MAX_OPEN_REQUESTS:
         return _refuse(event, f"{MAX_OPEN_REQUESTS:,} requests are open already")
+    if event.model not in state.models:
+        state.early[event.id] = state.now_s, event
+        return []
+    return _admit(state, event, state.now_s)
+
+
+def needs_config(state: State, now_s: float) -> bool:
+    """A request has waited long enough for its model, and the next Configured event will admit or reject it."""
+    return bool(state.early) and now_s - next(iter(state.early.values()))[0] >= EARLY_S
+
+
+def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction]:
+    model = state.models[event.model]
     policy = model.policy
     within_s = policy.within_s if event.within_s is None else event.within_s
     if event.samples is not None:
@@ -46,8 +66,8 @@ def on_requested(state: State, event: Requested) -> list[Instruction]:
     request = Request(
         id=event.id,
         model=event.model,
-        arrival_s=state.now_s,
-        due_s=NEVER if within_s is None else state.now_s + within_s,
+        arrival_s=arrival_s,
+        due_s=NEVER if within_s is None else arrival_s + within_s,
         weight=policy.weight if event.weight is None else event.weight,
         penalty=event.penalty or policy.penalty,
         samples=model.usual_samples,
@@ -62,7 +82,7 @@ def on_requested(state: State, event: Requested) -> list[Instruction]:
     if within_s is not None:
         heappush(state.timers, (request.missed_s, "bound", request.id))
     if not event.alone:
-        model.recent_arrivals_s = [*model.recent_arrivals_s[1 - RECENT_ARRIVALS :], state.now_s]
+        model.recent_arrivals_s = [*model.recent_arrivals_s[1 - RECENT_ARRIVALS :], arrival_s]
         model.lane.append(request.id)
     updates.create(state, request.id, [request])
     return [Replan(request.id)]
@@ -77,6 +97,8 @@ def on_bound_passed(state: State, request_id: str) -> list[Instruction]:
 
 
 def on_cancelled(state: State, event: Cancelled) -> list[Instruction]:
+    if early := state.early.pop(event.request, None):
+        return [Settle(Outcome(event.request, early[1].model, "cancelled", state.now_s - early[0]))]
     update, request = _find(state, event.request)
     if update is None or request is None or update.phase == "publishing":
         return []  # Too late: the store may have it already.

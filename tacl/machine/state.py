@@ -18,6 +18,7 @@ from tacl.domain import (
     Tariff,
     WorkerInfo,
 )
+from tacl.events import Requested
 from tacl.instructions import Publish
 from tacl.profiles import Profile, Scatter
 
@@ -154,6 +155,8 @@ class State(Struct):
     # Open request to its update. No object stands twice in the state, since a snapshot would make two of it.
     requests: dict[str, str] = {}
     updates: dict[str, Update] = {}
+    # Requests for a model that the config does not have yet, with their arrivals, oldest first.
+    early: dict[str, tuple[float, Requested]] = {}
     # Attempt to update, for the legs that hold a worker.
     attempts: dict[str, str] = {}
     workers: dict[str, Worker] = {}

@@ -1,7 +1,7 @@
 import pytest
 
 from driver import CPU, Driver, legs, only
-from tacl.domain import REMEMBER_S, Checkpoint, Energy, Hardware, WorkerInfo
+from tacl.domain import REMEMBER_S, Checkpoint, Energy, Hardware, ModelPolicy, WorkerInfo
 from tacl.events import (
     Cancelled,
     Checkpointed,
@@ -48,9 +48,13 @@ def test_a_repeated_request_is_one_request_for_a_week():
     assert d.request("a") == [Replan("a")]
 
 
-def test_an_unknown_model_is_rejected_by_name():
-    [settle] = Driver().feed(Requested("a", "other"))
+def test_a_request_may_come_before_its_model_and_is_rejected_by_name_if_that_never_comes():
+    d, policy = Driver(), ModelPolicy(within_s=100.0)
+    assert d.feed(Requested("a", "new")) == d.feed(Requested("b", "other")) == []
+    assert outcomes(d.feed(Configured({"m": policy}), 1)) == []
+    [settle] = only(Settle, d.feed(Configured({"m": policy, "new": policy}), 60))
     assert settle.outcome.status == "rejected" and '"other"' in settle.outcome.reason
+    assert d.state.updates["a"].due_s == 1100.0
 
 
 def test_a_miss_is_counted_once_when_the_bound_passes():

@@ -6,6 +6,7 @@ from tacl.config import Config, Reloader
 from tacl.errors import TaclError
 from tacl.events import Configured, Event, TariffChanged
 from tacl.machine import State
+from tacl.machine.requests import needs_config
 from tacl.tariff_files import load_tariff
 
 log = structlog.get_logger()
@@ -36,8 +37,8 @@ class Settings:
                 log.error("keeping the old tariff", error=str(error))
             self._tariff_error = str(error)
 
-    def news_for(self, state: State) -> list[Event]:
+    def news_for(self, state: State, now_s: float) -> list[Event]:
         """The events that would bring the state up to date."""
         known = Configured({name: model.policy for name, model in state.models.items()}, state.costs)
-        news: list[Event] = [] if known == self._policy else [self._policy]
+        news: list[Event] = [] if known == self._policy and not needs_config(state, now_s) else [self._policy]
         return news if state.tariff == self._tariff else [*news, TariffChanged(self._tariff)]

@@ -31,6 +31,8 @@ from tacl_daemon.scheduler.showcase import Showcase
 from tacl_daemon.scheduler.storekeeper import Storekeeper
 
 CHORES_S, TEND_S = 1.0, 10.0
+# The least time between two Ticked events.
+TICK_S = 0.1
 # A restart replays at most about this many entries.
 SNAPSHOT_ENTRIES = 100_000
 SNAPSHOT_RETRY_S = 60.0
@@ -52,33 +54,43 @@ class Term:
         self._planning = Planning(self._now_s, self._append, metrics)
         self._showcase = Showcase(bus, self._planning, metrics)
         self._archiving: threading.Thread | None = None
-        self._ticked_s = 0.0
         # On the monotonic clock.
-        self._chores_s = self._tend_s = self._snapshot_s = 0.0
+        self._chores_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
 
     def lead(self, stop: threading.Event) -> None:
         state = self._state
         log.info("leading", open_requests=len(state.requests), metrics=self._metrics.url)
         try:
-            self._append(self._settings.news_for(state))
+            self._append(self._settings.news_for(state, self._now_s()))
             self._in_background(partial(self._planning.run, self._over))
             owed = [each for update in state.updates.values() for each in outstanding(state, update)]
             self._journal.send([each for each in owed if isinstance(each, Send)])
             self._carry_out([*owed, Replan(None)])
             while not stop.is_set():
                 self._turn()
-            # The next start, perhaps of a later release, then has nothing to replay.
-            if self._journal.entries_since_snapshot and not (self._archiving and self._archiving.is_alive()):
-                self._snapshot().join(self._settings.config.scheduler.lease / 2)
+            self._wind_up()
         finally:
             self._over.set()
             self._planning.nudge()
             self._metrics.view = None
 
+    def _wind_up(self) -> None:
+        """Leave a snapshot, so that the next start, perhaps of a later release, has nothing to replay."""
+        self._over.set()
+        if lines := self._log.read(self._journal.position, 0):
+            narrate(self._journal.advance(lines))
+        patience_s = self._settings.config.scheduler.lease / 3
+        if self._archiving:
+            self._archiving.join(patience_s)
+        if self._journal.entries_since_snapshot and not self._is_archiving():
+            self._snapshot().join(patience_s)
+
+    def _is_archiving(self) -> bool:
+        return self._archiving is not None and self._archiving.is_alive()
+
     def _turn(self) -> None:
-        wait_s = min(self._chores_s, self._showcase.due_s) - time.monotonic()
-        if self._state.wake_s > self._ticked_s:
-            wait_s = min(wait_s, self._state.wake_s - self._now_s())
+        timer_s = max(self._state.wake_s - self._offset_s, self._tick_s)
+        wait_s = min(self._chores_s, self._showcase.due_s, timer_s) - time.monotonic()
         if lines := self._log.read(self._journal.position, wait_s):
             todo = self._journal.advance(lines)
             self._carry_out(todo)
@@ -86,9 +98,9 @@ class Term:
             self._showcase.changed = True
         if self._trouble:
             raise self._trouble
-        if self._ticked_s < self._state.wake_s <= self._now_s():
-            # Not again before Redis's clock has passed this tick, which may fall just short of the timer.
-            self._ticked_s = self._bus.append(message(Ticked()))
+        if self._state.wake_s <= self._now_s() and time.monotonic() >= self._tick_s:
+            self._tick_s = time.monotonic() + TICK_S
+            self._append([Ticked()])
         if time.monotonic() >= self._chores_s:
             self._do_chores()
         if time.monotonic() >= self._showcase.due_s:
@@ -117,7 +129,7 @@ class Term:
             self._storekeeper.releases.reconfigure(settings.config)
         found = self._roll_call.take(self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout)
         self._journal.send(found.sends)
-        self._append([*settings.news_for(self._state), *found.events])
+        self._append([*settings.news_for(self._state, self._now_s()), *found.events])
         for session in found.silent_sessions:
             self._bus.stop_beating(session)
         for event in found.events:
@@ -132,7 +144,7 @@ class Term:
             for model in config.models:
                 self._storekeeper.tend(model, open_updates[model], self._over)
         due = self._journal.entries_since_snapshot >= SNAPSHOT_ENTRIES and clock_s >= self._snapshot_s
-        if due and not (self._archiving and self._archiving.is_alive()):
+        if due and not self._is_archiving():
             self._snapshot()
 
     def _snapshot(self) -> threading.Thread:
