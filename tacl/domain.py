@@ -97,6 +97,8 @@ class WorkerInfo(Value, frozen=True):
     hardware: Hardware
     # The models that it has a command for; None means every one.
     models: tuple[str, ...] | None = None
+    # When it will leave, if it knows.
+    until_s: float | None = None
 
 
 class Checkpoint(Value, frozen=True):

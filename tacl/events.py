@@ -69,6 +69,20 @@ class Cancelled(Tagged, frozen=True):
     request: str
 
 
+class Paused(Tagged, frozen=True):
+    """While a model is paused it starts no leg. Its requests gather, and their bounds run on."""
+
+    model: str
+    paused: bool = True
+
+
+class Drained(Tagged, frozen=True):
+    """A drained worker ends its leg and is given no other, also after it restarts."""
+
+    worker: str
+    drained: bool = True
+
+
 class WorkerJoined(Tagged, frozen=True):
     worker: WorkerInfo
 
@@ -174,6 +188,8 @@ Event = (
     | ProfileGiven
     | Requested
     | Cancelled
+    | Paused
+    | Drained
     | WorkerJoined
     | WorkerLeft
     | Proposal

@@ -90,12 +90,14 @@ def why_waiting(state: State, update: Update, now_s: float, forecast: Forecast |
         return f"pausing after failed attempt {update.failures}"
     if update.phase != "waiting":
         return ""
+    if state.models[update.model].paused:
+        return "its model is paused"
     if not state.classes:
         return 'there is no worker; start "tacl worker"'
     modes = outlook.modes(state, update)
     if not modes:
         return "no worker can run it: " + "; ".join(
-            f"{name} {outlook.obstacle(state, update, workers) or 'has too little memory'}"
+            f"{name} {outlook.obstacle(state, update, workers) or 'has too little memory or time'}"
             for name, workers in state.classes.items()
         )
     if not update.alone and state.models[update.model].lane[0] != update.id:

@@ -17,6 +17,8 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.TariffChanged: requests.on_tariff_changed,
     events.Requested: requests.on_requested,
     events.Cancelled: requests.on_cancelled,
+    events.Paused: requests.on_paused,
+    events.Drained: pool.on_drained,
     events.ProfileGiven: learning.on_profile_given,
     events.WorkerJoined: pool.on_worker_joined,
     events.WorkerLeft: pool.on_worker_left,

@@ -49,6 +49,10 @@ def profile_of(state: State, name: str, hardware: str, power_limit_w: float | No
 def obstacle(state: State, update: Update, workers: WorkerClass) -> str | None:
     """Why the class may not run the update, whatever its profiles say."""
     policy, hardware = state.models[update.model].policy, workers.hardware
+    if state.models[update.model].paused:
+        return "may not run a paused model"
+    if workers.drained:
+        return "is drained"
     if workers.models is not None and update.model not in workers.models:
         return "has no command for it"
     if policy.device not in ("any", hardware.device):
@@ -83,9 +87,23 @@ def modes(state: State, update: Update, samples: float | None = None) -> list[Mo
                 epoch_s, sample_s = profile.epoch_s.at(samples) * pace, profile.epoch_s.per_sample * pace
                 around_s = profile.startup_s, _handover_s(state, profile)
                 tried.append(Mode(workers.name, limit, epoch_s, profile.watts, *around_s, scatter, sample_s, most))
-    if not tried:
-        return [_blind(state, update, workers) for workers, limit in untried if limit is None]
-    return tried + [_explore(state, update, workers, limit, tried) for workers, limit in untried]
+    if tried:
+        found = tried + [_explore(state, update, workers, limit, tried) for workers, limit in untried]
+    else:
+        found = [_blind(state, update, workers) for workers, limit in untried if limit is None]
+    if all(workers.until_s is None for workers in allowed):
+        return found
+    return [mode for mode in found if _has_time(state, update, mode)]
+
+
+def _has_time(state: State, update: Update, mode: Mode) -> bool:
+    """Whether the class stays long enough for some progress to be saved."""
+    until_s = state.classes[mode.worker_class].until_s
+    if until_s is None or (update.attempt and update.attempt.worker_class == mode.worker_class):
+        return True
+    epochs = 1 if is_movable(state, update) else update.epochs
+    needs_s = (mode.handover_s if update.checkpoint else mode.startup_s) + epochs * mode.epoch_s
+    return state.now_s + needs_s * (1 + mode.scatter) <= until_s
 
 
 def _scatter(state: State, update: Update, *, given: bool) -> float:

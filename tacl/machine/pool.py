@@ -3,7 +3,7 @@
 from itertools import count
 
 from tacl.domain import WorkerInfo
-from tacl.events import WorkerJoined, WorkerLeft
+from tacl.events import Drained, WorkerJoined, WorkerLeft
 from tacl.instructions import Instruction, Replan
 from tacl.machine import updates
 from tacl.machine.state import State, Worker, WorkerClass
@@ -28,8 +28,19 @@ def on_worker_left(state: State, event: WorkerLeft) -> list[Instruction]:
     return [*_remove(state, worker, lost=event.lost), Replan(None)]
 
 
+def on_drained(state: State, event: Drained) -> list[Instruction]:
+    if event.drained == (event.worker in state.drained):
+        return []
+    if event.drained:
+        state.drained[event.worker] = None
+    else:
+        del state.drained[event.worker]
+    worker = state.workers.get(event.worker)
+    return _reclassify(state, worker, worker.info) if worker else []
+
+
 def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruction]:
-    """Its list of models changed. The leg that it runs goes on."""
+    """What it may run has changed. The leg that it runs goes on."""
     _unenrol(state, worker)
     worker.info, worker.worker_class = info, _enrol(state, info, idle=worker.attempt is None)
     if worker.attempt and (attempt := state.updates[state.attempts[worker.attempt]].attempt):
@@ -54,11 +65,12 @@ def _remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
 def _enrol(state: State, info: WorkerInfo, *, idle: bool) -> str:
     """Count the worker into its class, and return that name: the hardware's, numbered if several classes have it."""
     models = None if info.models is None else tuple(sorted(info.models))
-    workers = next((c for c in state.classes.values() if (c.hardware, c.models) == (info.hardware, models)), None)
+    kind = info.hardware, models, info.until_s, info.id in state.drained
+    workers = next((c for c in state.classes.values() if (c.hardware, c.models, c.until_s, c.drained) == kind), None)
     if workers is None:
         names = (info.hardware.name if n == 1 else f"{info.hardware.name}#{n}" for n in count(1))
         name = next(name for name in names if name not in state.classes)
-        workers = state.classes[name] = WorkerClass(name, info.hardware, models)
+        workers = state.classes[name] = WorkerClass(name, *kind)
     workers.count += 1
     if idle:
         workers.idle[info.id] = None

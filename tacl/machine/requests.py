@@ -3,7 +3,7 @@
 from heapq import heappush
 
 from tacl.domain import NEVER, REMEMBER_S, Outcome
-from tacl.events import Cancelled, Configured, Requested, TariffChanged
+from tacl.events import Cancelled, Configured, Paused, Requested, TariffChanged
 from tacl.instructions import Instruction, Notice, Replan, Settle
 from tacl.machine import updates
 from tacl.machine.state import Model, Request, State, Update
@@ -37,6 +37,14 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
 
 def on_tariff_changed(state: State, event: TariffChanged) -> list[Instruction]:
     state.tariff = event.tariff
+    return [Replan(None)]
+
+
+def on_paused(state: State, event: Paused) -> list[Instruction]:
+    model = state.models.get(event.model)
+    if model is None or model.paused == event.paused:
+        return []
+    model.paused = event.paused
     return [Replan(None)]
 
 

@@ -113,6 +113,8 @@ class WorkerClass(Struct):
     name: str
     hardware: Hardware
     models: tuple[str, ...] | None
+    until_s: float | None = None
+    drained: bool = False
     count: int = 0
     # An ordered set: the worker that has been idle longest comes first.
     idle: dict[str, None] = {}
@@ -141,8 +143,7 @@ class Model(Struct):
     usual_samples: float = 1.0
     # False once a trainer that was said to be hooked has finished without reporting an epoch.
     movable: bool = True
-    version: int | None = None
-    published_s: float | None = None
+    paused: bool = False
     error: str = ""
     tally: Tally = field(default_factory=Tally)
 
@@ -161,6 +162,7 @@ class State(Struct):
     attempts: dict[str, str] = {}
     workers: dict[str, Worker] = {}
     classes: dict[str, WorkerClass] = {}
+    drained: dict[str, None] = {}
     # By profile name, then hardware: one for each power limit.
     profiles: dict[str, dict[str, list[Profile]]] = {}
     scatter: dict[str, Scatter] = {}

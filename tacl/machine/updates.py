@@ -129,7 +129,7 @@ def on_concluded(state: State, event: Concluded) -> list[Instruction]:
         return restart(state, update, [[request] for request in update.requests])
     model = state.models[update.model]
     if event.status == "published" and update.phase == "publishing":
-        model.version, model.published_s, model.error = event.version, state.now_s, ""
+        model.error = ""
     elif event.status in ("failed", "rejected"):
         model.error = event.reason
     return end(state, update, event.status, version=event.version, reason=event.reason)

@@ -38,6 +38,8 @@ def any_event(draw, state, past):
         (9, events.LegEnded(attempt, pick(RESULTS), epoch, seconds, energy, pick([None, 9.0]))),
         (9, events.Concluded(update, pick(["published", "published", "rejected", "stale"]), 1)),
         (1, events.RolledBack(model)),
+        (1, events.Paused(model, epoch == 0)),
+        (1, events.Drained(worker, epoch == 0)),
         (5, pick(past)),
     ]
     return draw.choices([event for _, event in choices], [weight for weight, _ in choices])[0]

@@ -7,8 +7,10 @@ from tacl.events import (
     Checkpointed,
     Concluded,
     Configured,
+    Drained,
     EpochDone,
     LegEnded,
+    Paused,
     Pinned,
     Requested,
     ResizeProposed,
@@ -198,3 +200,26 @@ def test_status_says_when_and_why_not_now():
     first, second = survey(d.state, d.now_s, {"a": (2000.0, 2010.0, "cpu")}, {}).updates
     assert (first.start_s, first.end_s, first.why) == (2000.0, 2010.0, "a later start is cheaper")
     assert second.why == "behind its model's earlier update"
+
+
+def test_a_paused_model_and_a_drained_worker_start_nothing_until_that_is_undone():
+    for do, undo in ((Paused("m"), Paused("m", False)), (Drained("w1"), Drained("w1", False))):
+        d = Driver()
+        d.request("a")
+        d.feed(do)
+        d.feed(WorkerJoined(WorkerInfo("w1", "restarted", CPU)))
+        assert d.feed(StartProposed("a", "cpu", None, 10)) == [Replan("a")]
+        d.feed(undo)
+        assert d.start("a").workers == ("w1",)
+
+
+def test_a_worker_that_leaves_soon_gets_no_run_that_would_be_lost():
+    d = Driver(epochs=None)
+    d.request("a")
+    d.feed(LegEnded(d.start("a").attempt, "finished", 0, 600.0, Energy(1.0)))
+    d.feed(Concluded("a", "published", 1))
+    d.request("b")
+    d.feed(WorkerJoined(WorkerInfo("w1", "s", CPU, until_s=d.now_s + 500)))
+    assert d.feed(StartProposed("b", "cpu", None, 1)) == [Replan("b")]
+    d.feed(WorkerJoined(WorkerInfo("w1", "s", CPU, until_s=d.now_s + 1000)))
+    assert d.start("b").workers == ("w1",)

@@ -51,6 +51,7 @@ class Storekeeper:
         with self._lock:
             self._closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
+        self.releases.close()
 
     def _try(
         self, task: Pin | Publish | Discard, answer: Callable[[Event], None], over: threading.Event, pause_s: float
