@@ -107,7 +107,7 @@ class _Simulation:
                 case Pin():
                     self._apply(Pinned(instruction.update), state.now_s)
                 case Publish():
-                    version = (state.models[instruction.model].version or 0) + 1
+                    version = state.models[instruction.model].tally.outcomes.get("published", 0) + 1
                     self._apply(Concluded(instruction.update, "published", version), state.now_s)
                 case Settle():
                     self.on_served()
