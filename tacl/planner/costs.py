@@ -19,8 +19,8 @@ def step_at(context: Row, tariff: Table, at_s: float) -> int:
     low, high = 0, len(tariff) - 1
     if at_s >= tariff[high].start_s:
         return high
-    guess = high - 1 - int(min((tariff[high].start_s - at_s) * context.steps_per_s, high - 1))
-    if guess >= 0 and tariff[guess].start_s <= at_s <= tariff[guess + 1].start_s:
+    guess = int(max(high - (tariff[high].start_s - at_s) * context.steps_per_s + 1e-9, 0.0))
+    if guess < high and tariff[guess].start_s <= at_s < tariff[guess + 1].start_s:
         return guess
     while high - low > 1:
         middle = (low + high) // 2
