@@ -129,6 +129,9 @@ class Tally(Struct):
     failed_attempts: int = 0
     epochs: int = 0
     energy: Energy = Energy()
+    # When its last version was published, and the earliest bound of the requests that failed or were rejected since.
+    published_s: float | None = None
+    unmet_s: float | None = None
 
     def copy(self) -> "Tally":
         return replace(self, outcomes=dict(self.outcomes))

@@ -4,7 +4,7 @@ from heapq import heappush
 from typing import Literal
 from zlib import crc32
 
-from tacl.domain import Outcome
+from tacl.domain import NEVER, Outcome
 from tacl.events import Concluded, RolledBack
 from tacl.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
 from tacl.machine.state import Request, State, Update
@@ -55,8 +55,13 @@ def settle(state: State, request: Request, status: Status, *, version: int | Non
     if len(state.ended) >= REMEMBERED_REQUESTS:
         state.ended_before, state.ended = state.ended, {}
     state.ended[request.id] = state.now_s
-    outcomes = state.models[request.model].tally.outcomes
-    outcomes[status] = outcomes.get(status, 0) + 1
+    tally = state.models[request.model].tally
+    tally.outcomes[status] = tally.outcomes.get(status, 0) + 1
+    if status == "published":
+        tally.published_s, tally.unmet_s = state.now_s, None
+    elif status in ("failed", "rejected") and not request.alone:
+        due_s = request.due_s if request.due_s < NEVER else state.now_s
+        tally.unmet_s = due_s if tally.unmet_s is None else min(tally.unmet_s, due_s)
     metrics = update.publish.metrics if update.publish else {}
     latency_s, late = state.now_s - request.arrival_s, state.now_s >= request.missed_s
     return Settle(Outcome(request.id, request.model, status, latency_s, late, update.id, version, reason, metrics))
