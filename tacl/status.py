@@ -40,6 +40,7 @@ class Status(Struct):
     updates: list[UpdateView] = []
     phases: dict[str, int] = {}
     classes: list[ClassView] = []
+    page_url: str | None = None
     metrics_url: str | None = None
 
 
@@ -65,7 +66,7 @@ def gather(bus: Bus | None, config: Config | None) -> Status:
             status.problems.append(f'no watcher looks after {", ".join(unwatched[:5])}; start "tacl watch"')
     if view:
         status.updates, status.phases, status.classes = view.updates, view.phases, view.classes
-        status.metrics_url = view.metrics_url
+        status.page_url, status.metrics_url = view.url, view.url and f"{view.url}metrics"
     with ThreadPoolExecutor(16) as pool:
         lives = pool.map(partial(_live, Store(config.store) if config else None, status.problems), names)
     for name, live in zip(names, lives, strict=True):

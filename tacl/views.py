@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from heapq import nsmallest
-from math import isfinite
+from math import inf, isfinite
 
 from msgspec import Struct
 
@@ -37,6 +37,10 @@ class ModelView(Struct):
     overdue: int
     error: str
     tally: Tally
+    # The earliest bound among them, and how many others are planned to end late or have nowhere to run.
+    due_s: float | None = None
+    at_risk: int = 0
+    paused: bool = False
 
 
 class ClassView(Struct):
@@ -56,7 +60,7 @@ class SchedulerView(Struct):
     updates: list[UpdateView]
     phases: dict[str, int]
     refusals: dict[str, int]
-    metrics_url: str | None = None
+    url: str | None = None
 
 
 def survey(
@@ -67,9 +71,13 @@ def survey(
     open_requests = Counter(request.model for request in requests)
     overdue = Counter(request.model for request in requests if request.missed_s <= state.now_s)
     models = {
-        name: ModelView(open_requests[name], overdue[name], model.error, model.tally.copy())
+        name: ModelView(open_requests[name], overdue[name], model.error, model.tally.copy(), paused=model.paused)
         for name, model in state.models.items()
     }
+    for update in state.updates.values():
+        if isfinite(due_s := update.due_s):
+            model = models[update.model]
+            model.due_s = due_s if model.due_s is None else min(model.due_s, due_s)
     drawn: dict[str, float | None] = dict.fromkeys(state.classes, 0.0)
     for name, worker in state.workers.items():
         if worker.attempt:
@@ -81,6 +89,11 @@ def survey(
     ]
     urgent = nsmallest(LISTED_UPDATES, state.updates.values(), key=lambda update: update.due_s)
     updates = [_update_view(state, update, now_s, forecasts.get(update.id)) for update in urgent]
+    for update in urgent:
+        end_s = forecasts[update.id][1] if update.id in forecasts else now_s
+        if update.phase == "waiting" and update.id not in forecasts and not outlook.modes(state, update):
+            end_s = inf
+        models[update.model].at_risk += sum(state.now_s < each.missed_s < end_s for each in update.requests)
     phases = Counter(update.phase for update in state.updates.values())
     return SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
 

@@ -1,25 +1,19 @@
 """Prometheus metrics. Totals come from the scheduler's state, so they go on across restarts."""
 
-import errno
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import structlog
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tacl.data_view import DataView
-from tacl.errors import TaclError
 from tacl.views import SchedulerView
 
-LOOPBACK, USUAL_PORT = "127.0.0.1", 9465
 LATENCY_BUCKETS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400, 3 * 86_400)
 PLANNING_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
 OUTCOMES = ("published", "finished", "failed", "rejected", "cancelled")
 PHASES = ("waiting", "pinning", "running", "publishing", "resting")
-
-log = structlog.get_logger()
 
 
 class Metrics(Collector):
@@ -29,7 +23,6 @@ class Metrics(Collector):
         # None while this scheduler does not lead.
         self.view: SchedulerView | None = None
         self.data: dict[str, DataView] = {}
-        self.url: str | None = None
         self.registry = registry = CollectorRegistry()
         self.latency = Histogram(
             "tacl_request_latency_seconds",
@@ -45,20 +38,6 @@ class Metrics(Collector):
         self.undecodable = Counter("tacl_undecodable_entries", "Log entries that were set aside.", registry=registry)
         ProcessCollector(registry=registry)
         registry.register(self)
-
-    def serve(self, listen: str | None) -> None:
-        """With no address given, a second scheduler on the machine takes any free port."""
-        if listen == "":
-            return
-        host, _, port = (listen or f"{LOOPBACK}:{USUAL_PORT}").rpartition(":")
-        try:
-            server, _ = start_http_server(int(port), host.strip("[]"), self.registry)
-        except OSError as error:
-            if listen is not None or error.errno != errno.EADDRINUSE:
-                raise TaclError(f"scheduler.listen: cannot serve metrics on {host}:{port}: {error}") from None
-            log.warning("the usual metrics port is taken", port=USUAL_PORT)
-            server, _ = start_http_server(0, host, self.registry)
-        self.url = f"http://{host}:{server.server_port}/metrics"
 
     def collect(self) -> Iterator[Metric]:
         view = self.view

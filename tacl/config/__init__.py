@@ -29,8 +29,11 @@ OVERHEAD_S = 1.0
 
 
 class SchedulerConfig(Section, frozen=True, kw_only=True):
-    # Where /metrics is served; "" turns it off. None: on loopback, at port 9465 or else any free one.
+    # Where the status page and /metrics are served;
+    # "" turns it off. None: on loopback, at port 9465 or else any free one.
     listen: str | None = None
+    # Domain names by which browsers reach that address, as through a proxy. IP addresses and plain names always do.
+    hosts: tuple[str, ...] = ()
     lease: Seconds = Seconds("6s")
     worker_timeout: Seconds = Seconds("20s")
     miss_cost: NotNegative = 100.0

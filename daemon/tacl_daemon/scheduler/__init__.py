@@ -1,7 +1,7 @@
 """The scheduler daemon: it waits for the lease, leads while it can, and starts afresh from the log after trouble."""
 
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import structlog
 
@@ -14,6 +14,7 @@ from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.settings import Settings
 from tacl_daemon.scheduler.storekeeper import Storekeeper
 from tacl_daemon.scheduler.term import Term
+from tacl_daemon.web import Site
 
 RETRY_S = 0.25
 
@@ -26,7 +27,13 @@ def run(config: Config, stop: threading.Event) -> None:
     if not safety.check(bus.connection):
         log.warning("Redis hides its settings", needs="appendonly yes, maxmemory-policy noeviction")
     settings, metrics = Settings(config, bus.now_s()), Metrics()
-    metrics.serve(config.scheduler.listen)
+    with closing(Site(metrics.registry, config.scheduler.hosts)) as site:
+        site.open(config.scheduler.listen)
+        _serve(bus, settings, metrics, site, stop)
+
+
+def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: threading.Event) -> None:
+    config = settings.config
     # Before taking the lease, so that no request ever waits for the compiler.
     planner.warm_up()
     storekeeper = Storekeeper(config)
@@ -38,10 +45,13 @@ def run(config: Config, stop: threading.Event) -> None:
             lease = Lease(bus.connection, settings.config.scheduler.lease)
             if lease.acquire():
                 said = ""
-                Term(bus, lease, settings, storekeeper, metrics).lead(stop)
-            elif said != (said := "standby"):
-                log.info("waiting for the lease", detail="another scheduler holds it, or did until just now")
+                Term(bus, lease, settings, storekeeper, metrics, site).lead(stop)
+            else:
+                site.role = "standby"
+                if said != (said := "standby"):
+                    log.info("waiting for the lease", detail="another scheduler holds it, or did until just now")
         except (Unreachable, Deposed) as trouble:
+            site.role = "cut off" if isinstance(trouble, Unreachable) else "standby"
             if said != (said := type(trouble).__name__):
                 log.warning("not leading", error=str(trouble))
         stop.wait(RETRY_S)

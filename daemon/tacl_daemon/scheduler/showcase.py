@@ -9,6 +9,7 @@ from tacl.machine import State
 from tacl.views import Forecast, survey
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.planning import Planning
+from tacl_daemon.web import Site
 
 SOONEST_S, LATEST_S = 0.1, 3.0
 # It may take this share of the scheduler's thread.
@@ -16,8 +17,8 @@ TIME_SHARE = 0.03
 
 
 class Showcase:
-    def __init__(self, bus: Bus, planning: Planning, metrics: Metrics) -> None:
-        self._bus, self._planning, self._metrics = bus, planning, metrics
+    def __init__(self, bus: Bus, planning: Planning, metrics: Metrics, site: Site) -> None:
+        self._bus, self._planning, self._metrics, self._site = bus, planning, metrics, site
         self._shown_s, self._pause_s = 0.0, SOONEST_S
         self._forecasts: Mapping[str, Forecast] = {}
         self.changed = True
@@ -33,7 +34,7 @@ class Showcase:
         began_s = time.monotonic()
         self.changed, self._forecasts = False, self._planning.forecasts
         view = survey(state, now_s, self._forecasts, self.watts)
-        view.metrics_url = self._metrics.url
+        view.url = self._site.url
         self._metrics.view = view
         self._planning.watch([update.id for update in view.updates])
         self._bus.show({"scheduler": view})

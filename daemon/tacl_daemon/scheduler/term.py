@@ -29,6 +29,7 @@ from tacl_daemon.scheduler.roll_call import RollCall
 from tacl_daemon.scheduler.settings import Settings
 from tacl_daemon.scheduler.showcase import Showcase
 from tacl_daemon.scheduler.storekeeper import Storekeeper
+from tacl_daemon.web import Site
 
 CHORES_S, TEND_S = 1.0, 10.0
 # The least time between two Ticked events.
@@ -41,7 +42,16 @@ log = structlog.get_logger()
 
 
 class Term:
-    def __init__(self, bus: Bus, lease: Lease, settings: Settings, storekeeper: Storekeeper, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        lease: Lease,
+        settings: Settings,
+        storekeeper: Storekeeper,
+        metrics: Metrics,
+        site: Site | None = None,
+    ) -> None:
+        self._site = site or Site()
         self._bus, self._lease, self._settings = bus, lease, settings
         self._storekeeper, self._metrics = storekeeper, metrics
         self._log = Log(bus.connection)
@@ -52,14 +62,15 @@ class Term:
         self._trouble: Exception | None = None
         self._roll_call = RollCall()
         self._planning = Planning(self._now_s, self._append, metrics)
-        self._showcase = Showcase(bus, self._planning, metrics)
+        self._showcase = Showcase(bus, self._planning, metrics, self._site)
         self._archiving: threading.Thread | None = None
         # On the monotonic clock.
         self._chores_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
 
     def lead(self, stop: threading.Event) -> None:
         state = self._state
-        log.info("leading", open_requests=len(state.requests), metrics=self._metrics.url)
+        log.info("leading", open_requests=len(state.requests), page=self._site.url)
+        self._site.role = "leading"
         try:
             self._append(self._settings.news_for(state, self._now_s()))
             self._in_background(partial(self._planning.run, self._over))
