@@ -19,6 +19,10 @@ class Triggers:
         """A time of the schedule after `since_s` has not fired yet."""
         self.trigger, self.fired_s = trigger, fired_s
         self.tick_s = trigger.next_tick_s(since_s)
+        # Until a version is live nobody can report on it, so a trigger on quality alone takes any data.
+        self.has_version = False
+        # Whether the last firing had no new data. Poor quality then waits for some, as a third try would not help.
+        self.has_retried = False
         self._quality = QualityWatch(trigger.quality) if trigger.quality else None
 
     def report(self, metrics: dict[str, float]) -> None:
@@ -39,7 +43,7 @@ class Triggers:
             return ""
         if now_s >= self.tick_s:
             return "cron"
-        if self._quality and self._quality.alarm and not busy:
+        if self._quality and self._quality.alarm and not busy and (amount or not self.has_retried):
             return f"quality: {self._quality.alarm}"
         if not amount or oldest_s is None:
             return ""
@@ -73,7 +77,8 @@ class Triggers:
     @property
     def _takes_any(self) -> bool:
         rule = self.trigger
-        return all(each is None for each in (rule.rows, rule.files, rule.bytes, rule.max_wait, rule.cron, rule.quality))
+        quality = rule.quality if self.has_version else None
+        return all(each is None for each in (rule.rows, rule.files, rule.bytes, rule.max_wait, rule.cron, quality))
 
     def _limits(self, amount: Amount) -> dict[str, tuple[int, int]]:
         pairs = {name: (getattr(amount, name), getattr(self.trigger, name)) for name in ("rows", "files", "bytes")}

@@ -99,7 +99,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     marker: Annotated[str, Meta(pattern=r"^[^/]+$")] | None = None
     # How long a file must stand still to count as finished. None: worked out from what is known of its writer.
     settle: Seconds | None = None
-    # The pause between scans of a network mount or a URL. None: 10s, or longer if a scan takes long.
+    # The pause between scans of a network mount or a URL. None: 2s and 10s, or longer if a scan takes long.
     poll: Seconds | None = None
     rewritten: Literal["hold", "relearn", "ignore"] = "hold"
     # Whether CSV files start with column names. None: unless the first row is all numbers.

@@ -6,6 +6,8 @@ import posixpath
 import zlib
 from typing import IO, Literal, NamedTuple
 
+import structlog
+
 from tacl.config.model import ModelConfig
 from tacl.data import rows
 from tacl.data.pieces import Piece
@@ -13,11 +15,13 @@ from tacl.data.source import Source, Stat, digest, fingerprint
 from tacl.data.writers import has_writer
 from tacl.errors import TaclError
 
+log = structlog.get_logger()
+
 # How long a file must stand still: once its writer has closed it, and where that cannot be known.
 SETTLE_S, BLIND_SETTLE_S = 1.0, 30.0
 # A new file of lines that is open, or stops mid-line, is taken for a copy under way for this long.
 DOUBT_S = 10.0
-# A last line without its end waits this long if its file has been growing, or if it has too few cells.
+# A last line without its end waits this long if its file has been growing, or if it looks cut short.
 LONG_DOUBT_S = 600.0
 # A file that has become shorter may be on its way to a longer copy of itself.
 SHRUNK_S = 30.0
@@ -155,6 +159,8 @@ class Reader:
         patient_s = 0.0 if grows else self._patience(DOUBT_S) - seen.waited_s
         if wait_s > 0 and patient_s > 0:
             return Reading(None, why, min(wait_s, patient_s))
+        if before and start > before.end and _went_on(file, before.end):
+            log.warning("a row that had been taken as whole went on", file=seen.path, row=count, see='"settle"')
         file.seek(start)
         more, taken, rest = layout.count(file, max(seen.stat.size - start, 0))
         count, end = count + more, start + taken
@@ -180,11 +186,11 @@ class Reader:
         """How long a finished-looking file must stand still before its unended last line counts as a row."""
         if verdict == "torn":
             return math.inf
-        if verdict == "whole" or vouched or (self._is_sealed(seen) and verdict == "perhaps"):
+        if verdict == "whole" or vouched or (self._is_sealed(seen) and verdict != "short"):
             return 0.0
         if verdict == "short":
             return LONG_DOUBT_S
-        return self._patience(LONG_DOUBT_S if grows else DOUBT_S)
+        return self._patience(LONG_DOUBT_S if grows or verdict == "unlikely" else DOUBT_S)
 
     def _marker(self, folder: str) -> Stat | None:
         """The marker in the folder, or in the nearest one above it."""
@@ -201,6 +207,11 @@ def _head(file: IO[bytes]) -> bytes:
     while len(head.splitlines()) < 3 and len(head) < rows.MAX_ROW_BYTES and (more := file.read(len(head))):
         head += more
     return head
+
+
+def _went_on(file: IO[bytes], offset: int) -> bool:
+    file.seek(offset - 1)
+    return not set(file.read(2)) & set(b"\r\n")
 
 
 def _whole(seen: Sighting, count: int, mark: str) -> Piece:

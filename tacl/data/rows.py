@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Literal
@@ -44,6 +44,8 @@ class Layout:
     header: int = 0
     delimiter: bytes = b""
     columns: int = 0
+    # The length of the shortest last cell in the first rows.
+    narrowest: int = 0
 
     def split(self, data: bytes) -> list[bytes]:
         """The rows at the start of `data` that have their line end, blank ones included."""
@@ -68,7 +70,7 @@ class Layout:
                 raise TaclError(f"a row is over the limit of {MAX_ROW_BYTES:,} bytes; is a quote left open?")
         return rows, taken, rest
 
-    def judge_last(self, line: bytes) -> Literal["whole", "perhaps", "torn", "short"]:
+    def judge_last(self, line: bytes) -> Literal["whole", "perhaps", "unlikely", "short", "torn"]:
         """What can be told of a last line with no line end: "1,2" may be all of a row, or the start of "1,25"."""
         if self.kind == "json":
             try:
@@ -78,7 +80,9 @@ class Layout:
         if not self.split(line + b"\n"):
             return "torn"
         cells = _patterns(self.delimiter)[1].findall(line + self.delimiter) if self.delimiter else []
-        return "short" if len(cells) < self.columns else "perhaps"
+        if len(cells) < self.columns:
+            return "short"
+        return "unlikely" if cells and len(cells[-1][:-1].strip()) < self.narrowest else "perhaps"
 
 
 def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
@@ -88,11 +92,12 @@ def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
         return Layout(kind, mark)
     lines = head[mark:].splitlines(keepends=True)[:HEAD_ROWS]
     text = b"".join(lines)[:HEAD_BYTES].decode("latin-1")
-    if not text.strip(" \t\r\n,;|"):
+    if not text.strip(' \t\r\n,;|"'):
         return Layout(kind, mark, b",")
     table = parse_table(text, Path("its first lines"))
     names = _column_names(table)
-    layout = Layout(kind, mark, table.delimiter.encode(), len(names.cells))
+    last = [len("".join(row.cells[len(names.cells) - 1 :])) for row in table.rows[:-1] if row.line > names.line]
+    layout = Layout(kind, mark, table.delimiter.encode(), len(names.cells), min(last) if len(last) > 2 else 0)
     # pandas numbers its columns when they have no names.
     numbered = [cell for cell in names.cells if cell] == list(map(str, range(sum(map(bool, names.cells)))))
     if has_header is None:
@@ -101,7 +106,7 @@ def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
         return layout
     above = mark + sum(map(len, lines[: names.line - 1]))
     row = layout.split(head[above:])[:1] or [head[above:]]
-    return Layout(kind, above + len(row[0]), layout.delimiter, layout.columns)
+    return replace(layout, header=above + len(row[0]))
 
 
 def next_row(file: IO[bytes], offset: int) -> int:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from stat import S_ISREG
 from typing import IO, Any, NamedTuple
 
@@ -25,7 +26,7 @@ _NOT_DATA = re.compile(
     r"""\..* | ~\$.* | \#.*\# | .*~ | thumbs\.db | desktop\.ini | __macosx | __pycache__ | lost\+found
     | _(success|temporary|tmp|(common_|spark_)?metadata|delta_log|(started|committed)_.*) | .*_\$folder\$
     | .*\.(tmp|temp|part|partial|filepart|crdownload|download|incomplete|inprogress|swp|crc|lock|bak|_copying_)
-    | .*\.(tmp|temp)[.-].* | tmp[a-z0-9_]{8} | .*\.[a-z]{3,7}\.[0-9a-f]{8}""",
+    | .*\.tmp[.-].* | tmp[a-z0-9_]{8} | .*\.[a-z]{3,7}\.(?!\d{8})[0-9a-f]{8}""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 
@@ -79,7 +80,7 @@ class Source:
         if parts[-1] == self._marker or (self._store and (path + "/").startswith(self._store)):
             return False
         named = self._pattern  # A hidden name that the config spells out is meant.
-        if any(_NOT_DATA.fullmatch(part) and part not in named for part in parts):
+        if any(_is_hidden(part) and part not in named for part in parts):
             return False
         return not named or _matches(named, parts, folder)
 
@@ -92,6 +93,8 @@ class Source:
         with remote.as_os_errors(self.place):
             one = self.is_flat and self.place
             found = self._system.find(one or self.root, detail=True)
+            if not found and self.is_atomic and not self._system.exists(bucket := prefix.partition("/")[0]):
+                raise FileNotFoundError(f'there is no bucket "{bucket}"')
         for name, info in found.items():
             path = name.removeprefix(prefix)
             if path != name and info["type"] == "file" and not path.endswith("/") and self.wants(path):
@@ -181,6 +184,11 @@ def fingerprint(file: IO[bytes], size: int) -> str:
         file.seek((size - window) * at // (WINDOWS - 1))
         parts.append(file.read(window))
     return digest(*parts)
+
+
+@lru_cache(maxsize=256)  # The names of folders come again and again.
+def _is_hidden(name: str) -> bool:
+    return _NOT_DATA.fullmatch(name) is not None
 
 
 def _matches(pattern: list[str], parts: list[str], folder: bool) -> bool:

@@ -10,6 +10,7 @@ import psutil
 
 # On these, this kernel sees every writer and tells of every change.
 LOCAL_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay", "apfs", "hfs"}
+LOCAL_SYSTEMS |= {"rootfs", "ramfs", "ecryptfs", "vfat", "exfat", "ntfs3", "fuseblk", "fuse.fuse-overlayfs"}
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """What the records add up to: which bytes of which files are learnt, held or dropped."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, starmap
 
 from msgspec.structs import astuple
 
@@ -23,7 +23,7 @@ CREATE INDEX by_path ON pieces (path, checked);
 CREATE INDEX by_lead ON pieces (lead) WHERE rows_before = 0;
 CREATE INDEX by_hold ON pieces (hold) WHERE hold IS NOT NULL;
 CREATE TABLE holds (id INTEGER PRIMARY KEY, reason, detail);
-CREATE TABLE updates (name PRIMARY KEY, record);
+CREATE TABLE updates (name PRIMARY KEY, record, at_s);
 """
 # Content that is no longer at any path has a name that starts with "/".
 _AT_A_PATH = "path NOT LIKE '/%'"
@@ -83,8 +83,10 @@ class Ledger:
             found = self._taken[path] = joined(found)
         return found
 
-    def has_learnt(self, piece: Piece) -> bool:
-        return not any(piece.without(each.range for each in self._pieces("path = ? AND state = 'learnt'", piece.path)))
+    def unlearnt(self, piece: Piece) -> Iterator[Piece]:
+        """The parts of a piece that the live version has not learnt, whether or not they are held."""
+        where = "path = ? AND checked > ? AND state = 'learnt'"
+        return piece.without(each.range for each in self._pieces(where, piece.path, piece.start))
 
     def furthest(self, path: str, *, firm: bool = False) -> Piece | None:
         """The entry that vouches for most of a file. `firm` leaves out data that its owner may mend in place."""
@@ -105,14 +107,20 @@ class Ledger:
 
     def learnt(self, since_s: float | None = None) -> Iterator[Piece]:
         """What the live version has learnt, of data written since then, in the order of its paths."""
-        where = f"state = 'learnt' AND {_AT_A_PATH} AND written_s >= ? ORDER BY path, checked"
-        for _, group in groupby(self._pieces(where, -1e18 if since_s is None else since_s), key=lambda each: each.path):
+        query = f"SELECT {COLUMNS} {self._learnt_since(since_s)} ORDER BY path, checked"
+        for _, group in groupby(starmap(Piece, self._db.execute(query)), key=lambda each: each.path):
             parts = list(group)
             yield from map(parts[-1].cut, joined(part.range for part in parts))
 
-    def learnt_rows_since(self, since_s: float) -> int:
-        query = "SELECT total(rows_through - rows_before) FROM pieces WHERE state = 'learnt' AND written_s >= ?"
-        return int(self._db.execute(query, (since_s,)).fetchone()[0])
+    def learnt_rows_since(self, since_s: float | None) -> int:
+        query = f"SELECT total(rows_through - rows_before) {self._learnt_since(since_s)}"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def _learnt_since(self, since_s: float | None) -> str:
+        if since_s is None:
+            return f"FROM pieces WHERE state = 'learnt' AND {_AT_A_PATH}"
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_time ON pieces (written_s)")  # Only a window needs it.
+        return f"FROM pieces INDEXED BY by_time WHERE written_s >= {since_s:f} AND state = 'learnt' AND {_AT_A_PATH}"
 
     def held(self, hold: int) -> Iterator[Piece]:
         return self._pieces(f"hold = ? AND {_AT_A_PATH} ORDER BY path, start", hold)
@@ -145,10 +153,10 @@ class Ledger:
                 continue
             return [found[hold] for hold in wanted]
 
-    def result_of(self, update: str) -> records.Version | records.Rejection | None:
-        """How an update ended, if it has a record. It may be named by its id or by its folder."""
-        query = "SELECT record FROM updates WHERE name IN (?, ?)"
-        found = self._db.execute(query, (records.safe(update), update)).fetchone()
+    def result_of(self, update: str, since_s: float = 0.0) -> records.Version | records.Rejection | None:
+        """How an update ended, if it has a record since then. It may be named by its id or by its folder."""
+        query = "SELECT record FROM updates WHERE name IN (?, ?) AND at_s >= ?"
+        found = self._db.execute(query, (records.safe(update), update, since_s)).fetchone()
         change = self.history.record(found[0]).change if found else None
         return change if isinstance(change, records.Version | records.Rejection) else None
 
@@ -158,7 +166,8 @@ class Ledger:
     def _apply(self, record: Record) -> None:
         change, number = record.change, record.number
         if isinstance(change, records.Trained):
-            self._db.execute("INSERT OR IGNORE INTO updates VALUES (?, ?)", (records.safe(change.update), number))
+            ended = (records.safe(change.update), number, record.at_s)
+            self._db.execute("INSERT OR IGNORE INTO updates VALUES (?, ?, ?)", ended)
             for hold in change.joined:
                 self._tell("hold = ?", hold)
                 self._db.execute("DELETE FROM pieces WHERE hold = ?", (hold,))
@@ -185,7 +194,10 @@ class Ledger:
         for path in change.mended:
             if firm := self.furthest(path, firm=True):
                 self._db.execute("DELETE FROM pieces WHERE path = ? AND checked > ?", (path, firm.checked))
+        counted = "SELECT total(rows_through - rows_before) FROM pieces WHERE path = ? AND state = 'learnt'"
         for old, new in change.moves:
+            if sign := old.startswith("/") - new.startswith("/"):
+                self.learnt_rows += sign * int(self._db.execute(counted, (old,)).fetchone()[0])
             self._db.execute("UPDATE pieces SET path = ?, stamp = '' WHERE path = ?", (new, old))
         if paths := [path for path in chain(change.mended, *change.moves) if not path.startswith("/")]:
             self._taken.clear()
@@ -211,7 +223,7 @@ class Ledger:
     def _set(self, state: str, hold: int | None, where: str) -> None:
         self._tell(where)
         self._db.execute(f"UPDATE pieces SET state = ?, hold = ? WHERE {where}", (state, hold))
-        self.learnt_rows = self.learnt_rows_since(-1e18)
+        self.learnt_rows = self.learnt_rows_since(None)
 
     def _tell(self, where: str, *values: object) -> None:
         """Entries are about to change."""

@@ -79,7 +79,7 @@ class Catalog:
         self._db = scratch_database(_SCHEMA)
         self._scans = 0
         self._unlisted: dict[str, str] = {}
-        self._compactions = Compactions(ledger)
+        self._compactions = Compactions(ledger, self._stat)
         self.touch(ledger.beside(""))
 
     def locate(self) -> None:
@@ -144,16 +144,24 @@ class Catalog:
         for folder in emptied - {None}:
             self.touch(self.unlearnt.tables_in(posixpath.join(folder or "", "")))
         looks = [look for look in looks if look.stat is not None or look.unreadable]
-        complete = [(look, piece) for look in looks if (piece := look.reading.complete)]
         try:
-            if strange := [(piece, look.stat) for look, piece in complete if look.stat and not look.agrees]:
-                identity.mend(strange, self.model.rewritten)
-            compacted = self._compactions.among([piece for _, piece in complete], now_s)
-            identity.set_aside(compacted, "compacted", self.model.rewritten, Moved())
+            self._identify(identity, looks, now_s)
         except (Overtaken, FileNotFoundError):
             return  # They are still due.
         for look in looks:
             self._keep(look, now_s)
+
+    def _identify(self, identity: Identity, looks: list[_Look], now_s: float) -> None:
+        """Record which of the files are not new, but renamed, rewritten or compacted."""
+        policy = self.model.rewritten
+        complete = [piece for look in looks if (piece := look.reading.complete)]
+        if strange := {look.path: look.stat for look in looks if look.stat and not look.agrees}:
+            joined = self._compactions.among(complete, now_s, renames_known=False) if policy != "relearn" else []
+            identity.set_aside(joined, "compacted", policy, Moved())
+            for piece in joined:
+                strange.pop(piece.path, None)
+            identity.mend([(piece, strange[piece.path]) for piece in complete if piece.path in strange], policy)
+        identity.set_aside(self._compactions.among(complete, now_s, renames_known=True), "compacted", policy, Moved())
 
     def _look(
         self,

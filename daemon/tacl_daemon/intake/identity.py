@@ -24,9 +24,10 @@ class Identity:
 
     def agrees(self, piece: Piece, stat: Stat) -> bool:
         """Whether all that the ledger knows of this file's content stands under its path, and nothing else does."""
-        if known := self._ledger.furthest(piece.path):
-            return self._source.contains(known, piece.path, stat)
-        return self._origin(piece, stat) is None
+        known = self._ledger.furthest(piece.path)
+        if known and not self._source.contains(known, piece.path, stat):
+            return False
+        return bool(known and known.checked == stat.size) or self._origin(piece, stat, known) is None
 
     def mend(self, files: list[tuple[Piece, Stat]], policy: Policy) -> None:
         """Bring the ledger in line with files that it does not agree with."""
@@ -36,12 +37,14 @@ class Identity:
         mended = []
         for piece, stat in files:
             firm = self._ledger.furthest(piece.path, firm=True)
-            if firm and self._source.contains(firm, piece.path, stat):
+            valid = firm if firm and self._source.contains(firm, piece.path, stat) else None
+            origin = self._origin(piece, stat, valid)
+            if valid and not origin:
                 mended.append(piece.path)
                 continue
             if self._ledger.furthest(piece.path):
                 displaced[piece.path] = firm is not None
-            if origin := self._origin(piece, stat):
+            if origin:
                 origins.setdefault(origin, piece.path)
         moves = [(path, gone + path) for path in displaced]
         moves += [(gone + old if old in displaced else old, new) for old, new in origins.items()]
@@ -66,11 +69,16 @@ class Identity:
         if isinstance(change, Held):
             log.warning("data held", model=history.name, reason=reason, files=_first(pieces), see="tacl held")
 
-    def _origin(self, piece: Piece, stat: Stat) -> str | None:
-        """A known file that this one begins with, and that is no longer where it was."""
+    def _origin(self, piece: Piece, stat: Stat, own: Piece | None) -> str | None:
+        """A known file that this one begins with, and that is no longer where it was.
+
+        If the file has entries of its `own`, only a longer past of the same path counts: a copy over it had stalled.
+        """
         for path in self._ledger.alike(piece):
             known = self._ledger.furthest(path)
             if known is None or (known.header is None) != (piece.header is None):
+                continue
+            if own and not (known.checked > own.checked and path.split("/", 2)[::2] == ["", piece.path]):
                 continue
             if not path.startswith("/") and self._source.contains(known, path, self._stat_of(path)):
                 continue

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 
 from tacl.config.model import ModelConfig
 from tacl.data.pieces import Piece, Range, joined
-from tacl.data.reader import DOUBT_S, SETTLE_S
+from tacl.data.reader import DOUBT_S, SETTLE_S, SHRUNK_S
 from tacl.data.source import Source, Stat
+from tacl.domain import REMEMBER_S
 from tacl.errors import TaclError
 from tacl.events import Concluded, Pinned
 from tacl.instructions import Pin
@@ -23,11 +24,11 @@ from tacl_daemon.releases.publishing import conclusion
 
 
 def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> Pinned | Concluded:
-    if result := ledger.result_of(pin.update):
+    if result := ledger.result_of(pin.update, since_s=time.time() - REMEMBER_S):
         return conclusion(pin.update, result)
     found = store.pinning(pin.update)
-    # After Redis was lost, an id may come again long after it was pinned.
-    if found and found.parent != ledger.standing.live:
+    # An id may come again once the scheduler has forgotten it. "Stale" makes it draw another.
+    if ledger.result_of(pin.update) or (found and found.parent != ledger.standing.live):
         return Concluded(pin.update, "stale")
     if found is None:
         choice: Pinning | Concluded = Pinning(pin.update, ledger.number, ledger.standing.live)
@@ -48,6 +49,7 @@ class _Choice:
         self._folder = f"{store.update_key(pin.update)}/{new_id()}"
         self._asked = Unlearnt()
         self._unfinished = ""
+        self._patient_until_s = time.monotonic() + SHRUNK_S
 
     def make(self) -> Pinning | Concluded:
         pin, model, ledger, source = self._pin, self._model, self._ledger, self._source
@@ -66,7 +68,8 @@ class _Choice:
         if not self._asked.amount("new") and not pin.everything:
             return self._nothing_new()
         for hold in rejected:
-            self._asked.add("new", self._present(ledger.held(hold), stat_of), 0)
+            pieces = chain.from_iterable(map(ledger.unlearnt, ledger.held(hold)))
+            self._asked.add("new", self._present(pieces, stat_of), 0)
         new = self._store.write_pieces(f"{self._folder}-new.jsonl", _merged(self._asked.pieces("new")))
         old = None
         if uses_old:
@@ -102,15 +105,25 @@ class _Choice:
                     yield from parts
 
     def _present(self, pieces: Iterable[Piece], stat_of: Callable[[str], Stat | None]) -> Iterator[Piece]:
-        source = self._source
+        source, pause_s = self._source, 3 * SETTLE_S if self._model.settle is None else self._model.settle
         for piece in pieces:
             with suppress(FileNotFoundError, PermissionError):
-                if source.wants(piece.path) and source.contains(piece, piece.path, stat_of(piece.path)):
-                    yield piece
+                while source.wants(piece.path) and (stat := stat_of(piece.path)):
+                    if source.contains(piece, piece.path, stat):
+                        yield piece
+                        break
+                    # A longer copy may be on its way over it, and the model must not lack its rows for that.
+                    is_changing = (
+                        source.is_near and stat.size < piece.checked and time.time() < stat.changed_s + pause_s
+                    )
+                    if not is_changing or time.monotonic() > self._patient_until_s:
+                        break
+                    time.sleep(0.1)
 
     def _nothing_new(self) -> Concluded:
         live = self._ledger.standing.live
-        if live and self._asked.amount("asked") and all(map(self._ledger.has_learnt, self._asked.pieces("asked"))):
+        left = chain.from_iterable(map(self._ledger.unlearnt, self._asked.pieces("asked")))
+        if live and self._asked.amount("asked") and not any(left):
             return Concluded(self._pin.update, "published", live)
         return Concluded(self._pin.update, "cancelled", reason="its data has been deleted, changed or held since")
 

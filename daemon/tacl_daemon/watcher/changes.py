@@ -1,6 +1,7 @@
 """Learns of changes in a source: from the kernel where it tells, and by scanning, always."""
 
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
+from tacl import remote
 from tacl.data.reader import SETTLE_S, Event
 from tacl_daemon.intake.catalog import Catalog
 
@@ -18,15 +20,15 @@ log = structlog.get_logger()
 
 # Scans take at most this share of the time: with notifications, which they only check, and without.
 CHECKING_SHARE, POLLING_SHARE = 0.005, 0.1
-CHECK_S, POLL_S = 5.0, 10.0
-# Where notifications cannot be had, as before the folder exists.
-LOCAL_POLL_S = 1.0
+# The least pause between scans: with notifications, of a folder without them, and of a URL.
+CHECK_S, FOLDER_POLL_S, URL_POLL_S = 5.0, 2.0, 10.0
 # The kernel's queue holds about this many notifications, so after such a burst some may be lost.
 BURST = 10_000
 
 _EVENTS: dict[type[events.FileSystemEvent], Event | None] = {
     events.FileCreatedEvent: None,
-    events.FileModifiedEvent: "written",
+    # Only Linux goes on to tell when the writer closes the file.
+    events.FileModifiedEvent: "written" if sys.platform == "linux" else None,
     events.FileClosedEvent: "closed",
     events.FileMovedEvent: "renamed",
     events.FileDeletedEvent: None,
@@ -49,6 +51,8 @@ class Changes(events.FileSystemEventHandler):
         self._folders: deque[str] = deque()
         self._scan: Iterator[None] | None = None
         self._is_full, self._spent_s, self._next_s = True, 0.0, 0.0
+        # Why the last scan failed, if it did.
+        self.error = ""
 
     @property
     def is_notified(self) -> bool:
@@ -72,6 +76,13 @@ class Changes(events.FileSystemEventHandler):
     def step(self, now_s: float) -> None:
         """Pass on what was noted, and do a slice of any scan that is due."""
         self._pass_on(now_s)
+        try:
+            self._scan_on(now_s)
+        except OSError as error:
+            self.error = f"cannot scan {remote.shown(self._catalog.source.place)}: {error}"
+            self._next_s = now_s + self._pause_s()
+
+    def _scan_on(self, now_s: float) -> None:
         if self._scan is None and (self._folders or now_s >= self._next_s):
             self._is_full, self._spent_s = now_s >= self._next_s, 0.0
             if self._is_full:
@@ -84,11 +95,14 @@ class Changes(events.FileSystemEventHandler):
             clock = time.thread_time if self.is_notified else time.monotonic
             began_s = clock()
             try:
-                self._scan = scan if next(scan, True) is None else None
+                self._scan, self.error = scan if next(scan, True) is None else None, ""
             finally:
                 self._spent_s += clock() - began_s
                 if self._is_full:
                     self._next_s = now_s + self._pause_s()
+
+    def scan_now(self) -> None:
+        self._next_s = 0.0
 
     def close(self) -> None:
         if self._observer:
@@ -99,7 +113,7 @@ class Changes(events.FileSystemEventHandler):
         catalog = self._catalog
         if self.is_notified:
             return max(CHECK_S, self._spent_s / CHECKING_SHARE)
-        usual_s = max(LOCAL_POLL_S if catalog.source.is_near else POLL_S, self._spent_s / POLLING_SHARE)
+        usual_s = max(FOLDER_POLL_S if catalog.source.is_local else URL_POLL_S, self._spent_s / POLLING_SHARE)
         return usual_s if catalog.model.poll is None else catalog.model.poll
 
     def _pass_on(self, now_s: float) -> None:
@@ -108,13 +122,15 @@ class Changes(events.FileSystemEventHandler):
             if noted:
                 self._noted_s = now_s
             elif self._scan is None and now_s - self._noted_s > SETTLE_S:
-                self._next_s, self._burst = 0.0 if self._burst > BURST else self._next_s, 0
+                if self._burst > BURST:
+                    self.scan_now()
+                self._burst = 0
         catalog, source = self._catalog, self._catalog.source
         due_s = now_s + min(SETTLE_S if catalog.model.settle is None else catalog.model.settle, SETTLE_S)
         for (name, is_folder), event in noted.items():
             path = name.removeprefix(source.root + "/")
             if path == name:
-                self._next_s = 0.0  # The root itself went away.
+                self.scan_now()  # The root itself went away.
             elif is_folder and source.wants(path, folder=True):
                 self._folders.append(path)
             elif os.path.basename(path) == catalog.model.marker:

@@ -27,6 +27,8 @@ BUSY_S, IDLE_S, REMOTE_S = 0.2, 1.0, 5.0
 SHOW_S, RETRY_S = 10.0, 2.0
 # A trigger waits this long for files that are about to be complete, and this long for a backlog of them.
 GATHER_S, BACKLOG_S = 1.0, 600.0
+# With this many requests open, new data gathers until one of them ends.
+MOST_OPEN = 500
 _SOURCE_KEYS = ("data", "marker", "header", "lines")
 
 
@@ -100,12 +102,13 @@ class ModelWatch:
         self._follow_quality(self._triggers)
         needs_data = self.catalog is not None and (self.model.train_on == "new" or not self.ledger.learnt_rows)
         cause = self._triggers.cause(now_s, amount, oldest_s, needs_data=needs_data, busy=bool(self.offers.open))
-        self._ready_s = (self._ready_s or now_s) if cause else None
+        self._ready_s = (self._ready_s or now_s) if cause and len(self.offers.open) < MOST_OPEN else None
         if self._ready_s and (due_s > now_s + GATHER_S / 4 or now_s >= self._ready_s + GATHER_S):
             # Every watcher gives a time of the schedule the same id, so that it is answered once.
             name = f"cron-{self.name}-{self._triggers.tick_s:.0f}" if cause == "cron" and not amount else None
             amount = self.offers.make(cause, self._old_samples(now_s), now_s, name=name)
             self._triggers.fired(now_s)
+            self._triggers.has_retried = self.catalog is not None and not amount
             self._ready_s = None
             log.info("trigger fired", model=self.name, cause=cause, data=str(amount))
             self.offers.sync(now_s)
@@ -123,6 +126,7 @@ class ModelWatch:
 
     def _follow_quality(self, triggers: Triggers) -> None:
         standing = self.ledger.standing
+        triggers.has_version = standing.live is not None
         if standing.live_since != self._live_since:
             self._live_since, self._live_s = standing.live_since, None
             triggers.forget_quality()
@@ -149,9 +153,12 @@ class ModelWatch:
         if unreadable[0]:
             path, why = next(iter(unreadable[1].items()))
             alerts.append(f"cannot read {path}{f' and {unreadable[0] - 1:,} more' * (unreadable[0] > 1)}: {why}")
-        if catalog and not catalog.source.exists():
+        if self.changes and self.changes.error:
+            alerts.append(self.changes.error)
+        elif catalog and not catalog.source.exists():
             alerts.append(f"there is nothing at {catalog.source.place} yet")
         waits_for = self._triggers.waits_for(now_s, amount, oldest_s) if self._triggers else "its first scan"
+        waits_for = "its open requests to end" if len(offers.open) >= MOST_OPEN else waits_for
         scanned_s = catalog.scanned_s if catalog else None
         return DataView(
             self.name,

@@ -1,0 +1,136 @@
+"""A project whose real watcher and releases are driven by hand, on a clock that a test moves."""
+
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from tacl.bus import Bus
+from tacl.config import load
+from tacl.domain import Energy, Outcome
+from tacl.events import Pinned
+from tacl.instructions import Discard, Pin, Publish
+from tacl.messages import encode, new_id
+from tacl.store import Store
+from tacl.store.ledger import Ledger
+from tacl_daemon.releases import Releases
+from tacl_daemon.watcher.model import ModelWatch
+from tacl_daemon.watcher.offers import Offer
+
+
+def table(*rows):
+    return "".join(f"{row}\n" for row in ("name,value", *(f"{row},1" for row in rows)))
+
+
+def rows_in(paths):
+    """The first cell of each row of these tables."""
+    return [line.split(",")[0] for path in paths for line in Path(path).read_text().splitlines()[1:] if line]
+
+
+class Project:
+    """Its model is "m". Its trainer's model is the list of all the rows that it was ever given."""
+
+    def __init__(self, folder, redis_url=None, settings="", *, data="data", train_on="new", store="models"):
+        self.folder, self.data, self.ahead_s, self.watch = folder, folder / "data", 0.0, None
+        self.data.mkdir(parents=True, exist_ok=True)
+        source = f'data = "{data}"\ntrain_on = "{train_on}"\n' if data else ""
+        self._head = f'store = "{store}"\n[models.m]\n{source}'
+        self.bus = Bus(redis_url, new_id()) if redis_url else None
+        self.configure(settings)
+
+    def configure(self, settings):
+        (self.folder / "tacl.toml").write_text(self._head + settings)
+        self.config = load(self.folder / "tacl.toml")
+        self.restart()
+
+    def restart(self):
+        self.close()
+        self.store, self.releases = Store(self.config.store).model("m"), Releases(self.config)
+        if self.bus:
+            self.watch = ModelWatch("m", self.config.model("m"), Store(self.config.store), self.bus, threading.Event())
+
+    def close(self):
+        if self.watch:
+            self.watch.close()
+        if hasattr(self, "releases"):
+            self.releases.close()
+
+    def write(self, name, content, mode="w"):
+        (self.data / name).parent.mkdir(parents=True, exist_ok=True)
+        with open(self.data / name, mode + "b") as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+
+    def append(self, name, *rows):
+        self.write(name, table(*rows).partition("\n")[2], "a")
+
+    def look(self, seconds=6):
+        """Let time pass and the watcher catch up. Return the open requests, oldest first."""
+        self.ahead_s += seconds
+        if self.watch.changes:
+            self.watch.changes.scan_now()  # Notifications take real time.
+        for _ in range(4):
+            while self.watch.step(now_s := time.time() + self.ahead_s) <= now_s:
+                pass
+            self.ahead_s += 0.6
+        return [offer.request for offer in self.watch.offers.open.values()]
+
+    def view(self):
+        return self.watch.view(time.time() + self.ahead_s)
+
+    def ledger(self):
+        ledger = Ledger(self.store)
+        ledger.refresh()
+        return ledger
+
+    def pin(self, *requests, update=None):
+        batches = tuple(request.batch for request in requests if request.batch)
+        return self.releases.pin(Pin(update or new_id(), "m", batches, len(batches) < len(requests) or not requests))
+
+    def train(self, update, attempt="attempt"):
+        """Return the rows that the trainer got."""
+        with tempfile.TemporaryDirectory() as scratch:
+            inputs = self.store.fetch_inputs(update, Path(scratch))
+            self.given = {Path(path).name: Path(path).read_bytes() for path in inputs.data}
+            rows = rows_in(path for path in inputs.data if ".csv" in path)
+            before = (inputs.base / "rows").read_text().split() if inputs.base else []
+            (out := Path(scratch, "out")).mkdir()
+            (out / "rows").write_text(" ".join(before + rows))
+            self.store.save_output(update, attempt, out)
+        return rows
+
+    def publish(self, update, attempt="attempt", metrics=None, scores=None):
+        return self.releases.publish(Publish(update, "m", attempt, (update,), Energy(0, 5), metrics or {}, scores))
+
+    def settle(self, requests, status, update="update", reason=""):
+        with self.bus.connection.talking() as redis:
+            for request in requests:
+                outcome = Outcome(request.id, "m", status, 1.0, update=update, reason=reason)
+                redis.set(self.bus.connection.key("outcome", request.id), encode(outcome))
+
+    def run(self, *requests, **result):
+        """One update, as the scheduler and a worker would do it. Return how it ended, and the trainer's rows."""
+        answer, rows = self.pin(*requests), []
+        if isinstance(answer, Pinned):
+            rows = self.train(answer.update)
+            answer = self.publish(answer.update, **result)
+        self.releases.discard(Discard(answer.update, "m"))
+        if requests:
+            self.settle(requests, answer.status)
+        return answer, rows
+
+    def learn(self, seconds=6, **result):
+        """Run whatever the watcher asks for, merged, and return the trainer's rows."""
+        requests = self.look(seconds)
+        return self.run(*requests, **result)[1] if requests else []
+
+    def offers(self):
+        return self.bus.offers("m", Offer)
+
+    def wipe_redis(self):
+        with self.bus.connection.talking() as redis:
+            redis.flushall()
+
+    def live_rows(self):
+        with tempfile.TemporaryDirectory() as scratch:
+            live = self.store.live()
+            return (self.store.fetch_version(live, Path(scratch)) / "rows").read_text().split() if live else []

@@ -1,0 +1,80 @@
+"""The watcher as it really runs: on threads, with notifications and the real clock."""
+
+import os
+import sys
+import threading
+
+import pytest
+
+from learning import table
+from support import eventually
+from tacl.bus import Bus
+from tacl.config import load
+from tacl.data_view import DataView
+from tacl.errors import Unreachable
+from tacl_daemon import watcher
+from tacl_daemon.watcher.offers import Offer
+
+MODEL = '[models.{0}]\ndata = "data/{0}"\ntrain_on = "new"\n'
+
+
+@pytest.fixture
+def start(tmp_path):
+    stop, threads = threading.Event(), []
+
+    def run(url, *models):
+        for name in models:
+            (tmp_path / "data" / name).mkdir(parents=True)
+        (tmp_path / "tacl.toml").write_text(f'redis = "{url}"\n' + "".join(map(MODEL.format, models)))
+        threads.append(threading.Thread(target=watcher.run, args=(load(tmp_path / "tacl.toml"), stop)))
+        threads[-1].start()
+        return Bus(url)
+
+    yield run
+    stop.set()
+    for thread in threads:
+        thread.join()
+
+
+def view(bus, name):
+    return bus.views([f"watcher:{name}"], DataView).get(f"watcher:{name}", DataView(name, 0))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who has a file open")
+def test_a_stalled_copy_fires_nothing_until_it_is_whole(start, tmp_path, fake_redis_url):
+    bus = start(fake_redis_url, "m")
+    with open(tmp_path / "data/m/big.bin", "wb", buffering=0) as file:
+        file.write(b"half")
+        os.utime(file.name, (5, 5))
+        (tmp_path / "data/m/next.csv.part").write_text(table("a"))
+        eventually(lambda: view(bus, "m").unfinished == {"big.bin": "a program has it open for writing"})
+        (tmp_path / "data/m/next.csv.part").rename(tmp_path / "data/m/next.csv")
+        assert eventually(lambda: view(bus, "m").requested).files == 1
+        file.write(b" and the rest")
+    eventually(lambda: view(bus, "m").requested.bytes == len("a,1\nhalf and the rest"))
+
+
+def test_it_outlives_redis_a_damaged_model_and_a_bad_edit(start, tmp_path, real_redis):
+    (tmp_path / "models/broken/records").mkdir(parents=True)
+    (tmp_path / "models/broken/records/0000000001.json").write_text("{")
+    bus, config = start(real_redis.url, "m", "broken"), tmp_path / "tacl.toml"
+    assert "damaged" in eventually(lambda: view(bus, "broken").alerts)[0]
+    eventually(lambda: view(bus, "m").waits_for == "new data")
+    good = config.read_text()
+    config.write_text(good + "nonsense")
+    real_redis.kill()
+    (tmp_path / "data/m/a.csv").write_text(table("a"))
+    eventually(lambda: list(tmp_path.glob("models/m/batches/*.jsonl")))
+    real_redis.start()
+    bus = Bus(real_redis.url)
+    assert len(eventually(lambda: bus.offers("m", Offer))) == 1
+    config.write_text(good + MODEL.format("added"))
+    (tmp_path / "data/added/deep/er").mkdir(parents=True)
+    (tmp_path / "data/added/deep/er/a.csv").write_text(table("a"))
+    eventually(lambda: bus.offers("added", Offer))
+
+
+def test_an_unreachable_redis_at_the_start_is_one_error(tmp_path):
+    (tmp_path / "tacl.toml").write_text(f'redis = "unix://{tmp_path}/none"\n')
+    with pytest.raises(Unreachable, match="none"):
+        watcher.run(load(tmp_path / "tacl.toml"), threading.Event())
