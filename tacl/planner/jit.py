@@ -1,10 +1,10 @@
-"""How the planner's kernels are compiled, and their seeded randomness.
-
-numba's cache notices a change only in the file of an entry point. After editing another kernel, touch search.py.
-"""
+"""How the planner's kernels are compiled, and their seeded randomness."""
 
 from collections.abc import Callable
+from importlib import import_module
+from inspect import getsource
 from typing import Any, TypeVar, cast
+from zlib import crc32
 
 from numba import njit
 from numba.extending import register_jitable
@@ -13,10 +13,14 @@ from tacl.planner.tables import Row
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 MODULUS = 2**31 - 1
+_modules = {__name__, "tacl.planner.tables"}
 
 
 def entry_point(function: Function) -> Function:
     """A kernel that Python calls. It is cached on disk, and lets other threads run."""
+    # numba would notice a change only in the function's own file, so the cache is named after every kernel's source.
+    sources = "".join(getsource(import_module(name)) for name in sorted(_modules))
+    function.__qualname__ += f"_{crc32(sources.encode()):08x}"
     return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
@@ -25,6 +29,7 @@ def kernel(function: Function) -> Function:
 
     It may not allocate. That spares it numba's reference counting, which would take most of a move's time.
     """
+    _modules.add(function.__module__)
     jitable: Any = register_jitable
     return cast(Function, jitable(_nrt=False, error_model="numpy")(function))
 
