@@ -1,28 +1,68 @@
-"""Prometheus metrics. Totals come from the scheduler's state, so they go on across restarts."""
+"""Prometheus metrics. Totals come from the scheduler's state, so they go on across restarts.
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+Label values are the config's models, the pool's hardware and fixed words: never a worker, a request or a message.
+"""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tacl.config.model import ModelConfig
 from tacl.data_view import DataView
-from tacl.views import SchedulerView
+from tacl.views import ClassView, ModelView, SchedulerView
 
 LATENCY_BUCKETS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400, 3 * 86_400)
 PLANNING_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
 OUTCOMES = ("published", "finished", "failed", "rejected", "cancelled")
 PHASES = ("waiting", "pinning", "running", "publishing", "resting")
+# A scheduler that has shown nothing for this long hangs, and does not count as leading.
+HUNG_S = 60.0
+
+
+def _due_s(model: ModelView) -> float | None:
+    return min((each for each in (model.due_s, model.tally.unmet_s) if each is not None), default=None)
+
+
+_OF_MODEL: dict[str, tuple[str, Callable[[ModelView], float | None]]] = {
+    "requests_total": ("Requests taken in.", lambda m: m.tally.requests),
+    "bound_violations_total": ("Bounds missed, counted as each passes.", lambda m: m.tally.missed),
+    "failed_attempts_total": ("Training attempts that failed.", lambda m: m.tally.failed_attempts),
+    "epochs_total": ("Epochs that hooked trainers have reported.", lambda m: m.tally.epochs),
+    "queue_depth": ("Open requests, waiting or in training.", lambda m: m.open_requests),
+    "overdue_requests": ("Open requests whose bound has passed.", lambda m: m.overdue),
+    "at_risk_requests": ("Open requests that are planned to end late, or have nowhere to run.", lambda m: m.at_risk),
+    "paused": ("1 while the model is paused.", lambda m: m.paused),
+    "due_timestamp_seconds": ("The earliest bound that no version has answered.", _due_s),
+    "last_publish_timestamp_seconds": ("When the last version was published.", lambda m: m.tally.published_s),
+}
+_OF_DATA: dict[str, tuple[str, Callable[[DataView], float | None]]] = {
+    "last_scan_timestamp_seconds": ("When the watcher last looked at the data.", lambda d: d.scanned_s),
+    "unrequested_timestamp_seconds": ("Since when data has waited for its trigger.", lambda d: d.oldest_s),
+    "unreadable_files": ("Data files that cannot be read.", lambda d: d.unreadable_files),
+    "rejections_in_a_row": ("Candidates turned down since the last version.", lambda d: d.rejections_in_a_row),
+}
+
+
+class _Shown(NamedTuple):
+    view: SchedulerView
+    data: Mapping[str, DataView]
+    # When each model's watcher last spoke, on Redis's clock: its own may be off.
+    heard_s: dict[str, float]
+    clock_s: float
 
 
 class Metrics(Collector):
-    """The scheduler's thread replaces `view` and `data` whole, so a scrape never waits for it."""
+    """The scheduler's thread replaces what is shown whole, so a scrape never waits for it."""
 
     def __init__(self) -> None:
-        # None while this scheduler does not lead.
-        self.view: SchedulerView | None = None
-        self.data: dict[str, DataView] = {}
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.models: Mapping[str, ModelConfig] = {}
+        self._shown: _Shown | None = None
         self.registry = registry = CollectorRegistry()
         self.latency = Histogram(
             "tacl_request_latency_seconds",
@@ -36,78 +76,92 @@ class Metrics(Collector):
         )
         self.entries = Counter("tacl_log_entries", "Log entries that this process has acted on.", registry=registry)
         self.undecodable = Counter("tacl_undecodable_entries", "Log entries that were set aside.", registry=registry)
+        self.workers_lost = Counter("tacl_workers_lost", "Workers that went silent.", registry=registry)
         ProcessCollector(registry=registry)
         registry.register(self)
 
+    def show(self, view: SchedulerView, data: Mapping[str, DataView]) -> None:
+        """`data` is what the watchers last said, by model."""
+        last = self._shown or _Shown(view, {}, {}, 0.0)
+        heard_s = {}
+        for name in view.models:
+            if name not in last.heard_s:
+                self.latency.labels(name)  # Prometheus sees an increase only in a series that was there before.
+            is_news = name in data and (name not in last.data or data[name].shown_s != last.data[name].shown_s)
+            heard_s[name] = view.at_s if is_news else last.heard_s.get(name, view.at_s)
+        self._shown = _Shown(view, data, heard_s, time.monotonic())
+
+    def step_down(self) -> None:
+        self._shown = None
+
     def collect(self) -> Iterator[Metric]:
-        view = self.view
-        yield GaugeMetricFamily("tacl_leader", "1 while this scheduler leads.", value=view is not None)
-        if view is not None:
-            yield from _of_models(view)
-            yield from _of_pool(view)
-            yield from _of_data(self.data)
+        shown = self._shown
+        leads = shown is not None and time.monotonic() - shown.clock_s < HUNG_S
+        yield GaugeMetricFamily("tacl_leader", "1 while this scheduler leads.", value=leads)
+        if shown and leads:
+            yield from _of_models(shown.view.models)
+            yield from _of_pool(shown.view)
+            yield from _of_data(shown.data)
+            yield from _of_config(self.models, shown.heard_s)
 
 
 def _family(name: str, about: str, labels: list[str], values: Mapping[Any, float | None]) -> Metric:
     """An unknown value is left out, never shown as zero."""
-    family = (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(name, about, labels=labels)
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"tacl_{name}", about, labels=labels)
     for label_values, value in values.items():
         if value is not None:
             family.add_metric(label_values, value)
     return family
 
 
-def _of_models(view: SchedulerView) -> Iterator[Metric]:
-    models = view.models.items()
-    for name, about, values in (
-        ("requests_total", "Requests taken in.", [m.tally.requests for _, m in models]),
-        ("bound_violations_total", "Bounds missed, counted as each passes.", [m.tally.missed for _, m in models]),
-        ("failed_attempts_total", "Training attempts that failed.", [m.tally.failed_attempts for _, m in models]),
-        ("epochs_total", "Epochs that hooked trainers have reported.", [m.tally.epochs for _, m in models]),
-        ("queue_depth", "Open requests, waiting or in training.", [m.open_requests for _, m in models]),
-        ("overdue_requests", "Open requests whose bound has passed.", [m.overdue for _, m in models]),
-    ):
-        yield _family(f"tacl_{name}", about, ["model"], {(n,): v for n, v in zip(view.models, values, strict=True)})
+def _of_models(models: Mapping[str, ModelView]) -> Iterator[Metric]:
+    for name, (about, read) in _OF_MODEL.items():
+        yield _family(name, about, ["model"], {(model,): read(view) for model, view in models.items()})
+    tallies = {name: model.tally for name, model in models.items()}
     yield _family(
-        "tacl_requests_ended_total",
+        "requests_ended_total",
         "Requests that have ended, by outcome.",
         ["model", "outcome"],
-        {(name, outcome): m.tally.outcomes.get(outcome, 0) for name, m in models for outcome in OUTCOMES},
+        {(name, outcome): tally.outcomes.get(outcome, 0) for name, tally in tallies.items() for outcome in OUTCOMES},
     )
     yield _family(
-        "tacl_energy_joules_total",
+        "energy_joules_total",
         "Training energy above idle, by how it is known.",
         ["model", "source"],
-        {(name, "measured"): m.tally.energy.measured_j for name, m in models}
-        | {(name, "estimated"): m.tally.energy.estimated_j for name, m in models},
+        {(name, "measured"): tally.energy.measured_j for name, tally in tallies.items()}
+        | {(name, "estimated"): tally.energy.estimated_j for name, tally in tallies.items()},
     )
 
 
 def _of_pool(view: SchedulerView) -> Iterator[Metric]:
-    yield _family("tacl_updates", "Open updates.", ["phase"], {(p,): view.phases.get(p, 0) for p in PHASES})
+    # The number after a class's name changes as workers come and go, so classes of one hardware are added up.
+    alike: dict[str, list[ClassView]] = defaultdict(list)
+    for each in view.classes:
+        alike[each.name.partition("#")[0]].append(each)
+    workers: dict[tuple[str, str], int] = {}
+    watts: dict[tuple[str], float] = {}
+    for name, classes in alike.items():
+        workers[name, "busy"] = sum(each.busy for each in classes)
+        workers[name, "idle"] = sum(each.workers - each.busy for each in classes)
+        if len(known := [each.watts for each in classes if each.watts is not None]) == len(classes):
+            watts[name,] = sum(known)
+    yield _family("workers", "Workers in the pool.", ["class", "state"], workers)
+    yield _family("power_watts", "Power above idle, at the last heartbeat.", ["class"], watts)
+    yield _family("updates", "Open updates.", ["phase"], {(phase,): view.phases.get(phase, 0) for phase in PHASES})
     yield _family(
-        "tacl_workers",
-        "Workers in the pool.",
-        ["class", "state"],
-        {(c.name, "busy"): c.busy for c in view.classes} | {(c.name, "idle"): c.workers - c.busy for c in view.classes},
-    )
-    yield _family(
-        "tacl_power_watts",
-        "Power above idle, at the last heartbeat.",
-        ["class"],
-        {(c.name,): c.watts for c in view.classes},
-    )
-    yield _family(
-        "tacl_refused_proposals_total",
+        "refused_proposals_total",
         "The planner's proposals that no longer fitted.",
         ["reason"],
         {(reason,): count for reason, count in view.refusals.items()},
     )
 
 
-def _of_data(data: dict[str, DataView]) -> Iterator[Metric]:
+def _of_data(data: Mapping[str, DataView]) -> Iterator[Metric]:
+    for name, (about, read) in _OF_DATA.items():
+        yield _family(name, about, ["model"], {(model,): read(view) for model, view in data.items()})
     yield _family(
-        "tacl_unlearnt_samples",
+        "unlearnt_samples",
         "Rows, or files whose rows cannot be counted, that the live version has not learnt.",
         ["model", "state"],
         {
@@ -117,13 +171,19 @@ def _of_data(data: dict[str, DataView]) -> Iterator[Metric]:
             if view.scanned_s is not None
         },
     )
-    for name, about, field in (
-        ("last_scan_timestamp_seconds", "When the watcher last looked at the data.", "scanned_s"),
-        ("unreadable_files", "Data files that cannot be read.", "unreadable_files"),
-        (
-            "rejections_in_a_row",
-            "Candidates that the gate has turned down since the last version.",
-            "rejections_in_a_row",
-        ),
-    ):
-        yield _family(f"tacl_{name}", about, ["model"], {(n,): getattr(view, field) for n, view in data.items()})
+
+
+def _of_config(models: Mapping[str, ModelConfig], heard_s: Mapping[str, float]) -> Iterator[Metric]:
+    yield _family(
+        "bound_seconds", 'The model\'s "within".', ["model"], {(name,): model.within for name, model in models.items()}
+    )
+    yield _family(
+        "watcher_heard_timestamp_seconds",
+        "When a watcher last spoke of a model that needs one, or else when this scheduler began to listen.",
+        ["model"],
+        {
+            (name,): heard_s.get(name)
+            for name, model in models.items()
+            if model.data or model.trigger.cron or model.trigger.quality
+        },
+    )

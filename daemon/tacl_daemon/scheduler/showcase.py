@@ -35,10 +35,9 @@ class Showcase:
         self.changed, self._forecasts = False, self._planning.forecasts
         view = survey(state, now_s, self._forecasts, self.watts)
         view.url = self._site.url
-        self._metrics.view = view
         self._planning.watch([update.id for update in view.updates])
         self._bus.show({"scheduler": view})
         watched = self._bus.views([f"watcher:{name}" for name in state.models], DataView)
-        self._metrics.data = {name.removeprefix("watcher:"): data for name, data in watched.items()}
+        self._metrics.show(view, {data.model: data for data in watched.values()})
         self._shown_s = time.monotonic()
         self._pause_s = min(max(SOONEST_S, (self._shown_s - began_s) / TIME_SHARE), LATEST_S)

@@ -83,7 +83,7 @@ class Term:
         finally:
             self._over.set()
             self._planning.nudge()
-            self._metrics.view = None
+            self._metrics.step_down()
 
     def _wind_up(self) -> None:
         """Leave a snapshot, so that the next start, perhaps of a later release, has nothing to replay."""
@@ -146,7 +146,8 @@ class Term:
         for event in found.events:
             if isinstance(event, WorkerLeft):
                 log.warning("worker lost", worker=event.worker)
-        self._showcase.watts = found.watts
+                self._metrics.workers_lost.inc()
+        self._showcase.watts, self._metrics.models = found.watts, settings.config.models
         if clock_s >= self._tend_s:
             self._tend_s = clock_s + TEND_S
             open_updates = defaultdict(set)
