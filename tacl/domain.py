@@ -9,6 +9,7 @@ Device = Literal["cpu", "gpu"]
 Params = dict[str, Any]
 
 NEVER = math.inf
+CARBON = "kg CO₂e"
 # How long after a request has ended its id is still answered with its outcome.
 REMEMBER_S = 7 * 86_400
 
@@ -62,6 +63,8 @@ class Tariff(Value, frozen=True):
 
     starts_s: tuple[float, ...] = (0.0,)
     prices: tuple[float, ...] = (1.0,)
+    # What they count in: CARBON, a currency, or "" for money that has no name. None: they only weigh energy.
+    unit: str | None = None
 
 
 class ModelPolicy(Value, frozen=True):

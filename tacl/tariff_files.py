@@ -11,8 +11,9 @@ from zoneinfo import ZoneInfo
 import msgspec
 import structlog
 from dateutil import parser, tz
+from msgspec.structs import replace
 
-from tacl.config.tariff import TariffConfig, unit_factor
+from tacl.config.tariff import TariffConfig, unit_factor, unit_name
 from tacl.domain import Tariff
 from tacl.errors import TaclError
 from tacl.tables import HEAD_ROWS, Row, Table, column_key, read_table
@@ -34,12 +35,8 @@ _UNPUBLISHED = {"", "-", "–", "--", "n/a", "#n/a", "n/e", "na", "nan", "null",
 def load_tariff(config: TariffConfig, folder: Path, now_s: float) -> Tariff:
     """The prices from today until five weeks on. The answer is equal all day, unless the file or the config changes."""
     today_s = now_s // DAY_S * DAY_S
-    factor = unit_factor(config.unit or "") or 1.0
-    if config.daily and config.zone:
-        schedule = [(clock, price * factor) for clock, price in config.schedule]
-        return between(from_schedule(schedule, config.zone, today_s, today_s + AHEAD_S), today_s, today_s + AHEAD_S)
     if config.file is None:
-        return Tariff() if config.price is None else Tariff(prices=(config.price * factor,))
+        return _stated(config, today_s, today_s + AHEAD_S)
     path = folder / os.path.expanduser(config.file)
     try:
         stat = path.stat()
@@ -51,24 +48,40 @@ def load_tariff(config: TariffConfig, folder: Path, now_s: float) -> Tariff:
     return found
 
 
+def known_prices(config: TariffConfig, folder: Path, from_s: float, to_s: float) -> Tariff:
+    """The prices of a time gone by. Where a file has none, the price is NaN."""
+    if config.file is None:
+        return _stated(config, from_s, to_s)
+    series, unit = read_series(folder / os.path.expanduser(config.file), config)
+    return replace(between(from_series(series, guess=False), from_s, to_s), unit=unit)
+
+
+def _stated(config: TariffConfig, from_s: float, to_s: float) -> Tariff:
+    factor, unit = unit_factor(config.unit or "") or 1.0, unit_name(config.unit or "")
+    if config.daily and config.zone:
+        schedule = [(clock, price * factor) for clock, price in config.schedule]
+        return replace(between(from_schedule(schedule, config.zone, from_s, to_s), from_s, to_s), unit=unit)
+    return Tariff() if config.price is None else Tariff(prices=(config.price * factor,), unit=unit)
+
+
 @lru_cache(maxsize=4)
 def _load_file(path: Path, stamp: tuple[int, ...], config: bytes, today_s: float) -> Tariff | str:
     """The tariff or what is wrong with the file, so that a bad file too is read only once."""
     try:
-        series = read_series(path, msgspec.json.decode(config, type=TariffConfig))
+        series, unit = read_series(path, msgspec.json.decode(config, type=TariffConfig))
     except TaclError as error:
         return str(error)
     if (last_s := max(start_s for start_s, price in series.items() if price is not None)) < today_s:
         last = datetime.fromtimestamp(last_s, UTC).isoformat()
         structlog.get_logger().warning("the tariff file has no price for today", file=str(path), last_row=last)
-    return between(from_series(series), today_s, today_s + AHEAD_S)
+    return replace(between(from_series(series), today_s, today_s + AHEAD_S), unit=unit)
 
 
-def read_series(path: Path, config: TariffConfig) -> dict[float, float | None]:
-    """The price per kWh at each row's start, in Unix time. None is a price that is not published."""
+def read_series(path: Path, config: TariffConfig) -> tuple[dict[float, float | None], str]:
+    """The price per kWh at each row's start, in Unix time, and its unit. None is a price that is not published."""
     sheet = _Sheet(read_table(path), config)
     column = sheet.price_column()
-    factor = sheet.factor(column)
+    factor, unit = sheet.unit(column)
     series: dict[float, float | None] = {}
     lines: dict[float, int] = {}
     for row, start in sheet.starts():
@@ -89,7 +102,7 @@ def read_series(path: Path, config: TariffConfig) -> dict[float, float | None]:
         lines[start_s] = row.line
     if all(price is None for price in series.values()):
         raise TaclError(f"{path} has no price in {sheet.name(column)}")
-    return series
+    return series, unit
 
 
 class _Sheet:
@@ -133,11 +146,11 @@ class _Sheet:
             raise self._left_open("which column has the prices", f'"column" to one of {choices or "its columns"}')
         return numeric[0]
 
-    def factor(self, column: int) -> float:
+    def unit(self, column: int) -> tuple[float, str]:
         titles = (cell for row in self.titles if row.cells != self.header for cell in row.cells)
         for text in (self.config.unit or "", *self.header[column : column + 1], *titles):
             if factor := unit_factor(text):
-                return factor
+                return factor, unit_name(text)
         raise self._left_open(f"the unit of {self.name(column)}", '"unit", such as "EUR/MWh", "p/kWh" or "g/kWh",')
 
     def starts(self) -> list[tuple[Row, datetime]]:

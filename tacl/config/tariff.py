@@ -8,12 +8,14 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta
 
 from tacl.config.section import AtLeastOne, Section
+from tacl.domain import CARBON
 
 Price = Annotated[float, Meta(ge=-1e15, le=1e15)]
 
 # Hundredths of a currency count in the currency, and carbon counts in kilograms.
 _AMOUNTS = {
     r"p|pence|c|ct|cents?|¢|øre|öre|ore": 0.01,
+    r"kg( ?co[2₂].*)?": 1.0,
     r"g( ?co[2₂].*)?": 0.001,
     r"lbs?( ?co[2₂].*)?": 0.45359237,
     r"t( ?co[2₂].*)?": 1000.0,
@@ -23,10 +25,25 @@ _UNIT = re.compile(r"([^\s(\[]+(?: co[2₂][-\w]*)?)\s*(?:/| per )\s*([km])wh\b"
 
 def unit_factor(text: str) -> float | None:
     """What turns a figure in the unit that the text names, such as "Price [EUR/MWh]", into a price per kWh."""
-    if not (unit := _UNIT.search(text[:200].casefold().replace("_", " "))):
+    if not (unit := _find_unit(text)):
         return None
     amount = next((factor for pattern, factor in _AMOUNTS.items() if re.fullmatch(pattern, unit[1])), 1.0)
     return amount / 1000 if unit[2] == "m" else amount
+
+
+def unit_name(text: str) -> str:
+    """What a price counts in once `unit_factor` has been applied. See `Tariff.unit`."""
+    amount = unit[1] if (unit := _find_unit(text)) else ""
+    known = next((pattern for pattern in _AMOUNTS if re.fullmatch(pattern, amount)), None)
+    if known:
+        return CARBON if "co[2₂]" in known else "GBP" if amount in ("p", "pence") else ""
+    return (
+        CARBON if re.search("co[2₂]", amount) else amount.upper() if re.fullmatch(r"[a-z]{3}|[€$£¥₹]", amount) else ""
+    )
+
+
+def _find_unit(text: str) -> re.Match[str] | None:
+    return _UNIT.search(text[:200].casefold().replace("_", " "))
 
 
 class TariffConfig(Section, frozen=True, kw_only=True):
@@ -74,3 +91,17 @@ class TariffConfig(Section, frozen=True, kw_only=True):
             if prices.setdefault(time(int(clock[1]), int(clock[2])), price) != price:
                 raise ValueError(f"daily: {text!r} has two prices; keep one")
         return sorted(prices.items())
+
+
+class ReportConfig(Section, frozen=True, kw_only=True):
+    """The `[report]` table: prices that steer nothing. Where one is missing, a tariff of that kind stands in."""
+
+    cost: TariffConfig | None = None
+    carbon: TariffConfig | None = None
+
+    def __post_init__(self) -> None:
+        for key, table in (("cost", self.cost), ("carbon", self.carbon)):
+            if table and table.price is None and table.daily is None and table.file is None:
+                raise ValueError(f'{key}: give one of "price", "daily" and "file"')
+        if self.carbon and self.carbon.file is None and unit_name(self.carbon.unit or "") != CARBON:
+            raise ValueError('carbon: give a "unit" such as "g/kWh"')

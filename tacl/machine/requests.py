@@ -85,6 +85,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         profile=event.profile or event.model,
         alone=event.alone,
         params=event.params,
+        cause=event.cause,
     )
     model.tally.requests += 1
     if within_s is not None:

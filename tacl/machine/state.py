@@ -41,6 +41,7 @@ class Request(Struct, frozen=True):
     profile: str
     alone: bool
     params: Params
+    cause: str = ""
 
     @property
     def missed_s(self) -> float:

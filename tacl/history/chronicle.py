@@ -1,0 +1,194 @@
+"""Looks on while entries go through the machine, and notes what ends. Live and in a replay it notes the same."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from math import inf, isfinite
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tacl import events
+from tacl.domain import Leg, Outcome
+from tacl.history.records import Digest, LegRecord, LegResult, RequestRecord, Staff
+from tacl.instructions import Instruction, Replan, Send, Settle
+from tacl.machine.state import Attempt, Request, State, Update
+from tacl.tariff import between, mean_price, splice
+from tacl.ways import Choice, choice_of
+
+# So many of the latest legs, and of the latest requests, stay at hand after a cut.
+RECENT = 20_000
+LONGEST_TEXT = 2000
+
+
+class _Running(NamedTuple):
+    """The machine's own objects, which still hold their last figures once it has let go of them."""
+
+    update: Update
+    attempt: Attempt
+    hardware: str
+    choice: Choice
+
+
+class Chronicle:
+    def __init__(self, state: State) -> None:
+        """Begin with what is open in this state."""
+        self._state, self._tariff = state, state.tariff
+        self._digest = Digest(state.now_s)
+        self._requests: dict[str, Request] = {}
+        self._running: dict[str, _Running] = {}
+        self._by_worker: dict[str, str] = {}
+        self.recent_legs: deque[LegRecord] = deque(maxlen=RECENT)
+        self.recent_requests: deque[RequestRecord] = deque(maxlen=RECENT)
+        self._adopt(state.updates.values())
+        self._count_pool()
+        for update in state.updates.values():
+            self._begin_leg(update)
+
+    def note(self, event: events.Event, instructions: list[Instruction]) -> None:
+        """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
+        if isinstance(event, events.EpochDone):
+            return
+        updates, admits = self._state.updates, isinstance(event, events.Requested | events.Configured)
+        if isinstance(event, events.WorkerJoined):
+            self._end_leg(self._by_worker.get(event.worker.id), event)
+            self._count_pool()
+        elif isinstance(event, events.WorkerLeft):
+            self._end_leg(self._by_worker.get(event.worker), event)
+        elif isinstance(event, events.TariffChanged):
+            self._tariff = splice(self._tariff, event.tariff, self._state.now_s)
+        for each in instructions:
+            if isinstance(each, Replan):
+                self._end_leg(each.update, event)
+                if admits and each.update is None:
+                    self._adopt(updates.values())
+                elif admits and each.update in updates:
+                    self._adopt([updates[each.update]])
+            elif isinstance(each, Send) and isinstance(each.order, Leg) and each.order.update not in self._running:
+                self._begin_leg(updates[each.order.update])
+            elif isinstance(each, Settle):
+                self._end_request(each.outcome)
+
+    def cut(self) -> Digest:
+        """All that has ended since the last cut."""
+        now_s, digest = self._state.now_s, self._digest
+        digest.tariff = between(self._tariff, digest.from_s, now_s)
+        oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
+        self._digest, self._tariff = Digest(now_s), between(self._tariff, oldest_s, inf)
+        self._count_pool()
+        return digest
+
+    def so_far(self) -> Digest:
+        """All since the last cut, with what is still open, and the prices that are yet to come."""
+        digest, updates = self._digest, self._state.updates.values()
+        legs = digest.legs + self.running_legs(self._state.now_s)
+        return Digest(digest.from_s, legs, digest.requests + self.open_requests(updates), digest.pool, self._tariff)
+
+    def running_legs(self, now_s: float) -> list[LegRecord]:
+        return [self._leg(running, "running", now_s) for running in self._running.values()]
+
+    def open_requests(self, updates: Iterable[Update]) -> list[RequestRecord]:
+        now_s = self._state.now_s
+        return [
+            _request(request, update.id, update.phase, None, late=request.missed_s <= now_s)
+            for update in updates
+            for request in update.requests
+        ]
+
+    def _adopt(self, updates: Iterable[Update]) -> None:
+        self._requests |= {request.id: request for update in updates for request in update.requests}
+
+    def _begin_leg(self, update: Update) -> None:
+        if update.phase == "running" and (attempt := update.attempt):
+            hardware = self._state.classes[attempt.worker_class].hardware.name
+            self._running[update.id] = _Running(update, attempt, hardware, choice_of(self._state, update, attempt))
+            self._by_worker |= dict.fromkeys(attempt.leg.workers, update.id)
+
+    def _end_leg(self, update_id: str | None, event: events.Event) -> None:
+        running = self._running.get(update_id) if update_id else None
+        if running is None or running.update.attempt is running.attempt:
+            return
+        del self._running[running.update.id]
+        for worker in running.attempt.leg.workers:
+            del self._by_worker[worker]
+        result: LegResult = "stopped"
+        if isinstance(event, events.LegEnded):
+            result = event.result
+        elif isinstance(event, events.WorkerLeft | events.WorkerJoined):
+            result = "interrupted" if isinstance(event, events.WorkerLeft) and not event.lost else "lost"
+        record = self._leg(running, result, self._state.now_s)
+        if isinstance(event, events.LegEnded) and event.error:
+            record = replace(record, error=_clipped(event.error))
+        self._digest.legs.append(record)
+        self.recent_legs.append(record)
+
+    def _leg(self, running: _Running, result: LegResult, end_s: float) -> LegRecord:
+        update, attempt, hardware, choice = running
+        leg, unit = attempt.leg, self._tariff.unit
+        return LegRecord(
+            attempt=leg.attempt,
+            update=update.id,
+            request=update.requests[0].id,
+            model=update.model,
+            workers=leg.workers,
+            hardware=hardware,
+            start_s=attempt.started_s,
+            end_s=end_s,
+            result=result,
+            first_epoch=leg.first_epoch,
+            last_epoch=update.epochs_done,
+            epochs=leg.epochs,
+            samples=leg.samples,
+            energy=attempt.energy,
+            why=choice.why,
+            power_limit_w=leg.power_limit_w,
+            price=None if unit is None else mean_price(self._tariff, attempt.started_s, end_s),
+            unit=unit,
+            saved_j=choice.saved_j(update.epochs_done - leg.first_epoch),
+        )
+
+    def _end_request(self, outcome: Outcome) -> None:
+        now_s = self._state.now_s
+        if request := self._requests.pop(outcome.request, None):
+            record = _request(request, outcome.update, outcome.status, now_s, late=outcome.late)
+            record = replace(record, params={} if outcome.status in ("published", "finished") else request.params)
+        else:  # It was never admitted.
+            times = now_s - outcome.latency_s, None, now_s
+            record = RequestRecord(outcome.request, outcome.model, outcome.request, outcome.status, *times, late=False)
+        record = replace(record, version=outcome.version, reason=_clipped(outcome.reason))
+        self._digest.requests.append(record)
+        self.recent_requests.append(record)
+
+    def _count_pool(self) -> None:
+        pool, counts = self._digest.pool, Counter[str]()
+        for workers in self._state.classes.values():
+            name = workers.hardware.name
+            counts[name] += workers.count
+            if name not in pool or counts[name] > pool[name].workers:
+                pool[name] = Staff(workers.hardware, counts[name])
+
+
+def _request(request: Request, update: str, status: str, end_s: float | None, *, late: bool) -> RequestRecord:
+    return RequestRecord(
+        id=request.id,
+        model=request.model,
+        update=update,
+        status=status,
+        arrival_s=request.arrival_s,
+        due_s=request.due_s if isfinite(request.due_s) else None,
+        end_s=end_s,
+        late=late,
+        cause=request.cause,
+        profile=request.profile,
+        samples=request.samples,
+        old_samples=request.old_samples,
+        epochs=request.epochs,
+        weight=request.weight,
+        penalty=request.penalty,
+        alone=request.alone,
+    )
+
+
+def _clipped(text: str) -> str:
+    """A trainer's error has its cause first and its last words last."""
+    half = LONGEST_TEXT // 2
+    return text if len(text) <= LONGEST_TEXT else f"{text[:half]}\n…\n{text[-half:]}"
