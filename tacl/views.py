@@ -1,7 +1,7 @@
 """The state as people want to see it: what is fresh, what is waiting, and why."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from heapq import nsmallest
 from math import inf, isfinite
 
@@ -10,10 +10,36 @@ from msgspec import Struct
 from tacl.domain import Energy
 from tacl.machine import outlook
 from tacl.machine.state import State, Tally, Update
+from tacl.tariff import mean_price
 
-# Start, end and class of an update's remaining work, as planned.
-Forecast = tuple[float, float, str]
 LISTED_UPDATES = 200
+
+
+class Stretch(Struct, frozen=True):
+    """Epochs that are planned for a class. The worker is picked when they start."""
+
+    worker_class: str
+    power_limit_w: float | None
+    start_s: float
+    end_s: float
+    epochs: int
+
+
+class Forecast(Struct, frozen=True):
+    """The plan for an update's remaining work. `merged` are the updates that will run as one, itself among them."""
+
+    start_s: float
+    end_s: float
+    worker_class: str
+    legs: tuple[Stretch, ...] = ()
+    merged: tuple[str, ...] = ()
+
+
+class Question(Struct):
+    """Somebody wants these updates listed, although they are not among the most urgent."""
+
+    at_s: float
+    updates: list[str]
 
 
 class UpdateView(Struct):
@@ -29,6 +55,11 @@ class UpdateView(Struct):
     end_s: float | None
     why: str
     energy: Energy
+    plan: Forecast | None = None
+
+    @property
+    def will_be_late(self) -> bool:
+        return self.due_s is not None and self.end_s is not None and self.end_s > self.due_s
 
 
 class ModelView(Struct):
@@ -64,20 +95,27 @@ class SchedulerView(Struct):
 
 
 def survey(
-    state: State, now_s: float, forecasts: Mapping[str, Forecast], watts: Mapping[str, float | None]
+    state: State,
+    now_s: float,
+    forecasts: Mapping[str, Forecast],
+    watts: Mapping[str, float | None],
+    asked: Collection[str] = (),
 ) -> SchedulerView:
     """`watts` is each busy worker's latest reading. This looks at all that is open, so it is not for every event."""
-    requests = [request for update in state.updates.values() for request in update.requests]
-    open_requests = Counter(request.model for request in requests)
-    overdue = Counter(request.model for request in requests if request.missed_s <= state.now_s)
     models = {
-        name: ModelView(open_requests[name], overdue[name], model.error, model.tally.copy(), paused=model.paused)
+        name: ModelView(0, 0, model.error, model.tally.copy(), paused=model.paused)
         for name, model in state.models.items()
     }
     for update in state.updates.values():
-        if isfinite(due_s := update.due_s):
-            model = models[update.model]
-            model.due_s = due_s if model.due_s is None else min(model.due_s, due_s)
+        model, end_s = models[update.model], _feared_end_s(state, update, forecasts.get(update.id))
+        model.open_requests += len(update.requests)
+        for request in update.requests:
+            if request.due_s < inf:
+                missed_s = request.missed_s
+                model.overdue += missed_s <= state.now_s
+                model.at_risk += state.now_s < missed_s < end_s
+                if model.due_s is None or request.due_s < model.due_s:
+                    model.due_s = request.due_s
     drawn: dict[str, float | None] = dict.fromkeys(state.classes, 0.0)
     for name, worker in state.workers.items():
         if worker.attempt:
@@ -88,17 +126,41 @@ def survey(
         for name, workers in state.classes.items()
     ]
     urgent = nsmallest(LISTED_UPDATES, state.updates.values(), key=lambda update: update.due_s)
-    updates = [_update_view(state, update, now_s, forecasts.get(update.id)) for update in urgent]
-    for update in urgent:
-        end_s = forecasts[update.id][1] if update.id in forecasts else now_s
-        if update.phase == "waiting" and update.id not in forecasts and not outlook.modes(state, update):
-            end_s = inf
-        models[update.model].at_risk += sum(state.now_s < each.missed_s < end_s for each in update.requests)
+    listed = dict.fromkeys([*(update.id for update in urgent), *(name for name in asked if name in state.updates)])
+    updates = [update_view(state, state.updates[name], now_s, forecasts.get(name)) for name in listed]
     phases = Counter(update.phase for update in state.updates.values())
     return SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
 
 
-def why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None) -> str:
+def update_view(state: State, update: Update, now_s: float, forecast: Forecast | None) -> UpdateView:
+    attempt = update.attempt
+    return UpdateView(
+        id=update.id,
+        model=update.model,
+        phase=update.phase,
+        requests=len(update.requests),
+        epochs_done=update.epochs_done,
+        epochs=update.epochs if update.hooked else None,
+        worker=", ".join(attempt.leg.workers) if attempt else None,
+        due_s=update.due_s if isfinite(update.due_s) else None,
+        start_s=attempt.started_s if attempt else forecast.start_s if forecast else None,
+        end_s=forecast.end_s if forecast and not outlook.is_unknown(state, update) else None,
+        why=_why_waiting(state, update, now_s, forecast),
+        energy=update.energy,
+        plan=forecast,
+    )
+
+
+def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> float:
+    """Its planned end where that is a measured one, never if nothing may run it, and else no reason to worry."""
+    if forecast:
+        return forecast.end_s if forecast.end_s > update.due_s and not outlook.is_unknown(state, update) else 0.0
+    if update.phase != "waiting":
+        return 0.0
+    return inf if all(outlook.obstacle(state, update, workers) for workers in state.classes.values()) else 0.0
+
+
+def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None) -> str:
     if update.phase == "resting":
         return f"pausing after failed attempt {update.failures}"
     if update.phase != "waiting":
@@ -114,30 +176,17 @@ def why_waiting(state: State, update: Update, now_s: float, forecast: Forecast |
             for name, workers in state.classes.items()
         )
     if not update.alone and state.models[update.model].lane[0] != update.id:
-        return "behind its model's earlier update"
+        merging = forecast is not None and update.id in forecast.merged[1:]
+        return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
     if not any(state.classes[mode.worker_class].idle for mode in modes):
         return "every worker that can run it is busy"
-    if forecast is None or forecast[0] <= now_s:
+    if forecast is None or forecast.start_s <= now_s:
         return "about to start"
-    if not state.classes.get(forecast[2], state.classes[modes[0].worker_class]).idle:
-        return f"cheaper on {forecast[2]}, which is busy"
-    return "a later start is cheaper"
-
-
-def _update_view(state: State, update: Update, now_s: float, forecast: Forecast | None) -> UpdateView:
-    attempt = update.attempt
-    start_s, end_s = forecast[:2] if forecast else (None, None)
-    return UpdateView(
-        id=update.id,
-        model=update.model,
-        phase=update.phase,
-        requests=len(update.requests),
-        epochs_done=update.epochs_done,
-        epochs=update.epochs if update.hooked else None,
-        worker=", ".join(attempt.leg.workers) if attempt else None,
-        due_s=update.due_s if isfinite(update.due_s) else None,
-        start_s=attempt.started_s if attempt else start_s,
-        end_s=None if outlook.is_unknown(state, update) else end_s,
-        why=why_waiting(state, update, now_s, forecast),
-        energy=update.energy,
-    )
+    if forecast.worker_class in state.classes and not state.classes[forecast.worker_class].idle:
+        return f"cheaper on {forecast.worker_class}, which is busy"
+    takes_s = forecast.end_s - forecast.start_s
+    if mean_price(state.tariff, forecast.start_s, forecast.end_s) < mean_price(state.tariff, now_s, now_s + takes_s):
+        return "the tariff is lower later"
+    if len(state.updates) == 1 and not (update.alone or update.sealed):
+        return "a further request may come and share its run"
+    return "a later start is cheaper for the pool"

@@ -1,11 +1,13 @@
 """The state, kept equal to the log: restored from it, advanced through it, and committed back."""
 
+import threading
 from collections.abc import Sequence
 
 import structlog
 
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
+from tacl.history.chronicle import Chronicle
 from tacl.instructions import Instruction, Send, Settle
 from tacl.machine import State, apply
 from tacl.messages import NewerFormat, Undecodable, decode
@@ -24,12 +26,15 @@ class Journal:
             self.state = State() if marks.snapshot is None else decode(marks.snapshot, State)
         except (Undecodable, NewerFormat) as error:
             raise type(error)(f"the snapshot in Redis cannot be read, and is left as it is: {error}") from None
+        self.chronicle = Chronicle(self.state)
+        # Held while those two change, so that the status page can read them.
+        self.lock = threading.Lock()
         self.position = marks.position
         self.entries_since_snapshot = 0
         for lines in source.between(marks.snapshot_position, marks.position):
             for line in lines:
-                if entry := line.entry():
-                    apply(self.state, entry)
+                if (entry := line.entry()) and (instructions := apply(self.state, entry)):
+                    self.chronicle.note(entry.event, instructions)
             self.entries_since_snapshot += len(lines)
             lease.renew()
 
@@ -37,13 +42,15 @@ class Journal:
         """Apply the lines and commit. Orders and outcomes are then in Redis; the rest is for the caller to do."""
         todo: list[Instruction] = []
         decisions, undecodable = [], []
-        for line in lines:
-            if (entry := line.entry()) is None:
-                undecodable.append(line)
-            elif instructions := apply(self.state, entry):
-                todo += instructions
-                if decision := Decision.of(line, instructions):
-                    decisions.append(decision)
+        with self.lock:
+            for line in lines:
+                if (entry := line.entry()) is None:
+                    undecodable.append(line)
+                elif instructions := apply(self.state, entry):
+                    todo += instructions
+                    self.chronicle.note(entry.event, instructions)
+                    if decision := Decision.of(line, instructions):
+                        decisions.append(decision)
         if undecodable:
             self._lease.set_aside(undecodable)
             self._metrics.undecodable.inc(len(undecodable))

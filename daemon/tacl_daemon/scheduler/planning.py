@@ -10,8 +10,11 @@ from tacl.events import Event
 from tacl.planner import Changes, Planner
 from tacl.views import Forecast
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler.forecasts import forecasts_of
 
 LONGEST_SLEEP_S = 5.0
+# The pause between two readings of the plan, for each update read. It keeps them to a few per cent of this thread.
+FORECAST_PAUSE_S = 0.002
 
 
 class Planning:
@@ -21,6 +24,7 @@ class Planning:
         self._now_s, self._propose, self._metrics = now_s, propose, metrics
         self._inbox: queue.SimpleQueue[Changes | None] = queue.SimpleQueue()
         self._watched: list[str] = []
+        self._stale, self._forecast_s = False, 0.0
         # Replaced whole, and only when it differs.
         self.forecasts: dict[str, Forecast] = {}
 
@@ -30,7 +34,7 @@ class Planning:
     def watch(self, updates: list[str]) -> None:
         """Keep `forecasts` for these updates."""
         if updates != self._watched:
-            self._watched = updates
+            self._watched, self._stale = updates, True
             self.nudge()
 
     def nudge(self) -> None:
@@ -39,14 +43,21 @@ class Planning:
     def run(self, over: threading.Event) -> None:
         planner, searching = Planner(seed=secrets.randbits(31)), False
         while not over.is_set():
-            news = self._gather(0.0 if searching else min(planner.wake_s - self._now_s(), LONGEST_SLEEP_S))
+            wake_s = min(planner.wake_s, self._forecast_s) if self._stale else planner.wake_s
+            news = self._gather(0.0 if searching else min(wake_s - self._now_s(), LONGEST_SLEEP_S))
             with self._metrics.planning.time() if news or searching else nullcontext():
                 for changes in news:
                     planner.absorb(changes)
                 searching = planner.improve()
                 proposals = planner.proposals(self._now_s())
             self._propose(proposals)
-            forecasts = {update: found for update in self._watched if (found := planner.forecast(update))}
+            self._forecast(planner)
+
+    def _forecast(self, planner: Planner) -> None:
+        self._stale = self._now_s() < self._forecast_s
+        if not self._stale:
+            forecasts = forecasts_of(planner, self._watched)
+            self._forecast_s = self._now_s() + FORECAST_PAUSE_S * len(forecasts)
             if forecasts != self.forecasts:
                 self.forecasts = forecasts
 

@@ -1,15 +1,15 @@
-"""The view behind `tacl status` and /metrics, renewed as often as it is cheap."""
+"""The view behind `tacl status`, the status page and /metrics, renewed as often as it is cheap."""
 
 import time
-from collections.abc import Mapping
+from contextlib import suppress
 
 from tacl.bus import Bus
 from tacl.data_view import DataView
-from tacl.machine import State
-from tacl.views import Forecast, survey
+from tacl.messages import NewerFormat, Undecodable
+from tacl.views import Question, survey
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.planning import Planning
-from tacl_daemon.web import Site
+from tacl_daemon.web.scene import WANTED_S, Scene
 
 SOONEST_S, LATEST_S = 0.1, 3.0
 # It may take this share of the scheduler's thread.
@@ -17,27 +17,34 @@ TIME_SHARE = 0.03
 
 
 class Showcase:
-    def __init__(self, bus: Bus, planning: Planning, metrics: Metrics, site: Site) -> None:
-        self._bus, self._planning, self._metrics, self._site = bus, planning, metrics, site
+    def __init__(self, bus: Bus, planning: Planning, metrics: Metrics, scene: Scene, url: str | None) -> None:
+        self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
         self._shown_s, self._pause_s = 0.0, SOONEST_S
-        self._forecasts: Mapping[str, Forecast] = {}
         self.changed = True
-        self.watts: dict[str, float | None] = {}
 
     @property
     def due_s(self) -> float:
         """On the monotonic clock."""
-        changed = self.changed or self._forecasts is not self._planning.forecasts
+        changed = self.changed or self._scene.forecasts is not self._planning.forecasts
         return self._shown_s + (self._pause_s if changed else max(self._pause_s, LATEST_S))
 
-    def renew(self, state: State, now_s: float) -> None:
-        began_s = time.monotonic()
-        self.changed, self._forecasts = False, self._planning.forecasts
-        view = survey(state, now_s, self._forecasts, self.watts)
-        view.url = self._site.url
-        self._planning.watch([update.id for update in view.updates])
+    def renew(self) -> None:
+        began_s, scene = time.monotonic(), self._scene
+        self.changed, scene.forecasts, now_s = False, self._planning.forecasts, scene.now_s()
+        view = survey(scene.state, now_s, scene.forecasts, scene.watts, self._asked(now_s))
+        view.url = self._url
+        self._planning.watch([*(update.id for update in view.updates), *scene.wanted()])
         self._bus.show({"scheduler": view})
-        watched = self._bus.views([f"watcher:{name}" for name in state.models], DataView)
-        self._metrics.show(view, {data.model: data for data in watched.values()})
+        watched = self._bus.views([f"watcher:{name}" for name in scene.state.models], DataView)
+        data = {each.model: each for each in watched.values()}
+        scene.view, scene.data = view, data
+        self._metrics.show(view, data)
         self._shown_s = time.monotonic()
         self._pause_s = min(max(SOONEST_S, (self._shown_s - began_s) / TIME_SHARE), LATEST_S)
+
+    def _asked(self, now_s: float) -> list[str]:
+        with suppress(Undecodable, NewerFormat):
+            question = self._bus.views(["question"], Question).get("question")
+            if question and now_s - question.at_s < WANTED_S:
+                return question.updates
+        return []

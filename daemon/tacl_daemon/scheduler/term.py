@@ -30,6 +30,7 @@ from tacl_daemon.scheduler.settings import Settings
 from tacl_daemon.scheduler.showcase import Showcase
 from tacl_daemon.scheduler.storekeeper import Storekeeper
 from tacl_daemon.web import Site
+from tacl_daemon.web.scene import Scene
 
 CHORES_S, TEND_S = 1.0, 10.0
 # The least time between two Ticked events.
@@ -62,7 +63,8 @@ class Term:
         self._trouble: Exception | None = None
         self._roll_call = RollCall()
         self._planning = Planning(self._now_s, self._append, metrics)
-        self._showcase = Showcase(bus, self._planning, metrics, self._site)
+        self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
+        self._showcase = Showcase(bus, self._planning, metrics, self._scene, self._site.url)
         self._archiving: threading.Thread | None = None
         # On the monotonic clock.
         self._chores_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
@@ -70,7 +72,7 @@ class Term:
     def lead(self, stop: threading.Event) -> None:
         state = self._state
         log.info("leading", open_requests=len(state.requests), page=self._site.url)
-        self._site.role = "leading"
+        self._site.role, self._site.scene = "leading", self._scene
         try:
             self._append(self._settings.news_for(state, self._now_s()))
             self._in_background(partial(self._planning.run, self._over))
@@ -83,6 +85,7 @@ class Term:
         finally:
             self._over.set()
             self._planning.nudge()
+            self._site.scene = None
             self._metrics.step_down()
 
     def _wind_up(self) -> None:
@@ -115,7 +118,7 @@ class Term:
         if time.monotonic() >= self._chores_s:
             self._do_chores()
         if time.monotonic() >= self._showcase.due_s:
-            self._showcase.renew(self._state, self._now_s())
+            self._showcase.renew()
 
     def _carry_out(self, todo: list[Instruction]) -> None:
         changed: set[str | None] = set()
@@ -147,7 +150,8 @@ class Term:
             if isinstance(event, WorkerLeft):
                 log.warning("worker lost", worker=event.worker)
                 self._metrics.workers_lost.inc()
-        self._showcase.watts, self._metrics.models = found.watts, settings.config.models
+        self._scene.watts, self._scene.config = found.watts, settings.config
+        self._metrics.models = settings.config.models
         if clock_s >= self._tend_s:
             self._tend_s = clock_s + TEND_S
             open_updates = defaultdict(set)

@@ -17,6 +17,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from tacl.errors import TaclError
+from tacl_daemon.web.scene import Scene
 
 LOOPBACK, USUAL_PORT = "127.0.0.1", 9465
 MOST_CONNECTIONS, PATIENCE_S = 64, 10.0
@@ -50,6 +51,7 @@ class Site:
 
     def __init__(self, registry: CollectorRegistry | None = None, hosts: tuple[str, ...] = ()) -> None:
         self.role: Role = "starting"
+        self.scene: Scene | None = None
         self.url: str | None = None
         self.pages: Callable[[str, str], Reply] = lambda path, query: _text("not found", HTTPStatus.NOT_FOUND)
         self._registry = registry or CollectorRegistry()

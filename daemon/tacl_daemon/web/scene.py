@@ -1,0 +1,44 @@
+"""What the status page may look at while this scheduler leads."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from tacl.config import Config
+from tacl.data_view import DataView
+from tacl.history.chronicle import Chronicle
+from tacl.machine import State
+from tacl.views import Forecast, SchedulerView
+
+# An update that a page has shown keeps its forecast for this long.
+WANTED_S, MOST_WANTED = 30.0, 1000
+
+
+@dataclass
+class Scene:
+    """`state` and `chronicle` change only under `lock`, so copy from them briefly. The rest is replaced whole."""
+
+    state: State
+    chronicle: Chronicle
+    lock: threading.Lock
+    now_s: Callable[[], float]
+    # None: there is no project, and so no store.
+    config: Config | None = None
+    view: SchedulerView | None = None
+    data: Mapping[str, DataView] = field(default_factory=dict)
+    forecasts: Mapping[str, Forecast] = field(default_factory=dict)
+    watts: Mapping[str, float | None] = field(default_factory=dict)
+    # A line for the top of every page.
+    notice: str = ""
+    _wanted: dict[str, float] = field(default_factory=dict)
+
+    def want(self, updates: Iterable[str]) -> None:
+        """Ask for these updates to be among `forecasts` soon."""
+        fresh = dict.fromkeys(updates, time.monotonic())
+        kept = [(name, at_s) for name, at_s in self._wanted.items() if name not in fresh]
+        self._wanted = dict([*kept, *fresh.items()][-MOST_WANTED:])
+
+    def wanted(self) -> list[str]:
+        since_s = time.monotonic() - WANTED_S
+        return [name for name, at_s in self._wanted.items() if at_s > since_s]
