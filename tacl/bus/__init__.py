@@ -1,11 +1,15 @@
 """Every Redis command that tacl gives, behind a few verbs. Each raises Unreachable if Redis does not answer."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from tacl.bus.connection import APPEND, LONGEST_BLOCK_S, Connection
+from tacl.bus.connection import LONGEST_BLOCK_S, Connection
+from tacl.bus.scripts import APPEND, FLEETING, FORGET_LOST_LOG, IS_KNOWN, PREAMBLE
 from tacl.domain import Outcome, WorkerInfo
 from tacl.errors import TaclError
+from tacl.events import Requested
 from tacl.instructions import Order
 from tacl.messages import MAX_MESSAGE_BYTES, Heartbeat, Message, Quality, decode, encode
 
@@ -14,26 +18,55 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-KEPT_QUALITY_REPORTS = 100_000
+KEPT_QUALITY_REPORTS, QUALITY_TTL_S = 100_000, 30 * 86_400
+# With this many entries in the log, no scheduler is trimming it, and it takes no more requests.
+MAX_BACKLOG = 1_000_000
 
-# KEYS: log, offers. ARGV: an offer's name and value (both empty for none), then the messages.
-_APPEND = f"""local log = KEYS[1]
-{APPEND}
-if ARGV[1] ~= '' then redis.call('HSET', KEYS[2], ARGV[1], ARGV[2]) end
+# ARGV: the backlog's limit; an offer's model, name, value and watcher (all empty for none); a number of requests;
+# their ids; the messages.
+_APPEND = f"""{PREAMBLE}
+local first = 7 + tonumber(ARGV[6])
+if first > 7 and redis.call('XLEN', log) >= tonumber(ARGV[1]) then return 'full' end
+if ARGV[5] ~= '' and (redis.call('HGET', ns .. 'watching', ARGV[2]) or ARGV[5]) ~= ARGV[5] then return 'deposed' end
+{FORGET_LOST_LOG}{APPEND}
+for i = 7, first - 1 do
+  if redis.call('EXISTS', ns .. 'outcome:' .. ARGV[i]) == 0 then redis.call('SADD', ns .. 'open', ARGV[i]) end
+end
+if ARGV[2] ~= '' then redis.call('HSET', ns .. 'offers:' .. ARGV[2], ARGV[3], ARGV[4]) end
 return at_s
 """
+
+_KNOWS = f"{PREAMBLE}{IS_KNOWN}return is_known(ARGV[1]) and 1 or 0"
+
+_OFFERS = f"""{PREAMBLE}{IS_KNOWN}
+local notes, kept = redis.call('HGETALL', KEYS[2]), {{}}
+for i = 1, #notes, 2 do
+  if is_known(notes[i]) then
+    kept[#kept + 1] = {{notes[i], notes[i + 1]}}
+  else
+    redis.call('HDEL', KEYS[2], notes[i])
+  end
+end
+return kept
+"""
+
+_SET_FLEETING = FLEETING + "for i = 1, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end"
 
 
 class Bus:
     """What clients, watchers and workers need. The leader's verbs are in `tacl.bus.leader`."""
 
-    def __init__(self, url: str, namespace: str = "tacl") -> None:
-        self.connection = Connection(url, namespace)
+    # A watcher's, for its lease.
+    _token = ""
+
+    def __init__(self, url: str, namespace: str = "tacl", folder: Path = Path()) -> None:
+        """Files that the URL names are taken from `folder`."""
+        self.connection = Connection(url, namespace, folder)
         self._key, self._talking = self.connection.key, self.connection.talking
 
     @classmethod
-    def of(cls, config: "Config") -> "Bus":
-        return cls(config.redis_url(), config.namespace)
+    def of(cls, config: "Config") -> Self:
+        return cls(config.redis_url(), config.namespace, config.path.parent)
 
     def close(self) -> None:
         self.connection.close()
@@ -45,13 +78,27 @@ class Bus:
 
     def append(self, *messages: Message) -> float:
         """Add to the log, all or none, and return the time that they were stamped with."""
-        return self._write(messages, self._key("log"), "", b"")
+        return self._write(messages, ("", "", "", ""))
 
-    def _write(self, messages: Sequence[Message], offers: str, name: str, note: bytes) -> float:
+    def _write(self, messages: Sequence[Message], offer: Sequence[object]) -> float:
         encoded = [encode(message) for message in messages]
         if (largest := max(map(len, encoded), default=0)) > MAX_MESSAGE_BYTES:
             raise TaclError(f"a message of {largest:,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
-        return float(self.connection.run(_APPEND, [self._key("log"), offers], [name, note, *encoded]))
+        requests = [each.event.id for each in messages if isinstance(each.event, Requested)]
+        args = [MAX_BACKLOG, *offer, len(requests), *requests, *encoded]
+        reply = self.connection.run(_APPEND, [self._key("log")], args, durable=True)
+        if reply == b"full":
+            raise TaclError(
+                f"the log in Redis has reached its limit of {MAX_BACKLOG:,} entries, and takes no more requests; "
+                'start "tacl scheduler", or see in its output why it cannot archive the log'
+            )
+        if reply == b"deposed":
+            raise TaclError("another watcher has taken this model over")
+        return float(reply)
+
+    def knows(self, request: str) -> bool:
+        """Whether the request is open or has an outcome. If not, it never came, is long over, or Redis has lost it."""
+        return bool(self.connection.run(_KNOWS, [self._key("log")], [request]))
 
     def outcomes(self, requests: Sequence[str]) -> dict[str, Outcome]:
         """How these requests ended, for those that have."""
@@ -62,13 +109,12 @@ class Bus:
     # The watcher notes what it has asked for in Redis itself, so that it asks again exactly when Redis forgets.
 
     def offer(self, model: str, name: str, note: object, *messages: Message) -> None:
-        """Keep a note for a model under a name, and append the messages, in one step."""
-        self._write(messages, self._key("offers", model), name, encode(note))
+        """Append the messages, and keep a note on the request `name` for as long as Redis knows that, in one step."""
+        self._write(messages, (model, name, encode(note), self._token))
 
     def offers(self, model: str, kind: type[T]) -> dict[str, T]:
-        with self._talking() as redis:
-            notes = redis.hgetall(self._key("offers", model))
-        return {name.decode(): decode(note, kind) for name, note in notes.items()}
+        notes = self.connection.run(_OFFERS, [self._key("log"), self._key("offers", model)], [])
+        return {name.decode(): decode(note, kind) for name, note in notes}
 
     def withdraw(self, model: str, *names: str) -> None:
         with self._talking() as redis:
@@ -77,7 +123,9 @@ class Bus:
 
     def report_quality(self, model: str, quality: Quality) -> None:
         with self._talking() as redis:
-            redis.xadd(self._key("quality", model), {"m": encode(quality)}, maxlen=KEPT_QUALITY_REPORTS)
+            both = redis.pipeline(transaction=False)
+            both.xadd(key := self._key("quality", model), {"m": encode(quality)}, maxlen=KEPT_QUALITY_REPORTS)
+            both.expire(key, QUALITY_TTL_S).execute()
 
     def quality_after(self, model: str, position: str = "0") -> list[tuple[str, Quality]]:
         """Servers' reports after a position, oldest first, each with its own position."""
@@ -88,8 +136,7 @@ class Bus:
     # Workers.
 
     def beat(self, heartbeat: Heartbeat) -> None:
-        with self._talking() as redis:
-            redis.hset(self._key("heartbeats"), heartbeat.session, encode(heartbeat))
+        self.connection.run(_SET_FLEETING, [self._key("heartbeats")], [heartbeat.session, encode(heartbeat)])
 
     def stop_beating(self, session: str) -> None:
         """Do this, or beat without the worker, before appending WorkerLeft; else the scheduler takes it back."""
@@ -106,9 +153,14 @@ class Bus:
     # Views: the latest word of each daemon, for `tacl status`.
 
     def show(self, views: Mapping[str, object]) -> None:
+        pairs = chain.from_iterable((name, encode(view)) for name, view in views.items())
+        self.connection.run(_SET_FLEETING, [self._key("views")], list(pairs))
+
+    def forget(self, model: str) -> None:
+        """Drop what the watcher kept for a model that is gone."""
         with self._talking() as redis:
-            if views:
-                redis.hset(self._key("views"), mapping={name: encode(view) for name, view in views.items()})
+            redis.hdel(self._key("views"), f"watcher:{model}")
+            redis.delete(self._key("offers", model), self._key("quality", model))
 
     def views(self, names: Sequence[str], kind: type[T]) -> dict[str, T]:
         with self._talking() as redis:

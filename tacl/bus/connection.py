@@ -1,40 +1,43 @@
 """One namespace on one Redis, with errors that name its address and never its password."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import redis
+from redis.exceptions import ClusterError, MovedError, NoPermissionError, OutOfMemoryError
+from redis.sentinel import SentinelConnectionPool
 
-from tacl.errors import TaclError, Unreachable
+from tacl.bus.address import Address, parse
+from tacl.bus.sentinels import Sentinels
+from tacl.errors import Unreachable
 
 TIMEOUT_S = 5.0
 # The socket's time-out is not extended for a blocking read, so those must be shorter.
 LONGEST_BLOCK_S = 2.0
+# How long a write waits for replicas, how often they are counted, and when a silent one no longer counts.
+REPLICATION_S, COUNT_S, SILENT_S = 2.0, 1.0, 3
 
-# Lua that adds the messages from ARGV[3] on to the stream that `log` names, stamped with Redis's time as `at_s`.
-APPEND = """
-local now = redis.call('TIME')
-local at_s = now[1] .. '.' .. string.rep('0', 6 - #tostring(now[2])) .. now[2]
-for i = 3, #ARGV do redis.call('XADD', log, '*', 't', at_s, 'm', ARGV[i]) end
-"""
+
+class Refused(Unreachable):
+    """Redis answers, and says no until a person mends something. Daemons wait that out, as they do an outage."""
 
 
 class Connection:
     """Safe to share between threads. It never retries, since a write that timed out may have landed."""
 
-    def __init__(self, url: str, namespace: str) -> None:
-        try:
-            parts = urlsplit(url)
-            self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-            self._client: Any = redis.Redis.from_url(
-                url, protocol=2, socket_timeout=TIMEOUT_S, socket_connect_timeout=TIMEOUT_S
-            )
-        except ValueError:
-            raise TaclError('"redis" is not a URL such as redis://host:6379, rediss://host or unix:///path') from None
+    def __init__(self, url: str, namespace: str, folder: Path = Path()) -> None:
+        where = parse(url, folder.absolute())
+        self.address, self._replicas = where.shown, where.replicas
+        self._sentinels = Sentinels(where) if where.service else None
+        self._client: Any = redis.Redis.from_pool(_pool(where, self._sentinels))
         # One hash tag keeps all of a namespace's keys together.
         self._prefix = f"{{{namespace}}}:"
+        self._wanted, self._count_s = 0, -math.inf
+        self.has_answered = False
 
     def key(self, *parts: str) -> str:
         return self._prefix + ":".join(parts)
@@ -43,20 +46,91 @@ class Connection:
     def talking(self) -> Iterator[Any]:
         try:
             yield self._client
-        except redis.AuthenticationError:
-            raise TaclError(f'Redis at {self.address} refused the login; check the password in "redis"') from None
         except redis.RedisError as error:
-            if isinstance(error, redis.ReadOnlyError):
-                self.reset()  # The name may point at the new primary by now.
+            if why := self._refusal(error):
+                raise Refused(f"Redis at {self.address} {why}") from None
+            if isinstance(error, redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError):
+                self.reset()  # The name may point at a new primary by now.
             raise Unreachable(f"cannot use Redis at {self.address}: {error}") from None
+        self.has_answered = True
 
-    def run(self, script: str, keys: Sequence[str], args: Sequence[object]) -> Any:
-        """Scripts are short, so each is sent whole, and a restarted Redis has none to miss."""
+    def run(self, script: str, keys: Sequence[str], args: Sequence[object], *, durable: bool = False) -> Any:
+        """Scripts are short, so each is sent whole, and a restarted Redis has none to miss.
+
+        With `durable`, it returns only once a failover would not undo it.
+        """
         with self.talking() as client:
-            return client.eval(script, len(keys), *keys, *args)
+            if not durable or not (wanted := self._replicas_wanted()):
+                return client.eval(script, len(keys), *keys, *args)
+            # WAIT covers the writes of its own connection.
+            both = client.pipeline(transaction=False).eval(script, len(keys), *keys, *args)
+            reply, copies = both.wait(wanted, round(REPLICATION_S * 1000)).execute(raise_on_error=False)
+            for each in (reply, copies):
+                if isinstance(each, Exception):
+                    raise each
+            if copies < wanted:
+                raise redis.ConnectionError(f"a write reached {copies} of the {wanted} replicas that it needs")
+            return reply
 
     def reset(self) -> None:
         self._client.connection_pool.disconnect(inuse_connections=False)
+        if self._count_s < math.inf:
+            self._count_s = -math.inf
 
     def close(self) -> None:
         self._client.close()
+        if self._sentinels:
+            self._sentinels.close()
+
+    def _replicas_wanted(self) -> int:
+        if self._replicas is not None:
+            return self._replicas
+        if time.monotonic() >= self._count_s:
+            try:
+                replicas = [each for each in self._client.info("replication").values() if isinstance(each, dict)]
+            except redis.ResponseError:
+                self.reset()
+                self._wanted, self._count_s = int(self._sentinels is not None), math.inf
+                return self._wanted
+            wanted = any(each.get("state") == "online" and each.get("lag", 0) < SILENT_S for each in replicas)
+            # A primary without replicas may be one that has just been replaced.
+            pool = self._client.connection_pool
+            if not wanted and self._sentinels and self._sentinels.discover_master() != pool.master_address:
+                raise redis.ConnectionError("the Sentinels have chosen another primary")
+            self._wanted, self._count_s = int(wanted), time.monotonic() + COUNT_S
+        return self._wanted
+
+    def _refusal(self, error: redis.RedisError) -> str | None:
+        said = str(error).partition(" script: ")[0]
+        if isinstance(error, redis.AuthenticationError):
+            return 'refused the login; check the user and password in "redis", or TACL_REDIS_PASSWORD'
+        if isinstance(error, NoPermissionError) or "user executing the script" in said or "ACL failure" in said:
+            return f"does not permit what tacl needs ({said}); docs/redis.md has the ACL to give its user"
+        if isinstance(error, OutOfMemoryError):
+            return 'is out of memory, and takes no writes; raise its "maxmemory"'
+        if isinstance(error, MovedError | ClusterError) and not isinstance(error, redis.exceptions.MasterDownError):
+            return "is a node of a Redis Cluster, which tacl cannot use; give it one server, or Sentinels"
+        if said.startswith("MISCONF"):
+            return f"cannot write to its disk: {said}"
+        if said.lower().startswith("unknown command 'wait'"):
+            return 'has replicas but no WAIT command; add "?replicas=0" to its URL to go without'
+        return None
+
+
+def _pool(where: Address, sentinels: Sentinels | None) -> redis.ConnectionPool:
+    options: dict[str, Any] = {
+        "protocol": 2,
+        "db": where.db,
+        "credential_provider": where.login,
+        "socket_timeout": TIMEOUT_S,
+        "socket_connect_timeout": TIMEOUT_S,
+        # One for each thread that talks.
+        "max_connections": 2**31,
+        **(where.tls or {}),
+    }
+    if where.socket:
+        return redis.ConnectionPool(redis.UnixDomainSocketConnection, path=where.socket, **options)
+    if sentinels:
+        return SentinelConnectionPool(where.service, sentinels, ssl=bool(where.tls), **options)  # type: ignore[no-untyped-call]
+    [(host, port)] = where.hosts
+    return redis.ConnectionPool(redis.SSLConnection if where.tls else redis.Connection, host=host, port=port, **options)

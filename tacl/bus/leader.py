@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tacl.bus.connection import APPEND, Connection
+from tacl.bus.connection import Connection
 from tacl.bus.log import BEGINNING
+from tacl.bus.scripts import APPEND, FLEETING, FORGET_LOST_LOG, PREAMBLE
 from tacl.domain import REMEMBER_S, Outcome
 from tacl.errors import TaclError
 from tacl.instructions import Send
@@ -15,46 +16,66 @@ from tacl.recording import Decision, Line
 QUEUE_TTL_S, QUEUE_LENGTH = 3600, 100
 KEPT_UNDECODABLE = 1000
 
-# Every script takes KEYS: leader, marks, log, decisions, and ARGV: token, lease in ms; then its own.
-# A script does not roll back, so each checks first and writes last.
-_FENCE = "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end\n"
-
-_ACQUIRE = """
-if tonumber(redis.call('HGET', KEYS[2], 'format') or 0) > tonumber(ARGV[3]) then return -1 end
-if not redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2]) then return 0 end
-redis.call('HSET', KEYS[2], 'format', ARGV[3])
-return 1
+# Every script takes KEYS: log, marks, leader, decisions, and ARGV: token, lease in ms; then its own.
+_FENCE = f"""{PREAMBLE}
+if redis.call('GET', KEYS[3]) ~= ARGV[1] then return 0 end
 """
-_RESIGN = _FENCE + "return redis.call('DEL', KEYS[1])"
-_RENEW = _FENCE + "return redis.call('PEXPIRE', KEYS[1], ARGV[2])"
+_IN_LOG = f"""
+local function in_log(position)
+  return not position or position == '{BEGINNING}' or #redis.call('XRANGE', log, position, position) > 0
+end
+"""
+_RENEWAL = FLEETING + "return redis.call('PEXPIRE', KEYS[3], ARGV[2])"
+
+# A log that somebody has trimmed cannot be replayed, so it is as lost as one that was deleted.
+_ACQUIRE = f"""{PREAMBLE}{_IN_LOG}
+local marks = redis.call('HMGET', KEYS[2], 'format', 'position', 'snapshot_position', 'first')
+if tonumber(marks[1] or 0) > tonumber(ARGV[3]) then return -1 end
+if redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
+local start = marks[3] ~= '{BEGINNING}' and marks[3] or marks[4]
+if marks[2] and not (in_log(marks[2]) and in_log(start)) then redis.call('DEL', log) end
+{FORGET_LOST_LOG}
+redis.call('HSET', KEYS[2], 'format', ARGV[3])
+redis.call('SET', KEYS[3], ARGV[1], 'PX', ARGV[2])
+return 1 + redis.call('HDEL', KEYS[2], 'lost')
+"""
+_RESIGN = _FENCE + "return redis.call('DEL', KEYS[3])"
+_RENEW = _FENCE + _RENEWAL
 
 # ARGV: old position, new position, decisions, number of orders; then a value for each of the further KEYS.
-# The position is compared too: a restored backup can hold our token beside an older log.
-_COMMIT = f"""{_FENCE}
-if (redis.call('HGET', KEYS[2], 'position') or '{BEGINNING}') ~= ARGV[3] then return 0 end
+# The positions are checked too: a restored backup or a promoted replica can hold our token beside an older log.
+_COMMIT = f"""{_FENCE}{_IN_LOG}
+if (redis.call('HGET', KEYS[2], 'position') or '{BEGINNING}') ~= ARGV[3] or not in_log(ARGV[4]) then return 0 end
 if ARGV[5] ~= '' then redis.call('XADD', KEYS[4], ARGV[4], 'd', ARGV[5]) end
-if ARGV[4] ~= ARGV[3] then redis.call('HSET', KEYS[2], 'position', ARGV[4]) end
+if ARGV[4] ~= ARGV[3] then
+  redis.call('HSET', KEYS[2], 'position', ARGV[4])
+  if ARGV[3] == '{BEGINNING}' then
+    redis.call('HSET', KEYS[2], 'first', redis.call('XRANGE', log, '-', '+', 'COUNT', 1)[1][1])
+  end
+end
 for i = 5, #KEYS do
   if i - 4 <= tonumber(ARGV[6]) then
     if redis.call('RPUSH', KEYS[i], ARGV[i + 2]) > {QUEUE_LENGTH} then redis.call('LPOP', KEYS[i]) end
     redis.call('EXPIRE', KEYS[i], {QUEUE_TTL_S})
   else
     redis.call('SET', KEYS[i], ARGV[i + 2], 'EX', {REMEMBER_S})
+    redis.call('SREM', ns .. 'open', string.sub(KEYS[i], #ns + #'outcome:' + 1))
   end
 end
-return redis.call('PEXPIRE', KEYS[1], ARGV[2])
+{_RENEWAL}
 """
 
 # ARGV: position, state. The entry at the position stays, so that the stream never becomes empty.
-_COMPACT = f"""{_FENCE}
+_COMPACT = f"""{_FENCE}{_IN_LOG}
+if not in_log(ARGV[3]) then return 0 end
 redis.call('HSET', KEYS[2], 'snapshot_position', ARGV[3], 'snapshot', ARGV[4])
-redis.call('XTRIM', KEYS[3], 'MINID', ARGV[3])
+redis.call('XTRIM', log, 'MINID', ARGV[3])
 redis.call('XTRIM', KEYS[4], 'MINID', ARGV[3])
 return 1
 """
 
-_APPEND = f"""{_FENCE}
-local log = KEYS[3]
+_APPEND = f"""{_FENCE}{FORGET_LOST_LOG}{_FENCE}
+local first = 3
 {APPEND}
 return 1
 """
@@ -70,11 +91,14 @@ class Lease:
     def __init__(self, connection: Connection, lease_s: float) -> None:
         self._connection = connection
         self._key, self._talking = connection.key, connection.talking
-        self._keys = [self._key(name) for name in ("leader", "marks", "log", "decisions")]
+        self._keys = [self._key(name) for name in ("log", "marks", "leader", "decisions")]
         self._args = [new_id(), round(lease_s * 1000)]
+        # Set by `acquire`: the last leader's log has been deleted or trimmed, and a new one begins.
+        self.log_was_lost = False
 
     def acquire(self) -> bool:
         won = self._run(_ACQUIRE, [FORMAT])
+        self.log_was_lost = won > 1
         if won < 0:
             raise NewerFormat(f"a later release of tacl has used Redis at {self._connection.address}; upgrade this one")
         return bool(won)
@@ -86,6 +110,7 @@ class Lease:
         self._fenced(_RENEW)
 
     def append(self, messages: Sequence[Message]) -> None:
+        """For the leader's own events, which the next leader makes again if they are lost. Not for requests."""
         if messages:
             self._fenced(_APPEND, [encode(message) for message in messages])
 
@@ -102,9 +127,8 @@ class Lease:
         keys = [self._key("queue", send.worker, send.session) for send in sends]
         keys += [self._key("outcome", outcome.request) for outcome in outcomes]
         values = [*(encode(send.order) for send in sends), *map(encode, outcomes)]
-        self._fenced(
-            _COMMIT, [old_position, position, encode(decisions) if decisions else b"", len(sends), *values], keys
-        )
+        args = [old_position, position, encode(decisions) if decisions else b"", len(sends), *values]
+        self._fenced(_COMMIT, args, keys, durable=bool(decisions))
 
     def compact(self, position: str, snapshot: bytes) -> None:
         """Replace the log up to `position` by the state after it."""
@@ -124,9 +148,11 @@ class Lease:
                 heartbeats.append(decode(data, Heartbeat))
         return heartbeats
 
-    def _run(self, source: str, args: Sequence[object] = (), keys: Sequence[str] = ()) -> int:
-        return int(self._connection.run(source, [*self._keys, *keys], [*self._args, *args]))
+    def _run(self, source: str, args: Sequence[object] = (), keys: Sequence[str] = (), durable: bool = False) -> int:
+        return int(self._connection.run(source, [*self._keys, *keys], [*self._args, *args], durable=durable))
 
-    def _fenced(self, source: str, args: Sequence[object] = (), keys: Sequence[str] = ()) -> None:
-        if not self._run(source, args, keys):
+    def _fenced(
+        self, source: str, args: Sequence[object] = (), keys: Sequence[str] = (), durable: bool = False
+    ) -> None:
+        if not self._run(source, args, keys, durable):
             raise Deposed("the lease ran out, or Redis lost data")

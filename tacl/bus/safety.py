@@ -1,9 +1,20 @@
 """Whether a Redis can be trusted with the log."""
 
 import redis
+import structlog
 
 from tacl.bus.connection import Connection
 from tacl.errors import TaclError
+
+OLDEST_VERSION = (6, 2)
+
+
+def require(connection: Connection) -> None:
+    """What every daemon does at its start."""
+    if not check(connection):
+        structlog.get_logger().warning(
+            "Redis hides its settings", redis=connection.address, needs="appendonly yes, maxmemory-policy noeviction"
+        )
 
 
 def check(connection: Connection) -> bool:
@@ -15,6 +26,12 @@ def check(connection: Connection) -> bool:
         except redis.ResponseError:
             connection.reset()
             return False
+    if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
+        raise TaclError(f"{connection.address} is a Sentinel; write redis+sentinel://host1,host2,host3/name")
+    if info.get("role") == "slave":
+        raise TaclError(f"Redis at {connection.address} is a read-only replica; name its primary, or its Sentinels")
+    if (version := info.get("redis_version")) and tuple(map(int, str(version).split(".")[:2])) < OLDEST_VERSION:
+        raise TaclError(f"Redis at {connection.address} is version {version}; upgrade it to 7 or later")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         raise TaclError(
             f"Redis at {connection.address} may evict tacl's log (maxmemory-policy is {policy}); "

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,7 @@ class _MainFile(_TeamFile, frozen=True, kw_only=True):
 class Config:
     path: Path
     # None: the private server that `tacl up` starts.
-    redis: str | None
+    redis: str | None = field(repr=False)
     namespace: str
     store: str
     include: tuple[str, ...]

@@ -1,0 +1,66 @@
+"""Finding the primary. One Sentinel's word is not enough: it may have slept through a failover."""
+
+import time
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tacl.bus.address import Address
+
+TIMEOUT_S = 0.5
+# A Sentinel that did not answer is passed over for this long, while a majority does.
+SHUNNED_S = 10.0
+
+
+class Sentinels:
+    """What redis-py's SentinelConnectionPool takes as its manager."""
+
+    def __init__(self, address: Address) -> None:
+        self._service = address.service
+        options: dict[str, Any] = {
+            "protocol": 2,
+            "socket_timeout": TIMEOUT_S,
+            "socket_connect_timeout": TIMEOUT_S,
+            "retry": Retry(NoBackoff(), 0),
+            "credential_provider": address.sentinel_login,
+            **({"ssl": True, **address.tls} if address.tls else {}),
+        }
+        self._clients: dict[str, Any] = {
+            f"{host}:{port}": redis.Redis(host, port, **options) for host, port in address.hosts
+        }
+        self._failed_s: dict[str, float] = {}
+
+    def discover_master(self, _service: str = "") -> tuple[str, int]:
+        """The primary of the latest failover that any of them knows. While one is under way, there is none."""
+        views = self._views()
+        latest = max(views, key=lambda view: view["config-epoch"])
+        current = [view for view in views if view["config-epoch"] == latest["config-epoch"]]
+        if any("failover_in_progress" in view["flags"] for view in current):
+            raise redis.ConnectionError("a failover is under way")
+        if all(view["is_sdown"] for view in current):
+            raise redis.ConnectionError(f"the Sentinels say that the primary, {latest['ip']}:{latest['port']}, is down")
+        return latest["ip"], latest["port"]
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
+
+    def _views(self) -> list[dict[str, Any]]:
+        views: list[dict[str, Any]] = []
+        errors, now_s = list[str](), time.monotonic()
+        for name in sorted(self._clients, key=lambda name: self._failed_s.get(name, 0.0)):
+            if 2 * len(views) > len(self._clients) and now_s < self._failed_s.get(name, -SHUNNED_S) + SHUNNED_S:
+                continue
+            try:
+                views.append(self._clients[name].sentinel_master(self._service))
+                self._failed_s.pop(name, None)
+            except redis.RedisError as error:
+                self._failed_s[name] = now_s
+                login = isinstance(error, redis.AuthenticationError)
+                why = "it refused the login; see sentinel_password" if login else error
+                errors.append(f"{name}: {why}")
+        if not views:
+            raise redis.ConnectionError(f'no Sentinel names a primary "{self._service}": ' + "; ".join(errors))
+        return views
