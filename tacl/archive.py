@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 from tacl.config import Config
+from tacl.machine import State
 from tacl.messages import new_id
 from tacl.recording import Segment, pack, unpack
 from tacl.store import Store
@@ -32,7 +33,22 @@ class Archive:
     def segments(self) -> Iterator[Segment]:
         """Oldest first. After a crash between archiving and trimming, the next segment repeats some lines."""
         for key, _, _ in self._listing():
-            yield from unpack(self._store.get(key), f"{self._store.url}: {key}")
+            yield from self._read(key)
+
+    def position(self) -> str | None:
+        """That of the last entry in it."""
+        last = self._last()
+        return last.lines[-1].position if last and last.lines else None
+
+    def last_state(self) -> State | None:
+        last = self._last()
+        return last.state_after() if last else None
+
+    def _last(self) -> Segment | None:
+        return next((segment for key, _, _ in self._listing()[-1:] for segment in self._read(key)), None)
+
+    def _read(self, key: str) -> list[Segment]:
+        return unpack(self._store.get(key), f"{self._store.url}: {key}")
 
     def _listing(self) -> list[tuple[str, int, int]]:
         named = ((key, re.fullmatch(r".*/(\d+)-(\d+)-\w+", key)) for key in self._store.list(self._folder))

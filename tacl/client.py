@@ -11,7 +11,7 @@ from tacl import config as configs
 from tacl.bus import Bus
 from tacl.bus.log import Log
 from tacl.domain import Outcome
-from tacl.errors import TaclError, Unreachable
+from tacl.errors import Lost, Refused, TaclError, Unreachable
 from tacl.events import Requested
 from tacl.messages import Quality, message, new_id
 from tacl.units import Seconds
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 MAX_KEY_LENGTH = 200
 MAX_METRICS = 100
 LONGEST_POLL_S = 0.5
+# How often a waiting client asks whether Redis still has its request, and how long a failover may take.
+DOUBT_S, FAILOVER_S = 1.0, 45.0
 
 
 class Client:
@@ -57,19 +59,36 @@ class Client:
         except (TypeError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
             raise TaclError(f"params must be a JSON object: {error}") from None
         request = new_id() if key is None else f"{model}:{key}"
-        if key is None or not self._bus.outcomes([request]):
-            self._bus.append(message(Requested(request, model, cause="submit", within_s=within_s, params=plain)))
-        return request
+        asking = message(Requested(request, model, cause="submit", within_s=within_s, params=plain))
+        give_up_s = time.monotonic() + FAILOVER_S
+        while True:
+            try:
+                if key is None or not self._bus.outcomes([request]):
+                    self._bus.append(asking)
+                return request
+            except Unreachable as error:
+                # The last try may have landed. Another under the same id is the same request.
+                if isinstance(error, Refused) or not self._bus.connection.has_answered or time.monotonic() > give_up_s:
+                    raise
+            time.sleep(LONGEST_POLL_S)
 
     def wait(self, request: str, timeout_s: float | None = None) -> Outcome:
-        """Return how the request ended, or raise TimeoutError. It waits through an outage of Redis."""
+        """Return how the request ended, or raise TimeoutError, or Lost. It waits through an outage of Redis."""
         give_up_s, pause_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s), 0.01
+        doubt_s = min(time.monotonic() + DOUBT_S, give_up_s)
         while True:
             try:
                 if outcome := self._bus.outcomes([request]).get(request):
                     return outcome
-            except Unreachable:
-                if time.monotonic() >= give_up_s:
+                if time.monotonic() >= doubt_s:
+                    doubt_s = time.monotonic() + DOUBT_S
+                    if not self._bus.knows(request):
+                        raise Lost(
+                            f"Redis has no request {request}: it has lost data, or the request ended over a week ago "
+                            'or was never made; "tacl versions" shows what was published, so submit again if need be'
+                        )
+            except Unreachable as error:
+                if isinstance(error, Refused) or time.monotonic() >= give_up_s:
                     raise
             if (left_s := give_up_s - time.monotonic()) <= 0:
                 raise TimeoutError(f"request {request} has not ended after {timeout_s} s")

@@ -7,3 +7,11 @@ class TaclError(Exception):
 
 class Unreachable(TaclError):
     """Redis did not answer. A write that ends this way may or may not have landed."""
+
+
+class Refused(Unreachable):
+    """Redis answers, and says no until a person mends something. Daemons wait that out, as they do an outage."""
+
+
+class Lost(TaclError):
+    """Redis does not know the request, so waiting for it is in vain."""

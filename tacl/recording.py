@@ -53,6 +53,12 @@ class Segment(Struct):
     def state_before(self) -> State:
         return State() if self.snapshot is None else decode(self.snapshot, State)
 
+    def state_after(self) -> State:
+        state = self.state_before()
+        for entry in filter(None, map(Line.entry, self.lines)):
+            apply(state, entry)
+        return state
+
 
 class Difference(NamedTuple):
     entry: Entry

@@ -13,17 +13,13 @@ from redis.sentinel import SentinelConnectionPool
 
 from tacl.bus.address import Address, parse
 from tacl.bus.sentinels import Sentinels
-from tacl.errors import Unreachable
+from tacl.errors import Refused, Unreachable
 
 TIMEOUT_S = 5.0
 # The socket's time-out is not extended for a blocking read, so those must be shorter.
 LONGEST_BLOCK_S = 2.0
 # How long a write waits for replicas, how often they are counted, and when a silent one no longer counts.
 REPLICATION_S, COUNT_S, SILENT_S = 2.0, 1.0, 3
-
-
-class Refused(Unreachable):
-    """Redis answers, and says no until a person mends something. Daemons wait that out, as they do an outage."""
 
 
 class Connection:
@@ -69,6 +65,7 @@ class Connection:
                 if isinstance(each, Exception):
                     raise each
             if copies < wanted:
+                self.has_answered = True
                 raise redis.ConnectionError(f"a write reached {copies} of the {wanted} replicas that it needs")
             return reply
 

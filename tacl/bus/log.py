@@ -11,6 +11,11 @@ BEGINNING = "0-0"
 BATCH = 2000
 
 
+def in_order(position: str) -> tuple[int, ...]:
+    """A key that sorts positions."""
+    return tuple(map(int, position.split("-")))
+
+
 class Marks(NamedTuple):
     """The encoded state after `snapshot_position`, and the position up to which the leader has acted."""
 
@@ -27,6 +32,11 @@ class Log:
         with self._talking() as redis:
             snapshot, *positions = redis.hmget(self._key("marks"), "snapshot", "snapshot_position", "position")
         return Marks(snapshot, *(position.decode() if position else BEGINNING for position in positions))
+
+    def position(self) -> str:
+        with self._talking() as redis:
+            position = redis.hget(self._key("marks"), "position")
+        return position.decode() if position else BEGINNING
 
     def has_leader(self) -> bool:
         with self._talking() as redis:

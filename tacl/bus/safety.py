@@ -4,7 +4,7 @@ import redis
 import structlog
 
 from tacl.bus.connection import Connection
-from tacl.errors import TaclError
+from tacl.errors import TaclError, Unreachable
 
 OLDEST_VERSION = (6, 2)
 
@@ -15,6 +15,16 @@ def require(connection: Connection) -> None:
         structlog.get_logger().warning(
             "Redis hides its settings", redis=connection.address, needs="appendonly yes, maxmemory-policy noeviction"
         )
+
+
+def warn(connection: Connection) -> None:
+    """For later on: a restart or a failover may have brought other settings, and to stop would help nobody."""
+    try:
+        check(connection)
+    except Unreachable:
+        raise
+    except TaclError as error:
+        structlog.get_logger().error("Redis is no longer safe", error=str(error))
 
 
 def check(connection: Connection) -> bool:

@@ -31,5 +31,5 @@ local function is_known(request)
 end
 """
 
-# The writes after this are repeated every few seconds, so they reach replicas and never the disk. fakeredis has neither.
+# The writes after this are repeated every few seconds, so they reach replicas and never the disk.
 FLEETING = "\nif redis.set_repl then redis.set_repl(redis.REPL_REPLICA) end\n"

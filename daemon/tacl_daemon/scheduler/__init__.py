@@ -8,9 +8,11 @@ import structlog
 from tacl import planner
 from tacl.bus import Bus, safety
 from tacl.bus.leader import Deposed, Lease
+from tacl.bus.log import Log
 from tacl.config import Config
 from tacl.errors import Unreachable
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler.recovery import Recovery
 from tacl_daemon.scheduler.settings import Settings
 from tacl_daemon.scheduler.storekeeper import Storekeeper
 from tacl_daemon.scheduler.term import Term
@@ -24,8 +26,7 @@ log = structlog.get_logger()
 def run(config: Config, stop: threading.Event) -> None:
     """Return when `stop` is set. A wrong config or an unfit Redis raises TaclError, at the start only."""
     bus = Bus.of(config)
-    if not safety.check(bus.connection):
-        log.warning("Redis hides its settings", needs="appendonly yes, maxmemory-policy noeviction")
+    safety.require(bus.connection)
     settings, metrics = Settings(config, bus.now_s()), Metrics()
     with closing(Site(metrics.registry, config.scheduler.hosts)) as site:
         site.open(config.scheduler.listen)
@@ -36,18 +37,23 @@ def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: thr
     config = settings.config
     # Before taking the lease, so that no request ever waits for the compiler.
     planner.warm_up()
-    storekeeper = Storekeeper(config)
+    storekeeper, source = Storekeeper(config), Log(bus.connection)
+    recovery = Recovery(source)
     said, lease = "", Lease(bus.connection, config.scheduler.lease)
     while not stop.is_set():
         try:
+            recovery.note(lease.position)
             # The last term's lease may still stand, or have been granted without our hearing of it.
             lease.resign()
             lease = Lease(bus.connection, settings.config.scheduler.lease)
             if lease.acquire():
                 said = ""
+                safety.warn(bus.connection)
+                recovery.begin(lease, settings.config)
                 Term(bus, lease, settings, storekeeper, metrics, site).lead(stop)
             else:
                 site.role = "standby"
+                recovery.follow()
                 if said != (said := "standby"):
                     log.info("waiting for the lease", detail="another scheduler holds it, or did until just now")
         except (Unreachable, Deposed) as trouble:

@@ -38,6 +38,8 @@ TICK_S = 0.1
 # A restart replays at most about this many entries.
 SNAPSHOT_ENTRIES = 100_000
 SNAPSHOT_RETRY_S = 60.0
+# A quiet pool archives this often, so that the profiles outlive a loss of Redis.
+SNAPSHOT_S = 3600.0
 
 log = structlog.get_logger()
 
@@ -68,6 +70,7 @@ class Term:
         self._archiving: threading.Thread | None = None
         # On the monotonic clock.
         self._chores_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
+        self._archived_s = time.monotonic()
 
     def lead(self, stop: threading.Event) -> None:
         state = self._state
@@ -159,8 +162,8 @@ class Term:
                 open_updates[update.model].add(update.id)
             for model in config.models:
                 self._storekeeper.tend(model, open_updates[model], self._over)
-        due = self._journal.entries_since_snapshot >= SNAPSHOT_ENTRIES and clock_s >= self._snapshot_s
-        if due and not self._is_archiving():
+        enough = 1 if clock_s >= self._archived_s + SNAPSHOT_S else SNAPSHOT_ENTRIES
+        if self._journal.entries_since_snapshot >= enough and clock_s >= self._snapshot_s and not self._is_archiving():
             self._snapshot()
 
     def _snapshot(self) -> threading.Thread:
@@ -178,6 +181,7 @@ class Term:
                 return
             self._lease.compact(marks.position, snapshot)
             self._journal.entries_since_snapshot -= entries
+            self._archived_s = time.monotonic()
 
         self._archiving = self._in_background(archive)
         return self._archiving

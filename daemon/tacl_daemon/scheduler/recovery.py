@@ -1,0 +1,83 @@
+"""Noticing that Redis has lost something, and taking from the store what can be had.
+
+The rest mends itself: heartbeats bring the workers back, and watchers ask again for all that is unlearnt.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from tacl.archive import Archive
+from tacl.bus.leader import Lease
+from tacl.bus.log import BEGINNING, Log, in_order
+from tacl.config import Config
+from tacl.errors import TaclError
+from tacl.events import RolledBack, Ticked
+from tacl.machine import State
+from tacl.messages import encode, message
+from tacl.store import Store
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+class Recovery:
+    """It outlives a term, and so knows how far the log had got."""
+
+    def __init__(self, source: Log) -> None:
+        self._log, self._reached = source, BEGINNING
+
+    def note(self, position: str) -> None:
+        self._reached = max(self._reached, position, key=in_order)
+
+    def follow(self) -> None:
+        """For a standby. What is lost under another leader is that one's to notice."""
+        self._reached = self._log.position()
+
+    def begin(self, lease: Lease, config: Config) -> None:
+        """Call this with a new lease, before the term starts."""
+        position, archive = self._log.position(), Archive(config)
+        in_time = partial(_in_time, config.scheduler.lease / 4)
+        # With no position of its own to go by, it goes by the archive.
+        archived = in_time(archive.position) if self._reached == BEGINNING else None
+        self.note(archived or BEGINNING)
+        if lease.log_was_lost or in_order(position) < in_order(self._reached):
+            log.error(
+                "Redis has lost data",
+                what="its log is gone" if position == BEGINNING else "its log is older than it was",
+                detail="versions are safe, and unlearnt data is requested again; submitted requests may be lost",
+            )
+            lease.append([message(Ticked())])
+            if position != BEGINNING:
+                models = in_time(partial(_overtaken_models, self._log, Store(config.store))) or []
+                lease.append([message(RolledBack(model)) for model in models])
+            elif last := in_time(archive.last_state):
+                lease.compact(BEGINNING, encode(State(profiles=last.profiles, scatter=last.scatter)))
+                log.info("profiles restored from the archive", profiles=len(last.profiles))
+        self._reached = position
+
+
+def _overtaken_models(source: Log, store: Store) -> list[str]:
+    """Those whose started update has ended since, so that its files are gone."""
+    updates = source.latest_segment().state_after().updates.values()
+    return [each.model for each in updates if each.pinned and not store.model(each.model).pinning(each.id)]
+
+
+def _in_time(patience_s: float, work: Callable[[], T]) -> T | None:
+    """A store that hangs or fails must not keep the scheduler from leading."""
+    results: list[T] = []
+
+    def attempt() -> None:
+        try:
+            results.append(work())
+        except (OSError, TaclError) as error:
+            log.warning("cannot compare Redis with the store", error=str(error))
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(patience_s)
+    return results[0] if results else None
