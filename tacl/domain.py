@@ -12,6 +12,8 @@ NEVER = math.inf
 CARBON = "kg CO₂e"
 # How long after a request has ended its id is still answered with its outcome.
 REMEMBER_S = 7 * 86_400
+# The ids of tuning trials start with this.
+TRIAL_PREFIX = "trial~"
 
 
 class Value(Struct, frozen=True):
@@ -137,6 +139,22 @@ class Leg(Value, frozen=True, tag=True):
         return self.resume.epoch if self.resume else 0
 
 
+class Trial(Value, frozen=True):
+    """Marks a request as a tuning trial. Those of one search share their data and base version."""
+
+    search: str
+    # Energy compares only on like hardware. None: any that the model may use.
+    hardware: str | None = None
+
+
+class TrialRun(Value, frozen=True):
+    """What a trial took. `hardware` is None if it never ran, and `lost_j` went into attempts that saved nothing."""
+
+    hardware: str | None
+    energy: Energy
+    lost_j: float
+
+
 class Outcome(Value, frozen=True):
     """How a request ended. A trial, which is never published, ends as "finished"."""
 
@@ -149,3 +167,4 @@ class Outcome(Value, frozen=True):
     version: int | None = None
     reason: str = ""
     metrics: dict[str, float] = {}
+    trial: TrialRun | None = None

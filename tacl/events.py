@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tacl.domain import Costs, Energy, ModelPolicy, Params, Penalty, Tariff, Value, WorkerInfo
+from tacl.domain import Costs, Energy, ModelPolicy, Params, Penalty, Tariff, Trial, Value, WorkerInfo
 
 # Bounds also keep NaN and infinity out of the state: the decoder sets aside an entry that breaks one.
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
@@ -61,6 +61,8 @@ class Requested(Tagged, frozen=True):
     # It runs beside its model's other updates, and merges with none.
     alone: bool = False
     params: Params = {}
+    # A trial runs alone, has no bound and is never published. Its model learns and counts nothing of it.
+    trial: Trial | None = None
 
 
 class Cancelled(Tagged, frozen=True):

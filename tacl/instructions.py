@@ -28,12 +28,14 @@ class Pin(Tagged, frozen=True):
     """Fix the update's parent and data in the store, once. The answer is Pinned or Concluded.
 
     The data is that of `batches`, or with `everything` all that there is, less what the parent has learnt.
+    A trial gets what the first trial of its `search` got.
     """
 
     update: str
     model: str
     batches: tuple[str, ...]
     everything: bool
+    search: str | None = None
 
 
 class Publish(Tagged, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from heapq import nsmallest
 from math import inf, isfinite
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tacl.domain import Energy
 from tacl.machine import outlook
@@ -72,6 +72,9 @@ class ModelView(Struct):
     due_s: float | None = None
     at_risk: int = 0
     paused: bool = False
+    # Tuning trials count here alone.
+    open_trials: int = 0
+    trials: Tally = field(default_factory=Tally)
 
 
 class ClassView(Struct):
@@ -103,10 +106,13 @@ def survey(
 ) -> SchedulerView:
     """`watts` is each busy worker's latest reading. This looks at all that is open, so it is not for every event."""
     models = {
-        name: ModelView(0, 0, model.error, model.tally.copy(), paused=model.paused)
+        name: ModelView(0, 0, model.error, model.tally.copy(), paused=model.paused, trials=model.trials.copy())
         for name, model in state.models.items()
     }
     for update in state.updates.values():
+        if update.trial:
+            models[update.model].open_trials += 1
+            continue
         model, end_s = models[update.model], _feared_end_s(state, update, forecasts.get(update.id))
         model.open_requests += len(update.requests)
         for request in update.requests:

@@ -8,6 +8,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
+from tacl.config.tune import TuneConfig
 from tacl.domain import NEVER, ModelPolicy, Params, Penalty
 from tacl.units import Bytes, Seconds
 
@@ -123,6 +124,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     on_publish: Command | None = None
     # How many of the latest versions keep their files. The live one and its parent always do.
     keep: AtLeastOne = 20
+
+    tune: TuneConfig | None = None
 
     def __post_init__(self) -> None:
         choices = '"new" if the script goes on from the last version, else "all" or a window such as "90d"'

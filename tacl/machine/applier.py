@@ -98,7 +98,8 @@ def outstanding(state: State, update: Update) -> list[Instruction]:
     """The instruction whose answer the update waits for. Giving it again is harmless, as a new leader must."""
     if update.phase == "pinning":
         batches = tuple(request.batch for request in update.requests if request.batch is not None)
-        return [Pin(update.id, update.model, batches, everything=len(batches) < len(update.requests))]
+        search = update.trial.search if update.trial else None
+        return [Pin(update.id, update.model, batches, len(batches) < len(update.requests), search)]
     if update.attempt:
         return [Send(name, state.workers[name].info.session, update.attempt.leg) for name in update.attempt.leg.workers]
     return [update.publish] if update.publish else []

@@ -59,6 +59,8 @@ def obstacle(state: State, update: Update, workers: WorkerClass) -> str | None:
         return f"is not a {policy.device}"
     if policy.classes and not any(fnmatchcase(hardware.name, pattern) for pattern in policy.classes):
         return "is not among its classes"
+    if (trial := update.trial) and trial.hardware not in (None, hardware.name):
+        return "is not the hardware of its search"
     if hardware.memory_gb < policy.memory_gb or 0 < update.too_small_gb >= hardware.memory_gb:
         return "has too little memory"
     return None

@@ -14,9 +14,9 @@ def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
     _count_energy(state, update, attempt, event.energy)
     if not update.hooked or not update.epochs_done < event.epoch <= update.epochs:
         return []
-    model = state.models[update.model]
-    model.movable = True
-    model.tally.epochs += event.epoch - update.epochs_done
+    if not update.trial:
+        state.models[update.model].movable = True
+    state.tally_of(update).epochs += event.epoch - update.epochs_done
     update.epochs_done, attempt.progress_s = event.epoch, state.now_s
     return [Replan(update.id)] if learning.time_epoch(state, update, attempt, event) else []
 
@@ -34,7 +34,14 @@ def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
         return []
     _count_energy(state, update, attempt, event.energy)
     todo: list[Instruction] = []
-    if event.result in ("finished", "paused") and learning.learn_leg(state, update, attempt, event):
+    if update.trial and event.result == "finished":
+        updates.release_worker(state, update, finished=True)
+        return updates.end(state, update, "finished", metrics=event.metrics)
+    if (
+        not update.trial
+        and event.result in ("finished", "paused")
+        and learning.learn_leg(state, update, attempt, event)
+    ):
         todo += map(Replan, [] if update.alone else state.models[update.model].lane[1:2])
     if event.result == "paused":
         _keep_checkpoint(update, event.attempt, event.epoch)
@@ -57,7 +64,7 @@ def _running(state: State, attempt: str) -> tuple[Update | None, Attempt | None]
 
 
 def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy) -> None:
-    more, tally = total.beyond(attempt.energy), state.models[update.model].tally
+    more, tally = total.beyond(attempt.energy), state.tally_of(update)
     attempt.energy += more
     update.energy += more
     tally.energy += more

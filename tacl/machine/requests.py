@@ -2,6 +2,8 @@
 
 from heapq import heappush
 
+from msgspec.structs import replace
+
 from tacl.domain import NEVER, REMEMBER_S, Outcome
 from tacl.events import Cancelled, Configured, Paused, Requested, TariffChanged
 from tacl.instructions import Instruction, Notice, Replan, Settle
@@ -69,7 +71,10 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
     model = state.models[event.model]
     policy = model.policy
     within_s = policy.within_s if event.within_s is None else event.within_s
-    if event.samples is not None:
+    if event.trial:
+        # Recipes differ in their times, so no profile is for them.
+        within_s, event = None, replace(event, alone=True, profile=f"{event.model}/trial")
+    elif event.samples is not None:
         model.usual_samples = event.samples
     request = Request(
         id=event.id,
@@ -85,9 +90,10 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         profile=event.profile or event.model,
         alone=event.alone,
         params=event.params,
+        trial=event.trial,
         cause=event.cause,
     )
-    model.tally.requests += 1
+    state.tally_of(request).requests += 1
     if within_s is not None:
         heappush(state.timers, (request.missed_s, "bound", request.id))
     if not event.alone:

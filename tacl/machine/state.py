@@ -16,6 +16,7 @@ from tacl.domain import (
     Params,
     Penalty,
     Tariff,
+    Trial,
     WorkerInfo,
 )
 from tacl.events import Requested
@@ -42,6 +43,7 @@ class Request(Struct, frozen=True):
     alone: bool
     params: Params
     cause: str = ""
+    trial: Trial | None = None
 
     @property
     def missed_s(self) -> float:
@@ -96,6 +98,13 @@ class Update(Struct):
     error: str = ""
     energy: Energy = Energy()
     publish: Publish | None = None
+    # For a trial: the hardware of its last leg, and the energy of its attempts that saved nothing.
+    ran_on: str | None = None
+    lost_j: float = 0.0
+
+    @property
+    def trial(self) -> Trial | None:
+        return self.requests[0].trial
 
     @property
     def due_s(self) -> float:
@@ -150,6 +159,7 @@ class Model(Struct):
     paused: bool = False
     error: str = ""
     tally: Tally = field(default_factory=Tally)
+    trials: Tally = field(default_factory=Tally)
 
 
 class State(Struct):
@@ -176,6 +186,10 @@ class State(Struct):
     ended: dict[str, float] = {}
     ended_before: dict[str, float] = {}
     refusals: dict[str, int] = {}
+
+    def tally_of(self, work: Request | Update) -> Tally:
+        model = self.models[work.model]
+        return model.trials if work.trial else model.tally
 
     @property
     def wake_s(self) -> float:

@@ -4,7 +4,7 @@ from heapq import heappush
 from typing import Literal
 from zlib import crc32
 
-from tacl.domain import NEVER, Outcome
+from tacl.domain import NEVER, Outcome, TrialRun
 from tacl.events import Concluded, RolledBack
 from tacl.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
 from tacl.machine.state import Request, State, Update
@@ -38,10 +38,14 @@ def create(state: State, update_id: str, requests: list[Request]) -> Update:
     return update
 
 
-def release_worker(state: State, update: Update) -> None:
+def release_worker(state: State, update: Update, *, finished: bool = False) -> None:
     """Close the update's attempt, and let it wait again from its last checkpoint."""
     if attempt := update.attempt:
         del state.attempts[attempt.leg.attempt]
+        if update.trial and update.phase == "running":
+            update.ran_on = state.classes[attempt.worker_class].hardware.name
+            if not (finished or (update.checkpoint and update.checkpoint.attempt == attempt.leg.attempt)):
+                update.lost_j += attempt.energy.total_j
         for name in attempt.leg.workers:
             worker = state.workers[name]
             worker.attempt = None
@@ -50,27 +54,42 @@ def release_worker(state: State, update: Update) -> None:
     update.epochs_done = update.checkpoint.epoch if update.checkpoint else 0
 
 
-def settle(state: State, request: Request, status: Status, *, version: int | None = None, reason: str = "") -> Settle:
+def settle(
+    state: State,
+    request: Request,
+    status: Status,
+    *,
+    version: int | None = None,
+    reason: str = "",
+    metrics: dict[str, float] | None = None,
+) -> Settle:
     update = state.updates[state.requests.pop(request.id)]
     if len(state.ended) >= REMEMBERED_REQUESTS:
         state.ended_before, state.ended = state.ended, {}
     state.ended[request.id] = state.now_s
-    tally = state.models[request.model].tally
+    tally = state.tally_of(request)
     tally.outcomes[status] = tally.outcomes.get(status, 0) + 1
     if status == "published":
         tally.published_s, tally.unmet_s = state.now_s, None
     elif status in ("failed", "rejected") and not request.alone:
         due_s = request.due_s if request.due_s < NEVER else state.now_s
         tally.unmet_s = due_s if tally.unmet_s is None else min(tally.unmet_s, due_s)
-    metrics = update.publish.metrics if update.publish else {}
+    metrics = metrics or (update.publish.metrics if update.publish else {})
+    run = TrialRun(update.ran_on, update.energy, update.lost_j) if request.trial else None
     latency_s, late = state.now_s - request.arrival_s, state.now_s >= request.missed_s
-    return Settle(Outcome(request.id, request.model, status, latency_s, late, update.id, version, reason, metrics))
+    return Settle(Outcome(request.id, request.model, status, latency_s, late, update.id, version, reason, metrics, run))
 
 
 def end(
-    state: State, update: Update, status: Status, *, version: int | None = None, reason: str = ""
+    state: State,
+    update: Update,
+    status: Status,
+    *,
+    version: int | None = None,
+    reason: str = "",
+    metrics: dict[str, float] | None = None,
 ) -> list[Instruction]:
-    settled = [settle(state, request, status, version=version, reason=reason) for request in update.requests]
+    settled = [settle(state, each, status, version=version, reason=reason, metrics=metrics) for each in update.requests]
     return [*settled, *restart(state, update, [])]
 
 
@@ -102,8 +121,12 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
 def fail(state: State, update: Update, error: str, *, rest: bool = True) -> list[Instruction]:
     """Count a failed attempt. When none is left, a merged update is halved, to find the data at fault."""
     model = state.models[update.model]
-    model.tally.failed_attempts += 1
+    state.tally_of(update).failed_attempts += 1
     update.failures += 1
+    if update.trial:
+        # A recipe that fails is a result. Only a lost worker earns it another try.
+        again = not rest and update.failures <= model.policy.retries
+        return [Replan(update.id)] if again else end(state, update, "failed", reason=error)
     update.error = model.error = error
     if update.failures <= model.policy.retries:
         if rest:
@@ -135,7 +158,7 @@ def on_concluded(state: State, event: Concluded) -> list[Instruction]:
     model = state.models[update.model]
     if event.status == "published" and update.phase == "publishing":
         model.error = ""
-    elif event.status in ("failed", "rejected"):
+    elif event.status in ("failed", "rejected") and not update.trial:
         model.error = event.reason
     return end(state, update, event.status, version=event.version, reason=event.reason)
 

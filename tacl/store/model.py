@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tacl.data.source import Source
-from tacl.domain import Checkpoint
+from tacl.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
 from tacl.store.files import UNFINISHED, Folder
 from tacl.store.history import History
@@ -44,6 +44,9 @@ class ModelStore(History):
     def batch_key(self, batch: str) -> str:
         return f"batches/{safe(batch)}.jsonl"
 
+    def search_key(self, search: str) -> str:
+        return f"searches/{safe(search)}"
+
     def pinning(self, update: str) -> Pinning | None:
         return self.read(f"{self.update_key(update)}/pin.json", Pinning)
 
@@ -71,7 +74,7 @@ class ModelStore(History):
             data = copies.fetch(Source(pinning.place), pieces, count, into.absolute() / "data", urls=urls)
         if pinning.parent:
             # A copy, since a trainer may well write where it has read.
-            self.files.download(self.version(pinning.parent).folder, base := into.absolute() / "base")
+            self.files.download(pinning.base or self.version(pinning.parent).folder, base := into.absolute() / "base")
         return Inputs(data, base, pinning.parent, pinning.new.amount.rows if pinning.new else 0)
 
     def fetch_version(self, version: Version, into: Path) -> Path:
@@ -105,10 +108,11 @@ class ModelStore(History):
             self.files.put(f"logs/{safe(update)}.{safe(attempt)}.log", iter(partial(log.read, 1 << 20), b""))
 
     def logs(self, update: str | None = None) -> list[Log]:
-        """Of each of the update's attempts, oldest first. None: of the update that wrote last."""
+        """Of each of the update's attempts, oldest first. None: of the last update to write that is no trial."""
         times = self.files.list("logs")
         names = [name.split(".") for name in sorted(times, key=times.__getitem__) if not name.startswith(UNFINISHED)]
-        wanted = (safe(update), update) if update is not None else [name[0] for name in names[-1:]]
+        own = [name[0] for name in names if not name[0].startswith(TRIAL_PREFIX)]
+        wanted = (safe(update), update) if update is not None else own[-1:]
         found = []
         for name in names:
             if name[0] in wanted and len(name) == 3:

@@ -132,6 +132,8 @@ class Pinning(Value, frozen=True):
     new: Listing | None = None
     old: Listing | None = None
     joined: tuple[int, ...] = ()
+    # A search's own copy of the parent.
+    base: str | None = None
 
 
 class _Stored(msgspec.Struct, Generic[T]):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby
 
+from msgspec.structs import replace
+
 from tacl.config.model import ModelConfig
 from tacl.data.pieces import Piece, Range, joined
 from tacl.data.reader import DOUBT_S, SETTLE_S, SHRUNK_S
@@ -20,23 +22,31 @@ from tacl.store.records import Pinning
 from tacl_daemon.intake.catalog import Catalog
 from tacl_daemon.intake.identity import Identity
 from tacl_daemon.intake.unlearnt import Unlearnt
+from tacl_daemon.releases.freezing import frozen
 from tacl_daemon.releases.publishing import conclusion
 
 
 def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> Pinned | Concluded:
+    def choose() -> Pinning | Concluded:
+        if model.data is None:
+            return Pinning(pin.update, ledger.number, ledger.standing.live)
+        return _Choice(pin, model, store, ledger, store_url).make()
+
+    if pin.search is not None:
+        return _keep(pin, frozen(pin.search, model, store, choose), store)
     if result := ledger.result_of(pin.update, since_s=time.time() - REMEMBER_S):
         return conclusion(pin.update, result)
     found = store.pinning(pin.update)
     # An id may come again once the scheduler has forgotten it. "Stale" makes it draw another.
     if ledger.result_of(pin.update) or (found and found.parent != ledger.standing.live):
         return Concluded(pin.update, "stale")
-    if found is None:
-        choice: Pinning | Concluded = Pinning(pin.update, ledger.number, ledger.standing.live)
-        if model.data is not None:
-            choice = _Choice(pin, model, store, ledger, store_url).make()
-        if isinstance(choice, Concluded):
-            return choice
-        found = store.pin(choice)
+    return _keep(pin, found or choose(), store)
+
+
+def _keep(pin: Pin, choice: Pinning | Concluded, store: ModelStore) -> Pinned | Concluded:
+    if isinstance(choice, Concluded):
+        return choice
+    found = store.pin(replace(choice, update=pin.update))
     listings = [listing for listing in (found.old, found.new) if listing]
     return Pinned(pin.update, sum(listing.amount.rows for listing in listings) if listings else None)
 

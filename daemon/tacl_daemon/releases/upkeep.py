@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from tacl.domain import TRIAL_PREFIX
 from tacl.store import ModelStore
 from tacl.store.ledger import Ledger
 from tacl.store.records import Version, safe
@@ -57,5 +58,7 @@ class Upkeep:
             self._clear(name)
         self._strays = strays - self._strays
         logs = files.list("logs")
-        for name in sorted(logs, key=logs.__getitem__)[:-KEPT_LOGS]:
-            files.remove(f"logs/{name}")
+        trials = {name for name in logs if name.startswith(TRIAL_PREFIX)}
+        for kind in (trials, logs.keys() - trials):
+            for name in sorted(kind, key=logs.__getitem__)[:-KEPT_LOGS]:
+                files.remove(f"logs/{name}")

@@ -22,7 +22,7 @@ def narrate(instructions: list[Instruction]) -> None:
             told.add(update)
             outcome = each.outcome
             facts = {"version": outcome.version, "reason": outcome.reason, "late": outcome.late}
-            (log.error if outcome.status in ("failed", "rejected") else log.info)(
+            (log.error if outcome.status in ("failed", "rejected") and not outcome.trial else log.info)(
                 outcome.status,
                 model=outcome.model,
                 update=update,

@@ -1,0 +1,55 @@
+"""Gives all trials of a search one base version and one set of data. None of it counts as learnt."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tacl.config.model import ModelConfig
+from tacl.data.source import Source
+from tacl.events import Concluded
+from tacl.messages import new_id
+from tacl.store import ModelStore
+from tacl.store.records import Listing, Pinning
+
+
+def frozen(
+    search: str, model: ModelConfig, store: ModelStore, as_next_update: Callable[[], Pinning | Concluded]
+) -> Pinning | Concluded:
+    """The first trial decides. The base is a copy, since the version may expire while the search goes on."""
+    key = f"{store.search_key(search)}/pin.json"
+    if found := store.read(key, Pinning):
+        return found
+    choice = _as_last_update(model, store) or as_next_update()
+    if isinstance(choice, Concluded):
+        return replace(choice, status="failed")
+    folder = f"{store.search_key(search)}/{new_id()}"
+
+    def kept(listing: Listing | None, name: str) -> Listing | None:
+        return listing and store.write_pieces(f"{folder}/{name}.jsonl", store.pieces(listing.key))
+
+    choice = replace(choice, new=kept(choice.new, "new"), old=kept(choice.old, "old"), joined=())
+    if choice.parent:
+        with tempfile.TemporaryDirectory() as scratch:
+            store.files.upload(store.fetch_version(store.version(choice.parent), Path(scratch)), f"{folder}/base")
+        choice = replace(choice, base=f"{folder}/base")
+    try:
+        store.write(key, choice, exclusive=True)
+    except FileExistsError:
+        return store.read(key, Pinning) or choice
+    return choice
+
+
+def _as_last_update(model: ModelConfig, store: ModelStore) -> Pinning | None:
+    """A model that learns only new data seldom has a full share waiting, so its trials repeat the live version's."""
+    live = store.live()
+    if model.data is None or model.train_on != "new" or live is None or live.data is None:
+        return None
+    source = Source(model.data)
+    stat_of = source.stats(live.data.amount.files)
+    if not all(source.contains(piece, piece.path, stat_of(piece.path)) for piece in store.pieces(live.data.key)):
+        return None
+    if live.parent and not store.files.exists(store.version(live.parent).folder):
+        return None
+    return Pinning(live.update, 0, live.parent, model.data, live.data)
