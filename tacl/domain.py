@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tacl.units import show_energy
+
 Device = Literal["cpu", "gpu"]
 Params = dict[str, Any]
 
@@ -32,6 +34,10 @@ class Energy(Value, frozen=True):
 
     def __add__(self, other: "Energy") -> "Energy":
         return Energy(self.measured_j + other.measured_j, self.estimated_j + other.estimated_j)
+
+    def __str__(self) -> str:
+        parts = ((self.measured_j, "measured"), (self.estimated_j, "estimated"))
+        return " + ".join(f"{show_energy(joules)} {label}" for joules, label in parts if joules) or "none reported"
 
     def beyond(self, counted: "Energy") -> "Energy":
         """The part of this running total that `counted` does not cover yet."""

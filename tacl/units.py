@@ -67,3 +67,21 @@ def show_energy(joules: float) -> str:
     if joules < 3600:
         return f"{joules:.1f} J" if joules < 10 else f"{joules:,.0f} J"
     return f"{joules / 3600:,.1f} Wh" if joules < 3.6e6 else f"{joules / 3.6e6:,.2f} kWh"
+
+
+def show_moment(at_s: float, now_s: float) -> str:
+    if abs(at_s - now_s) < 0.05:
+        return "now"
+    return f"in {show_duration(at_s - now_s)}" if at_s > now_s else f"{show_duration(now_s - at_s)} ago"
+
+
+def show_power(watts: float) -> str:
+    return f"{watts / 1000:,.1f} kW" if abs(watts) >= 1000 else f"{watts:.1f} W" if 0 < watts < 10 else f"{watts:.0f} W"
+
+
+def show_amount(amount: float, unit: str | None) -> str:
+    """Of money or carbon, to three figures where it is small, so that it never rounds to nothing."""
+    if unit and unit.startswith("kg") and abs(amount) < 1:
+        amount, unit = amount * 1000, unit[1:]
+    places = max(2, 2 - math.floor(math.log10(abs(amount)))) if 0 < abs(amount) < 1 else 2
+    return f"{amount:,.{places}f} {unit or ''}".rstrip()

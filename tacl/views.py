@@ -58,6 +58,14 @@ class UpdateView(Struct):
     plan: Forecast | None = None
 
     @property
+    def doing(self) -> str:
+        if self.worker:
+            return f"training on {self.worker}" + (
+                f", {self.epochs_done} of {self.epochs} epochs" if self.epochs else ""
+            )
+        return f"waiting: {self.why}" if self.why else self.phase
+
+    @property
     def will_be_late(self) -> bool:
         return self.due_s is not None and self.end_s is not None and self.end_s > self.due_s
 
