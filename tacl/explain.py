@@ -1,4 +1,4 @@
-"""One update's whole story: what ran where and why, what it waits for, what is planned, and what more time would save."""
+"""One update's whole story: what ran where and why, what it waits for, its plan, and what more time would save."""
 
 from math import inf
 
@@ -80,7 +80,9 @@ def explain(
         _tell_open(told, state, update, forecast)
     else:
         told.summary = _ending(told, first)
-        update = _likeness(requests, legs) if first.profile and first.model in state.models else None
+        update = (
+            _likeness(requests, legs) if first.profile and first.model in state.models and not first.trial else None
+        )
     if update:
         told.ways = ways_of(state, update)
         usable = {way.worker_class for way in told.ways}

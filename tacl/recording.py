@@ -2,17 +2,20 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 from msgspec import Struct
 
 from tacl.domain import Value
 from tacl.errors import TaclError
 from tacl.events import Entry
+from tacl.history.chronicle import Chronicle
 from tacl.instructions import Instruction, Replan
 from tacl.machine import State, apply
 from tacl.messages import Message, NewerFormat, Undecodable, decode, encode
+
+T = TypeVar("T")
 
 
 class Line(Struct, array_like=True, gc=False):
@@ -54,10 +57,16 @@ class Segment(Struct):
         return State() if self.snapshot is None else decode(self.snapshot, State)
 
     def state_after(self) -> State:
+        return self.replay()[0]
+
+    def replay(self) -> tuple[State, Chronicle]:
+        """The state after it, and the history that it holds."""
         state = self.state_before()
+        chronicle = Chronicle(state)
         for entry in filter(None, map(Line.entry, self.lines)):
-            apply(state, entry)
-        return state
+            if instructions := apply(state, entry):
+                chronicle.note(entry.event, instructions)
+        return state, chronicle
 
 
 class Difference(NamedTuple):
@@ -79,13 +88,13 @@ def differences(segment: Segment) -> Iterator[Difference]:
                 yield Difference(entry, was, now)
 
 
-def pack(segments: list[Segment]) -> bytes:
-    return gzip.compress(encode(segments), compresslevel=1, mtime=0)
+def pack(parts: Sequence[Struct]) -> bytes:
+    return gzip.compress(encode(parts), compresslevel=1, mtime=0)
 
 
-def unpack(data: bytes, source: str) -> list[Segment]:
+def unpack(data: bytes, source: str, kind: type[T]) -> list[T]:
     try:
-        return decode(gzip.decompress(data), list[Segment])
+        return decode(gzip.decompress(data), cast(Any, list)[kind])
     except NewerFormat as error:
         raise NewerFormat(f"{source}: {error}") from None
     except (OSError, EOFError, zlib.error, Undecodable) as error:

@@ -1,5 +1,6 @@
 """The state as people want to see it: what is fresh, what is waiting, and why."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from heapq import nsmallest
@@ -94,6 +95,23 @@ class ClassView(Struct):
     watts: float | None
 
 
+class WorkerView(Struct):
+    """`state` is idle, busy, draining or drained."""
+
+    id: str
+    worker_class: str
+    state: str
+    model: str | None = None
+    update: str | None = None
+    since_s: float | None = None
+    watts: float | None = None
+    until_s: float | None = None
+
+    def order(self) -> list[str | int]:
+        """So that gpu-9 comes before gpu-10."""
+        return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,9})", self.id))]
+
+
 class SchedulerView(Struct):
     at_s: float
     models: dict[str, ModelView]
@@ -144,6 +162,18 @@ def survey(
     updates = [update_view(state, state.updates[name], now_s, forecasts.get(name)) for name in listed]
     phases = Counter(update.phase for update in state.updates.values())
     return SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
+
+
+def worker_views(state: State, watts: Mapping[str, float | None]) -> list[WorkerView]:
+    views = []
+    for name, worker in state.workers.items():
+        view = WorkerView(name, worker.worker_class, "drained" if name in state.drained else "idle")
+        if worker.attempt and (attempt := state.updates[state.attempts[worker.attempt]].attempt):
+            view.state, view.watts = "draining" if name in state.drained else "busy", watts.get(name)
+            view.model, view.update, view.since_s = attempt.leg.model, attempt.leg.update, attempt.started_s
+        view.until_s = worker.info.until_s
+        views.append(view)
+    return views
 
 
 def update_view(state: State, update: Update, now_s: float, forecast: Forecast | None) -> UpdateView:

@@ -59,6 +59,8 @@ def label(worker_class: str, power_limit_w: float | None) -> str:
 
 def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
     """Ask as the leg starts."""
+    if update.trial:
+        return Choice("it is a tuning trial, and the worker was free")
     modes = outlook.modes(state, update)
     own = next((mode for mode in modes if mode[:2] == (attempt.worker_class, attempt.leg.power_limit_w)), None)
     if own is None or not own.tried:

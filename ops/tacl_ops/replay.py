@@ -14,7 +14,7 @@ SHOWN_DIFFERENCES = 5
 
 
 def from_file(path: Path) -> list[Segment]:
-    return unpack(path.read_bytes(), str(path))
+    return unpack(path.read_bytes(), str(path), Segment)
 
 
 def from_project(config_path: Path | None) -> Iterator[Segment]:

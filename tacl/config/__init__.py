@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tacl.config.model import ModelConfig
 from tacl.config.section import NotNegative, Section, convert
-from tacl.config.tariff import TariffConfig
+from tacl.config.tariff import ReportConfig, TariffConfig
 from tacl.config.worker import WorkerConfig
 from tacl.domain import Costs
 from tacl.errors import TaclError
@@ -59,6 +59,7 @@ class _MainFile(_TeamFile, frozen=True, kw_only=True):
     scheduler: SchedulerConfig = SchedulerConfig()
     worker: WorkerConfig = WorkerConfig()
     tariff: TariffConfig = msgspec.field(default_factory=TariffConfig)
+    report: ReportConfig = ReportConfig()
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Config:
     worker: WorkerConfig
     tariff: TariffConfig
     models: dict[str, ModelConfig]
+    report: ReportConfig = field(default_factory=ReportConfig)
 
     @property
     def home(self) -> Path:
@@ -123,7 +125,9 @@ def load(path: str | Path | None = None) -> Config:
             defined[name.lower()] = file
             models[name] = _anchored(convert(table, ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
     redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
-    return Config(path, redis, main.namespace, store, main.include, main.scheduler, main.worker, main.tariff, models)
+    return Config(
+        path, redis, main.namespace, store, main.include, main.scheduler, main.worker, main.tariff, models, main.report
+    )
 
 
 def locate(place: str, folder: Path) -> str:

@@ -124,6 +124,7 @@ class Chronicle:
     def _leg(self, running: _Running, result: LegResult, end_s: float) -> LegRecord:
         update, attempt, hardware, choice = running
         leg, unit = attempt.leg, self._tariff.unit
+        last_epoch = update.epochs if result == "finished" else update.epochs_done
         return LegRecord(
             attempt=leg.attempt,
             update=update.id,
@@ -135,7 +136,7 @@ class Chronicle:
             end_s=end_s,
             result=result,
             first_epoch=leg.first_epoch,
-            last_epoch=update.epochs_done,
+            last_epoch=last_epoch,
             epochs=leg.epochs,
             samples=leg.samples,
             energy=attempt.energy,
@@ -143,7 +144,8 @@ class Chronicle:
             power_limit_w=leg.power_limit_w,
             price=None if unit is None else mean_price(self._tariff, attempt.started_s, end_s),
             unit=unit,
-            saved_j=choice.saved_j(update.epochs_done - leg.first_epoch),
+            saved_j=choice.saved_j(last_epoch - leg.first_epoch),
+            trial=update.trial is not None,
         )
 
     def _end_request(self, outcome: Outcome) -> None:
@@ -185,6 +187,7 @@ def _request(request: Request, update: str, status: str, end_s: float | None, *,
         weight=request.weight,
         penalty=request.penalty,
         alone=request.alone,
+        trial=request.trial is not None,
     )
 
 

@@ -38,6 +38,7 @@ class LegRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     # By the profiles, against running each request alone on the fastest class. None: there was no profile yet.
     saved_j: float | None = None
     error: str = ""
+    trial: bool = False
 
 
 class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -61,6 +62,7 @@ class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     weight: float = 1.0
     penalty: Penalty = Penalty()
     alone: bool = False
+    trial: bool = False
     # Kept only if it came to nothing, for a retry.
     params: Params = {}
 

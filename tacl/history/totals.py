@@ -51,6 +51,8 @@ class Totals(Struct):
     busy_s: float = 0.0
     measured_j: float = 0.0
     estimated_j: float = 0.0
+    # The part of those two that went into tuning trials, which are not counted as requests.
+    tuning_j: float = 0.0
     # Legs that were lost or stopped, so that their last joules were never reported.
     cut_short: int = 0
     cost: Priced = field(default_factory=Priced)
@@ -83,6 +85,7 @@ class Totals(Struct):
         self.busy_s += share * (leg.end_s - leg.start_s)
         self.measured_j += share * leg.energy.measured_j
         self.estimated_j += share * leg.energy.estimated_j
+        self.tuning_j += share * leg.energy.total_j * leg.trial
         self.cost.add(cost, share * leg.energy.total_j)
         self.carbon.add(carbon, share * leg.energy.total_j)
         if leg.saved_j is not None:
@@ -97,7 +100,7 @@ def add_up(
     periods = len(edges_s) - 1
     for request in requests:
         at_s = request.end_s if request.end_s is not None else request.due_s if request.late else None
-        if at_s is not None and 0 <= (period := bisect_right(edges_s, at_s) - 1) < periods:
+        if at_s is not None and not request.trial and 0 <= (period := bisect_right(edges_s, at_s) - 1) < periods:
             totals[period, request.model].add_request(request)
     for leg in legs:
         first = bisect_right(edges_s, leg.start_s) - 1

@@ -68,6 +68,7 @@ class Term:
         self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
         self._showcase = Showcase(bus, self._planning, metrics, self._scene, self._site.url)
         self._archiving: threading.Thread | None = None
+        self._archived_all = True
         # On the monotonic clock.
         self._chores_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
         self._archived_s = time.monotonic()
@@ -170,17 +171,22 @@ class Term:
         """Move the log so far to the store's archive, and leave the state in its place."""
         marks = self._log.marks()._replace(position=self._journal.position)
         snapshot, entries = encode(self._state), self._journal.entries_since_snapshot
+        with self._journal.lock:
+            digest = self._journal.chronicle.cut()
+        # After a failed try, the segment reaches further back than the digest.
+        whole, self._archived_all = self._archived_all, False
 
         def archive() -> None:
             segment = self._log.segment(marks)
             try:
-                Archive(self._settings.config).add(segment)
+                Archive(self._settings.config).add(segment, digest if whole else None)
             except (OSError, TaclError) as error:
                 self._snapshot_s = time.monotonic() + SNAPSHOT_RETRY_S
                 log.error("cannot archive the log, so it stays in Redis", error=str(error))
                 return
             self._lease.compact(marks.position, snapshot)
             self._journal.entries_since_snapshot -= entries
+            self._archived_all = True
             self._archived_s = time.monotonic()
 
         self._archiving = self._in_background(archive)

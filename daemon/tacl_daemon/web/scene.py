@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tacl.config import Config
 from tacl.data_view import DataView
 from tacl.history.chronicle import Chronicle
+from tacl.history.totals import Rates
 from tacl.machine import State
 from tacl.views import Forecast, SchedulerView
 
@@ -25,6 +26,8 @@ class Scene:
     now_s: Callable[[], float]
     # None: there is no project, and so no store.
     config: Config | None = None
+    # None: those of the config.
+    rates: Rates | None = None
     view: SchedulerView | None = None
     data: Mapping[str, DataView] = field(default_factory=dict)
     forecasts: Mapping[str, Forecast] = field(default_factory=dict)

@@ -6,10 +6,9 @@ import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import structlog
@@ -17,6 +16,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from tacl.errors import TaclError
+from tacl_daemon.web.pages import Pages, Reply
 from tacl_daemon.web.scene import Scene
 
 LOOPBACK, USUAL_PORT = "127.0.0.1", 9465
@@ -40,20 +40,14 @@ ROLES: dict[Role, str] = {
 log = structlog.get_logger()
 
 
-class Reply(NamedTuple):
-    body: bytes
-    status: int = HTTPStatus.OK
-    kind: str = "text/plain; charset=utf-8"
-
-
 class Site:
-    """Its owner keeps `role` true. `pages` answers every other path, given the path and its query."""
+    """Its owner keeps `role` true, and sets `scene` while it leads."""
 
     def __init__(self, registry: CollectorRegistry | None = None, hosts: tuple[str, ...] = ()) -> None:
         self.role: Role = "starting"
         self.scene: Scene | None = None
         self.url: str | None = None
-        self.pages: Callable[[str, str], Reply] = lambda path, query: _text("not found", HTTPStatus.NOT_FOUND)
+        self._pages = Pages()
         self._registry = registry or CollectorRegistry()
         self._hosts = {name.lower() for name in hosts}
         self._server: _Server | None = None
@@ -94,7 +88,7 @@ class Site:
         if path == "/metrics":
             encode, kind = choose_encoder(accept)
             return Reply(encode(self._registry), kind=kind)
-        return self.pages(path, query)
+        return self._pages.answer(path, query, self.scene, ROLES[self.role])
 
     def _is_ours(self, host: str) -> bool:
         """A stranger's web page can point a name of its own at this address, and so read it through a browser here.

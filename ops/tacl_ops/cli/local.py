@@ -8,11 +8,20 @@ import typer
 from tacl_ops.cli.options import ConfigPath, until_signalled
 
 
-def demo() -> None:
+def demo(
+    fleet: Annotated[bool, typer.Option("--fleet", help="Show the status page over a simulated GPU cluster.")] = False,
+    workers: Annotated[int, typer.Option(min=4, max=10_000, help="The GPUs in that fleet.")] = 100,
+) -> None:
     """Watch a real model go stale and be retrained. Needs no server, and takes about a minute."""
-    from tacl_ops.local import demo
+    stop = until_signalled()
+    if fleet:
+        from tacl_ops.local.demo import fleet as simulated
 
-    demo.run(until_signalled())
+        simulated.run(stop, workers, typer.echo)
+    else:
+        from tacl_ops.local import demo
+
+        demo.run(stop)
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to put it.")] = Path()) -> None:

@@ -18,6 +18,8 @@ FRUITLESS_ROUNDS = 20
 # With nothing running, a policy may put off its start this often in a row.
 IDLE_WAKES = 20_000
 
+Step = Callable[[State, Entry], list[Instruction]]
+
 
 class Policy(Protocol):
     def propose(self, state: State, changed: set[str] | None) -> Sequence[Proposal]:
@@ -29,17 +31,26 @@ class Policy(Protocol):
 
 
 def simulate(
-    scenario: Scenario, policy: Policy, on_served: Callable[[], object] = lambda: None, *, hooked: bool = True
+    scenario: Scenario,
+    policy: Policy,
+    on_served: Callable[[], object] = lambda: None,
+    *,
+    hooked: bool = True,
+    step: Step = apply,
 ) -> list[LedgerRow]:
     """Run until every request is served. The policy sees no request before it arrives.
 
     A policy that only ever starts whole updates needs no epoch reports, and runs much faster with `hooked=False`.
+    A `step` that wraps the machine's `apply` can look on, and set the pace.
     """
-    return _Simulation(scenario, policy, on_served, hooked).run()
+    return _Simulation(scenario, policy, on_served, hooked, step).run()
 
 
 class _Simulation:
-    def __init__(self, scenario: Scenario, policy: Policy, on_served: Callable[[], object], hooked: bool) -> None:
+    def __init__(
+        self, scenario: Scenario, policy: Policy, on_served: Callable[[], object], hooked: bool, step: Step
+    ) -> None:
+        self._step = step
         self.scenario, self.policy, self.on_served = scenario, policy, on_served
         self.state = State()
         self.cluster = Cluster(scenario, self._apply, hooked=hooked)
@@ -88,7 +99,7 @@ class _Simulation:
             fruitless += len(self.state.attempts) == running
 
     def _apply(self, event: Event, at_s: float) -> None:
-        if instructions := apply(self.state, Entry(next(self._entry_ids), at_s, event)):
+        if instructions := self._step(self.state, Entry(next(self._entry_ids), at_s, event)):
             self._carry_out(instructions)
 
     def _carry_out(self, instructions: list[Instruction]) -> None:
