@@ -24,6 +24,7 @@ CREATE INDEX by_lead ON pieces (lead) WHERE rows_before = 0;
 CREATE INDEX by_hold ON pieces (hold) WHERE hold IS NOT NULL;
 CREATE TABLE holds (id INTEGER PRIMARY KEY, reason, detail);
 CREATE TABLE updates (name PRIMARY KEY, record, at_s);
+CREATE TABLE requests (id PRIMARY KEY, version, at_s) WITHOUT ROWID;
 """
 # Content that is no longer at any path has a name that starts with "/".
 _AT_A_PATH = "path NOT LIKE '/%'"
@@ -153,21 +154,29 @@ class Ledger:
                 continue
             return [found[hold] for hold in wanted]
 
-    def result_of(self, update: str, since_s: float = 0.0) -> records.Version | records.Rejection | None:
+    def result_of(self, update: str, since_s: float = 0.0) -> records.Result | None:
         """How an update ended, if it has a record since then. It may be named by its id or by its folder."""
         query = "SELECT record FROM updates WHERE name IN (?, ?) AND at_s >= ?"
         found = self._db.execute(query, (records.safe(update), update, since_s)).fetchone()
         change = self.history.record(found[0]).change if found else None
-        return change if isinstance(change, records.Version | records.Rejection) else None
+        return change if isinstance(change, records.Result) else None
+
+    def version_with(self, request: str, since_s: float) -> int | None:
+        """The version that has published a request since then."""
+        query = "SELECT max(version) FROM requests WHERE id = ? AND at_s >= ?"
+        version: int | None = self._db.execute(query, (request, since_s)).fetchone()[0]
+        return version
 
     def _pieces(self, where: str, *values: object) -> Iterator[Piece]:
         return (Piece(*row) for row in self._db.execute(f"SELECT {COLUMNS} FROM pieces WHERE {where}", values))
 
     def _apply(self, record: Record) -> None:
         change, number = record.change, record.number
-        if isinstance(change, records.Trained):
-            ended = (records.safe(change.update), number, record.at_s)
+        if isinstance(change, records.Result):
+            name = change.folder if isinstance(change, records.Abandoned) else records.safe(change.update)
+            ended = (name, number, record.at_s)
             self._db.execute("INSERT OR IGNORE INTO updates VALUES (?, ?, ?)", ended)
+        if isinstance(change, records.Trained):
             for hold in change.joined:
                 self._tell("hold = ?", hold)
                 self._db.execute("DELETE FROM pieces WHERE hold = ?", (hold,))
@@ -176,6 +185,8 @@ class Ledger:
         match change:
             case records.Version():
                 self._add(change.data, "learnt", version=change.version)
+                published = ((request, change.version, record.at_s) for request in change.requests)
+                self._db.executemany("INSERT OR REPLACE INTO requests VALUES (?, ?, ?)", published)
             case records.Adopted():
                 self._add(change.data, "learnt")
             case records.Rejection():

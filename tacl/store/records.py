@@ -97,7 +97,15 @@ class Decided(Change, frozen=True, kw_only=True):
     holds: tuple[int, ...]
 
 
-AnyChange = Version | Rejection | Rollback | Held | Adopted | Moved | Decided
+class Abandoned(Change, frozen=True, kw_only=True):
+    """The update's output is about to be removed, so no scheduler may publish it from here on."""
+
+    # Its name under outputs/, which is its id if that is `safe`.
+    folder: str
+
+
+AnyChange = Version | Rejection | Rollback | Held | Adopted | Moved | Decided | Abandoned
+Result = Version | Rejection | Abandoned
 
 
 class Standing(Value, frozen=True):

@@ -22,11 +22,13 @@ _ANNOUNCED = "announced.json"
 
 
 class Announcer:
-    """In order, on a thread of its own, and at least once. One that fails gives way once another version is live."""
+    """In order, on a thread of its own, and at least once. One that fails gives way once another version is live.
+
+    The store says how far it has got, since another scheduler may have led meanwhile.
+    """
 
     def __init__(self, store: ModelStore) -> None:
         self._store = store
-        self._done: int | None = None
         self._thread: threading.Thread | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = threading.Event()
@@ -35,12 +37,10 @@ class Announcer:
         self._model = model
         if self._thread and self._thread.is_alive():
             return
-        if self._done is None:
-            self._done = self._store.read(_ANNOUNCED, int) or 0
-        if (since := self._live_since()) <= self._done:
+        if (since := self._live_since()) <= self._done():
             return
         if model.on_publish is None:
-            self._advance(since)
+            self._store.write(_ANNOUNCED, since)
         else:
             self._thread = threading.Thread(target=self._catch_up, daemon=True)
             self._thread.start()
@@ -52,26 +52,26 @@ class Announcer:
     def _live_since(self) -> int:
         return last.standing.live_since if (last := self._store.last()) else 0
 
-    def _advance(self, number: int) -> None:
-        self._store.write(_ANNOUNCED, number)
-        self._done = number
+    def _done(self) -> int:
+        return self._store.read(_ANNOUNCED, int) or 0
 
     def _catch_up(self) -> None:
         try:
-            while self._live_since() > (self._done or 0):
-                for record in self._store.records(after=self._done or 0):
-                    if isinstance(record.change, Version | Rollback):
-                        self._insist(record, self._store.version(record.change.version))
-                        if self._stopping.is_set():
-                            return
-                        self._advance(record.number)
+            while self._live_since() > (done := self._done()):
+                changes = ((record, record.change) for record in self._store.records(after=done))
+                record, version = next((r, c.version) for r, c in changes if isinstance(c, Version | Rollback))
+                self._insist(record, self._store.version(version))
+                if self._stopping.is_set():
+                    return
+                # If another scheduler has got further meanwhile, this came late, and the live version must follow it.
+                self._store.write(_ANNOUNCED, max(record.number, min(self._done(), self._live_since() - 1)))
         except (OSError, TaclError) as error:
             log.warning("on_publish put off", model=self._store.name, error=str(error))
 
     def _insist(self, record: Record, version: Version) -> None:
         pause_s, about = FIRST_PAUSE_S, {"model": self._store.name, "version": version.version}
-        while self._store.files.exists(version.folder) and (error := self._run(record, version)):
-            if self._stopping.is_set():
+        while self._done() < record.number and self._store.files.exists(version.folder):
+            if not (error := self._run(record, version)) or self._stopping.is_set():
                 return
             log.error("on_publish failed", **about, retry_in_s=pause_s, error=error)
             for _ in range(round(pause_s / FIRST_PAUSE_S)):

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from tacl import remote
 from tacl.config.model import Gate, ModelConfig
 from tacl.data.pieces import Piece
+from tacl.domain import REMEMBER_S
 from tacl.errors import TaclError
 from tacl.events import Concluded
 from tacl.instructions import Publish
@@ -27,6 +29,10 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     if result := ledger.result_of(publish.update):
         store.mend_current()
         return conclusion(publish.update, result)
+    # A Redis that has lost data may have a published request again, in an update of another name.
+    earlier = {request: ledger.version_with(request, time.time() - REMEMBER_S) for request in publish.requests}
+    if earlier and all(earlier.values()):
+        return Concluded(publish.update, "published", max(filter(None, earlier.values())))
     pinning, standing = store.pinning(publish.update), ledger.standing
     if pinning is None or pinning.parent != standing.live or pinning.after > ledger.number:
         return Concluded(publish.update, "stale")
@@ -35,6 +41,9 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         return Concluded(publish.update, "stale")
     folder = store.output_key(publish.update, publish.attempt)
     if not store.files.exists(folder):
+        if store.last() != ledger.last:
+            ledger.refresh()
+            raise Overtaken  # It may have been abandoned just now.
         raise TaclError(f'{store.files.url(folder)} is missing; the worker and the scheduler must share one "store"')
     data = None
     if pinning.new:
@@ -46,7 +55,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "parent": pinning.parent,
         "data": data,
         "joined": pinning.joined,
-        "requests": publish.requests,
+        "requests": tuple(request for request, version in earlier.items() if version is None),
         # JSON has no NaN.
         "metrics": {name: value for name, value in publish.metrics.items() if math.isfinite(value)},
         "scores": scores,
@@ -65,7 +74,9 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     return conclusion(publish.update, result)
 
 
-def conclusion(update: str, result: Version | Rejection) -> Concluded:
+def conclusion(update: str, result: records.Result) -> Concluded:
+    if isinstance(result, records.Abandoned):
+        return Concluded(update, "stale")
     if isinstance(result, Version):
         return Concluded(update, "published", result.version)
     return Concluded(update, "rejected", reason=result.reason)

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from tacl.domain import TRIAL_PREFIX
 from tacl.store import ModelStore
+from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
-from tacl.store.records import Version, safe
+from tacl.store.records import Abandoned, Result, Version, safe
 
 KEPT_LOGS = 200
 # An update's folder is a leftover once the scheduler has not had it open for this long.
@@ -32,14 +34,24 @@ class Upkeep:
 
     def _clear(self, name: str) -> None:
         """The update's own folder goes last, since by it a sweep finds what a crash has left."""
-        files, result = self._store.files, self._ledger().result_of(name)
-        if isinstance(result, Version):
-            for attempt in files.list(f"outputs/{name}"):
-                if f"outputs/{name}/{attempt}" != result.folder:
-                    files.remove(f"outputs/{name}/{attempt}")
-        else:
-            files.remove(f"outputs/{name}")
+        files, outputs = self._store.files, f"outputs/{name}"
+        if attempts := files.list(outputs):
+            result = None if name.startswith(TRIAL_PREFIX) else self._final_result(name)
+            if isinstance(result, Version):
+                for folder in (f"{outputs}/{attempt}" for attempt in attempts):
+                    if folder != result.folder:
+                        files.remove(folder)
+            else:
+                files.remove(outputs)
         files.remove(f"updates/{name}")
+
+    def _final_result(self, name: str) -> Result:
+        """Another scheduler may be about to publish the update, so the records decide which of the two holds."""
+        ledger = self._ledger()
+        while (result := ledger.result_of(name)) is None:
+            with suppress(Overtaken):
+                ledger.commit(Abandoned(folder=name))
+        return result
 
     def _expire(self) -> None:
         store, last = self._store, self._store.last()

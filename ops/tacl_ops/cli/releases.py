@@ -136,6 +136,8 @@ def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
             name, note = change.decision, f"hold {', '.join(map(str, change.holds))}"
         case records.Moved():
             name, note = "files", "renamed or replaced"
+        case records.Abandoned():
+            name, note = "discarded", f"the unpublished output of update {change.folder}"
     return name, when, "", "", "", note
 
 
