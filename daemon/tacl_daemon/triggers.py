@@ -37,6 +37,7 @@ class Triggers:
     def cause(self, now_s: float, amount: Amount, oldest_s: float | None, *, needs_data: bool, busy: bool) -> str:
         """Why it fires now, or "". While an update is on its way (`busy`), poor quality is already being answered."""
         rule = self.trigger
+        self.fired_s = min(self.fired_s, now_s)  # It may come from another machine's clock, which is ahead.
         if needs_data and not amount and now_s >= self.tick_s:
             self.tick_s = rule.next_tick_s(now_s)  # Nothing was due at that time.
         if now_s < self.fired_s + rule.cooldown or (needs_data and not amount):
