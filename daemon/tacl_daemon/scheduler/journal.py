@@ -8,9 +8,10 @@ import structlog
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
 from tacl.history.chronicle import Chronicle
-from tacl.instructions import Instruction, Send, Settle
+from tacl.instructions import Instruction, Replan, Send, Settle
 from tacl.machine import State, apply
 from tacl.messages import NewerFormat, Undecodable, decode
+from tacl.planner import Changes, observe
 from tacl.recording import Decision, Line
 from tacl_daemon.metrics import Metrics
 
@@ -27,8 +28,10 @@ class Journal:
         except (Undecodable, NewerFormat) as error:
             raise type(error)(f"the snapshot in Redis cannot be read, and is left as it is: {error}") from None
         self.chronicle = Chronicle(self.state)
-        # Held while those two change, so that the status page can read them.
+        # Held while those two change, so that the planner and the status page can read them.
         self.lock = threading.Lock()
+        # The updates that changed since the planner last looked. None among them means everything.
+        self._changed: set[str | None] = {None}
         self.position = marks.position
         self.entries_since_snapshot = 0
         for lines in source.between(marks.snapshot_position, marks.position):
@@ -51,6 +54,7 @@ class Journal:
                     self.chronicle.note(entry.event, instructions)
                     if decision := Decision.of(line, instructions):
                         decisions.append(decision)
+            self._changed.update(each.update for each in todo if isinstance(each, Replan))
         if undecodable:
             self._lease.set_aside(undecodable)
             self._metrics.undecodable.inc(len(undecodable))
@@ -66,6 +70,14 @@ class Journal:
         self.entries_since_snapshot += len(lines)
         self._metrics.entries.inc(len(lines))
         return todo
+
+    def changes(self) -> Changes | None:
+        """What is new since the last call. A planner that falls behind so skips the states in between."""
+        with self.lock:
+            changed, self._changed = self._changed, set()
+            if not changed:
+                return None
+            return observe(self.state, None if None in changed else {each for each in changed if each is not None})
 
     def send(self, sends: Sequence[Send]) -> None:
         """Renew the lease, and repeat orders that may have gone astray."""

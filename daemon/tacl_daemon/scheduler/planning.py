@@ -1,6 +1,5 @@
 """The planner's own thread. Its kernels let go of the interpreter, so a search never holds up reports."""
 
-import queue
 import secrets
 import threading
 from collections.abc import Callable, Sequence
@@ -19,17 +18,18 @@ FORECAST_PAUSE_S = 0.002
 
 class Planning:
     def __init__(
-        self, now_s: Callable[[], float], propose: Callable[[Sequence[Event]], None], metrics: Metrics
+        self,
+        now_s: Callable[[], float],
+        changes: Callable[[], Changes | None],
+        propose: Callable[[Sequence[Event]], None],
+        metrics: Metrics,
     ) -> None:
-        self._now_s, self._propose, self._metrics = now_s, propose, metrics
-        self._inbox: queue.SimpleQueue[Changes | None] = queue.SimpleQueue()
+        self._now_s, self._changes, self._propose, self._metrics = now_s, changes, propose, metrics
+        self._nudged = threading.Event()
         self._watched: list[str] = []
         self._stale, self._forecast_s = False, 0.0
         # Replaced whole, and only when it differs.
         self.forecasts: dict[str, Forecast] = {}
-
-    def tell(self, changes: Changes) -> None:
-        self._inbox.put(changes)
 
     def watch(self, updates: list[str]) -> None:
         """Keep `forecasts` for these updates."""
@@ -38,16 +38,18 @@ class Planning:
             self.nudge()
 
     def nudge(self) -> None:
-        self._inbox.put(None)
+        self._nudged.set()
 
     def run(self, over: threading.Event) -> None:
         planner, searching = Planner(seed=secrets.randbits(31)), False
         while not over.is_set():
             wake_s = min(planner.wake_s, self._forecast_s) if self._stale else planner.wake_s
-            news = self._gather(0.0 if searching else min(wake_s - self._now_s(), LONGEST_SLEEP_S))
+            self._nudged.wait(0.001 if searching else min(max(wake_s - self._now_s(), 0.001), LONGEST_SLEEP_S))
+            self._nudged.clear()
+            news = self._changes()
             with self._metrics.planning.time() if news or searching else nullcontext():
-                for changes in news:
-                    planner.absorb(changes)
+                if news:
+                    planner.absorb(news)
                 searching = planner.improve()
                 proposals = planner.proposals(self._now_s())
             self._propose(proposals)
@@ -60,11 +62,3 @@ class Planning:
             self._forecast_s = self._now_s() + FORECAST_PAUSE_S * len(forecasts)
             if forecasts != self.forecasts:
                 self.forecasts = forecasts
-
-    def _gather(self, wait_s: float) -> list[Changes]:
-        try:
-            news = [self._inbox.get(timeout=max(wait_s, 0.001))]
-        except queue.Empty:
-            return []
-        news += [self._inbox.get_nowait() for _ in range(self._inbox.qsize())]
-        return [changes for changes in news if changes is not None]

@@ -3,6 +3,7 @@
 Any trouble with Redis, in any thread, ends the term. The next one starts from the log, as after a crash.
 """
 
+import queue
 import threading
 import time
 from collections import defaultdict
@@ -11,7 +12,6 @@ from functools import partial
 
 import structlog
 
-from tacl import planner
 from tacl.archive import Archive
 from tacl.bus import Bus
 from tacl.bus.leader import Deposed, Lease
@@ -64,7 +64,8 @@ class Term:
         self._over = threading.Event()
         self._trouble: Exception | None = None
         self._roll_call = RollCall()
-        self._planning = Planning(self._now_s, self._append, metrics)
+        self._answers: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._planning = Planning(self._now_s, self._journal.changes, self._append, metrics)
         self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
         self._showcase = Showcase(bus, self._planning, metrics, self._scene, self._site.url)
         self._archiving: threading.Thread | None = None
@@ -80,6 +81,7 @@ class Term:
         try:
             self._append(self._settings.news_for(state, self._now_s()))
             self._in_background(partial(self._planning.run, self._over))
+            self._in_background(self._send_answers)
             owed = [each for update in state.updates.values() for each in outstanding(state, update)]
             self._journal.send([each for each in owed if isinstance(each, Send)])
             self._carry_out([*owed, Replan(None)])
@@ -89,6 +91,7 @@ class Term:
         finally:
             self._over.set()
             self._planning.nudge()
+            self._answers.put(None)
             self._site.scene = None
             self._metrics.step_down()
 
@@ -125,17 +128,13 @@ class Term:
             self._showcase.renew()
 
     def _carry_out(self, todo: list[Instruction]) -> None:
-        changed: set[str | None] = set()
+        if any(isinstance(each, Replan) for each in todo):
+            self._planning.nudge()
         for each in todo:
-            if isinstance(each, Replan):
-                changed.add(each.update)
-            elif isinstance(each, Pin | Publish | Discard):
-                self._storekeeper.carry_out(each, self._answer, self._over)
+            if isinstance(each, Pin | Publish | Discard):
+                self._storekeeper.carry_out(each, self._answers.put, self._over)
             elif isinstance(each, Settle) and each.outcome.status == "published":
                 self._metrics.latency.labels(each.outcome.model).observe(each.outcome.latency_s)
-        if changed:
-            updates = None if None in changed else {update for update in changed if update is not None}
-            self._planning.tell(planner.observe(self._state, updates))
 
     def _do_chores(self) -> None:
         settings, clock_s = self._settings, time.monotonic()
@@ -198,8 +197,12 @@ class Term:
     def _append(self, events: Sequence[Event]) -> None:
         self._lease.append([message(event) for event in events])
 
-    def _answer(self, event: Event) -> None:
-        self._guard(partial(self._append, [event]))
+    def _send_answers(self) -> None:
+        """Those that come while a write is under way share the next one."""
+        while not self._over.is_set():
+            answers = [self._answers.get()]
+            answers += [self._answers.get_nowait() for _ in range(self._answers.qsize())]
+            self._append([answer for answer in answers if answer is not None])
 
     def _in_background(self, work: Callable[[], None]) -> threading.Thread:
         thread = threading.Thread(target=self._guard, args=(work,), daemon=True)
