@@ -18,7 +18,7 @@ from tacl.views import ClassView, ModelView, SchedulerView
 
 LATENCY_BUCKETS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400, 3 * 86_400)
 PLANNING_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
-OUTCOMES = ("published", "finished", "failed", "rejected", "cancelled")
+OUTCOMES = ("published", "failed", "rejected", "cancelled")
 PHASES = ("waiting", "pinning", "running", "publishing", "resting")
 # A scheduler that has shown nothing for this long hangs, and does not count as leading.
 HUNG_S = 60.0
@@ -36,6 +36,7 @@ _OF_MODEL: dict[str, tuple[str, Callable[[ModelView], float | None]]] = {
     "queue_depth": ("Open requests, waiting or in training.", lambda m: m.open_requests),
     "overdue_requests": ("Open requests whose bound has passed.", lambda m: m.overdue),
     "at_risk_requests": ("Open requests that are planned to end late, or have nowhere to run.", lambda m: m.at_risk),
+    "open_trials": ("Tuning trials, waiting or in training.", lambda m: m.open_trials),
     "paused": ("1 while the model is paused.", lambda m: m.paused),
     "due_timestamp_seconds": ("The earliest bound that no version has answered.", _due_s),
     "last_publish_timestamp_seconds": ("When the last version was published.", lambda m: m.tally.published_s),
@@ -125,13 +126,17 @@ def _of_models(models: Mapping[str, ModelView]) -> Iterator[Metric]:
         ["model", "outcome"],
         {(name, outcome): tally.outcomes.get(outcome, 0) for name, tally in tallies.items() for outcome in OUTCOMES},
     )
-    yield _family(
-        "energy_joules_total",
-        "Training energy above idle, by how it is known.",
-        ["model", "source"],
-        {(name, "measured"): tally.energy.measured_j for name, tally in tallies.items()}
-        | {(name, "estimated"): tally.energy.estimated_j for name, tally in tallies.items()},
-    )
+    for name, work, of_work in (
+        ("energy_joules_total", "updates", tallies),
+        ("tuning_energy_joules_total", "tuning trials", {name: model.trials for name, model in models.items()}),
+    ):
+        yield _family(
+            name,
+            f"Energy of {work} above idle, by how it is known.",
+            ["model", "source"],
+            {(model, "measured"): tally.energy.measured_j for model, tally in of_work.items()}
+            | {(model, "estimated"): tally.energy.estimated_j for model, tally in of_work.items()},
+        )
 
 
 def _of_pool(view: SchedulerView) -> Iterator[Metric]:
