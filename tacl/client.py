@@ -59,7 +59,10 @@ class Client:
         except (TypeError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
             raise TaclError(f"params must be a JSON object: {error}") from None
         request = new_id() if key is None else f"{model}:{key}"
-        asking = message(Requested(request, model, cause="submit", within_s=within_s, params=plain))
+        try:
+            asking = message(Requested(request, model, cause="submit", within_s=within_s, params=plain))
+        except ValueError as error:
+            raise TaclError(str(error)) from None
         give_up_s = time.monotonic() + FAILOVER_S
         while True:
             try:

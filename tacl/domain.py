@@ -1,14 +1,22 @@
 """The values that every part of tacl passes around. All are immutable, and times are seconds on Redis's clock."""
 
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tacl.units import show_energy
 
 Device = Literal["cpu", "gpu"]
 Params = dict[str, Any]
+
+# Bounds also keep NaN and infinity out of the state: the decoder sets aside an entry that breaks one.
+LARGEST = 1e18
+Amount = Annotated[float, Meta(ge=0, le=LARGEST)]
+Signed = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Epochs = Annotated[int, Meta(ge=1, le=10**9)]
+Name = Annotated[str, Meta(max_length=1000)]
 
 NEVER = math.inf
 CARBON = "kg CO₂e"
@@ -52,64 +60,68 @@ class Penalty(Value, frozen=True):
     """
 
     kind: Literal["default", "indicator", "linear", "exponential"] = "default"
-    eta: float = 10.0
-    scale_s: float = 3600.0
+    eta: Amount = 10.0
+    scale_s: Annotated[float, Meta(gt=0, le=LARGEST)] = 3600.0
 
 
 class Costs(Value, frozen=True):
     """Pool-wide figures for planning. `handover_s` holds until a profile has measured its own."""
 
-    miss_cost: float = 100.0
-    late_cost_per_hour: float = 10.0
-    handover_s: float = 30.0
+    miss_cost: Amount = 100.0
+    late_cost_per_hour: Amount = 10.0
+    handover_s: Amount = 30.0
     # What a request needs around its training: dispatch, pinning the data and publishing.
-    overhead_s: float = 0.0
+    overhead_s: Amount = 0.0
 
 
 class Tariff(Value, frozen=True):
     """A price per kWh from each start on. The first also holds before its start, and the last for ever."""
 
-    starts_s: tuple[float, ...] = (0.0,)
-    prices: tuple[float, ...] = (1.0,)
+    starts_s: tuple[Signed, ...] = (0.0,)
+    prices: tuple[Signed, ...] = (1.0,)
     # What they count in: CARBON, a currency, or "" for money that has no name. None: they only weigh energy.
     unit: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.starts_s) == len(self.prices) or list(self.starts_s) != sorted(self.starts_s):
+            raise ValueError("a tariff needs a price for each start, and its starts in order")
 
 
 class ModelPolicy(Value, frozen=True):
     """What the scheduler needs to know of a model. It holds no command and no path."""
 
-    within_s: float | None = None
+    within_s: Amount | None = None
     # None: the trainer is not hooked, and runs whole.
-    epochs: int | None = None
-    weight: float = 1.0
+    epochs: Epochs | None = None
+    weight: Amount = 1.0
     penalty: Penalty = Penalty()
     device: Device | Literal["any"] = "cpu"
-    memory_gb: float = 0.0
+    memory_gb: Amount = 0.0
     # Patterns for the hardware it may use; none means any.
     classes: tuple[str, ...] = ()
-    retries: int = 2
+    retries: Count = 2
 
 
 class Hardware(Value, frozen=True):
     """What workers of a class have in common. Profiles are kept by `name`."""
 
-    name: str
+    name: Name
     device: Device
-    memory_gb: float
+    memory_gb: Amount
     # The limits that the operator lets tacl set, besides leaving the device as it is.
-    power_limits_w: tuple[float, ...] = ()
+    power_limits_w: tuple[Amount, ...] = ()
 
 
 class WorkerInfo(Value, frozen=True):
     """A worker as it introduces itself. `session` is new each time its process starts."""
 
-    id: str
-    session: str
+    id: Name
+    session: Name
     hardware: Hardware
     # The models that it has a command for; None means every one.
     models: tuple[str, ...] | None = None
     # When it will leave, if it knows.
-    until_s: float | None = None
+    until_s: Amount | None = None
 
 
 class Checkpoint(Value, frozen=True):

@@ -1,14 +1,27 @@
 """Everything that the scheduler's decisions depend on. The log is a sequence of these, and any may come twice."""
 
-from typing import Annotated, Literal
+import math
+from collections.abc import Iterable
+from typing import Literal
 
-from msgspec import Meta
+from tacl.domain import (
+    Amount,
+    Costs,
+    Count,
+    Energy,
+    Epochs,
+    ModelPolicy,
+    Name,
+    Params,
+    Penalty,
+    Signed,
+    Tariff,
+    Trial,
+    Value,
+    WorkerInfo,
+)
 
-from tacl.domain import Costs, Energy, ModelPolicy, Params, Penalty, Tariff, Trial, Value, WorkerInfo
-
-# Bounds also keep NaN and infinity out of the state: the decoder sets aside an entry that breaks one.
-Amount = Annotated[float, Meta(ge=0, le=1e18)]
-Count = Annotated[int, Meta(ge=0, le=10**9)]
+MAX_PARAMS_DEPTH = 32
 
 
 class Tagged(Value, tag=True, frozen=True, omit_defaults=True):
@@ -33,10 +46,10 @@ class ProfileGiven(Tagged, frozen=True):
 
     profile: str
     hardware: str
-    power_limit_w: float | None
+    power_limit_w: Amount | None
     seconds_per_sample: Amount
     seconds_per_epoch: Amount
-    watts: float
+    watts: Signed
     memory_gb: Amount = 0.0
     memory_gb_per_sample: Amount = 0.0
 
@@ -44,8 +57,8 @@ class ProfileGiven(Tagged, frozen=True):
 class Requested(Tagged, frozen=True):
     """A model has data to learn. Fields left at None come from the model's policy."""
 
-    id: str
-    model: str
+    id: Name
+    model: Name
     # What the data adds to an epoch. None: not counted, so taken to be as much as last time.
     samples: Amount | None = None
     # The watcher's list of that data, in the store. None: whatever is unlearnt when the update starts.
@@ -54,7 +67,7 @@ class Requested(Tagged, frozen=True):
     old_samples: Amount = 0.0
     cause: str = ""
     within_s: Amount | None = None
-    epochs: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    epochs: Epochs | None = None
     weight: Amount | None = None
     penalty: Penalty | None = None
     profile: str | None = None
@@ -63,6 +76,26 @@ class Requested(Tagged, frozen=True):
     params: Params = {}
     # A trial runs alone, has no bound and is never published. Its model learns and counts nothing of it.
     trial: Trial | None = None
+
+    def __post_init__(self) -> None:
+        level: list[object] = list(self.params.values())
+        for _ in range(MAX_PARAMS_DEPTH):
+            if not level:
+                return
+            level = [inner for value in level for inner in _inside(value)]
+        if level:
+            raise ValueError(f"params are nested more than {MAX_PARAMS_DEPTH} deep")
+
+
+def _inside(value: object) -> Iterable[object]:
+    """What a JSON value holds."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return value.values()
+    if isinstance(value, list | tuple):
+        return value
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return ()
+    raise ValueError(f"params must be JSON, which has no {value!r:.60}")
 
 
 class Cancelled(Tagged, frozen=True):
@@ -106,7 +139,7 @@ class StartProposed(Tagged, frozen=True):
 
     update: str
     worker_class: str
-    power_limit_w: float | None
+    power_limit_w: Amount | None
     until_epoch: int
     merge: tuple[str, ...] = ()
     worker: str | None = None
@@ -117,7 +150,7 @@ class ResizeProposed(Tagged, frozen=True):
 
     update: str
     until_epoch: int
-    power_limit_w: float | None
+    power_limit_w: Amount | None
 
 
 class Pinned(Tagged, frozen=True):
@@ -134,7 +167,7 @@ class EpochDone(Tagged, frozen=True):
     epoch: Count
     epoch_s: Amount
     energy: Energy
-    power_limit_w: float | None = None
+    power_limit_w: Amount | None = None
 
 
 class Checkpointed(Tagged, frozen=True):
@@ -171,7 +204,7 @@ class Concluded(Tagged, frozen=True):
 
     update: str
     status: Literal["published", "rejected", "cancelled", "failed", "stale"]
-    version: int | None = None
+    version: Count | None = None
     reason: str = ""
 
 

@@ -13,9 +13,12 @@ from tacl.events import Entry
 from tacl.history.chronicle import Chronicle
 from tacl.instructions import Instruction, Replan
 from tacl.machine import State, apply
-from tacl.messages import Message, NewerFormat, Undecodable, decode, encode
+from tacl.messages import MAX_MESSAGE_BYTES, Message, NewerFormat, Undecodable, decode, encode
 
 T = TypeVar("T")
+
+# The machine's clock never goes back, so a time past this, which no Redis gives, must not move it.
+LATEST_S = 1e11
 
 
 class Line(Struct, array_like=True, gc=False):
@@ -27,11 +30,13 @@ class Line(Struct, array_like=True, gc=False):
 
     def entry(self) -> Entry | None:
         """None if it cannot be decoded."""
+        if len(self.message) > MAX_MESSAGE_BYTES:
+            return None
         try:
             message = decode(self.message, Message)
         except (Undecodable, NewerFormat):
             return None
-        return Entry(message.id, self.at_s, message.event)
+        return Entry(message.id, self.at_s if 0 <= self.at_s < LATEST_S else 0.0, message.event)
 
 
 class Decision(Value, frozen=True, array_like=True):

@@ -8,6 +8,8 @@ from tacl.profiles import Line, Profile, Scatter
 
 # The planner hears of an update's pace again when it has moved by this share.
 PACE_DRIFT = 0.02
+# Nothing is divided by a shorter time.
+INSTANT_S = 1e-12
 
 
 def on_profile_given(state: State, event: ProfileGiven) -> list[Instruction]:
@@ -31,7 +33,7 @@ def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone)
     attempt.timed_epochs += 1
     attempt.timed_s += event.epoch_s
     attempt.epochs_s += event.epoch_s
-    if not attempt.predicted_epoch_s:
+    if attempt.predicted_epoch_s <= INSTANT_S:
         return first
     news = update.pace is None
     update.pace = attempt.timed_s / attempt.timed_epochs / attempt.predicted_epoch_s
@@ -70,12 +72,12 @@ def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -
         epoch_s=epoch_s,
         around_s=max(0.0, event.busy_s - attempt.epochs_s),
         resumed=attempt.leg.resume is not None,
-        watts=event.energy.total_j / event.busy_s if event.busy_s else 0.0,
+        watts=attempt.energy.total_j / event.busy_s if event.busy_s > INSTANT_S else 0.0,
     )
     if event.peak_memory_gb is not None:
         profile.memory_gb.learn(update.samples, event.peak_memory_gb, fixed_share=1.0)
     predicted_s = profile.epoch_s.at(update.samples)
-    update.pace = update.planned_pace = epoch_s / predicted_s if predicted_s else 1.0
+    update.pace = update.planned_pace = epoch_s / predicted_s if predicted_s > INSTANT_S else 1.0
     return True
 
 

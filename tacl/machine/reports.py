@@ -1,6 +1,6 @@
 """What workers report of their legs. A report of an attempt that is over changes nothing."""
 
-from tacl.domain import Checkpoint, Energy
+from tacl.domain import LARGEST, Checkpoint, Energy
 from tacl.events import Checkpointed, EpochDone, LegEnded
 from tacl.instructions import Instruction, Publish, Replan
 from tacl.machine import learning, outlook, updates
@@ -65,6 +65,8 @@ def _running(state: State, attempt: str) -> tuple[Update | None, Attempt | None]
 
 def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy) -> None:
     more, tally = total.beyond(attempt.energy), state.tally_of(update)
+    if more.total_j > LARGEST:
+        return
     attempt.energy += more
     update.energy += more
     tally.energy += more
