@@ -12,6 +12,7 @@ from tacl.errors import TaclError
 COMMANDS = {
     "Start here": {"local": ["demo", "init", "up"]},
     "Models": {"requests": ["status", "submit"], "logs": ["logs"], "releases": ["versions", "rollback", "held"]},
+    "Spend less": {"tune": ["tune"]},
     "Run one part": {"daemons": ["scheduler", "watch"], "worker": ["worker"]},
     "What if": {"simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},
 }
