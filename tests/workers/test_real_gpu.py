@@ -1,4 +1,4 @@
-"""Checks on this machine's first GPU, which must be idle. They change none of its settings. With -s they print figures."""
+"""Checks on the first GPU, which must be idle. They change none of its settings. With -s they print figures."""
 
 import json
 import shutil

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from support import eventually
+from tacl.domain import Checkpoint
 from tacl.errors import TaclError
 from tacl.events import Checkpointed, EpochDone
 from tacl.store import ModelStore
@@ -143,6 +144,14 @@ def test_a_trainer_that_swallows_its_exit_publishes_nothing(rig):
     rig.start(command=python(script))
     assert rig.end(leg := rig.leg(5, 2)).result == "paused"
     assert not rig.output(leg).exists()
+
+
+def test_an_update_keeps_the_parameters_that_it_began_with(rig):
+    script = HOOKED + "os.replace(os.environ['TACL_PARAMS'], os.environ['TACL_OUT'] + '/params')"
+    rig.start(command=python(script))
+    rig.end(first := rig.leg(3, 1, params={"width": 8}))
+    rig.end(second := rig.leg(3, resume=Checkpoint(first.attempt, 1), params={"width": 16}))
+    assert (rig.output(second) / "params").read_text() == '{"width": 8}'
 
 
 def test_break_finishes_early(rig):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from tacl.bus import Bus
+from tacl.bus import Bus, safety
 from tacl.config import Config, Reloader, locate
 from tacl.domain import NEVER, WorkerInfo
 from tacl.errors import TaclError
@@ -33,7 +33,7 @@ def run(
 ) -> None:
     """Serve until `stop`, which hands running legs over, or `drain`, which lets them end first."""
     bus, store, reloader, session = Bus.of(config), Store(config.store), Reloader(config), new_id()
-    bus.now_s()
+    safety.require(bus.connection)
     with ExitStack() as stack:
         workers: dict[str, Worker] = {}
         give_up_s = time.monotonic() + locks.PATIENCE_S
@@ -92,8 +92,10 @@ def run(
 
 
 def _scratch(config: Config) -> Path:
-    own = config.worker.scratch
-    return Path(locate(own, config.path.parent), "tacl-workers") if own else config.home / "workers"
+    if config.worker.scratch:
+        return Path(locate(config.worker.scratch, config.path.parent), "tacl-workers")
+    config.home.mkdir(0o700, exist_ok=True)
+    return config.home / "workers"
 
 
 def _claim(slot: Slot, scratch: Path, pool: tuple[str, str], give_up_s: float, stack: ExitStack) -> tuple[int, ...]:

@@ -12,7 +12,10 @@ import select
 import signal
 import sys
 import time
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # How long a command gets between SIGTERM and SIGKILL.
 TERM_S = 2.0
@@ -20,7 +23,7 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 LINUX = sys.platform == "linux"
 
 
-def become(job: dict[str, Any]) -> None:
+def become(job: "dict[str, Any]") -> None:
     try:
         os.setpgid(0, 0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

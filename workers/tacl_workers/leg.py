@@ -171,7 +171,6 @@ class LegRun:
             lines = trainer.last_lines(self._folder.log)
             wait([self._logging.submit(self._keep_log)], LAST_LOG_S)
         peak_gb = self._processes[0].peak_bytes / 1e9 if self._processes else None
-        cause = cause.encode(errors="replace").decode()
         self._feed(Exited(attempt, result, cause, lines, peak_gb, metrics, scores))
         self._folder.remove()
         self._transfers.submit(self._folder.remove)  # Again, after any download that was left running.
@@ -214,8 +213,9 @@ class LegRun:
         for name in ("inputs", "resume"):
             shutil.rmtree(root / name, ignore_errors=True)
         inputs = store.fetch_inputs(leg.update, root / "inputs", urls=self._model.data_as == "urls")
-        self._folder.write_inputs(inputs.data, self._model.params | leg.params)
-        return inputs.base, store.fetch_checkpoint(leg.update, leg.resume, root / "resume") if leg.resume else None
+        resume = store.fetch_checkpoint(leg.update, leg.resume, root / "resume") if leg.resume else None
+        self._folder.write_inputs(inputs.data, self._model.params | leg.params, resume)
+        return inputs.base, resume
 
     def _score(
         self, which: str, model: Path, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]

@@ -47,7 +47,7 @@ class Link:
         self._changed = threading.Condition()
         self._beating, self._beats = threading.Lock(), count()
         self._closed = threading.Event()
-        self._away = False
+        self._away: type[TaclError] | None = None
 
     def open(self) -> None:
         """Join the pool. Only here does an unreachable Redis raise."""
@@ -119,7 +119,7 @@ class Link:
                 self._note_outage(error)
             else:
                 if self._away:
-                    self._away = False
+                    self._away = None
                     log.info("Redis is back")
 
     def _keep_sending(self) -> None:
@@ -153,21 +153,20 @@ class Link:
     def _keep_listening(self, workers: list[WorkerInfo]) -> None:
         while not self._closed.is_set():
             try:
-                found = self._bus.next_order(workers)
+                if found := self._bus.next_order(workers):
+                    self._deliver(*found)
             except (Undecodable, NewerFormat) as error:
                 log.warning("order set aside", why=str(error))
             except TaclError as error:
                 self._note_outage(error)
                 self._closed.wait(RETRY_S)
-            except (OSError, ValueError, AttributeError):
-                if not self._closed.is_set():  # Else its owner has closed the bus under this read.
-                    raise
-            else:
-                if found:
-                    self._deliver(*found)
+            except Exception:
+                # A worker that beats but no longer listens would hold its legs for ever.
+                if not self._closed.wait(RETRY_S):  # Else its owner has closed the bus under this read.
+                    log.exception("order not carried out")
 
     def _note_outage(self, error: TaclError) -> None:
         with self._changed:
-            news, self._away = not self._away, True
+            news, self._away = self._away is not type(error), type(error)
         if news and not self._closed.is_set():
             log.warning("Redis is away; training goes on, and reports are kept", why=str(error))

@@ -15,6 +15,7 @@ from tacl.units import show_duration
 Result = Literal["finished", "paused", "interrupted", "failed", "out_of_memory"]
 
 REMEMBERED_ATTEMPTS = 16
+LONGEST_CAUSE = 1000
 # Without `stall`, a trainer hangs once it has shown no sign of life for this long,
 LIFELESS_S = 3600.0
 # or once an epoch has taken both this long and this many times its longest one.
@@ -267,8 +268,8 @@ def _on_ticked(state: State, run: Run, event: Ticked, now_s: float) -> list[Inst
         return _kill(run, "interrupted")
     if run.phase == "pausing":
         return _kill(run, "interrupted") if silent_s > EXIT_S and run.stored_epoch == run.epoch else []
-    if now_s - run.started_s > rules.timeout_s and run.phase != "trained":
-        return _kill(run, "failed", f'the trainer ran past its "timeout" of {show_duration(rules.timeout_s)}')
+    if now_s - run.started_s > rules.timeout_s:
+        return _kill(run, "failed", f'the leg ran past its "timeout" of {show_duration(rules.timeout_s)}')
     way_out = 'set a longer "stall" if that is normal'
     if run.phase in ("looping", "saving"):
         usual_s = max(SHORTEST_STALL_S, STALL_FACTOR * run.longest_epoch_s) if run.longest_epoch_s else NEVER
@@ -288,6 +289,8 @@ def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Ener
         result, cause = run.verdict
     elif result == "paused" or run.phase == "pausing":
         result = "interrupted"  # Whatever it left behind is half trained, and its checkpoint is not stored.
+    # A file's name in the cause may not be valid text.
+    cause = " ".join(cause[:LONGEST_CAUSE].encode(errors="replace").decode().split())
     error = f"{cause}\n{event.last_lines}".rstrip() if result in ("failed", "out_of_memory") else ""
     metrics, scores = (event.metrics, event.scores) if result == "finished" else ({}, None)
     busy_s = now_s - run.started_s

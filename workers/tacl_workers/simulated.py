@@ -7,6 +7,8 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tacl.bus import Bus
 from tacl.domain import NEVER, Energy, Hardware, Leg, WorkerInfo
 from tacl.events import Report
@@ -139,7 +141,7 @@ def run(
     on_finish: Callable[[Leg], None] = lambda leg: None,
 ) -> None:
     """Serve in real time until `stop`. All get the first one's session. `on_finish` may put a model in the store."""
-    workers = [WorkerInfo(worker.id, workers[0].session, worker.hardware, worker.models) for worker in workers]
+    workers = [replace(worker, session=workers[0].session) for worker in workers]
     changed = threading.Condition()
 
     def deliver(worker: str, order: Order) -> None:

@@ -15,6 +15,7 @@ from tacl.config.model import ModelConfig
 from tacl.domain import Leg
 from tacl.errors import TaclError
 
+KEPT_PARAMS = "tacl-params.json"
 LAST_LINES, LAST_BYTES = 20, 4000
 LARGEST_LOG_BYTES = 10_000_000
 LARGEST_METRICS_BYTES, MOST_METRICS = 1_000_000, 200
@@ -23,7 +24,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Settings of the agent, which a trainer has no use for and which may hold a password.
-_OWN = {"TACL_REDIS", "TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL"}
+_OWN = {"TACL_REDIS", "TACL_REDIS_PASSWORD", "TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL"}
 
 
 class Folder:
@@ -34,6 +35,7 @@ class Folder:
         self.out, self.checkpoint, self.log = root / "out", root / "checkpoint", root / "log"
         self.reports, self.answers = root / "reports", root / "answers"
         self.data, self.params, self.python = root / "data.txt", root / "params.json", root / "python"
+        self._params = ""
 
     def make(self) -> None:
         self.root.mkdir(0o700, parents=True)
@@ -42,11 +44,13 @@ class Folder:
         # A trainer's own Python finds tacl here, and nothing else of the worker's environment.
         (self.python / "tacl").symlink_to(Path(tacl.__file__).parent)
 
-    def write_inputs(self, data: list[str], params: Mapping[str, object]) -> None:
+    def write_inputs(self, data: list[str], params: Mapping[str, object], resume: Path | None) -> None:
+        """An update keeps the parameters that it began with, whatever has become of tacl.toml since."""
         if torn := next((name for name in data if "\n" in name), None):
             raise TaclError(f"the data file {torn!r} has a line break in its name; rename it")
         self.data.write_bytes(b"".join(os.fsencode(name) + b"\n" for name in data))
-        self.params.write_text(json.dumps(params, default=str))
+        self._params = (resume / KEPT_PARAMS).read_text() if resume else json.dumps(params, default=str)
+        self.params.write_text(self._params)
 
     def take_checkpoint(self, epoch: int) -> Path:
         """Move what the trainer saved out of its way."""
@@ -54,6 +58,7 @@ class Folder:
             raise TaclError('the trainer said "saved", but TACL_CHECKPOINT is empty')
         taken = self.checkpoint.rename(self.root / f"checkpoint-{epoch}")
         self.checkpoint.mkdir()
+        (taken / KEPT_PARAMS).write_text(self._params)
         return taken
 
     def log_to_keep(self) -> Path:
