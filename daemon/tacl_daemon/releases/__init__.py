@@ -1,5 +1,7 @@
 """The scheduler's dealings with the store: pin an update's data, publish its result, and clear up."""
 
+from contextlib import suppress
+
 from tacl.config import Config
 from tacl.errors import TaclError
 from tacl.events import Concluded, Pinned
@@ -40,9 +42,12 @@ class Releases:
             model, store = self._config.model(publish.model), self._store.model(publish.model)
             while True:
                 try:
-                    return publishing.publish(publish, model, store, self._ledger(publish.model))
+                    answer = publishing.publish(publish, model, store, self._ledger(publish.model))
                 except Overtaken:
                     continue
+                with suppress(OSError, TaclError):  # The version stands, and `tend` does this again.
+                    self._announcer(publish.model).nudge(model)
+                return answer
         except TaclError as error:
             return Concluded(publish.update, "failed", reason=str(error))
 
@@ -55,9 +60,7 @@ class Releases:
             return
         store = self._store.model(model)
         store.mend_current()
-        if model not in self._announcers:
-            self._announcers[model] = Announcer(store)
-        self._announcers[model].nudge(settings)
+        self._announcer(model).nudge(settings)
         self._keeper(model).tend(open_updates)
         publishing.import_first(store, settings)
 
@@ -71,6 +74,11 @@ class Releases:
             self._ledgers[model] = Ledger(self._store.model(model))
         self._ledgers[model].refresh()
         return self._ledgers[model]
+
+    def _announcer(self, model: str) -> Announcer:
+        if model not in self._announcers:
+            self._announcers[model] = Announcer(self._store.model(model))
+        return self._announcers[model]
 
     def _keeper(self, model: str) -> Upkeep:
         if model not in self._upkeep:
