@@ -8,13 +8,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from tacl.bus import Bus, safety
 from tacl.config import Config, Reloader, locate
+from tacl.config.worker import WorkerConfig
 from tacl.domain import NEVER, WorkerInfo
 from tacl.errors import TaclError
 from tacl.messages import new_id
 from tacl.store import Store
+from tacl.units import show_duration
 from tacl_workers import locks, machine
 from tacl_workers.devices.slots import Slot, discover
 from tacl_workers.link import Link
@@ -29,15 +32,31 @@ log = structlog.get_logger()
 
 
 def run(
-    config: Config, stop: threading.Event, cpu_workers: int | None = None, *, drain: threading.Event | None = None
+    config: Config,
+    stop: threading.Event,
+    cpu_workers: int | None = None,
+    *,
+    drain: threading.Event | None = None,
+    gone_by_s: float = NEVER,
+    name: str | None = None,
 ) -> None:
-    """Serve until `stop`, which hands running legs over, or `drain`, which lets them end first."""
+    """Serve until `stop`, which hands running legs over, or `drain`, which lets them end first.
+
+    It stops by itself in time to have returned at `gone_by_s`, on the steady clock. `name` overrides the config's.
+    """
+    stopping_s = config.worker.grace + KILL_S + GOODBYE_S
+    if (leave_s := gone_by_s - stopping_s) <= time.monotonic():
+        raise TaclError(
+            f"--until leaves no time to train: the last {show_duration(stopping_s)} are for handing over; "
+            'give a later time, or a shorter "grace" under [worker]'
+        )
     bus, store, reloader, session = Bus.of(config), Store(config.store), Reloader(config), new_id()
     safety.require(bus.connection)
+    until_s = bus.now_s() + leave_s - time.monotonic() if leave_s < NEVER else None
     with ExitStack() as stack:
         workers: dict[str, Worker] = {}
         give_up_s = time.monotonic() + locks.PATIENCE_S
-        for slot in discover(config.worker, cpu_workers):
+        for slot in discover(_named(config.worker, name), cpu_workers):
             scratch = _scratch(config) / slot.id
             if held := _claim(slot, scratch, (bus.connection.address, config.namespace), give_up_s, stack):
                 slot.prepare(scratch)
@@ -52,7 +71,7 @@ def run(
 
         def introductions() -> list[WorkerInfo]:
             models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
-            return [WorkerInfo(name, session, worker.slot.hardware, models) for name, worker in workers.items()]
+            return [WorkerInfo(name, session, each.slot.hardware, models, until_s) for name, each in workers.items()]
 
         link = Link(
             bus,
@@ -62,7 +81,7 @@ def run(
             logged=lambda name, report: workers[name].feed(machine.Logged(report.attempt, report.epoch)),
         )
         for worker in workers.values():
-            worker.link = link
+            worker.link, worker.state.until_s = link, leave_s
             stack.callback(worker.close)
         stack.callback(link.close, GOODBYE_S)
         link.open()
@@ -77,7 +96,7 @@ def run(
         while not all(worker.state.gone for worker in pool) and time.monotonic() < give_up_s:
             if give_up_s < NEVER:
                 time.sleep(0.02)
-            elif stop.wait(TICK_S):
+            elif stop.wait(TICK_S) or time.monotonic() >= leave_s:
                 give_up_s = time.monotonic() + config.worker.grace + KILL_S
                 _leave(pool, config.worker.grace)
             elif drain and drain.is_set():
@@ -89,6 +108,13 @@ def run(
                 if _reloaded(reloader):
                     for info in introductions():
                         link.announce(info)
+
+
+def _named(settings: WorkerConfig, name: str | None) -> WorkerConfig:
+    try:
+        return settings if name is None else replace(settings, name=name)
+    except ValueError as error:
+        raise TaclError(f"--name: {error}") from None
 
 
 def _scratch(config: Config) -> Path:

@@ -148,6 +148,8 @@ class State(Struct):
     ended: dict[str, LegEnded] = {}
     leaving: bool = False
     leave_by_s: float = NEVER
+    # When Leaving will come, if that is known. A trainer is paused after the last epoch that should end before.
+    until_s: float = NEVER
 
     @property
     def attempt(self) -> str | None:
@@ -227,7 +229,8 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
     if leg.epochs is None:
         return [Answer("go")]
     todo: list[Instruction] = []
-    must_pause = state.leave_by_s < NEVER
+    next_epoch_s = max(run.longest_epoch_s, took_s if event.word == "epoch" else 0.0)
+    must_pause = state.leave_by_s < NEVER or now_s + next_epoch_s > state.until_s
     match event.word, run.phase:
         case "start", "starting":
             run.phase, run.saved_s = "looping", now_s

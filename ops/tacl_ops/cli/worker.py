@@ -2,11 +2,19 @@
 
 import signal
 import threading
+import time
+from datetime import datetime
+from math import inf
 from typing import Annotated
 
 import typer
 
+from tacl.errors import TaclError
+from tacl.units import Seconds
 from tacl_ops.cli.options import ConfigPath, until_signalled
+
+# No allocation lasts this many seconds, and every Unix time since 2001 is larger.
+FIRST_UNIX_TIME_S = 1e9
 
 
 def worker(
@@ -15,8 +23,16 @@ def worker(
         int | None,
         typer.Option(min=0, help="How many CPU workers share out the cores.", show_default="1"),
     ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Hand over and be gone by then: 4h, 2030-01-31T18:00, or Unix seconds."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The start of its workers' names.", show_default="the host's name")
+    ] = None,
 ) -> None:
     """Offer this machine's GPUs and CPU. SIGTERM hands running legs over; SIGUSR1 lets them end first."""
+    gone_by_s = inf if until is None else time.monotonic() + seconds_until(until, time.time())
     stop, drain = until_signalled(), threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: drain.set())
 
@@ -24,4 +40,18 @@ def worker(
     from tacl_workers import agent
 
     logs.configure("worker")
-    agent.run(config.load(config_path), stop, workers, drain=drain)
+    agent.run(config.load(config_path), stop, workers, drain=drain, gone_by_s=gone_by_s, name=name)
+
+
+def seconds_until(text: str, now_s: float) -> float:
+    """A time with no offset is local."""
+    try:
+        seconds = Seconds(text)
+    except ValueError:
+        try:
+            return datetime.fromisoformat(text).timestamp() - now_s
+        except ValueError:
+            raise TaclError(
+                f"--until: {text!r} is not a duration such as 4h, or a time such as 2030-01-31T18:00"
+            ) from None
+    return seconds - now_s if seconds >= FIRST_UNIX_TIME_S else seconds
