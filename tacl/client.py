@@ -12,7 +12,7 @@ from tacl.bus import Bus
 from tacl.bus.log import Log
 from tacl.domain import Outcome
 from tacl.errors import Lost, Refused, TaclError, Unreachable
-from tacl.events import Requested
+from tacl.events import Cancelled, Drained, Paused, Requested
 from tacl.messages import Quality, message, new_id
 from tacl.units import Seconds
 
@@ -97,6 +97,23 @@ class Client:
                 raise TimeoutError(f"request {request} has not ended after {timeout_s} s")
             time.sleep(min(pause_s, left_s))
             pause_s = min(1.2 * pause_s, LONGEST_POLL_S)
+
+    def cancel(self, *requests: str) -> None:
+        """A request that is being published already ends so all the same; `wait` tells. Its data stays unlearnt."""
+        self._bus.append(*(message(Cancelled(request)) for request in requests))
+
+    def pause(self, model: str) -> None:
+        """It starts no leg until `resume`. Its requests gather, and their bounds run on."""
+        self._check(model)
+        self._bus.append(message(Paused(model)))
+
+    def resume(self, model: str) -> None:
+        self._check(model)
+        self._bus.append(message(Paused(model, paused=False)))
+
+    def drain(self, *workers: str, undo: bool = False) -> None:
+        """They end their legs and are given no other, also after a restart."""
+        self._bus.append(*(message(Drained(worker, drained=not undo)) for worker in workers))
 
     def has_scheduler(self) -> bool:
         return Log(self._bus.connection).has_leader()

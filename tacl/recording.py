@@ -64,10 +64,10 @@ class Segment(Struct):
     def state_after(self) -> State:
         return self.replay()[0]
 
-    def replay(self) -> tuple[State, Chronicle]:
-        """The state after it, and the history that it holds."""
-        state = self.state_before()
-        chronicle = Chronicle(state)
+    def replay(self, chronicle: Chronicle | None = None) -> tuple[State, Chronicle]:
+        """The state after it, and the history that it holds. Given a chronicle, it goes on from that one's state."""
+        chronicle = chronicle or Chronicle(self.state_before())
+        state = chronicle.state
         for entry in filter(None, map(Line.entry, self.lines)):
             if instructions := apply(state, entry):
                 chronicle.note(entry.event, instructions)
@@ -99,7 +99,7 @@ def pack(parts: Sequence[Struct]) -> bytes:
 
 def unpack(data: bytes, source: str, kind: type[T]) -> list[T]:
     try:
-        return decode(gzip.decompress(data), cast(Any, list)[kind])
+        return cast(list[T], decode(gzip.decompress(data), cast(Any, list)[kind]))
     except NewerFormat as error:
         raise NewerFormat(f"{source}: {error}") from None
     except (OSError, EOFError, zlib.error, Undecodable) as error:

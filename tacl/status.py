@@ -1,6 +1,7 @@
 """What the scheduler, the watcher and the store say, put together."""
 
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
@@ -67,7 +68,7 @@ class Status(Struct):
     metrics_url: str | None = None
 
 
-def gather(bus: Bus | None, config: Config | None) -> Status:
+def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = None) -> Status:
     """With no bus, only the store is read. With no config, only Redis."""
     status, view, data, led = Status(time.time(), [], {}), None, {}, False
     names = list(config.models) if config else []
@@ -84,6 +85,8 @@ def gather(bus: Bus | None, config: Config | None) -> Status:
         status.updates, status.phases, status.classes = view.updates, view.phases, view.classes
     if view and view.url and led:
         status.page_url, status.metrics_url = view.url, f"{view.url}metrics"
+    if only:
+        names, status.updates = list(only), [update for update in status.updates if update.model in only]
     lives = live_versions(Store(config.store), names, status.problems) if config else {}
     for name in names:
         requests = view.models.get(name) if view else None

@@ -64,6 +64,8 @@ def show_duration(seconds: float) -> str:
 
 
 def show_energy(joules: float) -> str:
+    if 0 < joules < 0.1:
+        return f"{max(joules * 1000, 1):.0f} mJ"
     if joules < 3600:
         return f"{joules:.1f} J" if joules < 10 else f"{joules:,.0f} J"
     return f"{joules / 3600:,.1f} Wh" if joules < 3.6e6 else f"{joules / 3.6e6:,.2f} kWh"
@@ -80,8 +82,10 @@ def show_power(watts: float) -> str:
 
 
 def show_amount(amount: float, unit: str | None) -> str:
-    """Of money or carbon, to three figures where it is small, so that it never rounds to nothing."""
+    """Of money or carbon, never rounded to nothing."""
     if unit and unit.startswith("kg") and abs(amount) < 1:
         amount, unit = amount * 1000, unit[1:]
-    places = max(2, 2 - math.floor(math.log10(abs(amount)))) if 0 < abs(amount) < 1 else 2
+    if 0 < abs(amount) < 1e-4:
+        return f"< 0.0001 {unit or ''}".rstrip()
+    places = max(2, 1 - math.floor(math.log10(abs(amount)))) if 0 < abs(amount) < 1 else 2
     return f"{amount:,.{places}f} {unit or ''}".rstrip()

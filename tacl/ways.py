@@ -99,7 +99,9 @@ def ways_of(state: State, update: Update) -> list[Way]:
     for mode in outlook.modes(state, update):
         run_s = _run_s(mode, update.epochs)
         figures = (run_s, run_s * mode.watts) if mode.tried else (None, None)
-        ways.append(Way(*mode[:2], mode.tried, *figures, len(state.classes[mode.worker_class].idle)))
+        ways.append(
+            Way(mode.worker_class, mode.power_limit_w, mode.tried, *figures, len(state.classes[mode.worker_class].idle))
+        )
     return sorted(ways, key=lambda way: inf if way.energy_j is None else way.energy_j)
 
 

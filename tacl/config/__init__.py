@@ -16,7 +16,7 @@ from tacl.config.section import NotNegative, Section, convert
 from tacl.config.tariff import ReportConfig, TariffConfig
 from tacl.config.worker import WorkerConfig
 from tacl.domain import Costs
-from tacl.errors import TaclError
+from tacl.errors import TaclError, Unreachable
 from tacl.events import Configured
 from tacl.units import Seconds
 
@@ -92,7 +92,7 @@ class Config:
         try:
             return self.socket_note.read_text()
         except FileNotFoundError:
-            raise TaclError(f'tacl is not running here: start "tacl up", or set "redis" in {self.path}') from None
+            raise Unreachable(f'tacl is not running here: start "tacl up", or set "redis" in {self.path}') from None
 
     def model(self, name: str) -> ModelConfig:
         if name not in self.models:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tacl import events
-from tacl.domain import Leg, Outcome
-from tacl.history.records import Digest, LegRecord, LegResult, RequestRecord, Staff
+from tacl.domain import Leg, Outcome, Params
+from tacl.history.records import CAME_TO_NOTHING, Digest, LegRecord, LegResult, RequestRecord, Staff
 from tacl.instructions import Instruction, Replan, Send, Settle
 from tacl.machine.state import Attempt, Request, State, Update
 from tacl.tariff import between, mean_price, splice
@@ -18,6 +18,7 @@ from tacl.ways import Choice, choice_of
 # So many of the latest legs, and of the latest requests, stay at hand after a cut.
 RECENT = 20_000
 LONGEST_TEXT = 2000
+_NO_PARAMS: Params = {}
 
 
 class _Running(NamedTuple):
@@ -32,7 +33,7 @@ class _Running(NamedTuple):
 class Chronicle:
     def __init__(self, state: State) -> None:
         """Begin with what is open in this state."""
-        self._state, self._tariff = state, state.tariff
+        self.state, self._tariff = state, state.tariff
         self._digest = Digest(state.now_s)
         self._requests: dict[str, Request] = {}
         self._running: dict[str, _Running] = {}
@@ -48,14 +49,14 @@ class Chronicle:
         """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
         if isinstance(event, events.EpochDone):
             return
-        updates, admits = self._state.updates, isinstance(event, events.Requested | events.Configured)
+        updates, admits = self.state.updates, isinstance(event, events.Requested | events.Configured)
         if isinstance(event, events.WorkerJoined):
             self._end_leg(self._by_worker.get(event.worker.id), event)
             self._count_pool()
         elif isinstance(event, events.WorkerLeft):
             self._end_leg(self._by_worker.get(event.worker), event)
         elif isinstance(event, events.TariffChanged):
-            self._tariff = splice(self._tariff, event.tariff, self._state.now_s)
+            self._tariff = splice(self._tariff, event.tariff, self.state.now_s)
         for each in instructions:
             if isinstance(each, Replan):
                 self._end_leg(each.update, event)
@@ -70,24 +71,24 @@ class Chronicle:
 
     def cut(self) -> Digest:
         """All that has ended since the last cut."""
-        now_s, digest = self._state.now_s, self._digest
+        now_s, digest = self.state.now_s, self._digest
         digest.tariff = between(self._tariff, digest.from_s, now_s)
         oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
         self._digest, self._tariff = Digest(now_s), between(self._tariff, oldest_s, inf)
         self._count_pool()
         return digest
 
-    def so_far(self) -> Digest:
+    def so_far(self, now_s: float) -> Digest:
         """All since the last cut, with what is still open, and the prices that are yet to come."""
-        digest, updates = self._digest, self._state.updates.values()
-        legs = digest.legs + self.running_legs(self._state.now_s)
+        digest, updates = self._digest, self.state.updates.values()
+        legs = digest.legs + self.running_legs(max(now_s, self.state.now_s))
         return Digest(digest.from_s, legs, digest.requests + self.open_requests(updates), digest.pool, self._tariff)
 
     def running_legs(self, now_s: float) -> list[LegRecord]:
         return [self._leg(running, "running", now_s) for running in self._running.values()]
 
     def open_requests(self, updates: Iterable[Update]) -> list[RequestRecord]:
-        now_s = self._state.now_s
+        now_s = self.state.now_s
         return [
             _request(request, update.id, update.phase, None, late=request.missed_s <= now_s)
             for update in updates
@@ -99,8 +100,8 @@ class Chronicle:
 
     def _begin_leg(self, update: Update) -> None:
         if update.phase == "running" and (attempt := update.attempt):
-            hardware = self._state.classes[attempt.worker_class].hardware.name
-            self._running[update.id] = _Running(update, attempt, hardware, choice_of(self._state, update, attempt))
+            hardware = self.state.classes[attempt.worker_class].hardware.name
+            self._running[update.id] = _Running(update, attempt, hardware, choice_of(self.state, update, attempt))
             self._by_worker |= dict.fromkeys(attempt.leg.workers, update.id)
 
     def _end_leg(self, update_id: str | None, event: events.Event) -> None:
@@ -115,7 +116,7 @@ class Chronicle:
             result = event.result
         elif isinstance(event, events.WorkerLeft | events.WorkerJoined):
             result = "interrupted" if isinstance(event, events.WorkerLeft) and not event.lost else "lost"
-        record = self._leg(running, result, self._state.now_s)
+        record = self._leg(running, result, self.state.now_s)
         if isinstance(event, events.LegEnded) and event.error:
             record = replace(record, error=_clipped(event.error))
         self._digest.legs.append(record)
@@ -149,27 +150,33 @@ class Chronicle:
         )
 
     def _end_request(self, outcome: Outcome) -> None:
-        now_s = self._state.now_s
+        now_s, reason = self.state.now_s, _clipped(outcome.reason)
         if request := self._requests.pop(outcome.request, None):
-            record = _request(request, outcome.update, outcome.status, now_s, late=outcome.late)
-            record = replace(record, params={} if outcome.status in ("published", "finished") else request.params)
+            record = _request(request, outcome.update, outcome.status, now_s, outcome.late, outcome.version, reason)
         else:  # It was never admitted.
-            times = now_s - outcome.latency_s, None, now_s
-            record = RequestRecord(outcome.request, outcome.model, outcome.request, outcome.status, *times, late=False)
-        record = replace(record, version=outcome.version, reason=_clipped(outcome.reason))
+            facts = outcome.request, outcome.model, outcome.request, outcome.status, now_s - outcome.latency_s
+            record = RequestRecord(*facts, None, now_s, late=False, reason=reason)
         self._digest.requests.append(record)
         self.recent_requests.append(record)
 
     def _count_pool(self) -> None:
         pool, counts = self._digest.pool, Counter[str]()
-        for workers in self._state.classes.values():
+        for workers in self.state.classes.values():
             name = workers.hardware.name
             counts[name] += workers.count
             if name not in pool or counts[name] > pool[name].workers:
                 pool[name] = Staff(workers.hardware, counts[name])
 
 
-def _request(request: Request, update: str, status: str, end_s: float | None, *, late: bool) -> RequestRecord:
+def _request(
+    request: Request,
+    update: str,
+    status: str,
+    end_s: float | None,
+    late: bool,
+    version: int | None = None,
+    reason: str = "",
+) -> RequestRecord:
     return RequestRecord(
         id=request.id,
         model=request.model,
@@ -180,6 +187,8 @@ def _request(request: Request, update: str, status: str, end_s: float | None, *,
         end_s=end_s,
         late=late,
         cause=request.cause,
+        version=version,
+        reason=reason,
         profile=request.profile,
         samples=request.samples,
         old_samples=request.old_samples,
@@ -188,6 +197,7 @@ def _request(request: Request, update: str, status: str, end_s: float | None, *,
         penalty=request.penalty,
         alone=request.alone,
         trial=request.trial is not None,
+        params=request.params if status in CAME_TO_NOTHING and not request.trial else _NO_PARAMS,
     )
 
 

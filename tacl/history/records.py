@@ -10,6 +10,7 @@ from tacl.tariff import splice
 
 # Beyond a worker's own report: lost with its worker, stopped by the scheduler, or still running.
 LegResult = Literal["finished", "paused", "interrupted", "failed", "out_of_memory", "lost", "stopped", "running"]
+CAME_TO_NOTHING = ("failed", "rejected", "cancelled")
 
 
 class LegRecord(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -40,6 +41,10 @@ class LegRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     error: str = ""
     trial: bool = False
 
+    @property
+    def key(self) -> object:
+        return self.attempt, self.start_s
+
 
 class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """While it is open, `status` is its update's phase and `end_s` is None."""
@@ -66,6 +71,11 @@ class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     # Kept only if it came to nothing, for a retry.
     params: Params = {}
 
+    @property
+    def key(self) -> object:
+        """An id may come again, a week after it ended."""
+        return self.id, self.arrival_s
+
 
 class Staff(Struct, frozen=True):
     """The most workers of one hardware that were there at once."""
@@ -86,12 +96,12 @@ class Digest(Struct):
 
 def joined(digests: Iterable[Digest]) -> Digest:
     """One for all, given the oldest first. What a crash left in two of them counts once."""
-    legs: dict[str, LegRecord] = {}
-    requests: dict[tuple[str, float], RequestRecord] = {}
+    legs: dict[object, LegRecord] = {}
+    requests: dict[object, RequestRecord] = {}
     whole: Digest | None = None
     for digest in digests:
-        legs |= {leg.attempt: leg for leg in digest.legs}
-        requests |= {(request.id, request.arrival_s): request for request in digest.requests}
+        legs |= {leg.key: leg for leg in digest.legs}
+        requests |= {request.key: request for request in digest.requests}
         whole = whole or Digest(digest.from_s, tariff=digest.tariff)
         whole.tariff = splice(whole.tariff, digest.tariff, digest.from_s)
         for name, staff in digest.pool.items():

@@ -3,8 +3,8 @@
 import pytest
 
 
-def said(result):
-    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1, result.stderr
+def said(result, code=1):
+    assert result.returncode == code and len(result.stderr.splitlines()) == 1, result.stderr
     return result.stderr
 
 
@@ -17,7 +17,7 @@ def test_a_wrong_key(project, command):
 @pytest.mark.parametrize("command", ["up", "scheduler", "watch", "worker", "submit m"])
 def test_an_unreachable_redis(project, command, tmp_path):
     (project.folder / "tacl.toml").write_text(f'redis = "unix://:secret@{tmp_path}/none"\n[models.m]\ncommand = "true"')
-    line = said(project.tacl(*command.split()))
+    line = said(project.tacl(*command.split()), code=3)
     assert f"{tmp_path}/none" in line and "secret" not in line
 
 

@@ -79,7 +79,7 @@ def test_init_up_and_a_copy_publish_a_version(project):
     assert up.wait() == 0 and not any(child.is_running() for child in children)
     assert "all the same" in project.tacl("replay").stdout
     stopped = project.tacl("status")
-    assert stopped.returncode == 1 and "v2" in stopped.stdout and "not running" in stopped.stdout
+    assert stopped.returncode == 3 and "v2" in stopped.stdout and "not running" in stopped.stdout
 
 
 @pytest.mark.parametrize("victim", ["scheduler", "watch", "worker", "redis", "up", "everything"])

@@ -82,7 +82,7 @@ class Pages:
         def here(**changes: object) -> str:
             return f".{path}?{urlencode({key: value for key, value in (asked | changes).items() if value})}"
 
-        shared = {"scene": scene, "asked": asked, "here": here, "now_s": now_s, "problems": []}
+        shared: dict[str, object] = {"scene": scene, "asked": asked, "here": here, "now_s": now_s, "problems": []}
         page = self._templates.get_template(f"{name}.html").render(shared | values, moment=partial(_moment, now_s))
         return page.encode(errors="replace")
 

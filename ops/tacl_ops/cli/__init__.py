@@ -1,39 +1,68 @@
 """The `tacl` command. Each command's module imports what it needs only when it runs."""
 
+import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
+from typing import Annotated
 
 import typer
 
-from tacl.errors import TaclError
+from tacl.errors import TaclError, Unreachable
+from tacl_ops.cli.options import Exit
 
 # Panel, then module, then the functions in it that are commands.
 COMMANDS = {
-    "Start here": {"local": ["demo", "init", "up"]},
-    "Models": {"requests": ["status", "submit"], "logs": ["logs"], "releases": ["versions", "rollback", "held"]},
-    "Spend less": {"tune": ["tune"]},
+    "Start here": {"local": ["demo", "init", "up"], "doctor": ["doctor"]},
+    "Look": {"status": ["status", "explain", "history", "workers"], "logs": ["logs"], "accounts": ["report"]},
+    "Act": {"requests": ["submit", "cancel", "retry"], "control": ["pause", "resume", "drain"]},
+    "Versions and data": {"releases": ["versions", "rollback", "held"]},
     "Run one part": {"daemons": ["scheduler", "watch"], "worker": ["worker"]},
-    "What if": {"simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},
+    "What if": {"accounts": ["export"], "simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},
 }
 
 
-def build() -> typer.Typer:
+def build(first_word: str = "") -> typer.Typer:
+    """If the command line begins with a command, only that one is built, which is quicker."""
     app = typer.Typer(
         help="Keep deployed models up to date: retrained within a stated time, for the least energy.",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
     )
-    for panel, modules in COMMANDS.items():
-        for module, names in modules.items():
-            for name in names if find_spec(f"{__name__}.{module}") else ():
-                if command := getattr(import_module(f"{__name__}.{module}"), name, None):
-                    app.command(rich_help_panel=panel)(command)
+    app.callback()(_options)
+    every = [
+        (panel, module, name) for panel, own in COMMANDS.items() for module, names in own.items() for name in names
+    ]
+    for panel, module, name in [each for each in every if each[2] == first_word] or every:
+        app.command(rich_help_panel=panel)(getattr(import_module(f"{__name__}.{module}"), name))
     return app
 
 
 def main() -> None:
     try:
-        build()(prog_name="tacl")
+        build("".join(sys.argv[1:2]))(prog_name="tacl")
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under "| head". Python would complain of it again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(Exit.FAILED)
     except (TaclError, OSError) as error:
-        sys.exit(f"tacl: {error}")
+        from tacl_ops.text import printable
+
+        print(f"tacl: {printable(str(error), lines=True)}", file=sys.stderr)
+        sys.exit(Exit.NOT_RUNNING if isinstance(error, Unreachable) else Exit.FAILED)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tacl {version('tacl-scheduler')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Those of `tacl` itself."""

@@ -1,30 +1,27 @@
 """`tacl logs`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from tacl.errors import TaclError
-from tacl_ops.cli.options import ConfigPath, ModelName
+from tacl_ops.cli.options import AsJson, ConfigPath, ModelName
 
 
 def logs(
     model: ModelName,
-    update: Annotated[str | None, typer.Argument(help="An update's id.", show_default="the latest")] = None,
-    config_path: ConfigPath = None,
+    update: Annotated[
+        str | None, typer.Argument(help="An update's id, or its start.", show_default="the latest")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing: until that update ends, or with no id until Ctrl-C.")
+    ] = False,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
 ) -> None:
     """Print what an update's trainer wrote, on whichever machines it ran."""
-    from tacl import config
-    from tacl.store import Store
+    from tacl.config import load
+    from tacl_ops.operate import logs
 
-    settings = config.load(config_path)
-    settings.model(model)
-    found = Store(settings.store).model(model).logs(update)
-    if not found and update:
-        raise TaclError(f'model "{model}" has no log of an update {update!r}; leave the id out for the latest')
-    if not found:
-        raise TaclError(f'model "{model}" has no log yet; "tacl status" says when it will train')
-    for number, log in enumerate(found, 1):
-        print(f"--- update {log.update}, leg {number} of {len(found)} ---", file=sys.stderr, flush=True)
-        typer.echo(log.text, nl=bool(log.text) and not log.text.endswith("\n"))
+    loaded = load(config)
+    loaded.model(model)
+    (logs.follow if follow else logs.show)(loaded, model, update, as_json=as_json)

@@ -1,37 +1,20 @@
-"""Asking for an update, and seeing how things stand."""
+"""Asking for an update, taking that back, and asking again."""
 
 import sys
-from typing import Annotated
+import time
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, print_json
+from tacl_ops.cli.options import AsJson, ConfigPath, Exit, ModelName, Timeout, duration_s, model_names, print_json
 
+if TYPE_CHECKING:
+    from tacl.client import Client
 
-def status(config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Show each model's live version and new data, the open updates and the workers.
+CANCEL_S = 10.0
 
-    Exits with 1 if a part of tacl is not running.
-    """
-    from tacl.bus import Bus
-    from tacl.config import load
-    from tacl.status import gather
-
-    loaded = load(config)
-    try:
-        found = gather(Bus.of(loaded), loaded)
-    except TaclError as error:
-        found = gather(None, loaded)
-        found.problems.insert(0, str(error))
-    if as_json:
-        print_json(found)
-    else:
-        from tacl_ops.status_text import show
-
-        show(found)
-    if found.problems:
-        raise typer.Exit(1)
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end; exit with 1 unless it is published.")]
 
 
 def submit(
@@ -39,7 +22,8 @@ def submit(
     within: Annotated[str | None, typer.Option(help='A bound such as "10m".', show_default="the model's")] = None,
     key: Annotated[str | None, typer.Option(help="A repeat with the same key is the same request.")] = None,
     params: Annotated[str, typer.Option(help="A JSON object, for the trainer's TACL_PARAMS.")] = "{}",
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the end; exit with 1 unless it is published.")] = False,
+    wait: Wait = False,
+    timeout: Timeout = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -47,23 +31,110 @@ def submit(
     import json
 
     from tacl.client import Client
-    from tacl.units import show_duration
 
     try:
         settings = json.loads(params)
     except (ValueError, RecursionError) as error:
         raise TaclError(f"--params is not JSON: {error}") from None
-    client = Client(config)
+    timeout_s, client = duration_s("--timeout", timeout), Client(config)
     request = client.submit(model, key=key, within=within, params=settings)
+    _see_through(client, request, timeout_s, wait=wait, as_json=as_json)
+
+
+def cancel(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL|ID...",
+            help="A model, for all its open requests; or the start of an update's or request's id.",
+            autocompletion=model_names,
+        ),
+    ],
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel open requests, and stop their training. Their data stays unlearnt."""
+    from tacl.client import Client
+    from tacl.config import load
+    from tacl.history.reader import Reader
+    from tacl_ops.operate.steering import open_requests
+    from tacl_ops.text import printable
+
+    client, reader = Client(config), Reader(loaded := load(config))
+    requests = list(dict.fromkeys(request for name in names for request in open_requests(reader, loaded, name)))
+    state = reader.state
+    updates = [state.updates[name] for name in {state.requests[each] for each in requests if each in state.requests}]
+    watched = {update.model for update in updates if any(each.batch for each in update.requests)}
+    client.cancel(*requests)
+    if not client.has_scheduler():
+        _say("no scheduler is running; it is cancelled when one starts")
+        raise typer.Exit(Exit.NOT_RUNNING)
+    give_up_s = time.monotonic() + CANCEL_S
+    try:
+        outcomes = [client.wait(request, max(give_up_s - time.monotonic(), 0)) for request in requests]
+    except TimeoutError:
+        raise TaclError("too late: it is being published, and the store is slow to answer") from None
+    if as_json:
+        print_json(outcomes)
+    else:
+        for outcome in outcomes:
+            ending = "cancelled" if outcome.status == "cancelled" else f"too late, it had ended as {outcome.status}"
+            print(printable(f"{outcome.model}: request {outcome.request}: {ending}"))
+        if not outcomes:
+            print("nothing is open")
+    for model in sorted(watched):
+        _say(f'the watcher will ask for that data again; "tacl pause {model}" keeps it from training')
+    if any(outcome.status != "cancelled" for outcome in outcomes):
+        raise typer.Exit(Exit.FAILED)
+
+
+def retry(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL|ID", help="A model, for its last update; or the start of an id.", autocompletion=model_names
+        ),
+    ],
+    wait: Wait = False,
+    timeout: Timeout = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask again for an update that came to nothing, with its bound and parameters, and any data held for failing."""
+    from tacl.client import Client
+    from tacl.config import load
+    from tacl.history.reader import Reader
+    from tacl_ops.operate.steering import prepare_retry
+
+    timeout_s, client, loaded = duration_s("--timeout", timeout), Client(config), load(config)
+    failed = prepare_retry(Reader(loaded), loaded, name, _say)
+    within_s = None if failed.due_s is None else round(failed.due_s - failed.arrival_s, 3)
+    request = client.submit(failed.model, within=within_s, params=failed.params)
+    _see_through(client, request, timeout_s, wait=wait, as_json=as_json)
+
+
+def _see_through(client: "Client", request: str, timeout_s: float | None, *, wait: bool, as_json: bool) -> None:
+    from tacl.units import show_duration
+
     if not as_json:
         print(request, flush=True)
     if not client.has_scheduler():
-        print("tacl: no scheduler is running; the request is kept until one starts", file=sys.stderr)
-    outcome = client.wait(request) if wait else None
+        _say("no scheduler is running; the request is kept until one starts")
+    try:
+        outcome = client.wait(request, timeout_s) if wait or timeout_s is not None else None
+    except TimeoutError:
+        if as_json:
+            print_json({"request": request})
+        _say(f"request {request} is still open after {show_duration(timeout_s or 0)}, and goes on")
+        raise typer.Exit(Exit.TIMED_OUT) from None
     if as_json:
         print_json(outcome or {"request": request})
     elif outcome and outcome.status == "published":
         took = show_duration(outcome.latency_s) + (", past its bound" if outcome.late else "")
-        print(f"{model}: version {outcome.version} published after {took}")
+        print(f"{outcome.model}: version {outcome.version} published after {took}")
     if outcome and outcome.status != "published":
-        raise TaclError(f"{model}: {outcome.status}: {outcome.reason}")
+        raise TaclError(f"{outcome.model}: {outcome.status}: {outcome.reason}")
+
+
+def _say(text: str) -> None:
+    print(f"tacl: {text}", file=sys.stderr)

@@ -14,7 +14,6 @@ from tacl.errors import TaclError
 from tacl.status import Status
 from tacl.units import show_duration
 from tacl_ops.local.demo.stage import Stage
-from tacl_ops.status_text import labelled
 
 TILTS = (0, 10, 20, 30, 40, 50)
 PATIENCE_S = 600
@@ -57,7 +56,7 @@ class _Show:
         tally = requests.tally
         say(f"\nAccuracy on unseen pictures: {stale:.1%} stale, {fresh:.1%} updated.", style="bold")
         say(f"Bounds met: {tally.requests - tally.missed} of {tally.requests}.")
-        say(f"Energy above idle: {labelled(tally.energy)}.")
+        say(f"Energy above idle: {tally.energy}.")
         say('\nFor your own model: "tacl init FOLDER", then "tacl up" in it.')
 
     def _until(self, holds: Callable[[Status], bool]) -> None:

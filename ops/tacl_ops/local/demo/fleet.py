@@ -43,10 +43,8 @@ class _Stopped(Exception):
 def run(stop: threading.Event, workers: int, say: Callable[[str], None] = print) -> None:
     start_s = time.time() - DAY_S
     with closing(Site()) as site, suppress(_Stopped):
-        site.open(None)
-        say(
-            f"A simulated fleet of {workers:,} GPUs of four kinds keeps its models fresh, {SPEED} times as fast as life."
-        )
+        site.open("127.0.0.1:0")
+        say(f"A simulated fleet of {workers:,} GPUs of four kinds keeps its models fresh, at {SPEED} times the speed.")
         say("The planner is loading (its first start compiles it), and then a first day is skipped.")
         planner.warm_up()
         stage = _Stage(site, stop, start_s + DAY_S, lambda: say(f"Open {site.url} and end with Ctrl-C."))

@@ -1,0 +1,18 @@
+"""`tacl doctor`."""
+
+import typer
+
+from tacl_ops.cli.options import AsJson, ConfigPath, Exit, print_json
+
+
+def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Check the config, Redis, the store, this machine's devices and each model, and say how to mend what is wrong."""
+    from tacl_ops.operate.doctor import checks_text, examine
+
+    checks = list(examine(config))
+    if as_json:
+        print_json(checks)
+    else:
+        print(checks_text(checks))
+    if any(check.result == "failed" for check in checks):
+        raise typer.Exit(Exit.FAILED)

@@ -1,0 +1,1 @@
+"""What the commands for operators do, and how they say it."""

@@ -1,0 +1,254 @@
+"""The checks of `tacl doctor`. None runs a user's command, and the only thing written is a probe in the store."""
+
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import structlog
+from msgspec import Struct
+
+from tacl import remote
+from tacl.bus import Bus, safety
+from tacl.config import Config, load
+from tacl.config.model import Command, ModelConfig
+from tacl.data.source import Source
+from tacl.domain import Hardware
+from tacl.errors import TaclError
+from tacl.history.rates import rates_of
+from tacl.history.reader import Reader
+from tacl.messages import new_id
+from tacl.status import gather
+from tacl.store import RESERVED
+from tacl.store.files import UNFINISHED, files_at
+from tacl.tariff_files import load_tariff
+from tacl.units import show_duration
+from tacl_ops.local.private_redis import HOW_TO_GET
+from tacl_ops.operate.lookup import few
+from tacl_ops.text import counted, table, toned
+from tacl_workers.devices.slots import discover
+
+MOST_SKEW_S, LEAST_FREE_BYTES = 30.0, 10**9
+SCRIPTS = (".py", ".sh", ".r", ".jl", ".js", ".rb", ".pl")
+# With one of these in a command, only the shell knows what it runs.
+SHELL_SYNTAX = set("$`;&|<>(){}*?~\n")
+SHELL_WORDS = {"cd", "exec", "source", ".", "export", "eval", "set", "ulimit", "umask", "time", "exit", ":", "!"}
+
+
+class Check(Struct):
+    subject: str
+    result: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str = ""
+
+
+def examine(path: Path | None) -> Iterator[Check]:
+    try:
+        config = load(path)
+    except TaclError as error:
+        yield Check("config", "failed", str(error))
+        return
+    yield Check(
+        "config", "ok" if config.models else "warning", f"{config.path}, {counted(len(config.models), 'model')}"
+    )
+    hardware: list[Hardware] = []
+    yield from _guarded("redis", partial(_redis, config, hardware), 'start it, or mend "redis" in tacl.toml')
+    yield from _guarded("store", partial(_store, config), 'mend "store" in tacl.toml, or its permissions')
+    yield from _guarded("tariff", partial(_tariff, config))
+    yield from _guarded("devices", partial(_devices, config, hardware))
+    for name, model in config.models.items():
+        found = list(_guarded(name, partial(_model, name, model, hardware)))
+        yield from found or [Check(name, "ok", "what it names is there, and a worker fits it")]
+
+
+def checks_text(checks: list[Check]) -> str:
+    rows: list[Any] = []
+    for check in checks:
+        rows += [(toned(check.result), check.subject, check.detail), *[("", "", f"fix: {check.fix}")] * bool(check.fix)]
+    return table(("Result", "Check", "Found"), rows)
+
+
+def _guarded(subject: str, look: Callable[[], Iterable[Check]], fix: str = "") -> Iterator[Check]:
+    """tacl's own errors name their way out, and so do the warnings that its parts would log."""
+    with _overheard() as warnings:
+        try:
+            yield from look()
+        except (TaclError, OSError) as error:
+            yield Check(subject, "failed", str(error), "" if ";" in str(error) else fix)
+    yield from (Check(subject, "warning", each) for each in warnings)
+
+
+@contextmanager
+def _overheard() -> Iterator[list[str]]:
+    def note(_logger: object, level: str, line: structlog.typing.EventDict) -> str:
+        if level in ("warning", "error"):
+            heard.append(": ".join(map(str, [line.pop("event"), *line.values()])))
+        raise structlog.DropEvent
+
+    heard: list[str] = []
+    before = structlog.get_config()
+    structlog.configure([note])
+    try:
+        yield heard
+    finally:
+        structlog.configure(**before)
+
+
+def _redis(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
+    if not config.redis and not config.socket_note.exists():
+        if program := shutil.which("redis-server") or shutil.which("valkey-server"):
+            yield Check("redis", "ok", f'"tacl up" will start {program}')
+            yield Check("daemons", "warning", "tacl is not running here", 'start "tacl up"')
+        else:
+            yield Check("redis", "failed", HOW_TO_GET)
+        return
+    bus = Bus.of(config)
+    if safety.check(bus.connection):
+        yield Check("redis", "ok", f"{bus.connection.address} is durable, and evicts nothing")
+    else:
+        fix = 'see to "appendonly yes" and "maxmemory-policy noeviction" yourself'
+        yield Check("redis", "warning", f"{bus.connection.address} hides its settings", fix)
+    if (skew_s := abs(bus.now_s() - time.time())) > MOST_SKEW_S:
+        detail = (
+            f"this machine's is {show_duration(skew_s)} off Redis's; bounds are safe, but versions' times will be off"
+        )
+        yield Check("clock", "warning", detail, "run NTP on both")
+    status = gather(bus, config)
+    for problem in status.problems:
+        detail, _, fix = problem.partition("; ")
+        yield Check("daemons", "warning", detail, fix)
+    if not status.problems:
+        workers = counted(sum(each.workers for each in status.classes), "worker")
+        yield Check(
+            "daemons", "ok", f"a scheduler leads, with {workers}" + f", at {status.page_url}" * bool(status.page_url)
+        )
+    hardware += [each.hardware for each in Reader(config).state.classes.values()]
+
+
+def _store(config: Config) -> Iterator[Check]:
+    folder, shown = remote.local_path(config.store), remote.shown(config.store)
+    if folder is not None and not os.path.exists(folder):
+        parent = next(each for each in Path(folder).parents if each.exists())
+        if not parent.is_dir() or not os.access(parent, os.W_OK):
+            raise PermissionError(f"{shown} cannot be made in {parent}")
+        yield Check("store", "ok", f"{shown} will be made")
+        return
+    files, key = files_at(f"{config.store.rstrip('/')}/{RESERVED}"), f"{UNFINISHED}doctor-{new_id()}"
+    files.put(key, [b""], exclusive=True)
+    try:
+        files.put(key, [b""], exclusive=True)
+        fix = "use a file system with hard links, or an S3 service that heeds If-None-Match"
+        yield Check("store", "failed", f"{shown} lets two writers make the same file, so a version could be lost", fix)
+    except FileExistsError:
+        yield Check("store", "ok", f"{shown} takes writes, and makes a file for one writer only")
+    finally:
+        files.remove(key)
+    if folder is not None and (free := shutil.disk_usage(folder).free) < LEAST_FREE_BYTES:
+        yield Check("store", "warning", f"only {free / 1e6:,.0f} MB is free", 'make room, or lower the models\' "keep"')
+
+
+def _tariff(config: Config) -> Iterator[Check]:
+    now_s = time.time()
+    tariff = load_tariff(config.tariff, config.path.parent, now_s)
+    rates_of(config, (), now_s - 1, now_s)
+    low, high = min(tariff.prices), max(tariff.prices)
+    prices = f"{low:.4g}" + f" to {high:.4g}" * (high > low) + f" {tariff.unit}".rstrip() + " for a kWh"
+    yield Check("tariff", "ok", "none, so tacl saves energy and cannot tell cost" if tariff.unit is None else prices)
+
+
+def _devices(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
+    slots = discover(config.worker)
+    hardware += [slot.hardware for slot in slots]
+    if not slots:
+        yield Check("devices", "warning", "this machine offers no worker", 'set "cpu_workers" under [worker]')
+    for own, source in dict.fromkeys((slot.hardware, slot.energy_source) for slot in slots):
+        count = sum(slot.hardware == own for slot in slots)
+        yield Check("devices", "ok", f"{count} × {own.name}, {own.memory_gb:g} GB")
+        if "estimated" not in source:
+            yield Check("sensors", "ok", f"{own.name}: energy is {source}")
+        elif own.device == "cpu":
+            fix = 'let this user read /sys/class/powercap/*/energy_uj where there is one, or set "watts_per_core"'
+            yield Check("sensors", "warning", f"{own.name}: energy is {source}", fix)
+        else:
+            yield Check("sensors", "warning", f"{own.name}: energy is {source}", "none: its driver offers no reading")
+
+
+def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[Check]:
+    if model.data is not None and not Source(model.data).exists():
+        yield Check(
+            name, "warning", f"there is nothing at {remote.shown(model.data)}", 'put its data there, or mend "data"'
+        )
+    start = model.start_from and remote.local_path(model.start_from)
+    if start and not os.path.exists(start):
+        yield Check(name, "failed", f"there is no model at {start}", 'mend "start_from"')
+    if model.trigger.quality and model.trigger.quality.drift and not find_spec("river"):
+        yield Check(name, "failed", "its drift trigger needs river", 'pip install "tacl-scheduler[drift]"')
+    if model.command is None:
+        yield Check(
+            name,
+            "warning",
+            "it has no command, so this machine will not train it",
+            'set "command", unless other machines do',
+        )
+    if not os.path.isdir(model.workdir):
+        yield Check(name, "failed", f"there is no folder {model.workdir}", 'mend "workdir"')
+        return
+    commands = {
+        "command": model.command,
+        "gate.command": model.gate and model.gate.command,
+        "on_publish": model.on_publish,
+    }
+    for key, command in commands.items():
+        if command and (problem := _problem_of(command, model)):
+            yield Check(name, "failed", f"{key}: {problem[0]}", problem[1])
+    fitting = (
+        each
+        for each in hardware
+        if model.device in ("any", each.device)
+        and each.memory_gb >= (model.memory or 0) / 1e9
+        and (not model.classes or any(fnmatchcase(each.name, pattern) for pattern in model.classes))
+    )
+    if not any(fitting):
+        detail = (
+            f"no worker here or in the pool fits it; there are {few(dict.fromkeys(each.name for each in hardware))}"
+        )
+        yield Check(name, "warning", detail, 'start a worker that does, or mend its "device", "memory" or "classes"')
+
+
+def _problem_of(command: Command, model: ModelConfig) -> tuple[str, str] | None:
+    """With its fix."""
+    words = list(command)
+    if isinstance(command, str):
+        if SHELL_SYNTAX & set(command):
+            return None
+        try:
+            words = shlex.split(command, comments=True)
+        except ValueError as error:
+            return f"the shell cannot read it: {str(error).lower()}", "mend its quotes"
+        while words and words[0].partition("=")[0].isidentifier() and "=" in words[0]:
+            if words.pop(0).startswith("PATH="):
+                return None
+        if not words or words[0] in SHELL_WORDS:
+            return None
+    program, folder = words[0], Path(model.workdir)
+    path = os.pathsep.join(
+        [model.env.get("PATH") or os.environ.get("PATH") or os.defpath, os.path.dirname(sys.executable)]
+    )
+    if "/" not in program and not shutil.which(program, path=path):
+        return f"{program} is not on the PATH", f"install it, or write its path, such as ./{program}"
+    if "/" in program and not (folder / program).is_file():
+        return f"there is no {folder / program}", 'mend its path, or "workdir"'
+    if "/" in program and not os.access(folder / program, os.X_OK):
+        return f"{folder / program} may not be run", f"chmod +x {shlex.quote(str(folder / program))}"
+    script = "".join(words[1:2])
+    if script.lower().endswith(SCRIPTS) and not script.startswith("-") and not (folder / script).exists():
+        return f"there is no {folder / script}", 'mend its path, or "workdir"'
+    return None

@@ -1,0 +1,63 @@
+"""A status, laid out for a terminal."""
+
+from collections.abc import Iterator
+from textwrap import indent
+
+from tacl.status import NEEDS_ATTENTION, ModelStatus, Status
+from tacl.units import show_moment, show_power
+from tacl.views import UpdateView
+from tacl_ops.text import UNKNOWN, Toned, paint, table, toned
+
+SHOWN_UPDATES, SHOWN_TROUBLES = 20, 10
+
+
+def status_text(status: Status) -> str:
+    return "\n\n".join(_parts(status))
+
+
+def _parts(status: Status) -> Iterator[str]:
+    now_s, models = (
+        status.at_s,
+        sorted(status.models.items(), key=lambda item: item[1].condition not in NEEDS_ATTENTION),
+    )
+    header = "Model", "State", "Live", "Open", "Missed", "Energy", "New data"
+    yield table(header, (_model_row(name, model, now_s) for name, model in models), right=["Open"])
+    if shown := status.updates[:SHOWN_UPDATES]:
+        listed = table(("Update", "Model", "Ends", "Bound", "State"), (_update_row(each, now_s) for each in shown))
+        more = sum(model.requests.open_requests for _, model in models if model.requests)
+        more -= sum(each.requests for each in shown)
+        yield listed + f"\nand {more:,} less urgent requests" * (more > 0)
+    if status.classes:
+        rows = (
+            (each.name, f"{each.busy:,} of {each.workers:,}", UNKNOWN if each.watts is None else show_power(each.watts))
+            for each in status.classes
+        )
+        yield table(("Workers", "Busy", "Above idle"), rows, right=["Busy", "Above idle"])
+    troubles = [f"{name}: {indent(each, '    ').strip()}" for name, model in models for each in model.troubles]
+    yield from (paint(trouble, "yellow") for trouble in troubles[:SHOWN_TROUBLES])
+    if len(troubles) > SHOWN_TROUBLES:
+        yield f'and {len(troubles) - SHOWN_TROUBLES:,} more; "tacl status MODEL" shows one model\'s'
+    yield from (paint(problem, "red") for problem in status.problems)
+    if status.page_url:
+        yield paint(f"Status page: {status.page_url}")
+
+
+def _model_row(name: str, model: ModelStatus, now_s: float) -> list[str | Toned]:
+    live = f"v{model.live.version}, {show_moment(min(model.live.since_s, now_s), now_s)}" if model.live else "none"
+    counts = [UNKNOWN] * 3
+    if own := model.requests:
+        energy = str(own.tally.energy) if own.tally.energy.total_j else UNKNOWN
+        counts = [f"{own.open_requests:,}", f"{own.tally.missed:,} of {own.tally.requests:,}", energy]
+    return [name, toned(model.condition), live, *counts, model.new_data or UNKNOWN]
+
+
+def _update_row(update: UpdateView, now_s: float) -> list[str | Toned]:
+    doing = update.doing
+    if not update.worker and update.start_s and update.start_s > now_s:
+        doing += f"; starts {show_moment(update.start_s, now_s)}"
+    ends = UNKNOWN if update.end_s is None else show_moment(max(update.end_s, now_s), now_s)
+    bound = Toned("none", None)
+    if update.due_s is not None:
+        colour = "red" if update.due_s < now_s else "yellow" if update.will_be_late else None
+        bound = Toned(show_moment(update.due_s, now_s), colour)
+    return [update.id, update.model, ends, bound, doing]
