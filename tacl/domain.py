@@ -16,7 +16,7 @@ Amount = Annotated[float, Meta(ge=0, le=LARGEST)]
 Signed = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Epochs = Annotated[int, Meta(ge=1, le=10**9)]
-Name = Annotated[str, Meta(max_length=1000)]
+Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 
 NEVER = math.inf
 CARBON = "kg CO₂e"

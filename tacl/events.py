@@ -58,7 +58,7 @@ class Requested(Tagged, frozen=True):
     """A model has data to learn. Fields left at None come from the model's policy."""
 
     id: Name
-    model: Name
+    model: str
     # What the data adds to an epoch. None: not counted, so taken to be as much as last time.
     samples: Amount | None = None
     # The watcher's list of that data, in the store. None: whatever is unlearnt when the update starts.
