@@ -1,7 +1,7 @@
-"""Measure real workers under a real `tacl up`: python benchmarks/workers.py overhead | classes
+"""Measure real workers under a real `tacl up`: python benchmarks/workers.py overhead | classes [SEED]
 
 overhead: what a leg and an epoch cost beyond the trainer, and what an idle agent uses.
-classes: two CPU classes, of one core and of the next four. How well times are predicted, and where bounds send work.
+classes: two CPU classes, of one core and of up to four. How well times are predicted, and where bounds send work.
 """
 
 import os
@@ -34,7 +34,7 @@ x, w = rng.standard_normal((rows, 2048), "float32"), rng.standard_normal((2048, 
 def save(folder): np.save(folder / "w", w[:8])
 def load(folder): w[:8] = np.load(folder / "w.npy")
 for epoch in tacl.epochs(save=save, load=load):
-    for step in range(3):
+    for step in range(2):
         w -= 1e-6 * x.T @ np.tanh(x @ w)
 save(pathlib.Path(os.environ["TACL_OUT"]))
 """
@@ -135,14 +135,16 @@ def classes(folder: Path, stack: ExitStack) -> None:
     pool = Pool(folder, stack)
     pool.start("worker", "--config", "large.toml")
     pool.until(WorkerJoined)
-    sizes, errors, slow_s = random.Random(int(sys.argv[2]) if sys.argv[2:] else 0), [], 0.0
+    sizes, errors = random.Random(int(sys.argv[2]) if sys.argv[2:] else 0), []
     print("update  rows  bound  late  legs: class, epochs, predicted s, actual s, J")
     within_s = 600.0
-    for number, tight in enumerate([False] * 7 + [True] * 6 + [False] * 3, 1):
-        if (wanted_s := round(slow_s, 1) if tight else 600.0) != within_s:
+    for number, tight in enumerate([False] * 7 + [True] * 4 + [False] * 2, 1):
+        rows, small = sizes.randint(1000, 2000), outlook.profile_of(pool.state, "m", "small", None)
+        # A tight bound is what the small class needs for the epochs alone.
+        if (wanted_s := round(10 * small.epoch_s.at(rows), 1) if tight else 600.0) != within_s:
             write("tacl.toml", "small", [first], within_s := wanted_s)
             pool.until(Configured)
-        rows, pool.legs = sizes.randint(1000, 2000), []
+        pool.legs = []
         (folder / "draft").write_text("x\n" + "1\n" * rows)
         (folder / "draft").rename(folder / "data" / f"{number}.csv")
         pool.until(Concluded)
@@ -153,8 +155,6 @@ def classes(folder: Path, stack: ExitStack) -> None:
             )
             if number > 5 and predicted_s:
                 errors.append(abs(predicted_s / ended.busy_s - 1))
-        if number <= 7 and (small := outlook.profile_of(pool.state, "m", "small", None)):
-            slow_s = 10 * small.epoch_s.at(1200)  # A bound that the small class cannot meet for most sizes.
         print(f"{number:6} {rows:5} {within_s:6} {pool.outcomes[-1].late!s:5}{shown}", flush=True)
     print(f"after five updates, legs are predicted within {median(errors):.1%} (median), {max(errors):.1%} (worst)")
     for name in ("small", "large"):
