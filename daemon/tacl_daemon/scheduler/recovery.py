@@ -29,7 +29,7 @@ class Recovery:
     """It outlives a term, and so knows how far the log had got."""
 
     def __init__(self, source: Log) -> None:
-        self._log, self._reached = source, BEGINNING
+        self._log, self._reached, self._has_led = source, BEGINNING, False
 
     def note(self, position: str) -> None:
         self._reached = max(self._reached, position, key=in_order)
@@ -42,9 +42,8 @@ class Recovery:
         """Call this with a new lease, before the term starts."""
         position, archive = self._log.position(), Archive(config)
         in_time = partial(_in_time, config.scheduler.lease / 4)
-        # With no position of its own to go by, it goes by the archive.
-        archived = in_time(archive.position) if self._reached == BEGINNING else None
-        self.note(archived or BEGINNING)
+        if not self._has_led:
+            self.note(in_time(archive.position) or BEGINNING)
         if lease.log_was_lost or in_order(position) < in_order(self._reached):
             log.error(
                 "Redis has lost data",
@@ -58,7 +57,7 @@ class Recovery:
             elif last := in_time(archive.last_state):
                 lease.compact(BEGINNING, encode(State(profiles=last.profiles, scatter=last.scatter)))
                 log.info("profiles restored from the archive", profiles=len(last.profiles))
-        self._reached = position
+        self._reached, self._has_led = position, True
 
 
 def _overtaken_models(source: Log, store: Store) -> list[str]:

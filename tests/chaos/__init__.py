@@ -1,0 +1,1 @@
+"""Real processes, trainers and Redis servers under real faults, judged by what is in the store."""
