@@ -129,7 +129,7 @@ class Bucket:
     def upload(self, source: Path, key: str) -> None:
         names = [Path(top, name) for top, _, names in os.walk(source, followlinks=True) for name in names]
         base, names = (source, names) if source.is_dir() else (source.parent, [source])
-        self.remove(key)
+        # What an earlier try left is written over: a deletion that timed out could land on the finished folder.
         with remote.as_os_errors(self._url):
             for name in names:
                 self._system.put_file(str(name), self.url(f"{key}/{name.relative_to(base)}"))

@@ -1,5 +1,6 @@
 """The scheduler's dealings with the store: pin an update's data, publish its result, and clear up."""
 
+import errno
 from contextlib import suppress
 
 from tacl.config import Config
@@ -36,6 +37,12 @@ class Releases:
             return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url)
         except TaclError as error:
             return Concluded(pin.update, "failed", reason=str(error))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            # Waiting would hold a worker, and no training is lost yet.
+            reason = f'the disk of {self._store.url} is full; make room, or lower the model\'s "keep"'
+            return Concluded(pin.update, "failed", reason=reason)
 
     def publish(self, publish: Publish) -> Concluded:
         try:

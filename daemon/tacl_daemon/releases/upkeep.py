@@ -34,9 +34,9 @@ class Upkeep:
 
     def _clear(self, name: str) -> None:
         """The update's own folder goes last, since by it a sweep finds what a crash has left."""
-        files, outputs = self._store.files, f"outputs/{name}"
+        files, outputs, ledger = self._store.files, f"outputs/{name}", self._ledger()
         if attempts := files.list(outputs):
-            result = None if name.startswith(TRIAL_PREFIX) else self._final_result(name)
+            result = None if name.startswith(TRIAL_PREFIX) else self._final_result(ledger, name)
             if isinstance(result, Version):
                 for folder in (f"{outputs}/{attempt}" for attempt in attempts):
                     if folder != result.folder:
@@ -45,9 +45,8 @@ class Upkeep:
                 files.remove(outputs)
         files.remove(f"updates/{name}")
 
-    def _final_result(self, name: str) -> Result:
+    def _final_result(self, ledger: Ledger, name: str) -> Result:
         """Another scheduler may be about to publish the update, so the records decide which of the two holds."""
-        ledger = self._ledger()
         while (result := ledger.result_of(name)) is None:
             with suppress(Overtaken):
                 ledger.commit(Abandoned(folder=name))
