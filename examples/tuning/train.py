@@ -10,7 +10,9 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.model_selection import train_test_split
 
 settings = json.loads(Path(os.environ["TACL_PARAMS"]).read_text())
-table = np.vstack([np.genfromtxt(name, delimiter=",")[1:] for name in Path(os.environ["TACL_DATA"]).read_text().splitlines()])
+table = np.vstack(
+    [np.genfromtxt(name, delimiter=",")[1:] for name in Path(os.environ["TACL_DATA"]).read_text().splitlines()]
+)
 # Fixed seeds give every trial the same split, so that their scores compare.
 train, check = train_test_split(table, test_size=0.3, random_state=0)
 model = GradientBoostingClassifier(random_state=0, **settings).fit(train[:, :-1], train[:, -1])

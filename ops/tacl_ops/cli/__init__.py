@@ -14,7 +14,7 @@ from tacl_ops.cli.options import Exit
 COMMANDS = {
     "Start here": {"local": ["demo", "init", "up"], "doctor": ["doctor"]},
     "Look": {"status": ["status", "explain", "history", "workers"], "logs": ["logs"], "accounts": ["report"]},
-    "Act": {"requests": ["submit", "cancel", "retry"], "control": ["pause", "resume", "drain"]},
+    "Act": {"requests": ["submit", "cancel", "retry"], "tune": ["tune"], "control": ["pause", "resume", "drain"]},
     "Versions and data": {"releases": ["versions", "rollback", "held"]},
     "Run one part": {"daemons": ["scheduler", "watch"], "worker": ["worker"]},
     "What if": {"accounts": ["export"], "simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},

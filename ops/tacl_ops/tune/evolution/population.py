@@ -1,0 +1,81 @@
+"""What the algorithms share: members, and one slot for each in which a solution waits for its fitness."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+# What `ask` answers when nothing can be offered before the next `tell`.
+WAIT = -1
+
+
+def compilable(function: Function) -> Function:
+    """Plain Python, which compiled code may call too."""
+    jitable: Any = register_jitable
+    return cast(Function, jitable(error_model="numpy")(function))
+
+
+@compilable
+def below(rng: Generator, count: int) -> int:
+    return int(rng.random() * count)
+
+
+@compilable
+def copy(source: Array, into: Array) -> None:
+    """Compiled, this is several times quicker than assigning a slice."""
+    for position in range(len(source)):
+        into[position] = source[position]
+
+
+@compilable
+def all_equal(rows: Array, to: Array, width: int) -> bool:
+    for row in range(len(rows)):
+        for position in range(width):
+            if rows[row, position] != to[position]:
+                return False
+    return True
+
+
+class Population:
+    """A solution has a gene below `levels[i]` at each position i, and fitness is maximised.
+
+    `ask` returns a slot, or WAIT. The solution to evaluate is `offered[slot]`, until `tell` brings its fitness.
+    """
+
+    def populate(self, levels: Array, size: int, rng: Generator, synchronous: bool) -> None:
+        self.levels, self.size, self.rng, self.synchronous = levels, size, rng, synchronous
+        self.genes = np.zeros((size, len(levels)), np.uint8)
+        for member in range(size):
+            for position in range(len(levels)):
+                self.genes[member, position] = below(rng, levels[position])
+        self.fitness = np.full(size, -np.inf)
+        self.offered = self.genes.copy()
+        # Whether the slot still holds the first member of its number.
+        self.initial = np.ones(size, np.bool_)
+        # A ring of the slots that can be offered, first come first served.
+        self.ready = np.arange(size)
+        self.head, self.queued = 0, size
+
+    def ask(self) -> int:
+        raise NotImplementedError
+
+    def tell(self, slot: int, fitness: float) -> None:
+        raise NotImplementedError
+
+    def has_converged(self, width: int) -> bool:
+        """Whether all members agree in their first `width` genes."""
+        return all_equal(self.genes, self.genes[0], width)
+
+    def enqueue(self, slot: int) -> None:
+        self.ready[(self.head + self.queued) % self.size] = slot
+        self.queued += 1
+
+    def dequeue(self) -> int:
+        slot: int = self.ready[self.head]
+        self.head, self.queued = (self.head + 1) % self.size, self.queued - 1
+        return slot
