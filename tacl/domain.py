@@ -149,6 +149,7 @@ class Leg(Value, frozen=True, tag=True):
     profile: str
     resume: Checkpoint | None = None
     power_limit_w: float | None = None
+    # False: it is stopped as soon as a guaranteed leg wants its worker.
     guaranteed: bool = True
     params: Params = {}
 
@@ -166,7 +167,7 @@ class Trial(Value, frozen=True):
 
 
 class TrialRun(Value, frozen=True):
-    """What a trial took. `hardware` is None if it never ran, and `lost_j` went into attempts that saved nothing."""
+    """What a trial took. `hardware` is None if it never ran, and `lost_j` went into work that was done again."""
 
     hardware: str | None
     energy: Energy

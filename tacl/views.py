@@ -222,11 +222,13 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
     if not update.alone and state.models[update.model].lane[0] != update.id:
         merging = forecast is not None and update.id in forecast.merged[1:]
         return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
-    if not any(state.classes[mode.worker_class].idle for mode in modes):
+    if update.trial:
+        return "a trial runs only on an idle worker"
+    if not any(state.classes[mode.worker_class].available for mode in modes):
         return "every worker that can run it is busy"
     if forecast is None or forecast.start_s <= now_s:
         return "about to start"
-    if forecast.worker_class in state.classes and not state.classes[forecast.worker_class].idle:
+    if forecast.worker_class in state.classes and not state.classes[forecast.worker_class].available:
         return f"cheaper on {forecast.worker_class}, which is busy"
     takes_s = forecast.end_s - forecast.start_s
     if mean_price(state.tariff, forecast.start_s, forecast.end_s) < mean_price(state.tariff, now_s, now_s + takes_s):

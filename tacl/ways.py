@@ -60,6 +60,8 @@ def label(worker_class: str, power_limit_w: float | None) -> str:
 def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
     """Ask as the leg starts."""
     if update.trial:
+        return Choice("it is a tuning trial, and the worker was idle")
+    if update.trial:
         return Choice("it is a tuning trial, and the worker was free")
     modes = outlook.modes(state, update)
     own = next((mode for mode in modes if mode[:2] == (attempt.worker_class, attempt.leg.power_limit_w)), None)
@@ -88,7 +90,7 @@ def _why(state: State, update: Update, own: Mode, fastest: Mode, thriftiest: Mod
     over_s = state.now_s + _run_s(thriftiest, update.epochs - update.epochs_done) - update.due_s
     if over_s > 0:
         return f"{other}, but all of it there would end {show_duration(over_s)} past the bound"
-    if thriftiest.worker_class != own.worker_class and not state.classes[thriftiest.worker_class].idle:
+    if thriftiest.worker_class != own.worker_class and not state.classes[thriftiest.worker_class].available:
         return f"{other}, but every such worker was busy"
     return f"{other}, but the plan needed it for other updates, or needed a margin before the bound"
 
@@ -100,7 +102,7 @@ def ways_of(state: State, update: Update) -> list[Way]:
         run_s = _run_s(mode, update.epochs)
         figures = (run_s, run_s * mode.watts) if mode.tried else (None, None)
         ways.append(
-            Way(mode.worker_class, mode.power_limit_w, mode.tried, *figures, len(state.classes[mode.worker_class].idle))
+            Way(mode.worker_class, mode.power_limit_w, mode.tried, *figures, state.classes[mode.worker_class].available)
         )
     return sorted(ways, key=lambda way: inf if way.energy_j is None else way.energy_j)
 

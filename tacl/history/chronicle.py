@@ -47,7 +47,7 @@ class Chronicle:
 
     def note(self, event: events.Event, instructions: list[Instruction]) -> None:
         """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
-        if isinstance(event, events.EpochDone):
+        if isinstance(event, events.EpochDone) and not any(isinstance(each, Send) for each in instructions):
             return
         updates, admits = self.state.updates, isinstance(event, events.Requested | events.Configured)
         if isinstance(event, events.WorkerJoined):

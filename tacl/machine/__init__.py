@@ -6,7 +6,7 @@ from typing import Any
 
 from tacl import events
 from tacl.instructions import Instruction
-from tacl.machine import applier, learning, pool, reports, requests, updates
+from tacl.machine import applier, learning, lending, pool, reports, requests, updates
 from tacl.machine.state import State
 
 __all__ = ["State", "apply"]
@@ -39,8 +39,11 @@ def apply(state: State, entry: events.Entry) -> list[Instruction]:
     fired: list[Instruction] = []
     while state.timers and state.timers[0][0] <= state.now_s:
         _, kind, subject = heappop(state.timers)
-        fired += requests.on_bound_passed(state, subject) if kind == "bound" else updates.on_rested(state, subject)
+        if kind != "lend":
+            fired += requests.on_bound_passed(state, subject) if kind == "bound" else updates.on_rested(state, subject)
     event = entry.event
     if isinstance(event, events.StartProposed):
-        return fired + applier.on_start_proposed(state, event, attempt=entry.id)
-    return fired + _HANDLERS[type(event)](state, event)
+        fired += applier.on_start_proposed(state, event, attempt=entry.id)
+    else:
+        fired += _HANDLERS[type(event)](state, event)
+    return fired + lending.lend(state, entry.id) if state.spare else fired

@@ -19,10 +19,24 @@ def on_start_proposed(state: State, event: StartProposed, *, attempt: str) -> li
         merged = update.requests + [request for other in event.merge for request in state.updates.pop(other).requests]
         del state.models[update.model].lane[1 : 1 + len(event.merge)]
         update = updates.create(state, update.id, merged)
-    idle = state.classes[event.worker_class].idle
+    workers = state.classes[event.worker_class]
+    # The trial that began last loses the least.
+    todo = [] if workers.idle else updates.give_way(state, next(reversed(workers.lent)))
+    idle = workers.idle
     # Where it last ran, its data and checkpoint are still at hand.
     name = next(name for name in (event.worker, update.last_worker, next(iter(idle))) if name and name in idle)
-    del idle[name]
+    todo += begin_leg(state, update, attempt, name, event.until_epoch, event.power_limit_w)
+    return [*todo, *map(Replan, (update.id, *event.merge))]
+
+
+def begin_leg(
+    state: State, update: Update, attempt: str, name: str, until_epoch: int, power_limit_w: float | None
+) -> list[Instruction]:
+    """Give the update to the idle worker `name`."""
+    workers = state.classes[state.workers[name].worker_class]
+    del workers.idle[name]
+    if update.trial:
+        workers.lent[name] = None
     state.workers[name].attempt, state.attempts[attempt] = attempt, update.id
     leg = Leg(
         attempt=attempt,
@@ -30,17 +44,18 @@ def on_start_proposed(state: State, event: StartProposed, *, attempt: str) -> li
         model=update.model,
         workers=(name,),
         epochs=update.epochs if update.hooked else None,
-        until_epoch=_leg_end(state, update, event.until_epoch),
+        until_epoch=_leg_end(state, update, until_epoch),
         samples=update.samples,
         profile=update.profile,
         resume=update.checkpoint,
-        power_limit_w=event.power_limit_w,
+        power_limit_w=power_limit_w,
+        guaranteed=update.trial is None,
         params=update.requests[0].params,
     )
-    update.attempt = Attempt(leg, event.worker_class, started_s=state.now_s, progress_s=state.now_s)
+    update.attempt = Attempt(leg, workers.name, started_s=state.now_s, progress_s=state.now_s)
     update.sealed, update.last_worker = True, name
     update.phase = "running" if update.pinned else "pinning"
-    return [*outstanding(state, update), *map(Replan, (update.id, *event.merge))]
+    return outstanding(state, update)
 
 
 def objection(state: State, event: StartProposed) -> str | None:
@@ -48,6 +63,8 @@ def objection(state: State, event: StartProposed) -> str | None:
     update = state.updates.get(event.update)
     if update is None or update.phase != "waiting":
         return "not waiting"
+    if update.trial:
+        return "opportunistic"
     if not update.alone or event.merge:
         lane = [] if update.alone else state.models[update.model].lane
         if lane[: 1 + len(event.merge)] != [update.id, *event.merge]:
@@ -56,7 +73,7 @@ def objection(state: State, event: StartProposed) -> str | None:
     if not all(updates.can_merge(update, other) for other in merged):
         return "cannot merge"
     workers = state.classes.get(event.worker_class)
-    if workers is None or not workers.idle:
+    if workers is None or not workers.available:
         return "no idle worker"
     if event.until_epoch <= update.epochs_done:
         return "no epochs"
@@ -82,7 +99,7 @@ def on_resize_proposed(state: State, event: ResizeProposed) -> list[Instruction]
     update = state.updates.get(event.update)
     if update is None or (attempt := update.attempt) is None:
         return _refuse(state, event.update, "not running")
-    if not outlook.is_movable(state, update):
+    if update.trial or not outlook.is_movable(state, update):
         return _refuse(state, event.update, "runs whole")
     limit = event.power_limit_w
     if limit != attempt.leg.power_limit_w and not _can_run(state, update, attempt.worker_class, limit, None):

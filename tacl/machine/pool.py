@@ -45,6 +45,8 @@ def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruct
     worker.info, worker.worker_class = info, _enrol(state, info, idle=worker.attempt is None)
     if worker.attempt and (attempt := state.updates[state.attempts[worker.attempt]].attempt):
         attempt.worker_class = worker.worker_class
+        if not attempt.leg.guaranteed:
+            state.classes[worker.worker_class].lent[info.id] = None
     return [Replan(None)]
 
 
@@ -80,6 +82,7 @@ def _enrol(state: State, info: WorkerInfo, *, idle: bool) -> str:
 def _unenrol(state: State, worker: Worker) -> None:
     workers = state.classes[worker.worker_class]
     workers.idle.pop(worker.info.id, None)
+    workers.lent.pop(worker.info.id, None)
     workers.count -= 1
     if not workers.count:
         del state.classes[workers.name]

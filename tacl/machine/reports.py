@@ -1,4 +1,4 @@
-"""What workers report of their legs. A report of an attempt that is over changes nothing."""
+"""What workers report of their legs. A report of an attempt that is over decides nothing."""
 
 from tacl.domain import LARGEST, Checkpoint, Energy
 from tacl.events import Checkpointed, EpochDone, LegEnded
@@ -22,13 +22,19 @@ def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
 
 
 def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
-    update, _ = _running(state, event.attempt)
-    if update is not None:
-        _keep_checkpoint(update, event.attempt, event.epoch)
+    update, attempt = _running(state, event.attempt)
+    if update is not None and attempt is not None:
+        _keep_checkpoint(update, attempt, event.epoch)
     return []
 
 
 def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
+    if (trial := state.updates.get(state.yielded.get(event.attempt, ""))) and trial.yielded:
+        # A search accounts for all its energy, also that of an attempt that gave way.
+        before_j = trial.energy.total_j
+        _count_energy(state, trial, trial.yielded, event.energy)
+        trial.lost_j += trial.energy.total_j - before_j
+        updates.forget_yielded(state, trial)
     update, attempt = _running(state, event.attempt)
     if update is None or attempt is None:
         return []
@@ -44,7 +50,7 @@ def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
     ):
         todo += map(Replan, [] if update.alone else state.models[update.model].lane[1:2])
     if event.result == "paused":
-        _keep_checkpoint(update, event.attempt, event.epoch)
+        _keep_checkpoint(update, attempt, event.epoch)
     updates.release_worker(state, update)
     if event.result == "finished":
         update.phase, update.epochs_done = "publishing", update.epochs
@@ -72,9 +78,10 @@ def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy)
     tally.energy += more
 
 
-def _keep_checkpoint(update: Update, attempt: str, epoch: int) -> None:
+def _keep_checkpoint(update: Update, attempt: Attempt, epoch: int) -> None:
     if (update.checkpoint.epoch if update.checkpoint else 0) < epoch < update.epochs:
-        update.checkpoint = Checkpoint(attempt, epoch)
+        update.checkpoint = Checkpoint(attempt.leg.attempt, epoch)
+        attempt.saved_j, update.yields = attempt.energy.total_j, 0
 
 
 def _outgrow(state: State, update: Update, attempt: Attempt) -> bool:

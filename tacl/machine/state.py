@@ -67,6 +67,8 @@ class Attempt(Struct):
     # Seconds in all its reported epochs, and what the profile had predicted for one.
     epochs_s: float = 0.0
     predicted_epoch_s: float = 0.0
+    # Its energy up to its last checkpoint.
+    saved_j: float = 0.0
 
 
 class Update(Struct):
@@ -98,9 +100,12 @@ class Update(Struct):
     error: str = ""
     energy: Energy = Energy()
     publish: Publish | None = None
-    # For a trial: the hardware of its last leg, and the energy of its attempts that saved nothing.
+    # For a trial: the hardware of its last leg, and the energy of work that had to be done again.
     ran_on: str | None = None
     lost_j: float = 0.0
+    # How often it has given way since its last checkpoint, and the attempt whose final energy is yet to come.
+    yields: int = 0
+    yielded: Attempt | None = None
 
     @property
     def trial(self) -> Trial | None:
@@ -115,6 +120,8 @@ class Worker(Struct):
     info: WorkerInfo
     worker_class: str
     attempt: str | None = None
+    # No trial starts on it before then.
+    lendable_s: float = 0.0
 
 
 class WorkerClass(Struct):
@@ -128,6 +135,13 @@ class WorkerClass(Struct):
     count: int = 0
     # An ordered set: the worker that has been idle longest comes first.
     idle: dict[str, None] = {}
+    # Those that run an opportunistic leg, in the order of their starts.
+    lent: dict[str, None] = {}
+
+    @property
+    def available(self) -> int:
+        """How many guaranteed legs could start at once."""
+        return len(self.idle) + len(self.lent)
 
 
 class Tally(Struct):
@@ -174,6 +188,12 @@ class State(Struct):
     early: dict[str, tuple[float, Requested]] = {}
     # Attempt to update, for the legs that hold a worker.
     attempts: dict[str, str] = {}
+    # The same for each update's `yielded`.
+    yielded: dict[str, str] = {}
+    # The waiting trials of each search, how many legs trials have begun, and the latest "lend" timer.
+    spare: dict[str, dict[str, None]] = {}
+    loans: int = 0
+    lend_s: float = 0.0
     workers: dict[str, Worker] = {}
     classes: dict[str, WorkerClass] = {}
     drained: dict[str, None] = {}
@@ -181,7 +201,7 @@ class State(Struct):
     profiles: dict[str, dict[str, list[Profile]]] = {}
     scatter: dict[str, Scatter] = {}
     # A heap of (time, kind, id). An item is checked when it comes up, and never taken out before.
-    timers: list[tuple[float, Literal["bound", "retry"], str]] = []
+    timers: list[tuple[float, Literal["bound", "retry", "lend"], str]] = []
     # When each request ended, so that a repeat is known: this generation of them and the one before.
     ended: dict[str, float] = {}
     ended_before: dict[str, float] = {}

@@ -14,6 +14,10 @@ Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
 # A repeat is known for at least this many later requests.
 REMEMBERED_REQUESTS = 100_000
 FIRST_REST_S, LONGEST_REST_S = 1.0, 300.0
+# After a guaranteed leg the next often comes at once, so the worker is not lent for this long.
+CALM_S = 0.5
+# A trial fails once it has given way this often without saving any progress.
+MOST_YIELDS = 20
 
 
 def samples_of(requests: list[Request]) -> float:
@@ -35,7 +39,20 @@ def create(state: State, update_id: str, requests: list[Request]) -> Update:
     )
     for request in requests:
         state.requests[request.id] = update_id
+    _join_queue(state, update)
     return update
+
+
+def _join_queue(state: State, update: Update) -> None:
+    if trial := update.trial:
+        state.spare.setdefault(trial.search, {})[update.id] = None
+
+
+def leave_queue(state: State, update: Update) -> None:
+    if trial := update.trial:
+        del state.spare[trial.search][update.id]
+        if not state.spare[trial.search]:
+            del state.spare[trial.search]
 
 
 def release_worker(state: State, update: Update, *, finished: bool = False) -> None:
@@ -44,14 +61,46 @@ def release_worker(state: State, update: Update, *, finished: bool = False) -> N
         del state.attempts[attempt.leg.attempt]
         if update.trial and update.phase == "running":
             update.ran_on = state.classes[attempt.worker_class].hardware.name
-            if not (finished or (update.checkpoint and update.checkpoint.attempt == attempt.leg.attempt)):
-                update.lost_j += attempt.energy.total_j
+            update.lost_j += 0.0 if finished else attempt.energy.total_j - attempt.saved_j
+        _join_queue(state, update)
         for name in attempt.leg.workers:
             worker = state.workers[name]
             worker.attempt = None
-            state.classes[worker.worker_class].idle[name] = None
+            workers = state.classes[worker.worker_class]
+            workers.idle[name] = None
+            if attempt.leg.guaranteed:
+                worker.lendable_s = state.now_s + CALM_S
+            else:
+                del workers.lent[name]
     update.attempt, update.phase = None, "waiting"
     update.epochs_done = update.checkpoint.epoch if update.checkpoint else 0
+
+
+def give_way(state: State, worker: str) -> list[Instruction]:
+    """Take a lent worker back. Its trial waits again, from its last checkpoint."""
+    update = state.updates[state.attempts[state.workers[worker].attempt or ""]]
+    todo = _stop(state, update)
+    if todo and (attempt := update.attempt):
+        forget_yielded(state, update)
+        update.yields, update.yielded, state.yielded[attempt.leg.attempt] = update.yields + 1, attempt, update.id
+    release_worker(state, update)
+    if update.yields >= MOST_YIELDS:
+        reason = f"it gave way to live updates {MOST_YIELDS} times; add a worker, or checkpoint more often"
+        return [*todo, Replan(update.id), *end(state, update, "failed", reason=reason)]
+    return [*todo, Replan(update.id)]
+
+
+def forget_yielded(state: State, update: Update) -> None:
+    if update.yielded:
+        del state.yielded[update.yielded.leg.attempt]
+        update.yielded = None
+
+
+def _stop(state: State, update: Update) -> list[Instruction]:
+    if update.attempt is None or update.phase != "running":
+        return []
+    stop = StopLeg(update.attempt.leg.attempt)
+    return [Send(name, state.workers[name].info.session, stop) for name in update.attempt.leg.workers]
 
 
 def settle(
@@ -98,11 +147,10 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
 
     The ids are new, since the store keeps what it pinned under the old one.
     """
-    todo: list[Instruction] = []
-    if update.attempt and update.phase == "running":
-        stop = StopLeg(update.attempt.leg.attempt)
-        todo += [Send(name, state.workers[name].info.session, stop) for name in update.attempt.leg.workers]
+    todo = _stop(state, update)
     release_worker(state, update)
+    leave_queue(state, update)
+    forget_yielded(state, update)
     del state.updates[update.id]
     fresh = [create(state, f"{group[0].id}~{crc32(update.id.encode()):08x}", group) for group in groups]
     for successor in fresh:

@@ -62,9 +62,10 @@ class Changes(NamedTuple):
 def observe(state: State, changed: set[str] | None) -> Changes:
     """Copy what is new about these updates, or about everything."""
     names = state.updates if changed is None else sorted(changed)
-    jobs = {name: _job(state, state.updates[name]) if name in state.updates else None for name in names}
+    # Trials take only what the plan leaves idle, so it knows nothing of them.
+    jobs = {name: _job(state, each) if (each := state.updates.get(name)) and not each.trial else None for name in names}
     lanes = {job.model: tuple(state.models[job.model].lane) for job in jobs.values() if job and job.model is not None}
-    idle = {name: len(workers.idle) for name, workers in state.classes.items()}
+    idle = {name: workers.available for name, workers in state.classes.items()}
     if changed is not None:
         return Changes(state.now_s, idle, jobs, lanes)
     counts = {name: workers.count for name, workers in state.classes.items()}

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from tacl import events
-from tacl.domain import Energy, Hardware, ModelPolicy, WorkerInfo
-from tacl.instructions import Settle
+from tacl.domain import Energy, Hardware, ModelPolicy, Trial, WorkerInfo
+from tacl.instructions import Publish, Settle
 from tacl.machine import State, apply
 from tacl.messages import decode, encode
 from tacl.views import survey
@@ -19,13 +19,14 @@ RESULTS = ["finished", "finished", "paused", "interrupted", "failed", "out_of_me
 def any_event(draw, state, past):
     pick = draw.choice
     model, worker, limit = pick("ab"), pick("wxy"), pick([None, None, 100.0])
-    update, attempt = pick([*state.updates, "gone"]), pick([*state.attempts, "gone"])
+    update, attempt = pick([*state.updates, "gone"]), pick([*state.attempts, *state.yielded, "gone"])
     lane = state.models[model].lane if model in state.models else []
     epoch, energy, seconds = draw.randint(0, 6), Energy(draw.random()), pick([0.0, 1.0, 3.0])
     policy = ModelPolicy(pick([None, 20.0]), pick([None, 5, 5]), device="any", retries=draw.randint(0, 1))
     choices = [
         (1, events.Configured(dict.fromkeys(pick(["ab", "ab", "ab", "a"]), policy))),
         (6, events.Requested(f"r{len(past)}", model, pick([None, 0, 50]), pick([None, "x"]), alone=epoch == 0)),
+        (1, events.Requested(f"t{len(past)}", model, trial=Trial(model, pick([None, "small"])))),
         (1, events.Cancelled(pick([*state.requests, "gone"]))),
         (3, events.WorkerJoined(WorkerInfo(worker, pick("sst"), HARDWARE[worker == "w"], pick([None, ("a",)])))),
         (1, events.WorkerLeft(worker, "s", pick([True, False]))),
@@ -53,6 +54,12 @@ def check(state):
         members = [w for w in state.workers.values() if w.worker_class == name]
         assert workers.count == len(members) > 0
         assert set(workers.idle) == {w.info.id for w in members if w.attempt is None}
+        lent = {w.info.id for w in members if w.attempt and state.updates[state.attempts[w.attempt]].trial}
+        assert set(workers.lent) == lent
+    assert all(u.attempt.leg.guaranteed == (not u.trial) for u in state.updates.values() if u.attempt)
+    spare = [name for queue in state.spare.values() for name in queue]
+    assert sorted(spare) == sorted(u.id for u in state.updates.values() if u.trial and u.phase == "waiting")
+    assert state.yielded == {u.yielded.leg.attempt: u.id for u in state.updates.values() if u.yielded}
     for name, model in state.models.items():
         assert sorted(model.lane) == sorted(u.id for u in state.updates.values() if u.model == name and not u.alone)
         assert all(state.updates[update].phase == "waiting" for update in model.lane[1:])
@@ -69,6 +76,7 @@ def test_the_rules_hold_and_a_snapshot_decides_the_same(seed):
         todo = apply(state, entry)
         assert apply(twin, entry) == todo
         check(state)
+        assert not any(each.update.startswith("t") for each in todo if isinstance(each, Publish))
         settled.update(each.outcome.request for each in todo if isinstance(each, Settle) and each.outcome.update)
         if number % 40 == 0:
             twin = decode(encode(state), State)

@@ -3,16 +3,24 @@
 import pytest
 from msgspec import to_builtins
 
-from driver import CPU, Driver, only
+from driver import CPU, Driver, legs, only
 from learning import Project, table
 from tacl.domain import Energy, Hardware, Trial, TrialRun
-from tacl.events import LegEnded, Pinned, Requested, StartProposed, WorkerLeft
-from tacl.instructions import Discard, Notice, Pin, Publish, Settle
+from tacl.events import Checkpointed, EpochDone, LegEnded, Pinned, ProfileGiven, Requested, StartProposed, Ticked
+from tacl.instructions import Discard, Notice, Pin, Publish, Send, Settle, StopLeg
+from tacl.machine.updates import MOST_YIELDS
+from tacl.planner import observe
 from tacl.views import survey
 
 
-def trial(driver, name="t", hardware=None):
-    return driver.feed(Requested(name, "m", 7, params={"lr": 1}, trial=Trial("s", hardware)))
+def trial(driver, name="t", hardware=None, search="s"):
+    return driver.feed(Requested(name, "m", 7, params={"lr": 1}, trial=Trial(search, hardware)))
+
+
+def begun(driver, name="t"):
+    """The leg that the machine has given the trial of its own accord."""
+    driver.feed(Pinned(name))
+    return driver.state.updates[name].attempt.leg
 
 
 def own(driver):
@@ -29,7 +37,7 @@ def test_a_trial_ends_once_and_leaves_its_model_as_it_was(result):
     driver.request("r")
     before = own(driver)
     trial(driver)
-    leg = driver.start("t")
+    leg = begun(driver)
     assert own(driver) == before and driver.state.updates["t"].due_s == float("inf") and leg.params == {"lr": 1}
     todo = driver.feed(LegEnded(leg.attempt, result, 10, 5.0, Energy(3, 4), metrics={"loss": 0.5}, error="no"))
     [settled] = only(Settle, todo)
@@ -40,21 +48,67 @@ def test_a_trial_ends_once_and_leaves_its_model_as_it_was(result):
     assert own(driver) == before
 
 
-def test_energy_that_an_interruption_lost_is_told_apart():
-    driver = Driver(CPU, CPU)
+def test_a_trial_gives_way_at_once_and_goes_on_from_its_checkpoint():
+    driver = Driver()
     trial(driver)
-    driver.feed(LegEnded(driver.start("t").attempt, "interrupted", 0, 1.0, Energy(5)))
-    driver.feed(WorkerLeft(driver.start("t").workers[0], "s", lost=True))
-    driver.run(driver.start("t", until=4))
-    [settled] = only(Settle, driver.run(driver.start("t")))
-    assert settled.outcome.trial == TrialRun("cpu", Energy(5 + 60 + 80), lost_j=5)
+    first = begun(driver)
+    driver.feed(EpochDone(first.attempt, 4, 1.0, Energy(40)))
+    driver.feed(Checkpointed(first.attempt, 4))
+    driver.feed(EpochDone(first.attempt, 5, 1.0, Energy(50)))
+    driver.request("r")
+    seen = observe(driver.state, None)
+    assert not first.guaranteed and seen.idle == {"cpu": 1} and seen.jobs["t"] is None
+    assert only(Send, driver.feed(StartProposed("r", "cpu", None, 10))) == [Send("w1", "s", StopLeg(first.attempt))]
+    for _ in range(2):
+        driver.feed(LegEnded(first.attempt, "interrupted", 5, 6.0, Energy(55)))
+    assert not legs(driver.run(begun(driver, "r")))
+    [second] = legs(driver.feed(Ticked(), driver.state.wake_s - driver.now_s))
+    assert (second.first_epoch, second.until_epoch) == (4, 10)
+    [settled] = only(Settle, driver.run(second))
+    assert settled.outcome.trial == TrialRun("cpu", Energy(55 + 80), lost_j=15)
 
 
-def test_a_trial_keeps_to_the_hardware_of_its_search():
+def test_an_idle_worker_is_taken_before_a_lent_one_and_then_the_newest_trial_gives_way():
+    driver = Driver(CPU, CPU, CPU)
+    for name in ("old", "new"):
+        trial(driver, name)
+    for name, running in (("a", ["old", "new", "a"]), ("b", ["old", "a", "b"])):
+        driver.request(name, alone=True)
+        driver.start(name)
+        assert list(driver.state.attempts.values()) == running
+
+
+def test_a_trial_that_never_finds_a_gap_ends():
+    driver, todo = Driver(), []
+    trial(driver)
+    for number in range(MOST_YIELDS):
+        begun(driver)
+        driver.request(name := f"r{number}", alone=True)
+        todo += driver.feed(StartProposed(name, "cpu", None, 10))
+        driver.run(begun(driver, name))
+        driver.feed(Ticked(), 1)
+    [settled] = only(Settle, todo)
+    assert settled.outcome.status == "failed" and "gave way" in settled.outcome.reason
+
+
+def test_searches_take_turns():
+    driver, order = Driver(), []
+    for name in ("a1", "a2", "a3", "a4", "b1", "b2"):
+        trial(driver, name, search=name[0])
+    while driver.state.attempts:
+        order += driver.state.attempts.values()
+        driver.run(begun(driver, order[-1]))
+    assert order == ["a1", "a2", "b1", "a3", "b2", "a4"]
+
+
+def test_a_trial_waits_for_the_hardware_of_its_search_or_else_its_models_thriftiest():
     driver = Driver(CPU, Hardware("other", "cpu", 16.0))
-    trial(driver, hardware="other")
-    assert not only(Pin, driver.feed(StartProposed("t", "cpu", None, 10)))
-    assert only(Pin, driver.feed(StartProposed("t", "other", None, 10))) == [Pin("t", "m", (), True, "s")]
+    for hardware, watts in (("cpu", 9.0), ("other", 5.0)):
+        driver.feed(ProfileGiven("m", hardware, None, 0.0, 1.0, watts))
+    assert only(Pin, trial(driver, "first")) == [Pin("first", "m", (), True, "s")]
+    assert not only(Pin, trial(driver, "second", "other"))
+    trial(driver, "third", "cpu", search="another")
+    assert [begun(driver, name).workers for name in ("first", "third")] == [("w2",), ("w1",)]
 
 
 def run_trial(project, name, search="s"):
