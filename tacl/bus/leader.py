@@ -35,17 +35,19 @@ if redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
 local start = marks[3] ~= '{BEGINNING}' and marks[3] or marks[4]
 if marks[2] and not (in_log(marks[2]) and in_log(start)) then redis.call('DEL', log) end
 {FORGET_LOST_LOG}
-redis.call('HSET', KEYS[2], 'format', ARGV[3])
+redis.call('HSET', KEYS[2], 'format', ARGV[3], 'appends', 0)
 redis.call('SET', KEYS[3], ARGV[1], 'PX', ARGV[2])
 return 1 + redis.call('HDEL', KEYS[2], 'lost')
 """
 _RESIGN = _FENCE + "return redis.call('DEL', KEYS[3])"
 _RENEW = _FENCE + _RENEWAL
 
-# ARGV: old position, new position, decisions, number of orders; then a value for each of the further KEYS.
-# The positions are checked too: a restored backup or a promoted replica can hold our token beside an older log.
+# ARGV: old position, new position, decisions, number of orders; then a value for each of the further KEYS;
+# then how many appends the leader has made, since it waits for the effect of each.
+# These are checked too: a restored backup or a promoted replica can hold our token beside an older log.
 _COMMIT = f"""{_FENCE}{_IN_LOG}
 if (redis.call('HGET', KEYS[2], 'position') or '{BEGINNING}') ~= ARGV[3] or not in_log(ARGV[4]) then return 0 end
+if tonumber(redis.call('HGET', KEYS[2], 'appends') or 0) < tonumber(ARGV[#ARGV]) then return 0 end
 if ARGV[5] ~= '' then redis.call('XADD', KEYS[4], ARGV[4], 'd', ARGV[5]) end
 if ARGV[4] ~= ARGV[3] then
   redis.call('HSET', KEYS[2], 'position', ARGV[4])
@@ -77,6 +79,7 @@ return 1
 _APPEND = f"""{_FENCE}{FORGET_LOST_LOG}{_FENCE}
 local first = 3
 {APPEND}
+redis.call('HSET', KEYS[2], 'appends', (redis.call('HGET', KEYS[2], 'appends') or 0) + 1)
 return 1
 """
 
@@ -97,6 +100,7 @@ class Lease:
         self.log_was_lost = False
         # That of its last commit.
         self.position = BEGINNING
+        self._appends = 0
 
     def acquire(self) -> bool:
         won = self._run(_ACQUIRE, [FORMAT])
@@ -115,6 +119,7 @@ class Lease:
         """For the leader's own events, which the next leader makes again if they are lost. Not for requests."""
         if messages:
             self._fenced(_APPEND, [encode(message) for message in messages])
+            self._appends += 1
 
     def commit(
         self,
@@ -129,7 +134,7 @@ class Lease:
         keys = [self._key("queue", send.worker, send.session) for send in sends]
         keys += [self._key("outcome", outcome.request) for outcome in outcomes]
         values = [*(encode(send.order) for send in sends), *map(encode, outcomes)]
-        args = [old_position, position, encode(decisions) if decisions else b"", len(sends), *values]
+        args = [old_position, position, encode(decisions) if decisions else b"", len(sends), *values, self._appends]
         self._fenced(_COMMIT, args, keys, durable=bool(decisions))
         self.position = position
 

@@ -71,3 +71,19 @@ def test_a_damaged_entry_is_an_entry_or_is_set_aside(at, damage):
     whole = encode(message(Requested("id", "model", 5, params={"a": [1]})))
     entry = Line("1-0", 1.0, whole[:at] + damage + whole[at + len(damage) :]).entry()
     assert entry is None or entry.at_s == 1.0
+
+
+def test_a_leader_whose_own_unread_entry_was_lost_starts_afresh(redis_url):
+    """Else it would wait for ever for the effect of a proposal that it never reads."""
+    bus, server = Bus(redis_url), redis.from_url(redis_url)
+    lease = Lease(bus.connection, 60)
+    assert lease.acquire()
+    lease.append([message(Ticked())])
+    marks = server.hgetall("{tacl}:marks")
+    lease.append([message(Ticked())])
+    lease.commit(BEGINNING, BEGINNING)
+    # As on a replica that was promoted before it had the last write.
+    server.xdel("{tacl}:log", server.xrevrange("{tacl}:log", count=1)[0][0])
+    server.hset("{tacl}:marks", mapping=marks)
+    with pytest.raises(Deposed):
+        lease.commit(BEGINNING, BEGINNING)
