@@ -1,5 +1,6 @@
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -143,3 +144,14 @@ def test_poor_quality_retrains_on_unchanged_data_only_once(project):
         own.look()
         own.bus.report_quality("m", Quality({"error": 2}))
         assert own.learn() == expected
+
+
+def test_a_scheduler_whose_clock_is_ahead_holds_up_no_trigger(project):
+    own = project()
+    own.write("a.csv", table("a"))
+    with pytest.MonkeyPatch.context() as ahead:
+        ahead.setattr("tacl.store.history.time", SimpleNamespace(time=lambda: time.time() + 7200))
+        own.learn()
+    own.restart()
+    own.write("b.csv", table("b"))
+    assert own.learn() == ["b"]
