@@ -1,0 +1,35 @@
+"""Safeguards of tacl, each with a way to take it out. The simulation is worth something only if it then fails."""
+
+from unittest.mock import patch
+
+from tacl.bus import leader
+from tacl.machine import reports, requests
+from tacl.store.files import Bucket
+from tacl.store.ledger import Ledger
+from tacl_daemon.releases.upkeep import Upkeep
+
+_put, _count_energy = Bucket.put, reports._count_energy
+
+
+def _lease():
+    check = "redis.call('GET', KEYS[3]) ~= ARGV[1]"
+    scripts = {name: text for name, text in vars(leader).items() if isinstance(text, str) and check in text}
+    return patch.multiple(leader, **{name: text.replace(check, "false") for name, text in scripts.items()})
+
+
+def _count_again(state, update, attempt, total):
+    attempt.energy = type(total)()
+    _count_energy(state, update, attempt, total)
+
+
+SAFEGUARDS = {
+    # Fencing.
+    "lease": _lease,
+    "exclusive-records": lambda: patch.object(Bucket, "put", lambda self, key, data, **_: _put(self, key, data)),
+    "abandoning": lambda: patch.object(Upkeep, "_final_result", lambda _, ledger, name: ledger.result_of(name)),
+    # De-duplication.
+    "known-requests": lambda: patch.object(requests, "REMEMBER_S", 0.0),
+    "published-requests": lambda: patch.object(Ledger, "version_with", lambda *_: None),
+    "learnt-data": lambda: patch.object(Ledger, "taken", lambda *_: []),
+    "counted-joules": lambda: patch.object(reports, "_count_energy", _count_again),
+}

@@ -1,0 +1,140 @@
+"""A worker's process, with a made-up trainer whose model says exactly what it has learnt."""
+
+import json
+from contextlib import suppress
+
+from faults import stdlib
+from faults.kernel import kernel
+from tacl.bus import Bus
+from tacl.domain import Energy, Hardware, WorkerInfo
+from tacl.errors import TaclError
+from tacl.messages import new_id
+from tacl.store import Store
+from tacl_workers import leg as legs
+from tacl_workers import machine
+from tacl_workers.link import Link
+from tacl_workers.worker import Worker
+
+HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
+# A model or a checkpoint is this many equal files, so that part of one is told from the whole.
+PARTS = ("one", "two")
+
+
+class Slot:
+    """A GPU has a power sensor, and a CPU has none."""
+
+    def __init__(self, name, hardware, world):
+        self.id, self.hardware, self.world = name, hardware, world
+
+    def set_limit(self, power_limit_w):
+        pass
+
+
+class Usage:
+    watts, gpu_is_working = 10.0, True
+
+    def __init__(self, slot, cpu_s):
+        self._slot, self._began_s, self._leg = slot, kernel.now_s, cpu_s.__self__.leg
+
+    @property
+    def energy(self):
+        joules = self.watts * (kernel.now_s - self._began_s)
+        energy = Energy(joules, 0.0) if self._slot.hardware.device == "gpu" else Energy(0.0, joules)
+        self._slot.world.promises.burnt(self._leg, energy)
+        return energy
+
+    def close(self, peak_gb):
+        return peak_gb
+
+
+class LegRun(legs.LegRun):
+    """The real leg's transfers, retries and ending, around a trainer that is no process."""
+
+    _answer = None
+
+    def answer(self, word):
+        super().answer(word)
+        self._answer.set_result(word)
+
+    def _work(self):
+        leg, folder, world = self.leg, self._folder, self._slot.world
+        folder.checkpoint.mkdir(parents=True)
+        try:
+            base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, legs.FETCH_PATIENCE_S))
+            known = _read(base)["rows"] if base and self._model.train_on == "new" else []
+            model = _read(resume) if resume else {"epochs": [], "rows": known + self._rows()}
+        except TaclError as error:
+            world.promises.could_not_start(leg, str(error))
+            raise
+        self._train(model, world)
+        folder.out.mkdir()
+        _write(folder.out, model | {"attempt": leg.attempt})
+        self._feed(machine.Trained(leg.attempt))
+        save = self._store.model(leg.model).save_output
+        self._await(lambda: self._persist("save the model", lambda: save(leg.update, leg.attempt, folder.out)))
+        return {"score": 0.0 if world.mishap("bad model") else 1.0}, None
+
+    def _rows(self):
+        rows = []
+        for path in self._folder.data.read_text().splitlines():
+            with open(path) as file:
+                rows += file.readlines()[1:]
+        return rows
+
+    def _train(self, model, world):
+        leg = self.leg
+        if leg.epochs:
+            self._say("start")
+        for epoch in range(leg.first_epoch + 1, (leg.epochs or 1) + 1):
+            self._pass(kernel.random.random() * world.epoch_s)
+            if world.mishap("failing trainer"):
+                raise legs._Ended(kernel.random.choice(["failed", "failed", "out_of_memory"]), "made to fail")
+            model["epochs"].append(epoch)
+            if leg.epochs and self._say("epoch", epoch) == "save":
+                _write(self._folder.checkpoint, model)
+                if self._say("saved") == "exit":
+                    raise legs._Ended("paused")
+
+    def _say(self, word, epoch=0):
+        self._answer = stdlib.Future()
+        self._feed(machine.Said(self.leg.attempt, word, epoch))
+        self._pass(None, self._answer)
+        return self._answer.result()
+
+    def _pass(self, seconds, *futures):
+        stdlib.wait([self._killed, *futures], seconds)
+        if self._killed.done():
+            raise legs._Ended("interrupted")
+
+
+def _write(folder, model):
+    for part in PARTS:
+        (folder / part).write_text(json.dumps(model))
+
+
+def _read(folder):
+    with suppress(FileNotFoundError):
+        if len(texts := {(folder / part).read_text() for part in PARTS}) == 1:
+            return json.loads(texts.pop())
+    raise TaclError(f"{folder.name} is not whole")
+
+
+def serve(world, name, hardware, stop):
+    """What the agent does, for one worker and no devices."""
+    config = world.config
+    worker = Worker(Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get)
+    worker.link = Link(
+        Bus.of(config),
+        [WorkerInfo(name, new_id(), hardware)],
+        status=lambda _: worker.status(),
+        deliver=lambda _, order: worker.order(order),
+        logged=lambda _, report: worker.feed(machine.Logged(report.attempt, report.epoch)),
+    )
+    worker.link.open()
+    while not stop.wait(5.0):
+        worker.tick()
+    worker.feed(machine.Leaving(grace_s=2.0))
+    while not worker.state.gone:
+        kernel.sleep(1.0)
+        worker.tick()
+    worker.link.close(3.0)

@@ -1,0 +1,209 @@
+"""One run: a pool that the seed lays out, people who use it, faults for a while, and then calm until all is learnt."""
+
+import sys
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+from faults import stdlib, trainer
+from faults.kernel import START_S, Process, kernel
+from faults.memory_redis import Redis
+from faults.memory_s3 import S3
+from faults.planner import RandomPlanner
+from faults.promises import COMMAND, PASSWORD, Promises, require
+from faults.storm import Storm
+from tacl import config as configs
+from tacl.archive import Archive
+from tacl.bus import Bus
+from tacl.bus.log import Log
+from tacl.client import Client
+from tacl.errors import TaclError, Unreachable
+from tacl.events import Cancelled, RolledBack
+from tacl.messages import message
+from tacl.planner import Planner
+from tacl.recording import differences
+from tacl.store import Store
+from tacl.store.ledger import Ledger
+from tacl_daemon import scheduler, watcher
+
+STORM_S, PATIENCE_S = 20.0, 300.0
+# One seed in this many has the real planner.
+REAL_PLANNER_EVERY = 20
+
+_HEAD = f"""
+redis = "unix://:{PASSWORD}@{{folder}}/no-socket"
+store = "s3://simulated"
+scheduler = {{{{ listen = "", worker_timeout = "6s", handover = "1s" }}}}
+"""
+_MODEL = f"""
+[models.{{name}}]
+command = "{COMMAND}"
+data = "{{name}}"
+train_on = "{{train_on}}"
+within = "20s"
+device = "any"
+settle = 0
+poll = "3s"
+checkpoint_every = "1s"
+retries = {{retries}}
+keep = 3
+gate = {{{{ metric = "score", at_least = 1 }}}}
+{{epochs}}
+"""
+
+
+class Service:
+    """A process that is started again whenever it ends."""
+
+    def __init__(self, name, main):
+        self.name, self._main = name, main
+
+    def start(self, after_s):
+        process = self.process = Process(self.name, kernel.random.choice([0.0, 0.0, -600.0, 3.0, 7200.0]))
+        stop = self.stop = stdlib.Event()
+
+        def life():
+            with suppress(Unreachable):
+                self._main(stop)
+            self.crash(1.0)
+
+        kernel.spawn(process, life, after_s)
+
+    def crash(self, down_s):
+        kernel.kill(self.process)
+        self.start(down_s)
+
+
+class World:
+    def __init__(self, seed, folder, *, verbose=False):
+        kernel.reset(seed)
+        draw, self.folder, self._verbose = kernel.random, folder, verbose
+        self.faults, self.mishap_rate, self.epoch_s = Counter(), 0.0, draw.choice([0.2, 1.0, 3.0])
+        self.planner = Planner if seed % REAL_PLANNER_EVERY == REAL_PLANNER_EVERY - 1 else RandomPlanner
+        self.promises = Promises(self)
+        self.redis = Redis(self.note, self.promises.on_redis_write)
+        self.s3 = S3(self.note, self.promises.on_store_change)
+        text = _HEAD.format(folder=folder)
+        for name in draw.choice(["a", "a", "a", "ab"]):
+            (folder / name).mkdir()
+            train_on, epochs = draw.choice(["new", "new", "all"]), draw.choice(["", "epochs = 3", "epochs = 6"])
+            text += _MODEL.format(name=name, train_on=train_on, retries=draw.randint(0, 2), epochs=epochs)
+        (folder / "tacl.toml").write_text(text)
+        self.config = configs.load(folder / "tacl.toml")
+        self.schedulers = [Service(f"scheduler{n}", partial(scheduler.run, self.config)) for n in range(2)]
+        watch = partial(watcher.run, self.config)
+        self.watchers = [Service(f"watcher{n}", watch) for n in range(draw.choice([1, 1, 2]))]
+        self.workers = [
+            Service(f"worker{n}", partial(trainer.serve, self, f"worker{n}", draw.choice(trainer.HARDWARE)))
+            for n in range(draw.randint(1, 3))
+        ]
+        self._torn = {}
+
+    def run(self):
+        kernel.run(kernel.spawn(Process("people"), self._main))
+
+    def trace(self, *words):
+        if self._verbose:
+            print(f"{kernel.now_s - START_S:8.3f}", *words)
+
+    def note(self, fault, *words):
+        self.faults[fault] += 1
+        self.trace("FAULT", fault, *words)
+
+    def mishap(self, what):
+        if happens := kernel.random.random() < self.mishap_rate:
+            self.note(what)
+        return happens
+
+    def logged(self, level, event, facts):
+        self.trace("said", kernel.process.name, event, facts)
+        self.promises.said(f"{event} {facts}")
+        if level == "exception" or facts.get("exc_info"):
+            require(False, "no internal error", f"{event}: {sys.exception()!r}")
+
+    def _main(self):
+        draw = kernel.random
+        for service in (*self.schedulers, *self.watchers, *self.workers):
+            service.start(draw.random())
+        deeds = [self._write] * draw.randint(3, 7) + [self._submit] * draw.randint(0, 2)
+        deeds += [self._cancel, self._roll_back, self._release][: draw.randint(0, 3)]
+        people = [stdlib.Thread(deed, (self._any_model(),), after_s=draw.random() * STORM_S) for deed in deeds]
+        for person in people:
+            person.start()
+        Storm(self).rage(STORM_S)
+        for person in people:
+            person.join()
+        for path, rest in self._torn.items():
+            _append(path, rest)
+        self._await_the_end()
+        kernel.sleep(0.1)
+        kernel.sleep(self.redis.down_until_s - kernel.now_s)
+        self._replay()
+
+    def _await_the_end(self):
+        give_up_s, ledgers = kernel.now_s + PATIENCE_S, {}
+        while missing := self.promises.unfinished():
+            require(kernel.now_s < give_up_s, "nothing is lost", missing)
+            for name in self.config.models:
+                self._release(name, ledgers)
+            kernel.sleep(3.0)
+
+    def _replay(self):
+        """The log, as Redis and the archive have it, gives the decisions that were taken."""
+        latest = Log(Bus.of(self.config).connection).latest_segment()
+        for segment in (*Archive(self.config).segments(), latest):
+            for difference in differences(segment):
+                require(False, "the log replays", difference)
+
+    # What people do.
+
+    def _any_model(self):
+        return kernel.random.choice(list(self.config.models))
+
+    def _write(self, model):
+        """A new file, or more rows in an old one. The last may be cut short until the next write."""
+        draw, written = kernel.random, self.promises.written[model]
+        path = self.folder / model / f"{draw.randint(0, 3)}.csv"
+        rows = [f"{model}{len(written) + n},row,end\n" for n in range(draw.randint(1, 2))]
+        text = self._torn.pop(path, "" if path.exists() else "name,kind,last\n") + "".join(rows)
+        written += rows
+        if draw.random() < 0.2:
+            text, self._torn[path] = text[:-7], text[-7:]
+        self.trace("write", model, path.name, repr(text))
+        _append(path, text)
+
+    def _submit(self, model):
+        client, key = Client(redis=self.config.redis), f"k{kernel.random.randint(0, 2)}"
+        while True:
+            with suppress(Unreachable):
+                restarts = self.redis.restarts
+                request = client.submit(model, key=key)
+                if restarts == self.redis.restarts:
+                    self.promises.acknowledged.add(request)
+                return
+            kernel.sleep(1.0)
+
+    def _cancel(self, model):
+        with suppress(Unreachable):
+            bus = Bus.of(self.config)
+            if open_requests := sorted(self.redis.get(bus.connection.key("open").encode()) or ()):
+                self.note("cancel")
+                bus.append(message(Cancelled(kernel.random.choice(open_requests).decode())))
+
+    def _roll_back(self, model):
+        with suppress(TaclError, OSError):
+            Store(self.config.store).model(model).roll_back(kernel.random.choice([None, None, 1, 2, 3]))
+            self.note("rollback")
+            Bus.of(self.config).append(message(RolledBack(model)))
+
+    def _release(self, model, ledgers=None):
+        ledgers = {} if ledgers is None else ledgers
+        with suppress(OSError):
+            if model not in ledgers:
+                ledgers[model] = Ledger(Store(self.config.store).model(model))
+            ledgers[model].decide("release", None)
+
+
+def _append(path, text):
+    with path.open("a") as file:
+        file.write(text)
