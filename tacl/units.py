@@ -78,7 +78,13 @@ def show_moment(at_s: float, now_s: float) -> str:
 
 
 def show_power(watts: float) -> str:
-    return f"{watts / 1000:,.1f} kW" if abs(watts) >= 1000 else f"{watts:.1f} W" if 0 < watts < 10 else f"{watts:.0f} W"
+    return (
+        f"{watts / 1000:,.1f} kW"
+        if abs(watts) >= 1000
+        else f"{watts:.2g} W"
+        if 0.001 < watts < 9.9
+        else f"{watts:.0f} W"
+    )
 
 
 def show_amount(amount: float, unit: str | None) -> str:

@@ -13,7 +13,7 @@ LegResult = Literal["finished", "paused", "interrupted", "failed", "out_of_memor
 CAME_TO_NOTHING = ("failed", "rejected", "cancelled")
 
 
-class LegRecord(Struct, frozen=True, omit_defaults=True, gc=False):
+class LegRecord(Struct, omit_defaults=True, gc=False):
     """`request` is the update's first, which outlives the update's id when it starts again."""
 
     attempt: str

@@ -21,7 +21,7 @@ from tacl.events import (
     WorkerLeft,
 )
 from tacl.instructions import Notice, Pin, Publish, Replan, Send, Settle, StopLeg
-from tacl.views import survey
+from tacl.views import Forecast, survey
 
 
 def outcomes(todo):
@@ -197,8 +197,8 @@ def test_status_says_when_and_why_not_now():
     d.request("a")
     d.run(d.start("a", until=5))
     d.request("b")
-    first, second = survey(d.state, d.now_s, {"a": (2000.0, 2010.0, "cpu")}, {}).updates
-    assert (first.start_s, first.end_s, first.why) == (2000.0, 2010.0, "a later start is cheaper")
+    first, second = survey(d.state, d.now_s, {"a": Forecast(2000.0, 2010.0, "cpu")}, {}).updates
+    assert (first.start_s, first.end_s, first.why) == (2000.0, 2010.0, "a later start is cheaper for the pool")
     assert second.why == "behind its model's earlier update"
 
 

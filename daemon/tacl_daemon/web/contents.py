@@ -1,7 +1,7 @@
 """What each page shows. A function here gives its template's values, or None if there is no such thing."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple, TypeVar, get_args
 
@@ -58,7 +58,7 @@ class Contents:
             condition: n if condition in NEEDS_ATTENTION else inf for n, condition in enumerate(get_args(Condition))
         }
         names = sorted(statuses, key=lambda name: (order[statuses[name].condition], name.lower()))
-        shown = self._slice([name for name in names if self._matches(name, statuses[name].condition)], MODELS_A_PAGE)
+        shown = self._slice(self._filtered(names, lambda name: (name, statuses[name].condition)), MODELS_A_PAGE)
         window, span = self._window(self._past.requests)
         with scene.lock:
             few = len(scene.state.workers) <= MOST_SQUARES
@@ -132,7 +132,7 @@ class Contents:
     def workers(self) -> Values:
         with self._scene.lock:
             workers = worker_views(self._scene.state, self._scene.watts)
-        found = [each for each in workers if self._matches(each.id, each.worker_class, each.model or "", each.state)]
+        found = self._filtered(workers, lambda each: (each.id, each.worker_class, each.model or "", each.state))
         return {"workers": self._slice(sorted(found, key=WorkerView.order), WORKERS_A_PAGE), "colours": self._colours}
 
     def _status(self, name: str) -> ModelStatus:
@@ -181,9 +181,11 @@ class Contents:
         names = sorted({leg.hardware for leg in legs} or set(self._hardware.values()))
         return {name: self._colours[name] for name in names[:SHOWN_CLASSES]}
 
-    def _matches(self, *texts: str) -> bool:
+    def _filtered(self, rows: Sequence[T], texts: Callable[[T], tuple[str, ...]]) -> list[T]:
+        """Those with what was typed in one of their texts. A whole state or class, after the name, means just that."""
         wanted = self._query.get("q", "").strip().lower()
-        return any(wanted in text.lower() for text in texts)
+        found = [row for row in rows if any(wanted in text.lower() for text in texts(row))]
+        return [row for row in found if wanted and wanted in map(str.lower, texts(row)[1:])] or found
 
     def _slice(self, rows: Sequence[T], size: int) -> Slice:
         pages, asked = max(-(-len(rows) // size), 1), self._query.get("page", "")

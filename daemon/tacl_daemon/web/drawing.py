@@ -12,7 +12,7 @@ from tacl.views import Stretch
 from tacl.ways import label
 
 # How far back a timeline reaches. It looks two thirds as far ahead, with a tick at every third.
-SPANS_S = {"90s": 90, "15m": 900, "3h": 3 * 3600, "12h": 12 * 3600, "3d": 3 * 86_400}
+SPANS_S = {"90s": 90, "6m": 360, "45m": 2700, "3h": 3 * 3600, "12h": 12 * 3600, "3d": 3 * 86_400}
 COLOURS, BINS = 8, 144
 # A row has at most one mark of a kind in each of so many places.
 PLACES = 300
@@ -107,7 +107,7 @@ def fitting_span(requests: Sequence[RequestRecord], now_s: float) -> str:
     """The shortest that has the latest requests in it, and room for a usual bound."""
     latest = requests[-200:]
     if not latest:
-        return "15m"
+        return "45m"
     bounds_s = [(each.due_s or each.end_s or now_s) - each.arrival_s for each in latest]
     needs_s = max(1.5 * median(bounds_s), now_s - max(each.end_s or now_s for each in latest))
     return next((name for name, span_s in SPANS_S.items() if span_s >= needs_s), "3d")

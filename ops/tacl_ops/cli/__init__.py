@@ -1,5 +1,7 @@
 """The `tacl` command. Each command's module imports what it needs only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -39,6 +41,13 @@ def build(first_word: str = "") -> typer.Typer:
 
 
 def main() -> None:
+    # Looking for cycles while modules load, and again at the exit, took a third of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    run()
+
+
+def run() -> None:
     try:
         build("".join(sys.argv[1:2]))(prog_name="tacl")
         sys.stdout.flush()

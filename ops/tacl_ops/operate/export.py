@@ -38,6 +38,8 @@ def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple
         for name, staff in past.pool.items()
     }
     profiles = [row for name, own in by_profile.items() for row in _profiles(state, name, own, names, classes)]
+    # A class that ran none of them has no profile, and could run nothing.
+    classes = {name: row for name, row in classes.items() if any(each.worker_class == name for each in profiles)}
     start_s = trained[0].arrival_s
     tariff = between(past.tariff, start_s, max(_due_s(each) for each in trained))
     tariff = Tariff((0.0, *(round(each - start_s, 3) for each in tariff.starts_s[1:])), tariff.prices)

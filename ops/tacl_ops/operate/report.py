@@ -57,7 +57,7 @@ class Line(Struct):
 def make(reader: Reader, config: Config, models: list[str], from_s: float, to_s: float, by: str) -> Report:
     """One digest at a time is in memory."""
     from_s = max(from_s, to_s - LONGEST_S)
-    edges_s, rates = [from_s, *_starts_s(from_s, to_s, by), to_s], rates_of(config, (), from_s, to_s)
+    edges_s, rates = [from_s, *starts_s(from_s, to_s, by), to_s], rates_of(config, (), from_s, to_s)
     totals: dict[tuple[int, str], Totals] = {}
     for digest in reader.newest_first(from_s):
         if rates.currency is None:
@@ -157,7 +157,7 @@ def _figure(value: float) -> float:
     return float(f"{value:.9g}")
 
 
-def _starts_s(from_s: float, to_s: float, by: str) -> Iterator[float]:
+def starts_s(from_s: float, to_s: float, by: str) -> Iterator[float]:
     """Of the periods that begin in between."""
     day = datetime.fromtimestamp(from_s).replace(hour=0, minute=0, second=0, microsecond=0)
     while by != "all" and (day := day + timedelta(1)).timestamp() < to_s:
