@@ -48,7 +48,7 @@ class Address:
     sentinel_login: Login | None
     # The client's TLS options. None: no TLS.
     tls: dict[str, Any] | None
-    # How many replicas must have a write before it counts. None: one, while there is one.
+    # A write counts once all replicas that answer have it, and at least this many. With 0, none need to.
     replicas: int | None
 
 

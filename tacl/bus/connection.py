@@ -32,7 +32,7 @@ class Connection:
         self._client: Any = redis.Redis.from_pool(_pool(where, self._sentinels))
         # One hash tag keeps all of a namespace's keys together.
         self._prefix = f"{{{namespace}}}:"
-        self._wanted, self._count_s = 0, -math.inf
+        self._answering, self._count_s = 0, -math.inf
         self.has_answered = False
 
     def key(self, *parts: str) -> str:
@@ -80,22 +80,21 @@ class Connection:
             self._sentinels.close()
 
     def _replicas_wanted(self) -> int:
-        if self._replicas is not None:
-            return self._replicas
-        if time.monotonic() >= self._count_s:
+        """All that answer, since any of them may be the next primary."""
+        if self._replicas != 0 and time.monotonic() >= self._count_s:
             try:
                 replicas = [each for each in self._client.info("replication").values() if isinstance(each, dict)]
             except redis.ResponseError:
                 self.reset()
-                self._wanted, self._count_s = int(self._sentinels is not None), math.inf
-                return self._wanted
-            wanted = any(each.get("state") == "online" and each.get("lag", 0) < SILENT_S for each in replicas)
-            # A primary without replicas may be one that has just been replaced.
-            pool = self._client.connection_pool
-            if not wanted and self._sentinels and self._sentinels.discover_master() != pool.master_address:
-                raise redis.ConnectionError("the Sentinels have chosen another primary")
-            self._wanted, self._count_s = int(wanted), time.monotonic() + COUNT_S
-        return self._wanted
+                self._answering, self._count_s = int(self._sentinels is not None), math.inf
+            else:
+                answering = sum(each.get("state") == "online" and each.get("lag", 0) < SILENT_S for each in replicas)
+                # A replica that is missing may have been promoted.
+                doubt, pool = answering < max(self._answering, 1), self._client.connection_pool
+                if doubt and self._sentinels and self._sentinels.discover_master() != pool.master_address:
+                    raise redis.ConnectionError("the Sentinels have chosen another primary")
+                self._answering, self._count_s = answering, time.monotonic() + COUNT_S
+        return max(self._answering, self._replicas or 0)
 
     def _refusal(self, error: redis.RedisError) -> str | None:
         said = str(error).partition(" script: ")[0]

@@ -98,7 +98,7 @@ class Lease:
         self._args = [new_id(), round(lease_s * 1000)]
         # Set by `acquire`: the last leader's log has been deleted or trimmed, and a new one begins.
         self.log_was_lost = False
-        # That of its last commit.
+        # That of its last commit with decisions, which no failover should undo.
         self.position = BEGINNING
         self._appends = 0
 
@@ -136,7 +136,8 @@ class Lease:
         values = [*(encode(send.order) for send in sends), *map(encode, outcomes)]
         args = [old_position, position, encode(decisions) if decisions else b"", len(sends), *values, self._appends]
         self._fenced(_COMMIT, args, keys, durable=bool(decisions))
-        self.position = position
+        if decisions:
+            self.position = position
 
     def compact(self, position: str, snapshot: bytes) -> None:
         """Replace the log up to `position` by the state after it."""

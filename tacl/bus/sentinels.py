@@ -33,15 +33,16 @@ class Sentinels:
         self._failed_s: dict[str, float] = {}
 
     def discover_master(self, _service: str = "") -> tuple[str, int]:
-        """The primary of the latest failover that any of them knows. While one is under way, there is none."""
+        """The primary of the latest failover that any of them knows. One that is being replaced does not count."""
         views = self._views()
-        latest = max(views, key=lambda view: view["config-epoch"])
-        current = [view for view in views if view["config-epoch"] == latest["config-epoch"]]
-        if any("failover_in_progress" in view["flags"] for view in current):
-            raise redis.ConnectionError("a failover is under way")
-        if all(view["is_sdown"] for view in current):
-            raise redis.ConnectionError(f"the Sentinels say that the primary, {latest['ip']}:{latest['port']}, is down")
-        return latest["ip"], latest["port"]
+        epoch = max(view["config-epoch"] for view in views)
+        current = [view for view in views if view["config-epoch"] == epoch]
+        # The Sentinel that leads a failover names the old primary until the very end.
+        leaving = {(view["ip"], view["port"]) for view in current if "failover_in_progress" in view["flags"]}
+        for view in current:
+            if not view["is_sdown"] and (primary := (view["ip"], view["port"])) not in leaving:
+                return primary
+        raise redis.ConnectionError("a failover is under way" if leaving else "the Sentinels say the primary is down")
 
     def close(self) -> None:
         for client in self._clients.values():

@@ -108,6 +108,19 @@ def test_after_an_old_backup_nothing_is_learnt_twice(pool, real_redis, tmp_path)
     assert set(state(pool).models["d"].tally.outcomes) == {"published"}
 
 
+def test_a_failover_that_undoes_no_decision_raises_no_alarm(pool):
+    bus, client = Bus(pool.url), redis.from_url(pool.url)
+    with capture_logs() as said, pool.scheduler(), pool.scheduler(), pool.workers():
+        assert pool.train("a").version == 1
+        before = Log(bus.connection).position()
+        bus.append(message(Ticked()))
+        eventually(lambda: Log(bus.connection).position() != before)
+        client.hset("{tacl}:marks", "position", before)
+        eventually(lambda: sum(line["event"] == "leading" for line in said) > 1)
+        assert pool.train("a").version == 2
+    assert not losses(said)
+
+
 def test_waiting_for_a_request_that_was_never_made_ends(pool):
     with pytest.raises(Lost):
         pool.client.wait("never")

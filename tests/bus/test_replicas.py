@@ -1,15 +1,19 @@
 """What is acknowledged survives a failover."""
 
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import pytest
+import redis
 
 from daemons import Pool
 from support import eventually
 from tacl.bus import Bus, connection
+from tacl.bus.address import parse
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import BEGINNING, Log
+from tacl.bus.sentinels import Sentinels
 from tacl.client import Client
 from tacl.domain import Outcome
 from tacl.errors import Unreachable
@@ -39,6 +43,37 @@ def test_a_write_waits_for_the_replica_until_that_is_given_up_unless_the_url_ins
         lease.commit(BEGINNING, position, decisions=[Decision(position, [Settle(outcome)])], outcomes=[outcome])
     eventually(lambda: appended(bus))
     assert not appended(strict)
+
+
+def test_one_replica_cannot_answer_for_another_that_may_have_been_promoted(start, monkeypatch):
+    monkeypatch.setattr(connection, "REPLICATION_S", 0.3)
+    primary = start()
+    promoted, _ = (start(f"replicaof 127.0.0.1 {primary.port}") for _ in range(2))
+    eventually(lambda: appended(Bus(f"{primary.url}?replicas=2")))
+    monkeypatch.setattr(connection, "COUNT_S", 600.0)
+    bus = Bus(primary.url)
+    eventually(lambda: appended(bus))
+    promoted.admin.replicaof("NO", "ONE")
+    assert not appended(bus)
+
+
+@pytest.mark.parametrize(
+    ("views", "port"),
+    [
+        pytest.param([(1, 1, ""), (2, 2, ""), (2, 2, "")], 2, id="one slept through a failover"),
+        pytest.param([(1, 1, "s_down"), (1, 1, "")], 1, id="one is cut off"),
+        pytest.param([(1, 1, "s_down"), (1, 1, "s_down")], None, id="the primary is down"),
+        pytest.param([(1, 1, ""), (1, 1, "failover_in_progress")], None, id="a failover begins"),
+        pytest.param([(2, 1, "failover_in_progress"), (1, 1, ""), (2, 2, "")], 2, id="a failover is nearly over"),
+    ],
+)
+def test_which_sentinel_is_believed(monkeypatch, views, port):
+    said = [
+        {"config-epoch": e, "ip": "", "port": p, "flags": flags, "is_sdown": "s_down" in flags} for e, p, flags in views
+    ]
+    monkeypatch.setattr(Sentinels, "_views", lambda self: said)
+    with nullcontext() if port else pytest.raises(redis.ConnectionError):
+        assert Sentinels(parse("redis+sentinel://127.0.0.1/pool", Path())).discover_master() == ("", port)
 
 
 def test_a_leader_cannot_commit_what_it_read_from_a_primary_that_is_gone(start):

@@ -21,6 +21,8 @@ from tacl.messages import encode, message
 from tacl.store import Store
 
 T = TypeVar("T")
+# No entry has an earlier position.
+EARLIEST = "0-1"
 
 log = structlog.get_logger()
 
@@ -35,8 +37,8 @@ class Recovery:
         self._reached = max(self._reached, position, key=in_order)
 
     def follow(self) -> None:
-        """For a standby. What is lost under another leader is that one's to notice."""
-        self._reached = self._log.position()
+        """A standby notes only that there is a log, since a failover may do no harm and still undo its last entries."""
+        self._reached = BEGINNING if self._log.position() == BEGINNING else EARLIEST
 
     def begin(self, lease: Lease, config: Config) -> None:
         """Call this with a new lease, before the term starts."""
@@ -57,7 +59,7 @@ class Recovery:
             elif last := in_time(archive.last_state):
                 lease.compact(BEGINNING, encode(State(profiles=last.profiles, scatter=last.scatter)))
                 log.info("profiles restored from the archive", profiles=len(last.profiles))
-        self._reached, self._has_led = position, True
+        self._reached, self._has_led = BEGINNING if position == BEGINNING else EARLIEST, True
 
 
 def _overtaken_models(source: Log, store: Store) -> list[str]:
