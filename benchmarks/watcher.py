@@ -28,6 +28,8 @@ from tacl_daemon.watcher.offers import Offer
 
 def until(probe, pause_s=0.05):
     while True:
+        if any(child.status() == psutil.STATUS_ZOMBIE for child in psutil.Process().children()):
+            sys.exit("the watcher or Redis has ended")
         with suppress(Unreachable):
             if answer := probe():
                 return answer
@@ -48,7 +50,7 @@ def report(step, **figures):
 
 
 def start(stack, *command):
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     stack.callback(lambda: process.is_running() and (process.kill(), process.wait()))
     return process
 
@@ -74,7 +76,18 @@ def measure(home, files, folders, idle_s, stack):
     (home / "out/model").write_text("model")
     url = f"unix://{home}/socket"
     (home / "tacl.toml").write_text(f'redis = "{url}"\n[models.m]\ndata = "data"\ntrain_on = "new"\n')
-    start(stack, "redis-server", "--port", "0", "--unixsocket", f"{home}/socket", "--dir", str(home), "--save", "")
+    start(
+        stack,
+        "redis-server",
+        "--port",
+        "0",
+        "--unixsocket",
+        f"{home}/socket",
+        "--dir",
+        str(home),
+        "--appendonly",
+        "yes",
+    )
     bus = Bus(url)
     until(bus.now_s)
 

@@ -180,3 +180,14 @@ def test_data_and_store_on_s3(bucket, tmp_path, fake_redis_url):
     own.restart()
     assert (own.look(), own.view().held.rows) == ([], 2)
     own.close()
+
+
+def test_a_missing_bucket_is_named_and_watched_for(bucket, tmp_path, fake_redis_url):
+    system, url = bucket
+    own = Project(tmp_path, fake_redis_url, data=f"{url}-later/data")
+    assert own.look() == []
+    assert "later" in own.view().alerts[0]
+    system.mkdir(f"{url}-later")
+    system.pipe(f"{url}-later/data/a.csv", table("a").encode())
+    assert (own.learn(), own.view().alerts) == (["a"], ())
+    own.close()

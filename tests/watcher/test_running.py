@@ -78,3 +78,20 @@ def test_an_unreachable_redis_at_the_start_is_one_error(tmp_path):
     (tmp_path / "tacl.toml").write_text(f'redis = "unix://{tmp_path}/none"\n')
     with pytest.raises(Unreachable, match="none"):
         watcher.run(load(tmp_path / "tacl.toml"), threading.Event())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells when a file is closed")
+def test_notifications_alone_find_other_users_files_and_new_folders(start, tmp_path, fake_redis_url, monkeypatch):
+    monkeypatch.setattr("tacl_daemon.watcher.changes.CHECK_S", 1e6)
+    monkeypatch.setattr("tacl.data.reader.BLIND_SETTLE_S", 1e6)
+    monkeypatch.setattr("tacl.data.reader.has_writer", lambda descriptor: None)
+    (tmp_path / "elsewhere/deep").mkdir(parents=True)
+    (tmp_path / "elsewhere/deep/a.bin").write_text("a")
+    os.utime(tmp_path / "elsewhere/deep/a.bin", (5, 5))
+    bus = start(fake_redis_url, "m")
+    eventually(lambda: view(bus, "m").scanned_s)
+    with open(tmp_path / "data/m/b.bin", "wb", buffering=0) as file:
+        file.write(b"half")
+        (tmp_path / "elsewhere").rename(tmp_path / "data/m/moved")
+        assert eventually(lambda: view(bus, "m").requested).bytes == 1
+    eventually(lambda: view(bus, "m").requested.files == 2)
