@@ -4,8 +4,9 @@ from tacl.domain import Costs, Penalty, Tariff
 from tacl.events import Proposal
 from tacl.machine.outlook import Mode
 from tacl.machine.state import State
+from tacl.planner.cell import PlannedLeg
 from tacl.planner.changes import Bound, Changes, Job, Setting, observe
-from tacl.planner.planner import PlannedLeg, Planner
+from tacl.planner.planner import Planner
 from tacl.planner.prices import FEWEST
 from tacl.planner.terms import Options
 

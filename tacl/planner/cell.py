@@ -1,6 +1,7 @@
 """A share of the pool with its own plan. Large pools are cut into cells, so that no event works on all updates."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +9,11 @@ from tacl.domain import NEVER
 from tacl.events import Proposal, ResizeProposed, StartProposed
 from tacl.planner import search
 from tacl.planner.changes import Job, Setting
-from tacl.planner.costs import epoch_s_of, lead_s_of
+from tacl.planner.costs import ON_TIME_S, epoch_s_of, lead_s_of
 from tacl.planner.jit import MODULUS
 from tacl.planner.prices import Demand
 from tacl.planner.roster import Roster
-from tacl.planner.tables import J_PER_KWH, MAX_LEGS, NONE, Table, tariff_table
+from tacl.planner.tables import J_PER_KWH, NONE, Table, tariff_table
 from tacl.planner.terms import Gaps, Options
 
 # Moves that a change earns: a new request; news that the plan did not expect; a worker that came free as planned.
@@ -23,6 +24,17 @@ WARM, COLD = 2e-3, 1e-4
 SHIFTS_PER_MOVE = 8
 # The usual price is the mean over so many steps of the tariff. Free energy still counts a little, to break ties.
 PRICE_STEPS, LEAST_PRICE = 168, 1e-6 / J_PER_KWH
+
+
+class PlannedLeg(NamedTuple):
+    """`updates` are merged into one."""
+
+    updates: tuple[str, ...]
+    worker_class: str
+    power_limit_w: float | None
+    start_s: float
+    epochs: int
+    end_s: float
 
 
 class Cell:
@@ -154,21 +166,41 @@ class Cell:
         return ResizeProposed(self.roster.names[row], int(job.until_epoch), limit)
 
     def forecast(self, name: str) -> tuple[float, float, str] | None:
-        plan, row = self.roster.plan, self.roster.rows[name][0]
-        while plan.jobs[row].joined:
-            row = plan.jobs[row].before
+        plan, row = self.roster.plan, self.roster.leader(name)
         job, leg = plan.jobs[row], plan.legs[row, 0]
+        if job.end_s == NEVER or not (job.leg_count or job.held_class != NONE):
+            return None
         if job.held_class != NONE:
             return float(plan.context[0].now_s), float(job.end_s), self.roster.class_names[job.held_class]
-        if not job.leg_count:
-            return None
         return float(leg.start_s), float(job.end_s), self.roster.class_names[leg.worker_class]
 
-    def legs(self) -> Iterator[tuple[tuple[str, ...], str, float | None, float, int]]:
-        """Each planned leg: the updates that it serves, its class, power limit, start and epochs."""
+    def legs_of(self, leader: int) -> list[PlannedLeg]:
         roster, plan = self.roster, self.roster.plan
-        for node in plan.order[: plan.context[0].leg_count].tolist():
-            row, slot = divmod(node, MAX_LEGS)
-            leg, names = plan.legs[row, slot], tuple(roster.names[each] for each in (row, *roster.followers(row)))
-            limit = roster.limits[leg.worker_class][leg.level]
-            yield names, roster.class_names[leg.worker_class], limit, float(leg.start_s), int(leg.epochs)
+        names = tuple(dict.fromkeys(roster.names[row] for row in (leader, *roster.followers(leader))))
+        return [
+            PlannedLeg(
+                names,
+                roster.class_names[leg.worker_class],
+                roster.limits[leg.worker_class][leg.level],
+                float(leg.start_s),
+                int(leg.epochs),
+                float(leg.end_s),
+            )
+            for leg in plan.legs[leader, : plan.jobs[leader].leg_count]
+            if not leg.stays
+        ]
+
+    def leaders(self) -> list[int]:
+        plan = self.roster.plan
+        return list(plan.leaders[: plan.context[0].leader_count].tolist())
+
+    def late(self) -> list[str]:
+        jobs = self.roster.plan.jobs
+        leaders = np.flatnonzero(jobs["used"] & (jobs["penalty"] > 0)).tolist()
+        return [
+            self.roster.names[row]
+            for leader in leaders
+            for row in (leader, *self.roster.followers(leader))
+            if jobs[leader].end_s > jobs[row].due_s + ON_TIME_S
+            and self.roster.jobs[self.roster.names[row]].bounds[0].due_s < NEVER
+        ]

@@ -2,13 +2,12 @@
 
 import random
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from tacl.domain import NEVER, Costs, Tariff
 from tacl.events import Proposal
-from tacl.planner.cell import Cell
+from tacl.planner.cell import Cell, PlannedLeg
 from tacl.planner.changes import Changes, Job, Setting
 from tacl.planner.tables import Table
 from tacl.planner.terms import Gaps, Options
@@ -20,16 +19,6 @@ FEW_UPDATES, MANY_UPDATES = 30, 300
 # No burst of changes keeps a cell busy for longer than this.
 MOST_MOVES = 20_000
 STAGE_MOVES = 250
-
-
-class PlannedLeg(NamedTuple):
-    """`updates` are merged into one."""
-
-    updates: tuple[str, ...]
-    worker_class: str
-    power_limit_w: float | None
-    start_s: float
-    epochs: int
 
 
 class Planner:
@@ -63,10 +52,7 @@ class Planner:
                 touched.add(self._remove(name))
         for name, job in jobs.items():
             if job is not None and self._cells:
-                if name not in self._homes:
-                    self._add(name, job, () if job.model is None else changes.lanes[job.model])
-                self._cells[self._homes[name]].put(name, job, now_s)
-                touched.add(self._homes[name])
+                touched |= self._put(name, job, () if job.model is None else changes.lanes[job.model])
         for lane in changes.lanes.values():
             if known := [name for name in lane if name in self._homes]:
                 self._cells[self._homes[known[0]]].roster.chain(known)
@@ -138,7 +124,19 @@ class Planner:
 
     def legs(self) -> list[PlannedLeg]:
         """The planned legs that have not begun, in order of their starts."""
-        return sorted((PlannedLeg(*leg) for cell in self._cells for leg in cell.legs()), key=lambda leg: leg.start_s)
+        legs = (leg for cell in self._cells for leader in cell.leaders() for leg in cell.legs_of(leader))
+        return sorted(legs, key=lambda leg: leg.start_s)
+
+    def legs_of(self, update_id: str) -> list[PlannedLeg]:
+        """One update's planned legs that have not begun."""
+        if update_id not in self._homes:
+            return []
+        cell = self._cells[self._homes[update_id]]
+        return cell.legs_of(cell.roster.leader(update_id))
+
+    def late(self) -> list[str]:
+        """The updates that are planned to end after a bound."""
+        return list(dict.fromkeys(name for cell in self._cells for name in cell.late()))
 
     def _divide(self, setting: Setting) -> None:
         """Share out the workers. Plans are kept while the classes, and roughly the pool's size, stay the same."""
@@ -156,17 +154,38 @@ class Planner:
         for cell, capacities in zip(self._cells, self._capacities, strict=True):
             cell.configure(setting, capacities, self._now_s)
 
-    def _add(self, name: str, job: Job, lane: tuple[str, ...]) -> None:
-        """Choose its cell: that of its model's other updates, or else the least busy of those that can run it."""
-        home = next((self._homes[other] for other in lane if other in self._homes), None)
-        if home is None and len(self._cells) > 1:
-            usable = {mode.worker_class for mode in ([job.running.mode] if job.running else job.modes)}
-            workers = self._capacities @ np.array([name in usable for name in self._setting.workers])
-            home = int(((self._loads + 1) / np.maximum(workers, 1e-9)).argmin())
-        self._homes[name] = home or 0
-        self._loads[home or 0] += 1
-        if not job.sealed:
+    def _put(self, name: str, job: Job, lane: tuple[str, ...]) -> set[int]:
+        """Add or refresh an update, and return the cells that this changes. A model's updates share a cell."""
+        if name not in self._homes and not job.sealed:
             self._gaps.note(job)
+        was = home = next((self._homes[other] for other in (name, *lane) if other in self._homes), None)
+        jobs = {name: job}
+        if home is None or (len(self._cells) > 1 and job.waiting and lane[:1] in ((), (name,))):
+            home = self._choose_cell(job, was)
+        if was is not None and home != was:
+            jobs = {
+                other: self._cells[was].roster.jobs[other] for other in (name, *lane) if other in self._homes
+            } | jobs
+            for other in [other for other in jobs if other in self._homes]:
+                self._remove(other)
+        for other, each in jobs.items():
+            self._loads[home] += other not in self._homes
+            self._homes[other] = home
+            self._cells[home].put(other, each, self._now_s)
+        return {home, home if was is None else was}
+
+    def _choose_cell(self, job: Job, home: int | None) -> int:
+        """Its own cell if that can run it. Else the least busy one with a class that can, in time if possible."""
+        if len(self._cells) == 1:
+            return 0
+        modes, left_s = [job.running.mode] if job.running else job.modes, job.bounds[0].due_s - self._now_s
+        timely = [mode for mode in modes if (job.epochs - job.epochs_done) * mode.epoch_s <= left_s]
+        usable = {mode.worker_class for mode in (timely if timely and home is None else modes)}
+        workers = self._capacities @ np.array([name in usable for name in self._setting.workers])
+        if home is not None and (workers[home] or not workers.any()):
+            return home
+        shares = self._capacities.sum(axis=1)
+        return int(np.where(workers > 0, (self._loads + 1) / shares, NEVER).argmin())
 
     def _remove(self, name: str) -> int:
         home = self._homes.pop(name)

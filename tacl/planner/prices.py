@@ -17,8 +17,6 @@ REMEMBERED, FEWEST = 128, 8
 LOADS = (0.85, 1.0, 1.15)
 # In overload a request is given up at this multiple of its least energy, which keeps the prices finite.
 GIVE_UP = 4.0
-# The share of a typical request's power that every class costs, so that work is done early where that is free.
-BASE = 0.02
 RAMP_BOUNDS = 0.25
 ROUNDS = 12
 
@@ -89,12 +87,14 @@ class Demand:
         if count < FEWEST:
             return
         takes_s, joules, bounds_s = self._takes_s[:count], self._joules[:count], self._bounds_s[:count]
-        span_s, bound_s = self._last_s - self._arrivals_s[:count].min(), float(np.median(bounds_s))
+        gaps_s, bound_s = np.diff(np.sort(self._arrivals_s[:count])), float(np.median(bounds_s))
+        # Bursts promise less than a steady stream, so count the wait for a request from a random moment, if longer.
+        span_s = count * max(gaps_s.mean(), 0.5 * (gaps_s @ gaps_s) / max(gaps_s.sum(), 1e-9))
         typical_w = joules.min(axis=1).sum() / max(takes_s.min(axis=1).sum(), 1e-9)
         self._gap_s, self.ramp_s = span_s / count, max(RAMP_BOUNDS * bound_s, 1e-3)
         for load, prices in zip(LOADS, self._by_load, strict=True):
             adjust(takes_s, joules, bounds_s, capacities * (max(span_s, bound_s / 4) / load), prices, 0.1 * typical_w)
-        self._watts = self._by_load.mean(axis=0) + BASE * typical_w
+        self._watts = self._by_load.mean(axis=0)
 
     def watts(self, now_s: float) -> Table:
         """Each class's price. They fade once requests have stopped coming."""

@@ -59,6 +59,9 @@ class Roster:
             if job.sealed:
                 entry["joined"] = row != rows[0]
         entry = self.plan.jobs[rows[0]]
+        if entry["held_class"] != NONE and not job.sealed:  # The start that was proposed has not happened.
+            for row in self.followers(rows[0]):
+                self.plan.jobs[row]["sealed"] = False
         entry["samples"], entry["epochs_done"], entry["startable"] = job.samples, job.epochs_done, job.waiting
         entry["movable"] = job.movable and self.options.legs and not job.unknown
         entry["worth"], entry["leg_fee"] = price * min(joules), price * min(joules) * terms.LEG_SHARE
@@ -147,9 +150,16 @@ class Roster:
     def followers(self, leader: int) -> list[int]:
         """The rows that have joined a leader."""
         jobs, rows = self.plan.jobs, [leader]
-        while rows[-1] != jobs[leader]["last"]:
-            rows.append(int(jobs[rows[-1]]["after"]))
+        while (row := int(jobs[rows[-1]]["after"])) != NONE and jobs[row]["joined"]:
+            rows.append(row)
         return rows[1:]
+
+    def leader(self, name: str) -> int:
+        """The row whose legs serve an update."""
+        jobs, row = self.plan.jobs, self.rows[name][0]
+        while jobs[row]["joined"]:
+            row = int(jobs[row]["before"])
+        return row
 
     def demand_of(self, row: int) -> tuple[Table, Table]:
         """The seconds and watts that a request adds to the plan, by class and level."""

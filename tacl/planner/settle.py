@@ -4,7 +4,7 @@ from tacl.planner.costs import epoch_s_of, recount, time_leg
 from tacl.planner.jit import kernel
 from tacl.planner.lanes import earliest_s, may_toggle, regroup
 from tacl.planner.shift import leg_of, link
-from tacl.planner.tables import EPS_S, INF, MAX_LEGS, NONE, Plan, Row
+from tacl.planner.tables import EPS_S, INF, MAX_LEGS, NONE, Plan, Row, Table
 from tacl.planner.windows import book, mark
 
 # An epoch that ends within this time is taken to be over: it is too late to stop after it.
@@ -53,6 +53,14 @@ def _trim(plan: Plan, leader: int) -> None:
 
 
 @kernel
+def _disband(jobs: Table, leader: int) -> None:
+    row = leader
+    while row != jobs[leader].last:
+        row = jobs[row].after
+        jobs[row].joined = False
+
+
+@kernel
 def gather(plan: Plan) -> None:
     """List the leaders lane by lane, each with legs that it can still use, or none."""
     context, jobs = plan.context[0], plan.jobs
@@ -76,6 +84,9 @@ def gather(plan: Plan) -> None:
                     advance(context, job)
                 regroup(context, jobs, row)
                 _trim(plan, row)
+                if not job.leg_count and not job.sealed and job.last != row:  # The merge may be what does not fit.
+                    _disband(jobs, row)
+                    regroup(context, jobs, row)
                 planned = planned and (job.leg_count > 0 or job.left == 0)
                 job.end_s = INF if job.left else job.ready_s
                 plan.leaders[context.leader_count] = row
