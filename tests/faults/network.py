@@ -1,8 +1,10 @@
-"""The way from a process to a service, on which a call may be slow, refused, unanswered or late."""
+"""The way from a process to a service, on which a call may be slow, refused, unanswered, late or doubled."""
 
 from faults.kernel import Process, kernel
 
 TIMEOUT_S = 5.0
+# A late call lands after its caller has given up, and a doubled one both now and later.
+MISHAPS = ["slow call", "slow reply", "refused call", "lost reply", "late call", "doubled call"]
 
 
 class Service:
@@ -18,12 +20,12 @@ class Service:
         process, restarts = kernel.process, self.restarts
         mishap = None
         if self.noise and kernel.random.random() < self.noise:
-            mishap = kernel.random.choice(["slow call", "slow reply", "refused call", "lost reply", "late call"])
+            mishap = kernel.random.choice(MISHAPS)
             self.note(mishap, process.name, self.name)
         if writes:
             _step(process, f"{self.name} write")
         self._travel(process, restarts, slow=mishap == "slow call")
-        if mishap == "late call":
+        if mishap in ("late call", "doubled call"):
             self._deliver_late(process, work)
         if mishap in ("refused call", "late call"):
             raise self.failure("no answer")

@@ -21,9 +21,6 @@ class RandomPlanner:
     def improve(self):
         return False
 
-    def forecast(self, update):
-        return None
-
     def proposals(self, now_s):
         draw, made = kernel.random, []
         for name, job in list(self._jobs.items()):

@@ -74,7 +74,9 @@ class Promises:
         elif (last := self._legs.get(order.update)) is None or last.attempt != order.attempt:
             kept = self._checkpoints[order.update]
             require(self.lost_data or order.first_epoch >= kept, "a crash costs little", f"{order} after epoch {kept}")
-            self._legs[order.update] = self._standing[order.attempt] = order
+            self._legs[order.update] = order
+            if order.guaranteed:  # A trial may lose its worker at any moment.
+                self._standing[order.attempt] = order
 
     def _on_event(self, process, event):
         self._world.trace("log", process.name, event)

@@ -2,7 +2,9 @@
 
 from unittest.mock import patch
 
+from tacl import machine
 from tacl.bus import leader
+from tacl.events import Requested
 from tacl.machine import reports, requests
 from tacl.store.files import Bucket
 from tacl.store.ledger import Ledger
@@ -17,6 +19,12 @@ def _lease():
     return patch.multiple(leader, **{name: text.replace(check, "false") for name, text in scripts.items()})
 
 
+def _admit_again(state, event):
+    if event.model in state.models and event.id not in state.requests:
+        return requests._admit(state, event, state.now_s)
+    return requests.on_requested(state, event)
+
+
 def _count_again(state, update, attempt, total):
     attempt.energy = type(total)()
     _count_energy(state, update, attempt, total)
@@ -28,7 +36,7 @@ SAFEGUARDS = {
     "exclusive-records": lambda: patch.object(Bucket, "put", lambda self, key, data, **_: _put(self, key, data)),
     "abandoning": lambda: patch.object(Upkeep, "_final_result", lambda _, ledger, name: ledger.result_of(name)),
     # De-duplication.
-    "known-requests": lambda: patch.object(requests, "REMEMBER_S", 0.0),
+    "known-requests": lambda: patch.dict(machine._HANDLERS, {Requested: _admit_again}),
     "published-requests": lambda: patch.object(Ledger, "version_with", lambda *_: None),
     "learnt-data": lambda: patch.object(Ledger, "taken", lambda *_: []),
     "counted-joules": lambda: patch.object(reports, "_count_energy", _count_again),

@@ -78,6 +78,7 @@ def staged():
         (source, {"is_mounted_remotely": lambda folder: True}),
         (planner, {"warm_up": lambda: None}),
         (planning, {"Planner": lambda *args, **options: stage.world.planner(*args, **options)}),
+        (planning, {"forecasts_of": lambda *_: {}}),
         (scheduler, {"Metrics": Nothing, "Site": Nothing()}),
         (term, {"Showcase": Nothing(), "Scene": Nothing()}),
         (watcher, {"ModelWatcher": ModelWatcher}),

@@ -17,8 +17,9 @@ from tacl.archive import Archive
 from tacl.bus import Bus
 from tacl.bus.log import Log
 from tacl.client import Client
+from tacl.domain import TRIAL_PREFIX, Trial
 from tacl.errors import TaclError, Unreachable
-from tacl.events import Cancelled, RolledBack
+from tacl.events import Cancelled, Requested, RolledBack
 from tacl.messages import message
 from tacl.planner import Planner
 from tacl.recording import differences
@@ -127,6 +128,7 @@ class World:
             service.start(draw.random())
         deeds = [self._write] * draw.randint(3, 7) + [self._submit] * draw.randint(0, 2)
         deeds += [self._cancel, self._roll_back, self._release][: draw.randint(0, 3)]
+        deeds += [self._tune] * (draw.random() < 0.2)
         people = [stdlib.Thread(deed, (self._any_model(),), after_s=draw.random() * STORM_S) for deed in deeds]
         for person in people:
             person.start()
@@ -174,10 +176,16 @@ class World:
 
     def _submit(self, model):
         client, key = Client(redis=self.config.redis), f"k{kernel.random.randint(0, 2)}"
+        self._until_acknowledged(lambda: client.submit(model, key=key))
+
+    def _tune(self, model):
+        trial = Requested(f"{TRIAL_PREFIX}{model}", model, cause="tune", trial=Trial("search"))
+        self._until_acknowledged(lambda: Bus.of(self.config).append(message(trial)) and trial.id)
+
+    def _until_acknowledged(self, ask):
         while True:
             with suppress(Unreachable):
-                restarts = self.redis.restarts
-                request = client.submit(model, key=key)
+                restarts, request = self.redis.restarts, ask()
                 if restarts == self.redis.restarts:
                     self.promises.acknowledged.add(request)
                 return

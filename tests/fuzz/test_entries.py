@@ -95,7 +95,8 @@ def test_poisoned_entries_leave_the_state_sound_and_the_planner_planning(seed):
             planner.improve()
             proposed = planner.proposals(state.now_s)
         if number % 10 == 0:
-            assert encode(decode(snapshot := encode(state), State)) == snapshot
+            snapshot = encode(state)
+            assert encode(decode(snapshot, State)) == snapshot
             assert_sound(msgspec.msgpack.decode(snapshot))
             view = survey(state, state.now_s, {}, {})
             msgspec.json.encode(decode(encode(view), type(view)))
