@@ -108,6 +108,28 @@ def test_after_an_old_backup_nothing_is_learnt_twice(pool, real_redis, tmp_path)
     assert set(state(pool).models["d"].tally.outcomes) == {"published"}
 
 
+def test_a_store_that_was_copied_records_first_while_in_use_can_be_restored(pool, tmp_path):
+    def learn(name):
+        before = len(learnt_rows(pool))
+        (tmp_path / f"data/{name}.csv").write_text(f"x\n{name}\n")
+        eventually(lambda: len(learnt_rows(pool)) > before and not pool.store.model("d").files.list("updates"))
+
+    store, backup = tmp_path / "models", tmp_path / "backup"
+    with watching(pool), pool.scheduler(), pool.workers():
+        learn(1)
+        shutil.copytree(store / "d/records", backup / "d/records")
+        learn(2)
+    shutil.copytree(store, backup, symlinks=True, ignore=shutil.ignore_patterns("records"), dirs_exist_ok=True)
+    shutil.rmtree(store)
+    backup.rename(store)
+    redis.from_url(pool.url).flushall()
+    with watching(pool), pool.scheduler(), pool.workers():
+        eventually(lambda: learnt_rows(pool) == [1, 1])
+        learn(3)
+    assert learnt_rows(pool) == [1, 1, 1]
+    assert (store / "d/current").resolve() == store / "d" / pool.store.model("d").live().folder
+
+
 def test_a_failover_that_undoes_no_decision_raises_no_alarm(pool):
     bus, client = Bus(pool.url), redis.from_url(pool.url)
     with capture_logs() as said, pool.scheduler(), pool.scheduler(), pool.workers():

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import subprocess
 import sys
 
@@ -180,6 +181,18 @@ def test_the_store_stays_bounded_and_keeps_the_live_version_and_its_parent(proje
     assert (kept("updates"), len(kept("outputs")), len(kept("logs"))) == (["open"], 5, 2)
     with pytest.raises(TaclError, match="are gone"):
         own.store.roll_back(2)
+
+
+def test_what_a_crash_left_half_written_is_removed_once_it_is_old(project):
+    own = project()
+    learn(own, "a")
+    old = [own.store.files.root / folder / ".unfinished-old" for folder in (".", "data", "records", "versions")]
+    for file in (*old, new := own.store.files.root / "data/.unfinished-new"):
+        file.touch()
+    for file in (*old, own.store.files.root / "records/0000000001.json"):
+        os.utime(file, (0, 0))
+    own.releases.tend("m", set())
+    assert list(own.store.files.root.rglob(".unfinished-*")) == [new] and own.store.live().version == 1
 
 
 def test_on_publish_runs_for_each_change_until_it_succeeds(project, monkeypatch):

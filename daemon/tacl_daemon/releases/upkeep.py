@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from tacl.domain import TRIAL_PREFIX
 from tacl.store import ModelStore
+from tacl.store.files import UNFINISHED, Folder
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.records import Abandoned, Result, Version, safe
@@ -13,6 +14,8 @@ from tacl.store.records import Abandoned, Result, Version, safe
 KEPT_LOGS = 200
 # An update's folder is a leftover once the scheduler has not had it open for this long.
 LEFTOVER_S = 600.0
+# Only a crash leaves a half-written file, so each scheduler looks once for those that are this old.
+DRAFT_S = 86_400.0
 _EXPIRED = "expired.json"
 
 
@@ -29,6 +32,8 @@ class Upkeep:
     def tend(self, open_updates: set[str]) -> None:
         self._expire()
         if time.monotonic() >= self._next_sweep_s:
+            if not self._next_sweep_s and isinstance(self._store.files, Folder):
+                self._sweep_drafts(self._store.files)
             self._sweep(open_updates)
             self._next_sweep_s = time.monotonic() + LEFTOVER_S
 
@@ -61,6 +66,12 @@ class Upkeep:
             store.files.remove(store.version(version, last).folder.rpartition("/")[0])
             store.write(_EXPIRED, version)
             self._expired = version
+
+    def _sweep_drafts(self, files: Folder) -> None:
+        for folder in (".", "data", "records", "versions"):
+            for name, written_s in files.list(folder).items():
+                if name.startswith(UNFINISHED) and time.time() - written_s > DRAFT_S:
+                    files.remove(f"{folder}/{name}")
 
     def _sweep(self, open_updates: set[str]) -> None:
         files = self._store.files
