@@ -37,7 +37,7 @@ class AnnealingPolicy:
 def warm_up() -> None:
     """Compile every kernel, or load it from numba's cache, by planning a few made-up updates."""
     bound, mode = Bound(0.0, 10.0, 1.0, Penalty()), Mode("any", None, 1.0, 1.0, 0.0, 0.0, 0.0)
-    job = Job(None, (bound,), ("", {}), 1.0, 1.0, 1, 0, [mode], movable=True, unknown=False, sealed=True, waiting=True)
+    job = Job(None, (bound,), ("", {}), 1.0, 1.0, 2, 0, [mode], movable=True, unknown=False, sealed=True, waiting=True)
     jobs: dict[str, Job | None] = dict.fromkeys(map(str, range(FEWEST)), job)
     planner = Planner()
     planner.absorb(Changes(0.0, {"any": 1}, jobs, {}, Setting({"any": 1}, Costs(), Tariff())))

@@ -9,7 +9,8 @@ from tacl.domain import NEVER
 from tacl.events import Proposal, ResizeProposed, StartProposed
 from tacl.planner import search
 from tacl.planner.changes import Job, Setting
-from tacl.planner.costs import ON_TIME_S, epoch_s_of, lead_s_of
+from tacl.planner.costs import ON_TIME_S, epoch_s_of
+from tacl.planner.horizon import is_brief
 from tacl.planner.jit import MODULUS
 from tacl.planner.prices import Demand
 from tacl.planner.roster import Roster
@@ -18,8 +19,14 @@ from tacl.planner.terms import Gaps, Options
 
 # Moves that a change earns: a new request; news that the plan did not expect; a worker that came free as planned.
 ARRIVAL_MOVES, SURPRISE_MOVES, ROUTINE_MOVES = 1500, 400, 200
+# An update that runs for less than this earns that much less, so a search is always short beside what it plans.
+FULL_STAKE_S = 10.0
+# A plan that has grown later earns moves at most this often.
+SURPRISE_EVERY_S = 0.5
 # Temperatures are shares of a typical update's cost.
 WARM, COLD = 2e-3, 1e-4
+# When a plan is melted: shares of the mean penalty, at first and as it is by then.
+MELTED, SET = 0.2, 3e-3
 # A shift takes about this much less time than a rebuild.
 SHIFTS_PER_MOVE = 8
 # The usual price is the mean over so many steps of the tariff. Free energy still counts a little, to break ties.
@@ -44,7 +51,8 @@ class Cell:
         self.demand = Demand(len(setting.workers))
         context = self.roster.plan.context[0]
         context["random"], context["focus"], context["merging"] = 1 + seed % (MODULUS - 1), NONE, options.merging
-        self.price, self.cost, self.owed_moves, self.wake_s = LEAST_PRICE, 0.0, 0, NEVER
+        self.price, self.cost, self.owed_moves, self.wake_s = LEAST_PRICE, 0.0, 0.0, NEVER
+        self._surprised_s = -NEVER
         self._arrived: list[str] = []
 
     def configure(self, setting: Setting, capacities: Table, now_s: float) -> None:
@@ -59,21 +67,31 @@ class Cell:
 
     def put(self, name: str, job: Job, now_s: float) -> None:
         known = self.roster.jobs.get(name)
-        self.roster.plan.context[0]["now_s"] = now_s
-        self.roster.put(name, job, self.setting, self.price)
+        self.roster.put(name, job, self.setting, self.price, now_s)
         if known is None:
-            self.roster.plan.context[0]["focus"] = self.roster.rows[name][0]
-            self.owed_moves += ARRIVAL_MOVES
-            self._arrived.append(name)
+            self.roster.plan.context["focus"] = self.roster.rows[name][0]
+            self._earn(job, ARRIVAL_MOVES)
+            if job.unknown:
+                self._surprise(now_s)
+            elif job.waiting and not job.epochs_done and not is_brief(job):
+                self._arrived.append(name)
         elif known.modes != job.modes and job.modes:
-            self.owed_moves += SURPRISE_MOVES
+            self._earn(job, SURPRISE_MOVES)
         elif known.running and not job.running:
-            self.owed_moves += ROUTINE_MOVES
+            self._earn(known, ROUTINE_MOVES)
 
     def remove(self, name: str) -> None:
-        if self.roster.jobs[name].running:
-            self.owed_moves += ROUTINE_MOVES
+        if (job := self.roster.jobs[name]).running:
+            self._earn(job, ROUTINE_MOVES)
         self.roster.remove(name)
+
+    def _earn(self, job: Job, moves: int) -> None:
+        if not job.unknown:
+            self.owed_moves += moves * min(1.0, job.fastest_s / FULL_STAKE_S)
+
+    def _surprise(self, now_s: float) -> None:
+        if now_s >= self._surprised_s + SURPRISE_EVERY_S:
+            self._surprised_s, self.owed_moves = now_s, max(self.owed_moves, SURPRISE_MOVES)
 
     def settle(self, now_s: float) -> None:
         """Carry the plan over to this time, and insert the updates that it lacks."""
@@ -83,14 +101,13 @@ class Cell:
         plan.classes["price"] = self.price * self.demand.watts(now_s)
         self.cost = search.sweep(plan, 0.0, 0, 0)
         if context["penalty"] > 1.01 * penalty + 1e-9:
-            self.owed_moves = max(self.owed_moves, SURPRISE_MOVES)
+            self._surprise(now_s)
         arrived, self._arrived = [name for name in self._arrived if name in self.roster.jobs], []
         if arrived and self.options.live:
             for name in arrived:
-                job, row = self.roster.jobs[name], self.roster.rows[name][0]
-                if job.waiting and not job.unknown and not job.epochs_done:
-                    arrival_s = job.bounds[0].arrival_s
-                    self.demand.note(arrival_s, plan.jobs[row]["due_s"] - arrival_s, *self.roster.demand_of(row))
+                row = self.roster.rows[name][0]
+                arrival_s, due_s = plan.jobs[row]["arrival_s"], plan.jobs[row]["due_s"]
+                self.demand.note(arrival_s, due_s - arrival_s, *self.roster.demand_of(row))
             self.demand.learn(plan.classes["capacity"])
 
     def anneal(self, stages: Iterable[tuple[float, int]], *, melt: bool) -> None:
@@ -105,12 +122,12 @@ class Cell:
         worth = float(plan.jobs["worth"][used].mean())
         hot = WARM * worth
         if melt:
-            hot = max(10 * hot, 0.3 * context["penalty"] / context["leader_count"])
+            hot = max(10 * hot, MELTED * context["penalty"] / context["leader_count"])
         state = [plan.jobs.view(np.uint8), plan.legs.view(np.uint8)]
         self.cost = search.sweep(plan, 0.0, 0, 0)
         least, best = self.cost, [part.copy() for part in state]
         for share, moves in stages:
-            cold = COLD * max(worth, context["penalty"] / context["leader_count"] if melt else 0.0)
+            cold = max(COLD * worth, SET * context["penalty"] / context["leader_count"] if melt else 0.0)
             shifting = 0.9 if not self.options.legs else 0.3 if context["penalty"] > 0 else 0.05
             shifts, rebuilds = int(SHIFTS_PER_MOVE * shifting * moves), int((1 - shifting) * moves) + 1
             self.cost = search.sweep(plan, hot * (cold / hot) ** share, shifts, rebuilds)
@@ -128,9 +145,10 @@ class Cell:
         """
         plan, made, stalled = self.roster.plan, list[Proposal](), False
         rows = np.empty(len(plan.jobs), np.int64)
+        first_classes, held_classes = plan.legs["worker_class"][:, 0], plan.jobs["held_class"]
         for row in rows[: search.list_due(plan, rows)].tolist():
-            worker_class = self.roster.class_names[plan.legs[row, 0]["worker_class"]]
-            if plan.jobs[row]["held_class"] != NONE:
+            worker_class = self.roster.class_names[first_classes[row]]
+            if held_classes[row] != NONE:
                 made.append(self._resize(row))
             elif idle.get(worker_class, 0) > 0:
                 idle[worker_class] -= 1
@@ -142,17 +160,11 @@ class Cell:
 
     def _start(self, row: int) -> StartProposed:
         roster, plan = self.roster, self.roster.plan
-        job, leg, followers = plan.jobs[row], plan.legs[row, 0], roster.followers(row)
-        mode, name = plan.modes[row, leg.worker_class, leg.level], roster.names[row]
-        job.until_epoch, job.epoch_s, job.pad = job.epochs_done + leg.epochs, epoch_s_of(job, mode), mode.pad
-        job.boundary_epoch = job.epochs_done + 1 if job.movable else job.until_epoch
-        job.seen_s, job.switched = plan.context[0].now_s, False
-        job.boundary_s = job.seen_s + lead_s_of(job, mode, 0) + (job.boundary_epoch - job.epochs_done) * job.epoch_s
-        job.held_class, job.held_level, leg.stays = leg.worker_class, leg.level, True
-        plan.jobs["sealed"][[row, *followers]] = True
-        merge = tuple(roster.names[follower] for follower in followers if roster.names[follower] != name)
-        limit = roster.limits[leg.worker_class][leg.level]
-        return StartProposed(name, roster.class_names[leg.worker_class], limit, int(job.until_epoch), merge)
+        until_epoch, worker_class, level = search.begin(plan.context, plan.jobs, plan.modes, plan.legs, row)
+        name = roster.names[row]
+        merge = tuple(roster.names[follower] for follower in roster.followers(row) if roster.names[follower] != name)
+        limit = roster.limits[worker_class][level]
+        return StartProposed(name, roster.class_names[worker_class], limit, until_epoch, merge)
 
     def _resize(self, row: int) -> ResizeProposed:
         plan = self.roster.plan

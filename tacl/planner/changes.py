@@ -42,6 +42,10 @@ class Job(NamedTuple):
     running: Running | None = None
     gaps_s: tuple[float, ...] = ()
 
+    @property
+    def fastest_s(self) -> float:
+        return min((self.epochs * mode.epoch_s + mode.startup_s for mode in self.modes), default=0.0)
+
 
 class Setting(NamedTuple):
     workers: dict[str, int]
@@ -62,14 +66,18 @@ class Changes(NamedTuple):
 def observe(state: State, changed: set[str] | None) -> Changes:
     """Copy what is new about these updates, or about everything."""
     names = state.updates if changed is None else sorted(changed)
-    # Trials take only what the plan leaves idle, so it knows nothing of them.
-    jobs = {name: _job(state, each) if (each := state.updates.get(name)) and not each.trial else None for name in names}
+    jobs = {name: _job(state, each) if (each := state.updates.get(name)) and _matters(each) else None for name in names}
     lanes = {job.model: tuple(state.models[job.model].lane) for job in jobs.values() if job and job.model is not None}
     idle = {name: workers.available for name, workers in state.classes.items()}
     if changed is not None:
         return Changes(state.now_s, idle, jobs, lanes)
     counts = {name: workers.count for name, workers in state.classes.items()}
     return Changes(state.now_s, idle, jobs, lanes, Setting(counts, state.costs, state.tariff))
+
+
+def _matters(update: Update) -> bool:
+    """Trials take only what the plan leaves idle. An update that is being published holds up only its lane."""
+    return not update.trial and not (update.alone and update.phase == "publishing")
 
 
 def _job(state: State, update: Update) -> Job:

@@ -9,6 +9,7 @@ from tacl.domain import NEVER, Costs, Tariff
 from tacl.events import Proposal
 from tacl.planner.cell import Cell, PlannedLeg
 from tacl.planner.changes import Changes, Job, Setting
+from tacl.planner.horizon import Horizon
 from tacl.planner.tables import Table
 from tacl.planner.terms import Gaps, Options
 
@@ -16,8 +17,8 @@ from tacl.planner.terms import Gaps, Options
 CELL_WORKERS = 160
 # Updates in a cell at which it gets the whole of the moves that its changes earned. Fewer need less; more are slower.
 FEW_UPDATES, MANY_UPDATES = 30, 300
-# No burst of changes keeps a cell busy for longer than this.
-MOST_MOVES = 20_000
+# No burst of changes keeps a cell busy for longer than the first. Less than the second is not worth setting up.
+MOST_MOVES, FEWEST_MOVES = 20_000, 10
 STAGE_MOVES = 250
 
 
@@ -26,7 +27,7 @@ class Planner:
 
     def __init__(self, seed: int = 0, options: Options | None = None) -> None:
         self.options = options or Options()
-        self._random, self._gaps = random.Random(seed), Gaps()
+        self._random, self._gaps, self._horizon = random.Random(seed), Gaps(), Horizon()
         self._now_s, self._idle = 0.0, dict[str, int]()
         self._setting = Setting({}, Costs(), Tariff())
         self._cells: list[Cell] = []
@@ -41,6 +42,8 @@ class Planner:
     def absorb(self, changes: Changes) -> None:
         """Take in news. New requests are placed at once, by the insertion step."""
         now_s = self._now_s = max(self._now_s, changes.now_s)
+        if self.options.live:
+            changes = self._horizon.narrow(changes)
         self._idle, jobs = dict(changes.idle), changes.jobs
         touched = self._stalled.copy()
         if changes.setting:
@@ -68,9 +71,10 @@ class Planner:
         worked = False
         for index in sorted(self._touched) if moves is None else range(len(self._cells)):
             cell = self._cells[index]
-            count, owed, cell.owed_moves = len(cell.roster.jobs), min(cell.owed_moves, MOST_MOVES), 0
-            share = min(count / FEW_UPDATES, 1.0, MANY_UPDATES / max(count, 1)) / len(self._cells) ** 0.25
-            if budget := int(owed * share) if moves is None else moves:
+            count, owed, cell.owed_moves = len(cell.roster.jobs), min(cell.owed_moves, MOST_MOVES), 0.0
+            share = min(count / FEW_UPDATES, 1.0, MANY_UPDATES / max(count, 1)) / len(self._cells) ** 0.5
+            budget = int(owed * share) if moves is None else moves
+            if budget >= (FEWEST_MOVES if moves is None else 1):
                 stages = min(max(budget // STAGE_MOVES, 3), 200)
                 melt = budget > 1000 * count
                 cell.anneal(((stage / (stages - 1), budget // stages) for stage in range(stages)), melt=melt)
@@ -106,6 +110,8 @@ class Planner:
             self._wakes_s[index] = cell.wake_s
             if cell.owed_moves:
                 self._touched.add(index)
+        for proposal in made:
+            self._horizon.dequeue(proposal.update)
         return made
 
     @property

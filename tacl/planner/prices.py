@@ -14,10 +14,11 @@ from tacl.planner.tables import INF, Table
 
 REMEMBERED, FEWEST = 128, 8
 # The future may be busier or quieter than the past, so prices are averaged over these loads.
-LOADS = (0.85, 1.0, 1.15)
+LOADS = (0.85, 1.1, 1.4)
 # In overload a request is given up at this multiple of its least energy, which keeps the prices finite.
-GIVE_UP = 4.0
-RAMP_BOUNDS = 0.25
+GIVE_UP = 30.0
+# Prices reach their full height this share of a typical bound ahead: no new request can want the present.
+RAMP_BOUNDS = 0.12
 ROUNDS = 12
 
 

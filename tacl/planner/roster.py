@@ -6,11 +6,12 @@ import numpy as np
 
 from tacl.machine.outlook import Mode
 from tacl.planner import terms
-from tacl.planner.changes import Job, Setting
-from tacl.planner.tables import INF, NONE, Plan, Row, Table, allocate
+from tacl.planner.changes import Job, Running, Setting
+from tacl.planner.tables import INF, JOB, NONE, Plan, Row, Table, allocate
 from tacl.planner.terms import Gaps, Options
 
 SHORTEST_EPOCH_S = 1e-9
+BLANK = np.zeros(1, JOB)[0]
 
 
 class Roster:
@@ -26,6 +27,8 @@ class Roster:
         self.jobs: dict[str, Job] = {}
         self.rows: dict[str, list[int]] = {}
         self.names: dict[int, str] = {}
+        # The setting that each update's terms were worked out for.
+        self._settings: dict[str, Setting] = {}
         self._free_rows: list[int] = []
 
     def make_room(self, *, rows: int = 0, levels: int = 0, workers: int = 0) -> None:
@@ -37,45 +40,59 @@ class Roster:
         new.jobs[:had_rows], new.legs[:had_rows], new.modes[:had_rows, :, :had_levels] = old.jobs, old.legs, old.modes
         self.plan, self._free_rows = new, [*range(len(new.jobs) - 1, had_rows - 1, -1), *self._free_rows]
 
-    def put(self, name: str, job: Job, setting: Setting, price: float) -> None:
+    def put(self, name: str, job: Job, setting: Setting, price: float, now_s: float) -> None:
         """Add or refresh an update. `price` is the usual size of the price per joule. Its planned legs are kept."""
-        rows = self.rows.setdefault(name, [])
+        rows, known = self.rows.setdefault(name, []), self.jobs.get(name)
         while len(rows) < len(job.bounds):
             rows.append(self._new_row(name))
-        news = name not in self.jobs or self.jobs[name].modes != job.modes
         self.jobs[name] = job
-        if news:
+        if known is None or known.modes != job.modes or known.all_samples != job.all_samples:
             self._put_modes(rows[0], job)
         held = self.place_of(job.running.mode) if job.running else (NONE, NONE)
-        runs_s = [job.epochs * mode.epoch_s + mode.startup_s for mode in job.modes]
-        joules = [max(abs(mode.watts) * run_s, 1e-6) for mode, run_s in zip(job.modes, runs_s, strict=True)] or [1e-6]
-        for row, bound in zip(rows, job.bounds, strict=True):
-            late = terms.lateness(
-                bound, setting.costs, self.options, fastest_s=min(runs_s, default=0.0), dearest=price * max(joules)
+        entry = self.plan.jobs[rows[0]]
+        if known and not job.sealed and entry["sealed"]:  # The start that was proposed has not happened.
+            self.plan.jobs["sealed"][self.followers(rows[0])] = False
+        if (
+            known is None
+            or (known.modes, known.bounds) != (job.modes, job.bounds)
+            or self._settings[name] is not setting
+        ):
+            self._put_terms(rows, job, setting, price)
+            self._settings[name] = setting
+        movable = job.movable and self.options.legs and not job.unknown
+        movable = movable and (job.running is None or job.running.mode in job.modes)
+        entry["epochs_done"], entry["startable"], entry["sealed"] = job.epochs_done, job.waiting, job.sealed
+        entry["movable"], (entry["held_class"], entry["held_level"]) = movable, held
+        if job.sealed:
+            entry["joined"] = False
+        if job.running:
+            self._put_running(
+                entry, job.running, job.epochs_done + 1 if movable else job.running.until_epoch, job, now_s
             )
+        else:
+            entry["switched"] = False
+
+    def _put_terms(self, rows: list[int], job: Job, setting: Setting, price: float) -> None:
+        joules = [abs(mode.watts) * (job.epochs * mode.epoch_s + mode.startup_s) for mode in job.modes]
+        least_j, most_j = max(min(joules, default=0.0), 1e-6), max(max(joules, default=0.0), 1e-6)
+        # The leader comes last, since what follows is its alone.
+        for row, bound in zip(rows[::-1], job.bounds[::-1], strict=True):
+            late = terms.lateness(bound, setting.costs, self.options, fastest_s=job.fastest_s, dearest=price * most_j)
             entry = self.plan.jobs[row]
             entry["due_s"], entry["miss"], entry["per_s"], entry["eta"], entry["scale_s"] = late
-            entry["arrival_s"], entry["sealed"], entry["epochs"] = bound.arrival_s, job.sealed, job.epochs
-            if job.sealed:
-                entry["joined"] = row != rows[0]
-        entry = self.plan.jobs[rows[0]]
-        if entry["held_class"] != NONE and not job.sealed:  # The start that was proposed has not happened.
-            for row in self.followers(rows[0]):
-                self.plan.jobs[row]["sealed"] = False
-        entry["samples"], entry["epochs_done"], entry["startable"] = job.samples, job.epochs_done, job.waiting
-        entry["movable"] = job.movable and self.options.legs and not job.unknown
-        entry["worth"], entry["leg_fee"] = price * min(joules), price * min(joules) * terms.LEG_SHARE
-        hasty = min(joules) < terms.TRIVIAL_J and self.options.live
-        entry["haste"] = price * terms.HASTE_W if hasty else 0.0
+            entry["arrival_s"], entry["epochs"] = bound.arrival_s, job.epochs
+            if row != rows[0]:
+                entry["sealed"] = entry["joined"] = True
+        entry["samples"], entry["worth"] = job.samples, price * least_j
+        entry["leg_fee"] = price * least_j * terms.LEG_SHARE
         if job.unknown:
-            entry["haste"] = max(entry["per_s"], 1e3 * price * terms.HASTE_W)
+            entry["haste"] = max(late.per_s, 1e3 * price * terms.HASTE_W)
+        else:
+            entry["haste"] = price * terms.HASTE_W if least_j < terms.TRIVIAL_J and self.options.live else 0.0
         if self.options.merging and self.options.live and not job.sealed:
-            hope = self.gaps.hope(job, entry["due_s"] - entry["arrival_s"])
+            hope = self.gaps.hope(job, late.due_s - bound.arrival_s)
             entry["merge_saving"] = price * hope.saving_j
             entry["merge_odds"], entry["gap_s"], entry["longest_gap_s"] = hope[1:]
-        self._put_running(entry, job, *held)
-        if job.model is None:
-            self.chain([name])
 
     def _put_modes(self, row: int, job: Job) -> None:
         places = [self.place_of(mode) for mode in job.modes]
@@ -86,22 +103,15 @@ class Roster:
             pad = terms.MARGIN_SIGMAS * mode.scatter
             table[place] = (*times, mode.watts, mode.startup_s, mode.handover_s, pad, True)
 
-    def _put_running(self, entry: Row, job: Job, worker_class: int, level: int) -> None:
-        entry["held_class"], entry["held_level"] = worker_class, level
-        if job.running is None:
-            entry["switched"] = False
-            return
-        mode, until_epoch, boundary_s = job.running
-        if (worker_class, level) not in map(self.place_of, job.modes):
-            entry["movable"] = False
-        boundary_epoch = job.epochs_done + 1
-        if not entry["movable"]:
-            boundary_epoch, boundary_s = until_epoch, boundary_s + (until_epoch - boundary_epoch) * mode.epoch_s
+    def _put_running(self, entry: Row, running: Running, boundary_epoch: int, job: Job, now_s: float) -> None:
+        """`boundary_epoch` is the first after which it could stop."""
+        mode, until_epoch, boundary_s = running
+        boundary_s += (boundary_epoch - job.epochs_done - 1) * mode.epoch_s
         # After a change of limit the epoch under way still runs at the old one, which only the planner remembers.
         if not (entry["switched"] and entry["boundary_epoch"] == boundary_epoch):
             entry["boundary_epoch"], entry["boundary_s"], entry["switched"] = boundary_epoch, boundary_s, False
         entry["until_epoch"], entry["epoch_s"] = until_epoch, max(mode.epoch_s, SHORTEST_EPOCH_S)
-        entry["pad"], entry["seen_s"] = terms.MARGIN_SIGMAS * mode.scatter, self.plan.context[0]["now_s"]
+        entry["pad"], entry["seen_s"] = terms.MARGIN_SIGMAS * mode.scatter, now_s
 
     def place_of(self, mode: Mode) -> tuple[int, int]:
         """A mode's class and level."""
@@ -117,7 +127,7 @@ class Roster:
         if not self._free_rows:
             self.make_room(rows=max(16, 2 * len(self.plan.jobs)))
         row = self._free_rows.pop()
-        self.plan.jobs[row] = 0
+        self.plan.jobs[row] = BLANK
         entry = self.plan.jobs[row]
         entry["used"], entry["before"], entry["after"], entry["held_class"] = True, NONE, NONE, NONE
         self.names[row] = name
@@ -125,7 +135,7 @@ class Roster:
 
     def remove(self, name: str) -> None:
         jobs, context = self.plan.jobs, self.plan.context[0]
-        del self.jobs[name]
+        del self.jobs[name], self._settings[name]
         for row in self.rows.pop(name):
             entry = jobs[row]
             before, after, entry["used"] = entry["before"], entry["after"], False

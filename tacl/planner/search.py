@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tacl.planner.costs import epoch_s_of, lead_s_of
 from tacl.planner.insertion import fill
 from tacl.planner.jit import entry_point, kernel, uniform
 from tacl.planner.lanes import leader_of, may_toggle
@@ -97,3 +98,19 @@ def list_due(plan: Plan, rows: Table) -> int:
         else:
             context.wake_s = min(context.wake_s, due_s)
     return count
+
+
+@entry_point
+def begin(contexts: Table, jobs: Table, modes: Table, legs: Table, row: int) -> tuple[int, int, int]:
+    """Take a leader's first leg as started. Returns the epoch that it ends with, its class and its level."""
+    job, leg = jobs[row], legs[row, 0]
+    mode = modes[row, leg.worker_class, leg.level]
+    job.until_epoch, job.epoch_s, job.pad = job.epochs_done + leg.epochs, epoch_s_of(job, mode), mode.pad
+    job.boundary_epoch = job.epochs_done + 1 if job.movable else job.until_epoch
+    job.seen_s, job.switched, job.sealed = contexts[0].now_s, False, True
+    job.boundary_s = job.seen_s + lead_s_of(job, mode, 0) + (job.boundary_epoch - job.epochs_done) * job.epoch_s
+    job.held_class, job.held_level, leg.stays = leg.worker_class, leg.level, True
+    while row != job.last:
+        row = jobs[row].after
+        jobs[row].sealed = True
+    return job.until_epoch, leg.worker_class, leg.level

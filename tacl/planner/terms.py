@@ -87,14 +87,16 @@ class Gaps:
     def hope(self, job: Job, bound_s: float) -> Hope:
         if job.sealed or job.unknown or not self._pooled_s:
             return Hope()
-        own_s = [gap_s for gap_s in job.gaps_s if gap_s < bound_s]
-        pooled_s = [gap_s for gap_s in self._pooled_s if gap_s < bound_s]
-        odds = (len(own_s) + len(pooled_s) / len(self._pooled_s)) / (len(job.gaps_s) + 1)
         saving_j = min(
             mode.watts * (job.epochs * (mode.epoch_s - mode.sample_s * job.samples) + mode.startup_s)
             for mode in job.modes
             if mode.tried
         )
+        if saving_j < WORTH_WAITING_J:
+            return Hope()
+        own_s = [gap_s for gap_s in job.gaps_s if gap_s < bound_s]
+        pooled_s = [gap_s for gap_s in self._pooled_s if gap_s < bound_s]
+        odds = (len(own_s) + len(pooled_s) / len(self._pooled_s)) / (len(job.gaps_s) + 1)
         if odds < WORTH_ODDS or odds * saving_j < WORTH_WAITING_J:
             return Hope()
         gaps_s = own_s if len(own_s) >= 16 else own_s + pooled_s

@@ -47,8 +47,8 @@ def _level_for(plan: Plan, leader: int, worker_class: int, price: float, hurry: 
     for level in range(plan.modes.shape[2]):
         mode = plan.modes[leader, worker_class, level]
         epoch_s = epoch_s_of(job, mode)
-        cost = epoch_s * (mode.watts * price + workers.price + workers.surcharge + hurry)
-        if epoch_s < INF and cost < least:
+        cost = epoch_s * (mode.watts * price + workers.price + workers.surcharge + hurry) if epoch_s < INF else INF
+        if cost < least:
             best, least = level, cost
     return best
 
