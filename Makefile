@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The benchmark kit, with its judge and scenarios.
 KIT ?= ../shared/bench
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench chaos
 
 demo: $(VENV)/.demo
 	$(BIN)/tacl demo
@@ -23,6 +23,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/planner.py $(KIT)
+
+chaos: $(VENV)/.dev
+	$(BIN)/python benchmarks/chaos.py
 
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.demo $(VENV)/.dev $(VENV)/.bench $(VENV)/.frameworks: $(VENV)/.%: pyproject.toml | $(BIN)/pip
