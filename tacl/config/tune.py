@@ -87,8 +87,8 @@ def _values(name: str, given: object) -> tuple[Choice, ...]:
     if not isinstance(given, list | tuple) or not 0 < len(given) <= MOST_VALUES or not all(map(_is_choice, given)):
         wanted = f"a range with low and high, or a list of 1 to {MOST_VALUES} finite numbers, texts or truth values"
         raise ValueError(f"space.{name} = {str(given)[:200]} must be {wanted}")
-    # True equals 1 in Python, and not for a trainer.
-    return tuple({(isinstance(value, bool), value): value for value in given}.values())
+    # To a trainer, 1 is neither 1.0 nor true.
+    return tuple({(type(value), value): value for value in given}.values())
 
 
 def _is_choice(value: object) -> bool:

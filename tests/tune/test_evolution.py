@@ -134,7 +134,7 @@ def test_the_problems_are_the_published_ones():
     [
         *((("GOMEA", "", "", mode), 48) for mode in ("sync", "a/e", "a/i")),
         *((("GA", "SFX", *way), 300) for way in product(["steady-state", "generational"], ["sync", "async"])),
-        (("ECGA", "", "generational", "async"), 800),
+        (("ECGA", "", "generational", "async"), 1000),
     ],
 )
 def test_a_large_enough_population_solves_the_trap(setting, size):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, print_json, until_signalled
+from tacl_ops.cli.options import AsJson, ConfigPath, Exit, ModelName, print_json, until_signalled
 
 USUAL_TRIALS = 50
 
@@ -39,12 +39,13 @@ def tune(
     from tacl.config import load
     from tacl.history.totals import J_PER_KWH
     from tacl.units import Seconds
+    from tacl_ops.text import printable
     from tacl_ops.tune import result
     from tacl_ops.tune.trials import MOST_TRIALS, Budget, Tuner, tune_of
     from tacl_workers import locks
 
     def say(line: str) -> None:
-        print(line, file=sys.stderr, flush=True)
+        print(printable(line), file=sys.stderr, flush=True)
 
     try:
         seconds = math.inf if duration is None else Seconds(duration)
@@ -71,6 +72,6 @@ def tune(
     if as_json:
         print_json(found)
     else:
-        print(result.summary(found))
+        print(printable(result.summary(found), lines=True))
     if found.best is None:
-        raise typer.Exit(1)
+        raise typer.Exit(Exit.FAILED)

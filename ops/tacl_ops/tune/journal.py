@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 
+import msgspec
 from msgspec import Struct
 
 from tacl.config.model import ModelConfig
@@ -40,7 +41,9 @@ class Subject(Struct):
 
     @classmethod
     def of(cls, model: ModelConfig, tune: TuneConfig) -> "Subject":
-        current = json.loads(json.dumps(model.params, default=str)) | ({EPOCHS: model.epochs} if model.epochs else {})
+        current = msgspec.json.decode(
+            msgspec.json.encode(model.params | ({EPOCHS: model.epochs} if model.epochs else {}))
+        )
         # These may hold secrets.
         return cls(
             _digest(model.command), _digest(model.env), _digest(model.data), model.train_on, current, tune.metric
@@ -103,8 +106,8 @@ class Goal(Struct, frozen=True):
 
 
 def is_same(one: object, other: object) -> bool:
-    """As a trainer sees them: 1 is 1.0, and is not true."""
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+    """As a trainer sees them: 1 is neither 1.0 nor true."""
+    return one == other and type(one) is type(other)
 
 
 def _digest(value: object) -> str:

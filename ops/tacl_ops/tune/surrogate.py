@@ -98,7 +98,8 @@ class Surrogate:
             half = MOST_SCORES // 2
             ranked[half:] = [ranked[half + at] for at in self._rng.choice(len(ranked) - half, half, replace=False)]
         known = np.array([recipe for _, recipe, _ in ranked])
-        pending = np.array([recipe for recipe, score in scores.items() if not score], int).reshape(-1, known.shape[1])
+        under_way = [recipe for recipe, score in scores.items() if not score]
+        pending = np.array(under_way[-MOST_SCORES:], int).reshape(-1, known.shape[1])
         candidates = self._candidates(known[:PARENTS], scores)
         promise = self._promise(known, [score for _, _, score in ranked], pending, candidates)
         return tuple(candidates[promise.argmax()].tolist())

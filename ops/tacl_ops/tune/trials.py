@@ -59,6 +59,8 @@ class Tuner:
         self._bus, self._store = Bus.of(config), Store(config.store).model(name)
         self._hooked, self._values = config.model(name).epochs is not None, self.tune.values()
         self._said, self._pool = "", Counter[str]()
+        # What open trials had used when they were last seen.
+        self._used_j: dict[str, float] = {}
         subject, journal = Subject.of(config.model(name), self.tune), self._store.read(JOURNAL, Journal)
         if journal and not fresh and journal.subject != subject:
             changed = [
@@ -98,7 +100,8 @@ class Tuner:
                     ended(entry)
                     if search and (recipe := self._recipe(entry)):
                         search.tell(recipe, self.goal.score(entry))
-                if time.monotonic() >= until_s or journal.spent.total_j >= budget.joules:
+                under_way_j = sum(self._used_j.get(entry.request, 0.0) for entry in self._open())
+                if time.monotonic() >= until_s or journal.spent.total_j + under_way_j >= budget.joules:
                     self._wind_up(ended)
                     return
                 if journal.baseline is None:
@@ -180,11 +183,13 @@ class Tuner:
             if not self._bus.knows(entry.request):
                 self._request(entry)
         view, own = self._view(), {entry.request for entry in self._open()}
-        waits = [update.why for update in view.updates if update.id in own] if view else []
+        updates = [update for update in view.updates if update.id in own] if view else []
+        self._used_j = {update.id: update.energy.total_j for update in updates}
+        waits = [update.why for update in updates]
         if not Log(self._bus.connection).has_leader():
             self._held_up("no scheduler is running; the search goes on when one does")
         else:
-            self._held_up(waits[0] if waits and all(waits) and waits[0] != "about to start" else "")
+            self._held_up(waits[0] if waits and all(waits) else "")
         self._pool = _pool_of(view)
 
     def _held_up(self, why: str) -> None:
