@@ -14,7 +14,9 @@ from tacl.planner.tables import INF, Table
 
 REMEMBERED, FEWEST = 128, 8
 # The future may be busier or quieter than the past, so prices are averaged over these loads.
-LOADS = (0.85, 1.1, 1.4)
+LOADS = (0.85, 1.0, 1.15)
+# A rush counts too, but only as far as it would fill every class, since that costs bounds and not just energy.
+RUSH, RUSH_WEIGHT = 1.4, 0.35
 # In overload a request is given up at this multiple of its least energy, which keeps the prices finite.
 GIVE_UP = 30.0
 # Prices reach their full height this share of a typical bound ahead: no new request can want the present.
@@ -67,7 +69,7 @@ class Demand:
         self._takes_s = np.zeros((REMEMBERED, 2 * classes))
         self._joules = np.zeros((REMEMBERED, 2 * classes))
         self._bounds_s, self._arrivals_s = np.zeros(REMEMBERED), np.zeros(REMEMBERED)
-        self._by_load = np.zeros((len(LOADS), classes))
+        self._by_load = np.zeros((len(LOADS) + 1, classes))
         self._watts = np.zeros(classes)
         self._count, self._last_s, self._gap_s = 0, -INF, 0.0
         self.ramp_s = 1.0
@@ -93,9 +95,11 @@ class Demand:
         span_s = count * max(gaps_s.mean(), 0.5 * (gaps_s @ gaps_s) / max(gaps_s.sum(), 1e-9))
         typical_w = joules.min(axis=1).sum() / max(takes_s.min(axis=1).sum(), 1e-9)
         self._gap_s, self.ramp_s = span_s / count, max(RAMP_BOUNDS * bound_s, 1e-3)
-        for load, prices in zip(LOADS, self._by_load, strict=True):
+        for load, prices in zip((*LOADS, RUSH), self._by_load, strict=True):
             adjust(takes_s, joules, bounds_s, capacities * (max(span_s, bound_s / 4) / load), prices, 0.1 * typical_w)
-        self._watts = self._by_load.mean(axis=0)
+        usual_w, rush_w = self._by_load[:-1].mean(axis=0), self._by_load[-1]
+        least_w = np.where(takes_s <= bounds_s[:, None], rush_w.repeat(2), rush_w.max()).min(axis=1).mean()
+        self._watts = usual_w + (rush_w - usual_w) * RUSH_WEIGHT * min(1.0, (least_w / max(typical_w, 1e-9)) ** 2)
 
     def watts(self, now_s: float) -> Table:
         """Each class's price. They fade once requests have stopped coming."""
