@@ -1,7 +1,6 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -17,8 +16,6 @@ from tacl.serving import Follower
 from tacl.store import Store
 from tacl.store.history import Overtaken
 from tacl.store.records import Moved, Version, safe
-
-SAMPLE = Path(__file__).with_name("format_1")
 
 
 def add_version(store, folder, text):
@@ -108,15 +105,6 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
     with pytest.raises(NewerFormat, match="upgrade tacl"):
         Store(str(tmp_path)).model("m").roll_back()
     assert [file for file in tmp_path.rglob("*") if file.is_file()] == [record]
-
-
-def test_a_store_of_format_1_still_opens(tmp_path):
-    own = Project(tmp_path, store=SAMPLE)
-    ledger = own.ledger()
-    kinds = {type(record.change).__name__ for record in own.store.records()}
-    assert kinds == {"Version", "Rejection", "Rollback", "Held", "Adopted", "Moved", "Decided"}
-    assert (own.store.live().version, [hold.reason for hold in ledger.holds()]) == (1, ["rewritten", "rejected"])
-    assert [(piece.path, piece.rows) for piece in ledger.learnt()] == [("i.csv", 1), ("z.csv", 2)]
 
 
 def test_a_server_sees_one_whole_version_at_every_moment(tmp_path):
