@@ -8,7 +8,6 @@ from tacl.events import Requested
 from tacl.machine import reports, requests
 from tacl.store.files import Bucket
 from tacl.store.ledger import Ledger
-from tacl_daemon.releases.upkeep import Upkeep
 
 _put, _count_energy = Bucket.put, reports._count_energy
 
@@ -34,7 +33,6 @@ SAFEGUARDS = {
     # Fencing.
     "lease": _lease,
     "exclusive-records": lambda: patch.object(Bucket, "put", lambda self, key, data, **_: _put(self, key, data)),
-    "abandoning": lambda: patch.object(Upkeep, "_final_result", lambda _, ledger, name: ledger.result_of(name)),
     # De-duplication.
     "known-requests": lambda: patch.dict(machine._HANDLERS, {Requested: _admit_again}),
     "published-requests": lambda: patch.object(Ledger, "version_with", lambda *_: None),
