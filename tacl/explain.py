@@ -10,7 +10,7 @@ from tacl.history.records import LegRecord, RequestRecord
 from tacl.machine import outlook
 from tacl.machine.state import Request, State, Update
 from tacl.units import show_duration, show_moment
-from tacl.views import Forecast, Stretch, update_view
+from tacl.views import Forecast, Stretch, is_past, update_view
 from tacl.ways import Saving, Way, savings_of, ways_of
 
 
@@ -38,7 +38,7 @@ class Explanation(Struct):
     @property
     def is_late(self) -> bool:
         """It was, is or is planned to be."""
-        planned = self.due_s is not None and self.end_s is not None and self.end_s > max(self.due_s, self.at_s)
+        planned = self.requests[0].end_s is None and is_past(self.end_s, self.due_s)
         return planned or any(request.late for request in self.requests)
 
 
@@ -142,7 +142,9 @@ def _ending(told: Explanation, first: RequestRecord) -> str:
 def _against(end_s: float, due_s: float | None) -> str:
     if due_s is None:
         return ""
-    return f", {show_duration(abs(due_s - end_s))} {'before' if end_s <= due_s else 'past'} its bound"
+    if is_past(end_s, due_s):
+        return f", {show_duration(max(end_s - due_s, 0.1))} past its bound"
+    return f", {show_duration(due_s - end_s)} before its bound" if due_s - end_s >= 0.05 else ", just in time"
 
 
 def _likeness(requests: list[RequestRecord], legs: list[LegRecord]) -> Update:

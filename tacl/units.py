@@ -74,7 +74,9 @@ def show_energy(joules: float) -> str:
 def show_moment(at_s: float, now_s: float) -> str:
     if abs(at_s - now_s) < 0.05:
         return "now"
-    return f"in {show_duration(at_s - now_s)}" if at_s > now_s else f"{show_duration(now_s - at_s)} ago"
+    away_s = abs(at_s - now_s)
+    away = show_duration(round(away_s / 60) * 60 if 600 < away_s < math.inf else away_s)
+    return f"in {away}" if at_s > now_s else f"{away} ago"
 
 
 def show_power(watts: float) -> str:

@@ -10,10 +10,19 @@ from msgspec import Struct, field
 
 from tacl.domain import Energy
 from tacl.machine import outlook
-from tacl.machine.state import State, Tally, Update
+from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
 from tacl.tariff import mean_price
 
 LISTED_UPDATES = 200
+
+
+def name_order(name: str) -> list[str | int]:
+    """A key that puts gpu-9 before gpu-10."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,9})", name.lower()))]
+
+
+def is_past(end_s: float | None, due_s: float | None) -> bool:
+    return end_s is not None and due_s is not None and end_s > due_s + BOUND_SLACK_S
 
 
 class Stretch(Struct, frozen=True):
@@ -27,13 +36,13 @@ class Stretch(Struct, frozen=True):
 
 
 class Forecast(Struct, frozen=True):
-    """The plan for an update's remaining work. `merged` are the updates that will run as one, itself among them."""
+    """The plan for an update's remaining work. `leader` is the first of the updates that will merge with it."""
 
     start_s: float
     end_s: float
     worker_class: str
     legs: tuple[Stretch, ...] = ()
-    merged: tuple[str, ...] = ()
+    leader: str | None = None
 
 
 class Question(Struct):
@@ -68,7 +77,7 @@ class UpdateView(Struct):
 
     @property
     def will_be_late(self) -> bool:
-        return self.due_s is not None and self.end_s is not None and self.end_s > self.due_s
+        return is_past(self.end_s, self.due_s)
 
 
 class ModelView(Struct):
@@ -106,10 +115,6 @@ class WorkerView(Struct):
     since_s: float | None = None
     watts: float | None = None
     until_s: float | None = None
-
-    def order(self) -> list[str | int]:
-        """So that gpu-9 comes before gpu-10."""
-        return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,9})", self.id))]
 
 
 class SchedulerView(Struct):
@@ -220,13 +225,15 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
             for name, workers in state.classes.items()
         )
     if not update.alone and state.models[update.model].lane[0] != update.id:
-        merging = forecast is not None and update.id in forecast.merged[1:]
+        merging = forecast is not None and forecast.leader not in (None, update.id)
         return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
     if update.trial:
         return "a trial runs only on an idle worker"
     if not any(state.classes[mode.worker_class].available for mode in modes):
         return "every worker that can run it is busy"
-    if forecast is None or forecast.start_s <= now_s:
+    if forecast is None:
+        return "it has no plan yet"
+    if forecast.start_s <= now_s:
         return "about to start"
     if forecast.worker_class in state.classes and not state.classes[forecast.worker_class].available:
         return f"cheaper on {forecast.worker_class}, which is busy"

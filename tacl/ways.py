@@ -140,7 +140,7 @@ def _by_waiting(state: State, run_s: float, within_s: float) -> list[Saving]:
     prices = [(mean_price(tariff, now_s + s, now_s + s + run_s), s) for s in range(0, DAY_S, STEP_S)]
     price, wait_s = min(prices, key=lambda each: (round(each[0], 9), each[1]))
     share = _less(price, min(price for price, wait_s in prices if wait_s + run_s <= within_s))
-    how = f"by waiting {show_duration(wait_s)} from now for a lower tariff"
+    how = f"a request made now could wait {show_duration(wait_s)} for a lower tariff"
     return [Saving(wait_s + ROOM * run_s, "cost", share, how)] if share >= NOTABLE else []
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import time
+from math import isnan
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,13 @@ import typer.main
 from daemons import MODELS, Pool
 from support import eventually
 from tacl import archive, config, views
+from tacl.config.tariff import unit_name
+from tacl.domain import CARBON
+from tacl.errors import TaclError
+from tacl.history.rates import rates_of
 from tacl.history.reader import Reader
 from tacl.store import Store
+from tacl.tariff import mean_price
 from tacl_daemon.scheduler import term
 from tacl_ops import cli
 from tacl_ops.operate import report
@@ -133,6 +139,25 @@ def test_a_short_history_reads_only_the_digests_that_it_needs(pool, monkeypatch)
     monkeypatch.setattr(archive, "unpack", lambda *args: opened.append(args[1]) or unpack(*args))
     assert [each.version for each in Reader(pool.config).find(lambda each: True, 1).requests] == [4]
     assert len(opened) == 1 and "history/" in opened[0]
+
+
+def test_a_carbon_file_prices_only_the_hours_that_it_has(tmp_path):
+    (tmp_path / "grid.csv").write_text("time (UTC),gCO2eq/kWh\n1970-01-02 00:00,400\n1970-01-02 01:00,200\n")
+    (tmp_path / "tacl.toml").write_text('[report.carbon]\nfile = "grid.csv"')
+    carbon = rates_of(config.load(tmp_path / "tacl.toml"), (), 0, 3 * 86_400).carbon
+    assert mean_price(carbon, 86_400, 86_400 + 7200) == pytest.approx(0.3)
+    assert isnan(mean_price(carbon, 86_400, 86_400 + 7201)) and isnan(mean_price(carbon, 0, 60))
+    (tmp_path / "tacl.toml").write_text('[report.cost]\nfile = "grid.csv"')
+    with pytest.raises(TaclError, match="counts carbon"):
+        rates_of(config.load(tmp_path / "tacl.toml"), (), 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"),
+    [("Price [EUR/MWh]", "EUR"), ("$ per kWh", "$"), ("øre/kWh", ""), ("kg/kWh", CARBON), ("lbs CO2/MWh", CARBON)],
+)
+def test_money_is_told_from_carbon(text, unit):
+    assert unit_name(text) == unit
 
 
 def test_days_follow_the_local_clock(monkeypatch):

@@ -157,7 +157,11 @@ def test_the_fleet_demo_serves_every_page():
     with running(lambda stop: fleet.run(stop, 8, said.append)):
         url = eventually(lambda: next((line.split()[1] for line in said if line.startswith("Open")), None), 200)
         overview = get(url, "/")[1]
-        assert "Simulated" in overview and 'class="leg c' in overview and "EUR" in overview
+        assert (
+            "Simulated" in overview
+            and all(f'class="{shape} c' in overview for shape in ("leg", "planned"))
+            and "EUR" in overview
+        )
         update = overview.partition('href="./update?')[2].partition('"')[0]
         for path in ("/workers", "/model?name=faces-east", f"/update?{update}"):
             assert get(url, path)[0] == 200

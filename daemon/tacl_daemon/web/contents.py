@@ -11,10 +11,10 @@ from tacl.history.totals import add_up, summed
 from tacl.history.updates import updates_of
 from tacl.status import BAD, NEEDS_ATTENTION, Condition, ModelStatus, absentees, condition_of
 from tacl.store.records import Trained, Version
-from tacl.views import SchedulerView, UpdateView, WorkerView, update_view, worker_views
+from tacl.views import SchedulerView, UpdateView, is_past, name_order, update_view, worker_views
 from tacl_daemon.web import drawing
 from tacl_daemon.web.drawing import Row, Window
-from tacl_daemon.web.memory import Memory, Past
+from tacl_daemon.web.memory import LIVE_S, LONGEST_LIVE_S, Memory, Past
 
 T = TypeVar("T")
 Values = dict[str, Any]
@@ -46,7 +46,7 @@ class ModelRow(NamedTuple):
 class Contents:
     def __init__(self, memory: Memory, view: SchedulerView, query: Mapping[str, str]) -> None:
         self._memory, self._scene, self._view, self._query = memory, memory.scene, view, query
-        self._past, self._now_s = memory.past(), memory.scene.now_s()
+        self._past, self._now_s = memory.past(query.get("id", "")), memory.scene.now_s()
         with self._scene.lock:
             self._hardware = {name: each.hardware.name for name, each in self._scene.state.classes.items()}
         self._colours = drawing.colours_of({leg.hardware for leg in self._past.legs}, self._hardware)
@@ -54,10 +54,13 @@ class Contents:
     def overview(self) -> Values:
         scene, view = self._scene, self._view
         statuses = {name: self._status(name) for name in view.models}
+        # The store may have a version that the log knows nothing of.
+        blank = [name for name, status in statuses.items() if status.condition == "no version"]
+        self._add_lives({name: statuses[name] for name in blank}, LONGEST_LIVE_S)
         order = {
             condition: n if condition in NEEDS_ATTENTION else inf for n, condition in enumerate(get_args(Condition))
         }
-        names = sorted(statuses, key=lambda name: (order[statuses[name].condition], name.lower()))
+        names = sorted(statuses, key=lambda name: (order[statuses[name].condition], name_order(name)))
         shown = self._slice(self._filtered(names, lambda name: (name, statuses[name].condition)), MODELS_A_PAGE)
         window, span = self._window(self._past.requests)
         with scene.lock:
@@ -119,7 +122,7 @@ class Contents:
         window = Window.covering(min(each.arrival_s for each in requests), max(filter(None, ends_s)), self._now_s)
         row = Row(window, self._colours)
         for request in requests:
-            row.add_request(request, doomed=request.end_s is None and (told.end_s or 0) > (request.due_s or inf))
+            row.add_request(request, doomed=request.end_s is None and is_past(told.end_s, request.due_s))
         for leg in legs:
             row.add_leg(leg)
         for planned in told.planned:
@@ -133,15 +136,23 @@ class Contents:
         with self._scene.lock:
             workers = worker_views(self._scene.state, self._scene.watts)
         found = self._filtered(workers, lambda each: (each.id, each.worker_class, each.model or "", each.state))
-        return {"workers": self._slice(sorted(found, key=WorkerView.order), WORKERS_A_PAGE), "colours": self._colours}
+        shown = self._slice(sorted(found, key=lambda each: name_order(each.id)), WORKERS_A_PAGE)
+        return {"workers": shown, "states": Counter(each.state for each in workers), "colours": self._colours}
 
     def _status(self, name: str) -> ModelStatus:
         status = ModelStatus(None, self._view.models[name], self._scene.data.get(name))
         status.condition = condition_of(status)
         return status
 
+    def _add_lives(self, statuses: dict[str, ModelStatus], oldest_s: float) -> None:
+        lives = self._memory.lives(list(statuses), self._past, oldest_s)
+        for name, status in statuses.items():
+            status.live = lives.get(name)
+            status.condition = condition_of(status)
+
     def _model_rows(self, statuses: dict[str, ModelStatus], window: Window) -> list[ModelRow]:
-        scene, lives = self._scene, self._memory.lives(list(statuses), self._past)
+        scene = self._scene
+        self._add_lives(statuses, LIVE_S)
         rows, firsts, ends_s, wanted = {name: Row(window, self._colours) for name in statuses}, {}, {}, []
         with scene.lock:
             state = scene.state
@@ -156,14 +167,11 @@ class Contents:
         scene.want(sorted(wanted))
         for request in self._past.requests:
             if request.model in rows and not request.trial:
-                doomed = request.due_s is not None and ends_s.get(request.update, -inf) > request.due_s
+                doomed = is_past(ends_s.get(request.update), request.due_s)
                 rows[request.model].add_request(request, doomed=doomed)
         for ran in self._past.legs:
             if ran.model in rows:
                 rows[ran.model].add_leg(ran)
-        for name, status in statuses.items():
-            status.live = lives.get(name)
-            status.condition = condition_of(status)
         return [ModelRow(name, status, firsts.get(name), rows[name]) for name, status in statuses.items()]
 
     def _totals(self, past: Past) -> Values:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from tacl.archive import Archive
@@ -18,7 +19,7 @@ from tacl_daemon.web.scene import Scene
 T = TypeVar("T")
 
 REACH_S = 7 * 86_400
-LIVE_S, RATES_S, RETRY_S = 15.0, 600.0, 30.0
+LIVE_S, LONGEST_LIVE_S, RATES_S, RETRY_S = 15.0, 600.0, 600.0, 30.0
 SHOWN_RECORDS, MOST_KEPT = 100, 500
 
 
@@ -40,18 +41,21 @@ class Memory:
         self._lives: dict[str, tuple[float, object, LiveVersion | None]] = {}
         self._earlier: Digest | None = None
 
-    def past(self) -> Past:
+    def past(self, also: str) -> Past:
+        """Of a very long queue it has the oldest updates, and that which `also` names."""
         scene = self.scene
         if self._earlier is None:
             self._earlier = self._cached("archive", 0.0, self._read_archive, None)
         with scene.lock:
             now_s, chronicle = scene.now_s(), scene.chronicle
             own = Digest(0.0, list(chronicle.recent_legs), list(chronicle.recent_requests))
-            running, updates = chronicle.running_legs(now_s), list(scene.state.updates.values())
+            running, updates = chronicle.running_legs(now_s), dict(islice(scene.state.updates.items(), RECENT))
+            if named := scene.state.updates.get(scene.state.requests.get(also, also)):
+                updates[named.id] = named
         whole = joined([self._earlier, own]) if self._earlier and self._earlier.requests else own
         legs, requests = whole.legs[-RECENT:], whole.requests[-RECENT:]
         from_s = max([now_s - REACH_S, *(kept[0].end_s or 0.0 for kept in (legs, requests) if len(kept) == RECENT)])
-        return Past(from_s, legs + running, requests + chronicle.open_requests(updates))
+        return Past(from_s, legs + running, requests + chronicle.open_requests(updates.values()))
 
     def rates(self, past: Past) -> Rates:
         config, now_s = self.scene.config, self.scene.now_s()
@@ -60,14 +64,16 @@ class Memory:
         span_s = now_s - REACH_S, now_s + 86_400
         return self._cached(("rates", id(config)), RATES_S, lambda: rates_of(config, past.legs, *span_s), Rates())
 
-    def lives(self, names: list[str], past: Past) -> dict[str, LiveVersion | None]:
+    def lives(self, names: list[str], past: Past, oldest_s: float) -> dict[str, LiveVersion | None]:
+        """A new version is seen at once, and a rollback once what was read is `oldest_s` old."""
         if self._store is None:
             published = (each for each in past.requests if each.version and each.end_s)
             return {each.model: LiveVersion(each.version or 0, each.end_s or 0.0, {}) for each in published}
         view, clock_s = self.scene.view, time.monotonic()
-        self._lives = {name: kept for name, kept in self._lives.items() if clock_s - kept[0] < LIVE_S}
+        self._lives = {name: kept for name, kept in self._lives.items() if clock_s - kept[0] < LONGEST_LIVE_S}
         news = {name: view.models[name].tally.published_s if view and name in view.models else None for name in names}
-        stale = [name for name in names if name not in self._lives or self._lives[name][1] != news[name]]
+        kept = {name for name in names if (own := self._lives.get(name)) and clock_s - own[0] < oldest_s}
+        stale = [name for name in names if name not in kept or self._lives[name][1] != news[name]]
         for name, live in live_versions(self._store, stale, self.problems).items():
             self._lives[name] = clock_s, news[name], live
         return {name: self._lives[name][2] for name in names}

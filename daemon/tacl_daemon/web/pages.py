@@ -24,8 +24,9 @@ PAGES = {"/": "overview", "/model": "model", "/update": "update", "/workers": "w
 STATIC = {"/page.css": "text/css", "/page.js": "text/javascript", "/icon.svg": "image/svg+xml"}
 KEYS = ("name", "id", "q", "span", "page")
 HTML = "text/html; charset=utf-8"
-# The same page is made again only after this many times as long as it took, and different ones take turns.
-KEPT_FOR, LEAST_KEPT_S, MOST_KEPT = 30, 0.5, 50
+# The same page is made again only after this many times as long as it took.
+KEPT_FOR, LEAST_KEPT_S, LONGEST_KEPT_S, MOST_KEPT = 30, 0.5, 15.0, 50
+# After any page, none is made for this many times as long as it took.
 REST = 2
 
 
@@ -60,7 +61,7 @@ class Pages:
                 began_s = time.thread_time()
                 reply = self._make(path, asked, scene)
                 took_s, clock_s = time.thread_time() - began_s, time.monotonic()
-                kept[key] = clock_s + max(KEPT_FOR * took_s, LEAST_KEPT_S), reply
+                kept[key] = clock_s + min(max(KEPT_FOR * took_s, LEAST_KEPT_S), LONGEST_KEPT_S), reply
                 self._rested_s = clock_s + REST * took_s
             self._kept = kept
             return kept[key][1]

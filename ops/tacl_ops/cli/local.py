@@ -10,7 +10,7 @@ from tacl_ops.cli.options import ConfigPath, until_signalled
 
 def demo(
     fleet: Annotated[bool, typer.Option("--fleet", help="Show the status page over a simulated GPU cluster.")] = False,
-    workers: Annotated[int, typer.Option(min=4, max=10_000, help="The GPUs in that fleet.")] = 100,
+    workers: Annotated[int, typer.Option(min=4, max=2000, help="The GPUs in that fleet.")] = 100,
 ) -> None:
     """Watch a real model go stale and be retrained. Needs no server, and takes about a minute."""
     stop = until_signalled()

@@ -58,7 +58,7 @@ def cancel(
     from tacl.config import load
     from tacl.history.reader import Reader
     from tacl_ops.operate.steering import open_requests
-    from tacl_ops.text import printable
+    from tacl_ops.text import counted, printable
 
     client, reader = Client(config), Reader(loaded := load(config))
     requests = list(dict.fromkeys(request for name in names for request in open_requests(reader, loaded, name)))
@@ -82,6 +82,8 @@ def cancel(
             print(printable(f"{outcome.model}: request {outcome.request}: {ending}"))
         if not outcomes:
             print("nothing is open")
+    if others := len({each.id for update in updates for each in update.requests}.difference(requests)):
+        _say(f'{counted(others, "request")} merged with it will start again; "tacl cancel MODEL" cancels all')
     for model in sorted(watched):
         _say(f'the watcher will ask for that data again; "tacl pause {model}" keeps it from training')
     if any(outcome.status != "cancelled" for outcome in outcomes):

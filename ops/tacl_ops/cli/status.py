@@ -120,7 +120,7 @@ def workers(config: ConfigPath = None, as_json: AsJson = False) -> None:
     from tacl.config import load
     from tacl.history.reader import Reader
     from tacl.units import show_duration, show_moment
-    from tacl.views import WorkerView, worker_views
+    from tacl.views import WorkerView, name_order, worker_views
     from tacl_ops.text import table, toned
 
     reader = Reader(load(config))
@@ -128,7 +128,7 @@ def workers(config: ConfigPath = None, as_json: AsJson = False) -> None:
         raise Unreachable(
             'no scheduler is running, so it is not known which workers are; start "tacl up" or "tacl scheduler"'
         )
-    views, now_s = sorted(worker_views(reader.state, {}), key=WorkerView.order), reader.now_s()
+    views, now_s = sorted(worker_views(reader.state, {}), key=lambda each: name_order(each.id)), reader.now_s()
     views += [
         WorkerView(name, "", "drained, away") for name in reader.state.drained if name not in reader.state.workers
     ]

@@ -18,7 +18,7 @@ HEEDED_S, LONGEST_POLL_S = 10.0, 0.5
 
 
 def open_requests(reader: Reader, config: Config, name: str) -> list[str]:
-    """A model's, an update's or just that one. An update has its first request's id, and then the update is meant."""
+    """A model's, an update's or just that one. Where a request and its update share an id, it is the request."""
     state = reader.state
     if name in config.models or name in state.models:
         own = (update for update in state.updates.values() if update.model == name and not update.trial)
@@ -30,7 +30,7 @@ def open_requests(reader: Reader, config: Config, name: str) -> list[str]:
         name = completed(
             name, ids | {update.requests[0].id: own for own, update in state.updates.items()}, "open request", config
         )
-    return [request.id for request in state.updates[name].requests] if name in state.updates else [name]
+    return [name] if name in state.requests else [request.id for request in state.updates[name].requests]
 
 
 def prepare_retry(reader: Reader, config: Config, name: str, say: Callable[[str], None]) -> RequestRecord:

@@ -41,14 +41,17 @@ class _Stopped(Exception):
 
 
 def run(stop: threading.Event, workers: int, say: Callable[[str], None] = print) -> None:
-    start_s = time.time() - DAY_S
+    # A larger fleet takes longer to simulate, so less of it is skipped.
+    now_s, skipped_s = time.time(), DAY_S * min(1.0, 150 / workers)
     with closing(Site()) as site, suppress(_Stopped):
         site.open("127.0.0.1:0")
         say(f"A simulated fleet of {workers:,} GPUs of four kinds keeps its models fresh, at {SPEED} times the speed.")
-        say("The planner is loading (its first start compiles it), and then a first day is skipped.")
+        say(
+            f"The planner is loading (its first start compiles it), and the first {skipped_s / 3600:.0f} hours are skipped."
+        )
         planner.warm_up()
-        stage = _Stage(site, stop, start_s + DAY_S, lambda: say(f"Open {site.url} and end with Ctrl-C."))
-        simulate(scenario(workers, start_s), stage.policy, step=stage.step)
+        stage = _Stage(site, stop, now_s, lambda: say(f"Open {site.url} and end with Ctrl-C."))
+        simulate(scenario(workers, now_s - skipped_s), stage.policy, step=stage.step)
         say(f"That was {DAYS} days.")
 
 
@@ -132,6 +135,6 @@ class _Stage:
             if attempt := update.attempt:
                 profile = outlook.profile_of(state, update.profile, attempt.worker_class, attempt.leg.power_limit_w)
                 watts[attempt.leg.workers[0]] = profile.watts if profile else None
-        scene.forecasts, scene.watts = forecasts_of(self.policy.planner, state.updates), watts
+        scene.forecasts, scene.watts = forecasts_of(self.policy.planner, scene.wanted() or state.updates), watts
         scene.view = survey(state, self._now_s(), scene.forecasts, watts)
         self._renew_s = time.monotonic() + RENEW_S
