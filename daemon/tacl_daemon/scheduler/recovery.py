@@ -43,9 +43,9 @@ class Recovery:
     def begin(self, lease: Lease, config: Config) -> None:
         """Call this with a new lease, before the term starts."""
         position, archive = self._log.position(), Archive(config)
-        in_time = partial(_in_time, config.scheduler.lease / 4)
+        patience_s = config.scheduler.lease / 4
         if not self._has_led:
-            self.note(in_time(archive.position) or BEGINNING)
+            self.note(_in_time(patience_s, archive.position) or BEGINNING)
         if lease.log_was_lost or in_order(position) < in_order(self._reached):
             log.error(
                 "Redis has lost data",
@@ -54,9 +54,9 @@ class Recovery:
             )
             lease.append([message(Ticked())])
             if position != BEGINNING:
-                models = in_time(partial(_overtaken_models, self._log, Store(config.store))) or []
+                models = _in_time(patience_s, partial(_overtaken_models, self._log, Store(config.store))) or []
                 lease.append([message(RolledBack(model)) for model in models])
-            elif last := in_time(archive.last_state):
+            elif last := _in_time(patience_s, archive.last_state):
                 lease.compact(BEGINNING, encode(State(profiles=last.profiles, scatter=last.scatter)))
                 log.info("profiles restored from the archive", profiles=len(last.profiles))
         self._reached, self._has_led = BEGINNING if position == BEGINNING else EARLIEST, True
