@@ -100,10 +100,9 @@ def ways_of(state: State, update: Update) -> list[Way]:
     ways = []
     for mode in outlook.modes(state, update):
         run_s = _run_s(mode, update.epochs)
-        figures = (run_s, run_s * mode.watts) if mode.tried else (None, None)
-        ways.append(
-            Way(mode.worker_class, mode.power_limit_w, mode.tried, *figures, state.classes[mode.worker_class].available)
-        )
+        known_s, joules = (run_s, run_s * mode.watts) if mode.tried else (None, None)
+        idle = state.classes[mode.worker_class].available
+        ways.append(Way(mode.worker_class, mode.power_limit_w, mode.tried, known_s, joules, idle))
     return sorted(ways, key=lambda way: inf if way.energy_j is None else way.energy_j)
 
 

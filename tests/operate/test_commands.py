@@ -142,11 +142,12 @@ def test_a_short_history_reads_only_the_digests_that_it_needs(pool, monkeypatch)
 
 
 def test_a_carbon_file_prices_only_the_hours_that_it_has(tmp_path):
-    (tmp_path / "grid.csv").write_text("time (UTC),gCO2eq/kWh\n1970-01-02 00:00,400\n1970-01-02 01:00,200\n")
+    (tmp_path / "grid.csv").write_text("time (UTC),gCO2eq/kWh\n2024-01-01 00:00,400\n2024-01-01 01:00,200\n")
     (tmp_path / "tacl.toml").write_text('[report.carbon]\nfile = "grid.csv"')
-    carbon = rates_of(config.load(tmp_path / "tacl.toml"), (), 0, 3 * 86_400).carbon
-    assert mean_price(carbon, 86_400, 86_400 + 7200) == pytest.approx(0.3)
-    assert isnan(mean_price(carbon, 86_400, 86_400 + 7201)) and isnan(mean_price(carbon, 0, 60))
+    day_s = 1_704_067_200
+    carbon = rates_of(config.load(tmp_path / "tacl.toml"), (), day_s - 86_400, day_s + 86_400).carbon
+    assert mean_price(carbon, day_s, day_s + 7200) == pytest.approx(0.3)
+    assert isnan(mean_price(carbon, day_s, day_s + 7201)) and isnan(mean_price(carbon, day_s - 60, day_s))
     (tmp_path / "tacl.toml").write_text('[report.cost]\nfile = "grid.csv"')
     with pytest.raises(TaclError, match="counts carbon"):
         rates_of(config.load(tmp_path / "tacl.toml"), (), 0, 1)

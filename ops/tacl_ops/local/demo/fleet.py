@@ -46,9 +46,7 @@ def run(stop: threading.Event, workers: int, say: Callable[[str], None] = print)
     with closing(Site()) as site, suppress(_Stopped):
         site.open("127.0.0.1:0")
         say(f"A simulated fleet of {workers:,} GPUs of four kinds keeps its models fresh, at {SPEED} times the speed.")
-        say(
-            f"The planner is loading (its first start compiles it), and the first {skipped_s / 3600:.0f} hours are skipped."
-        )
+        say(f"Loading the planner (its first start compiles it), and skipping the first {skipped_s / 3600:.0f} hours.")
         planner.warm_up()
         stage = _Stage(site, stop, now_s, lambda: say(f"Open {site.url} and end with Ctrl-C."))
         simulate(scenario(workers, now_s - skipped_s), stage.policy, step=stage.step)
