@@ -1,13 +1,12 @@
 """Commands on a model's history. They work on the store itself, whether or not tacl is running."""
 
-from collections.abc import Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, ModelName
+from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, print_json
+from tacl_ops.text import clock, table
 
 if TYPE_CHECKING:
     from tacl.config import Config
@@ -26,12 +25,12 @@ def versions(
     head = store.last()
     records = list(store.records(after=max(head.number - last, 0))) if head else []
     if as_json:
-        _print_json(records)
+        print_json(records)
     elif head is None:
         print(f'model "{model}" has no version yet')
     else:
         columns = ("version", "when", "parent", "new data", "energy", "notes")
-        _print_table(columns, [_describe(record, head.standing) for record in records])
+        print(table(columns, [_describe(record, head.standing) for record in records]))
 
 
 def rollback(
@@ -83,20 +82,20 @@ def held(
     ledger.refresh()
     holds = ledger.holds()
     if as_json:
-        _print_json(holds)
+        print_json(holds)
     elif not holds:
         print("nothing is held")
     elif files:
         pieces = ((hold.id, piece) for hold in holds for piece in ledger.held(hold.id))
         rows = [(str(hold), each.path, f"{each.rows_before + 1}-{each.rows_through}") for hold, each in pieces]
-        _print_table(("hold", "file", "rows"), rows)
+        print(table(("hold", "file", "rows"), rows))
     else:
-        table = []
+        lines = []
         for hold in holds:
             paths = ", ".join(hold.paths[:3]) + ", …" * (hold.amount.files > 3)
             detail = "joins the next update" if hold.reason == "rejected" else hold.detail.strip().rpartition("\n")[2]
-            table.append((str(hold.id), hold.reason, str(hold.amount), paths, detail))
-        _print_table(("hold", "why", "data", "files", "notes"), table)
+            lines.append((str(hold.id), hold.reason, str(hold.amount), paths, detail))
+        print(table(("hold", "why", "data", "files", "notes"), lines))
         print(f'\n"tacl held {model} --release HOLD" has it learnt, and "--drop HOLD" gives it up')
 
 
@@ -113,7 +112,7 @@ def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
     from tacl.store import records
     from tacl.units import show_energy
 
-    change, when = record.change, datetime.fromtimestamp(record.at_s).strftime("%Y-%m-%d %H:%M:%S")
+    change, when = record.change, clock(record.at_s)
     match change:
         case records.Version() | records.Rejection():
             notes = [f"{name} {value:.4g}" for name, value in list(change.metrics.items())[:4]]
@@ -139,17 +138,3 @@ def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
         case records.Abandoned():
             name, note = "discarded", f"the unpublished output of update {change.folder}"
     return name, when, "", "", "", note
-
-
-def _print_table(columns: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
-    # Names of files and metrics are users' text, and must not steer the terminal.
-    lines = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in (columns, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def _print_json(value: object) -> None:
-    import msgspec
-
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())

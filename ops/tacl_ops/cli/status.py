@@ -157,7 +157,7 @@ def _watch(look: "Callable[[], Status]", *, as_json: bool) -> None:
     if console.is_terminal and not as_json:
         with console.screen() as screen:
             while True:
-                screen.update(Text.from_ansi(status_text(look()), no_wrap=True, overflow="ellipsis"))
+                screen.update(Text.from_ansi(status_text(look(), cropped=True), no_wrap=True, overflow="ellipsis"))
                 time.sleep(WATCH_S)
     while True:
         print(msgspec.json.encode(look()).decode() if as_json else status_text(look()) + "\n", flush=True)

@@ -11,8 +11,10 @@ from tacl_ops.text import UNKNOWN, Toned, paint, table, toned
 SHOWN_UPDATES, SHOWN_TROUBLES = 20, 10
 
 
-def status_text(status: Status) -> str:
-    return "\n\n".join(_parts(status))
+def status_text(status: Status, *, cropped: bool = False) -> str:
+    """tacl's own problems go where they stay in sight: last, or first on a screen that is `cropped`."""
+    problems = [paint(problem, "red") for problem in status.problems]
+    return "\n\n".join([*problems, *_parts(status)] if cropped else [*_parts(status), *problems])
 
 
 def _parts(status: Status) -> Iterator[str]:
@@ -37,7 +39,6 @@ def _parts(status: Status) -> Iterator[str]:
     yield from (paint(trouble, "yellow") for trouble in troubles[:SHOWN_TROUBLES])
     if len(troubles) > SHOWN_TROUBLES:
         yield f'and {len(troubles) - SHOWN_TROUBLES:,} more; "tacl status MODEL" shows one model\'s'
-    yield from (paint(problem, "red") for problem in status.problems)
     if status.page_url:
         yield paint(f"Status page: {status.page_url}")
 
