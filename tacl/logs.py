@@ -39,5 +39,6 @@ def configure(part: str) -> None:
     structlog.configure(
         steps,
         wrapper_class=structlog.make_filtering_bound_logger(level),
+        cache_logger_on_first_use=True,
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )

@@ -19,7 +19,7 @@ def watch(config: ConfigPath = None) -> None:
     """Run the watcher, which requests an update when a model's trigger fires."""
     from tacl import logs
     from tacl.config import load
-    from tacl_daemon import watcher
+    from tacl_daemon.watcher import run
 
     logs.configure("watcher")
-    watcher.run(load(config), until_signalled())
+    run(load(config), until_signalled())
