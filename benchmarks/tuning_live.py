@@ -24,11 +24,11 @@ from tacl.store import Store
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 TACL = [sys.executable, "-m", "tacl_ops"]
-EVERY_S = 10
+EVERY_S = 45
 LIVE_MODEL = """
 [models.live]
 command = "date > $TACL_OUT/model"
-within = "20s"
+within = "30s"
 """
 
 
@@ -66,7 +66,7 @@ def measure(folder: Path, up: psutil.Popen, options: list[str]) -> None:
                 found = json.loads(tune.communicate(timeout=EVERY_S)[0])
                 break
             except subprocess.TimeoutExpired:
-                if len(requests) == 3:
+                if len(requests) == 2:
                     next(child for child in up.children() if "scheduler" in child.cmdline()).kill()
                     print("killed the scheduler", file=sys.stderr)
     subprocess.run(command, cwd=folder, check=True)
@@ -78,6 +78,8 @@ def measure(folder: Path, up: psutil.Popen, options: list[str]) -> None:
     print(
         f"\nlive updates: {met} of {len(outcomes)} in time; median {median(took_s):.1f} s, longest {max(took_s):.1f} s"
     )
+    waste = [each["spent"]["measured_j"] + each["spent"]["estimated_j"] - each["joules"] for each in found["trials"]]
+    print(f"trials that gave way: {sum(joules > 1e-6 for joules in waste)}, which lost {sum(waste):.0f} J")
     print(f"the winner's share of the defaults' energy: {found['winner']['joules'] / found['baseline']['joules']:.2f}")
     unseen = np.loadtxt(folder / "unseen/batch-4.csv", delimiter=",", skiprows=1)
     for name, params in (("defaults", {}), ("winner", found["best"])):

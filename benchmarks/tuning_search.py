@@ -164,11 +164,11 @@ def main() -> None:
     print(f"| Table | Recipes | Top | Floor | {' | '.join(methods)} |\n{'|---' * (4 + len(methods))}|")
     for each in tasks:
         floor = min(each.trials[recipe][0] for recipe in each.top)
-        figures = " | ".join(f"{medians[each.name, method]:.2f}" for method in methods)
-        print(f"| {each.name} | {each.space.size} | {len(each.top)} | {floor:.2f} | {figures} |")
+        figures = " | ".join(f"{medians[each.name, method]:#.3g}" for method in methods)
+        print(f"| {each.name} | {each.space.size} | {len(each.top)} | {floor:#.3g} | {figures} |")
     if tasks[1:]:
         means = (geometric_mean(medians[each.name, method] for each in tasks[1:]) for method in methods)
-        print(f"| Zeus, geometric mean | | | | {' | '.join(f'{each:.2f}' for each in means)} |")
+        print(f"| Zeus, geometric mean | | | | {' | '.join(f'{each:#.3g}' for each in means)} |")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from scipy.stats import rankdata
 from tacl_ops.tune.evolution.population import Array
 from tacl_ops.tune.space import FAILED, Recipe, Score, Scores, Space
 
-# Recipes are drawn at random until this many have a score.
-FIRST_SCORES = 4
+# Until this many recipes have a score, each is the most novel of a few drawn at random.
+FIRST_SCORES, FIRST_DRAWS = 2, 64
 # A process learns from at most this many recipes: the best half, and a sample of the rest.
 MOST_SCORES = 256
 CANDIDATES, PARENTS = 1024, 8
@@ -21,11 +21,13 @@ CANDIDATES, PARENTS = 1024, 8
 REFIT = 1.25
 # The means and deviations of the priors on the logarithms of a setting's weight, the signal and the noise.
 WEIGHT_PRIOR, SIGNAL_PRIOR, NOISE_PRIOR = (1.0, 1.5), (0.0, 1.0), (-4.0, 1.5)
+# The share of the signal that settings add each on its own, and how many length scales an ordered one spans there.
+ADDITIVE_SHARE, ADDITIVE_SPAN = 0.6, 3.0
 ROOT_5 = math.sqrt(5)
 
 
 class Process:
-    """A Gaussian process with a Matérn 5/2 kernel, and a weight for the distance in each setting."""
+    """A Gaussian process: Matérn 5/2 kernels on each setting alone, plus one on a weighted distance in all."""
 
     def __init__(self, space: Space) -> None:
         self._space, count = space, len(space.levels)
@@ -56,23 +58,33 @@ class Process:
         (one, settings), (other, _) = self._features(rows), self._features(columns)
         weights = np.exp(self._logs[settings])
         squares = (one**2 @ weights)[:, None] + other**2 @ weights - 2 * (one * weights) @ other.T
-        return _matern(np.sqrt(np.maximum(squares, 0)), math.exp(self._logs[-2]))
+        joint = (1 - ADDITIVE_SHARE) * _matern(np.sqrt(np.maximum(squares, 0)))
+        return math.exp(self._logs[-2]) * (joint + self._additive(rows, columns))
+
+    def _additive(self, rows: Array, columns: Array) -> Array:
+        total = np.zeros((len(rows), len(columns)))
+        for one, other, levels, ordered in zip(rows.T, columns.T, self._space.levels, self._space.ordered, strict=True):
+            by_gap = _matern(np.linspace(0, ADDITIVE_SPAN, levels)) if ordered else np.arange(levels) == 0
+            total += by_gap[np.abs(one[:, None] - other)]
+        return ADDITIVE_SHARE / len(self._space.levels) * total
 
     def _fit(self, known: Array, values: Array) -> None:
         """The most probable weights, signal and noise."""
         space, count = self._space, len(values)
         gaps = known[:, None] - known
         squares = np.where(space.ordered, (gaps / np.maximum(space.levels - 1, 1)) ** 2, gaps != 0)
+        additive = self._additive(known, known)
 
         def cost(logs: Array) -> tuple[float, Array]:
             weights, (signal, noise) = np.exp(logs[:-2]), np.exp(logs[-2:])
             distance = np.sqrt(squares @ weights)
-            kernel = _matern(distance, signal)
+            joint = (1 - ADDITIVE_SHARE) * signal
+            kernel = joint * _matern(distance) + signal * additive
             factor = cho_factor(kernel + noise * np.eye(count), lower=True)
             inverse = cho_solve(factor, np.eye(count))
             solved, offsets = inverse @ values, (logs - self._prior) / self._spread
             slope = (inverse - np.outer(solved, solved)) / 2
-            by_square = -5 / 6 * signal * (1 + ROOT_5 * distance) * np.exp(-ROOT_5 * distance)
+            by_square = -5 / 6 * joint * (1 + ROOT_5 * distance) * np.exp(-ROOT_5 * distance)
             by_weight = np.tensordot(slope * by_square, squares, 2) * weights
             gradient = np.append(by_weight, [(slope * kernel).sum(), noise * np.trace(slope)])
             total = values @ solved / 2 + np.log(np.diag(factor[0])).sum() + offsets @ offsets / 2
@@ -93,7 +105,7 @@ class Surrogate:
     def propose(self, scores: Scores) -> Recipe:
         ranked = sorted(((score.merit, recipe, score) for recipe, score in scores.items() if score), reverse=True)
         if len(ranked) < FIRST_SCORES or ranked[0][2] == FAILED:
-            return self._space.untried(scores, self._rng)
+            return self._novel(scores)
         if len(ranked) > MOST_SCORES:
             half = MOST_SCORES // 2
             ranked[half:] = [ranked[half + at] for at in self._rng.choice(len(ranked) - half, half, replace=False)]
@@ -103,6 +115,14 @@ class Surrogate:
         candidates = self._candidates(known[:PARENTS], scores)
         promise = self._promise(known, [score for _, _, score in ranked], pending, candidates)
         return tuple(candidates[promise.argmax()].tolist())
+
+    def _novel(self, scores: Scores) -> Recipe:
+        """It has few values in common with, or near to, those of any earlier recipe."""
+        space, earlier = self._space, np.array(list(scores)[-MOST_SCORES:], int).reshape(-1, len(self._space.levels))
+        drawn = [space.untried(scores, self._rng) for _ in range(FIRST_DRAWS)]
+        gaps = np.abs(np.array(drawn)[:, None] - earlier)
+        reach = np.where(space.ordered, np.maximum(space.levels / max(len(earlier), 1), 1), 1)
+        return drawn[int((np.maximum(1 - gaps / reach, 0).sum(axis=2) ** 2).sum(axis=1).argmin())]
 
     def _promise(self, known: Array, scores: list[Score], pending: Array, candidates: Array) -> Array:
         """The logarithm of the expected improvement, times the chance of reaching the margin."""
@@ -134,9 +154,9 @@ class Surrogate:
         return np.array([recipe for recipe in recipes if recipe not in scores] or [space.untried(scores, rng)])
 
 
-def _matern(distance: Array, signal: float) -> Array:
+def _matern(distance: Array) -> Array:
     scaled = ROOT_5 * distance
-    kernel: Array = signal * (1 + scaled + scaled**2 / 3) * np.exp(-scaled)
+    kernel: Array = (1 + scaled + scaled**2 / 3) * np.exp(-scaled)
     return kernel
 
 
