@@ -86,7 +86,8 @@ class Bus:
             raise TaclError(f"a message of {largest:,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
         requests = [each.event.id for each in messages if isinstance(each.event, Requested)]
         args = [MAX_BACKLOG, *offer, len(requests), *requests, *encoded]
-        reply = self.connection.run(_APPEND, [self._key("log")], args, durable=True)
+        submitted = bool(requests) and not offer[0]  # A watcher asks again by itself.
+        reply = self.connection.run(_APPEND, [self._key("log")], args, durable=True, precious=submitted)
         if reply == b"full":
             raise TaclError(
                 f"the log in Redis has reached its limit of {MAX_BACKLOG:,} entries, and takes no more requests; "

@@ -50,13 +50,22 @@ class Connection:
             raise Unreachable(f"cannot use Redis at {self.address}: {error}") from None
         self.has_answered = True
 
-    def run(self, script: str, keys: Sequence[str], args: Sequence[object], *, durable: bool = False) -> Any:
+    def run(
+        self, script: str, keys: Sequence[str], args: Sequence[object], *, durable: bool = False, precious: bool = False
+    ) -> Any:
         """Scripts are short, so each is sent whole, and a restarted Redis has none to miss.
 
-        With `durable`, it returns only once a failover would not undo it.
+        With `durable`, it returns once the replicas have it. If it is also `precious`, nobody would make it again,
+        so it needs at least one under Sentinels, which may promote a server that is away now.
         """
         with self.talking() as client:
-            if not durable or not (wanted := self._replicas_wanted()):
+            if not (wanted := durable and self._replicas_wanted()):
+                if precious and self._sentinels and self._replicas is None:
+                    self.has_answered = True
+                    raise Unreachable(
+                        f"Redis at {self.address} has no replica, so a failover could lose the request; "
+                        'bring one back, or add "replicas=0" to the URL to take that risk'
+                    )
                 return client.eval(script, len(keys), *keys, *args)
             # WAIT covers the writes of its own connection.
             both = client.pipeline(transaction=False).eval(script, len(keys), *keys, *args)

@@ -105,7 +105,8 @@ def test_after_an_old_backup_nothing_is_learnt_twice(pool, real_redis, tmp_path)
         (tmp_path / "data/2.csv").write_text("x\n3\n")
         eventually(lambda: len(learnt_rows(pool)) == 2 and not state(pool).requests)
     assert learnt_rows(pool) == [2, 1] and losses(said) == ["its log is older than it was"]
-    assert set(state(pool).models["d"].tally.outcomes) == {"published"}
+    # The old request ends as cancelled if the watcher had already cleared its list of files away.
+    assert set(state(pool).models["d"].tally.outcomes) <= {"published", "cancelled"}
 
 
 def test_a_store_that_was_copied_records_first_while_in_use_can_be_restored(pool, tmp_path):

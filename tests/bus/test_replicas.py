@@ -17,7 +17,7 @@ from tacl.bus.sentinels import Sentinels
 from tacl.client import Client
 from tacl.domain import Outcome
 from tacl.errors import Unreachable
-from tacl.events import Ticked
+from tacl.events import Requested, Ticked
 from tacl.instructions import Settle
 from tacl.messages import message
 from tacl.recording import Decision
@@ -113,6 +113,11 @@ def test_work_goes_on_through_an_ordered_failover_and_the_primarys_death_over_tl
         more_are_acknowledged()
         replica.kill()
         group.sentinels[0].kill()
+        eventually(lambda: appended(Bus(pool.url)))
+        # Alone, the new primary takes reports and no request: the old one might come back and be promoted.
+        with pytest.raises(Unreachable, match="has no replica"):
+            Bus(pool.url).append(message(Requested("refused", "a")))
+        replica.start()
         more_are_acknowledged()
         enough.set()
         submitter.join()

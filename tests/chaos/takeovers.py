@@ -3,11 +3,15 @@
 import random
 import time
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 
 from chaos.pool import Pool
 from support import eventually
+from tacl.bus import Bus
 from tacl.client import Client
+from tacl.errors import Unreachable
+from tacl.events import Ticked
+from tacl.messages import message
 
 
 def measure(program, folder, rounds):
@@ -19,6 +23,10 @@ def measure(program, folder, rounds):
         fault()
         eventually(lambda: is_over() or time.sleep(0.05))
         times_s[what].append(time.monotonic() - began_s)
+
+    def writes():
+        with suppress(Unreachable):
+            return bus.append(message(Ticked()))
 
     def take_over(what, command, *events):
         """Kill the busy one for good, and wait until another says one of these."""
@@ -38,15 +46,15 @@ def measure(program, folder, rounds):
 
     with closing(Pool(program, folder, leases="", pause_s=3600, down_after_ms=5000)) as pool:
         pool.await_start()
-        client = Client(folder / "tacl.toml")
-        client.submit("asked")
+        bus = Bus(pool.redis.url)
+        Client(folder / "tacl.toml").submit("asked")
         eventually(lambda: pool.busiest("worker").trainers())
         for _ in range(rounds):
             take_over("a standby scheduler leads", "scheduler", "leading")
             take_over("a standby watcher watches", "watch", "watching")
             take_over("a dead worker's update runs on another", "worker", "leg started")
             primary, _ = pool.redis.settled()
-            timed("a submit is acknowledged after the primary's death", primary.kill, lambda: client.submit("asked"))
+            timed("a write is taken after the primary's death", primary.kill, writes)
             primary.start()
             pool.redis.settled()
     return times_s
