@@ -19,7 +19,7 @@ def _lease():
 
 
 def _admit_again(state, event):
-    if event.model in state.models and event.id not in state.requests:
+    if event.model in state.models:
         return requests._admit(state, event, state.now_s)
     return requests.on_requested(state, event)
 

@@ -16,7 +16,7 @@ from tacl.data import source
 from tacl.domain import NEVER
 from tacl_daemon import scheduler, watcher
 from tacl_daemon.releases import upkeep
-from tacl_daemon.scheduler import planning, term
+from tacl_daemon.scheduler import planning, settings, term
 from tacl_daemon.watcher import model, offers
 from tacl_workers import link, worker
 
@@ -27,6 +27,7 @@ PACES = [
     (offers, {"FIRST_PAUSE_S": 2.0, "LONGEST_PAUSE_S": 8.0}),
     (model, {"BUSY_S": 2.0, "IDLE_S": 2.0, "REMOTE_S": 3.0, "SHOW_S": 60.0}),
     (scheduler, {"RETRY_S": 1.5}),
+    (settings, {"RELOAD_S": 1.5}),
     (watcher, {"RELOAD_S": 1.5}),
     (link, {"RETRY_S": 1.0}),
 ]

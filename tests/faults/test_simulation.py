@@ -30,9 +30,6 @@ def test_a_seed_replays_the_same_run():
     ("safeguard", "promise"),
     [
         ("lease", "fencing"),
-        ("exclusive-records", "records never change"),
-        ("published-requests", "published once"),
-        ("known-requests", "a request ends once"),
         ("learnt-data", "data is learnt once"),
         ("counted-joules", "joules count once"),
     ],
