@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 import redis
+from structlog.testing import capture_logs
 
 from daemons import MODELS, Pool
 from support import eventually
@@ -90,3 +91,17 @@ def test_the_config_reloads_and_a_bad_edit_changes_nothing(pool):
         eventually(lambda: "new" in pool.client.status().models)
         pool.path.write_text("[models")
         assert pool.train("new").status == "published"
+
+
+def test_a_standby_follows_the_config_too(pool):
+    with capture_logs() as said, ExitStack() as first:
+        first.enter_context(pool.scheduler())
+        eventually(pool.client.has_scheduler)
+        with pool.scheduler():
+            pool.write([*MODELS, "new"])
+            eventually(lambda: [line["event"] for line in said].count("config reloaded") == 2)
+            request = Client(pool.path).submit("new")
+            eventually(lambda: "new" in Client(redis=pool.url).status().models)
+            first.close()
+            with pool.workers():
+                assert pool.client.wait(request, 90).status == "published"

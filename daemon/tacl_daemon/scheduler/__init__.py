@@ -35,9 +35,10 @@ def run(config: Config, stop: threading.Event) -> None:
 
 def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: threading.Event) -> None:
     config = settings.config
+    storekeeper, source = Storekeeper(config), Log(bus.connection)
+    threading.Thread(target=settings.follow, args=(stop, storekeeper.releases.reconfigure), daemon=True).start()
     # Before taking the lease, so that no request ever waits for the compiler.
     planner.warm_up()
-    storekeeper, source = Storekeeper(config), Log(bus.connection)
     recovery = Recovery(source)
     said, lease = "", Lease(bus.connection, config.scheduler.lease)
     while not stop.is_set():

@@ -1,5 +1,9 @@
 """The config and the tariff follow their files. A bad edit is reported, and the old one holds."""
 
+import threading
+import time
+from collections.abc import Callable
+
 import structlog
 
 from tacl.config import Config, Reloader
@@ -9,6 +13,8 @@ from tacl.machine import State
 from tacl.machine.requests import needs_config
 from tacl.tariff_files import load_tariff
 
+RELOAD_S = 1.0
+
 log = structlog.get_logger()
 
 
@@ -17,28 +23,43 @@ class Settings:
         self._reloader = Reloader(config)
         self._policy = config.event()
         self._tariff = load_tariff(config.tariff, config.path.parent, now_s)
-        self._tariff_error = ""
+        self._tariff_error, self._offset_s = "", now_s - time.time()
 
     @property
     def config(self) -> Config:
         return self._reloader.config
 
-    def refresh(self, now_s: float) -> None:
-        try:
-            if self._reloader.poll():
-                self._policy = self.config.event()
-                log.info("config reloaded", models=len(self.config.models))
-        except TaclError as error:
-            log.error("keeping the old config", error=str(error))
-        try:
-            self._tariff, self._tariff_error = load_tariff(self.config.tariff, self.config.path.parent, now_s), ""
-        except TaclError as error:
-            if str(error) != self._tariff_error:
-                log.error("keeping the old tariff", error=str(error))
-            self._tariff_error = str(error)
+    def follow(self, stop: threading.Event, on_reload: Callable[[Config], None]) -> None:
+        """Run this on a thread of its own, on a standby too. `on_reload` has a config before the machine hears of it.
+
+        A long price file takes longer to read than the lease lasts, and an old config would cancel new models' work.
+        """
+        while not stop.wait(RELOAD_S):
+            try:
+                self._reload_config(on_reload)
+                self._reload_tariff(time.time() + self._offset_s)
+            except Exception:
+                log.exception("internal error")
 
     def news_for(self, state: State, now_s: float) -> list[Event]:
         """The events that would bring the state up to date."""
         known = Configured({name: model.policy for name, model in state.models.items()}, state.costs)
         news: list[Event] = [] if known == self._policy and not needs_config(state, now_s) else [self._policy]
         return news if state.tariff == self._tariff else [*news, TariffChanged(self._tariff)]
+
+    def _reload_config(self, on_reload: Callable[[Config], None]) -> None:
+        try:
+            if self._reloader.poll():
+                on_reload(self.config)
+                self._policy = self.config.event()
+                log.info("config reloaded", models=len(self.config.models))
+        except TaclError as error:
+            log.error("keeping the old config", error=str(error))
+
+    def _reload_tariff(self, now_s: float) -> None:
+        try:
+            self._tariff, self._tariff_error = load_tariff(self.config.tariff, self.config.path.parent, now_s), ""
+        except TaclError as error:
+            if str(error) != self._tariff_error:
+                log.error("keeping the old tariff", error=str(error))
+            self._tariff_error = str(error)

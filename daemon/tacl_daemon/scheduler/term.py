@@ -141,9 +141,6 @@ class Term:
         self._chores_s = clock_s + min(CHORES_S, settings.config.scheduler.lease / 4)
         self._offset_s = self._bus.now_s() - time.monotonic()
         config = settings.config
-        settings.refresh(self._now_s())
-        if settings.config is not config:
-            self._storekeeper.releases.reconfigure(settings.config)
         found = self._roll_call.take(self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout)
         self._journal.send(found.sends)
         self._append([*settings.news_for(self._state, self._now_s()), *found.events])
