@@ -89,6 +89,7 @@ class Storekeeper:
                 job = self._backlog[model].popleft()
             try:
                 job()
+                self._errors.pop(model, None)
             except Exception as error:
                 if self._errors.get(model) != str(error):
                     expected = isinstance(error, OSError | TaclError)
