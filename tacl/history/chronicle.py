@@ -9,7 +9,7 @@ from tacl import events
 from tacl.domain import Leg, Outcome, Params
 from tacl.history.records import CAME_TO_NOTHING, Digest, LegRecord, LegResult, RequestRecord, Staff
 from tacl.instructions import Instruction, Replan, Send, Settle
-from tacl.machine.state import Attempt, Request, State, Update
+from tacl.machine.state import Attempt, Request, State, Stopped, Update
 from tacl.tariff import between, mean_price, splice
 from tacl.ways import Choice, choice_of
 
@@ -36,8 +36,8 @@ class Chronicle:
         self._requests: dict[str, Request] = {}
         self._running: dict[str, _Running] = {}
         self._by_worker: dict[str, str] = {}
-        # Trials that gave way, whose workers have yet to report their last energy.
-        self._yielded: list[tuple[LegRecord, Attempt]] = []
+        # Legs since the last cut that were stopped or lost, and whose workers may yet report their last energy.
+        self._unheard: dict[str, tuple[LegRecord, Stopped]] = {}
         self.recent_legs: deque[LegRecord] = deque(maxlen=RECENT)
         self.recent_requests: deque[RequestRecord] = deque(maxlen=RECENT)
         self._adopt(state.updates.values())
@@ -49,8 +49,9 @@ class Chronicle:
         """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
         if isinstance(event, events.EpochDone) and not any(isinstance(each, Send) for each in instructions):
             return
-        if self._yielded:
-            self._hear_yielded()
+        if isinstance(event, events.LegEnded) and event.attempt in self._unheard:
+            record, stopped = self._unheard.pop(event.attempt)
+            record.energy, record.reported_later = stopped.energy, True
         updates, admits = self.state.updates, isinstance(event, events.Requested | events.Configured)
         if isinstance(event, events.WorkerJoined):
             self._end_leg(self._by_worker.get(event.worker.id), event)
@@ -73,8 +74,7 @@ class Chronicle:
 
     def cut(self) -> Digest:
         """All that has ended since the last cut."""
-        self._hear_yielded()
-        now_s, digest, self._yielded = self.state.now_s, self._digest, []
+        now_s, digest, self._unheard = self.state.now_s, self._digest, {}
         digest.tariff = between(self._tariff, digest.from_s, now_s)
         oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
         self._digest, self._tariff = Digest(now_s), between(self._tariff, oldest_s, inf)
@@ -83,7 +83,6 @@ class Chronicle:
 
     def so_far(self, now_s: float) -> Digest:
         """All since the last cut, with what is still open, and the prices that are yet to come."""
-        self._hear_yielded()
         digest, updates = self._digest, self.state.updates.values()
         legs = digest.legs + self.running_legs(max(now_s, self.state.now_s))
         return Digest(digest.from_s, legs, digest.requests + self.open_requests(updates), digest.pool, self._tariff)
@@ -115,7 +114,7 @@ class Chronicle:
         del self._running[running.update.id]
         for worker in running.attempt.leg.workers:
             del self._by_worker[worker]
-        gave_way = running.update.yielded is running.attempt
+        gave_way = running.update.trial and isinstance(event, events.StartProposed)
         result: LegResult = "interrupted" if gave_way else "stopped"
         if isinstance(event, events.LegEnded):
             result = event.result
@@ -124,15 +123,10 @@ class Chronicle:
         record = self._leg(running, result, self.state.now_s)
         if isinstance(event, events.LegEnded) and event.error:
             record.error = _clipped(event.error)
-        if gave_way:
-            self._yielded.append((record, running.attempt))
+        if stopped := self.state.stopped.get(record.attempt):
+            self._unheard[record.attempt] = record, stopped
         self._digest.legs.append(record)
         self.recent_legs.append(record)
-
-    def _hear_yielded(self) -> None:
-        for record, attempt in self._yielded:
-            record.energy = attempt.energy
-        self._yielded = [each for each in self._yielded if each[0].attempt in self.state.yielded]
 
     def _leg(self, running: _Running, result: LegResult, end_s: float) -> LegRecord:
         update, attempt, hardware, choice = running

@@ -40,6 +40,8 @@ class LegRecord(Struct, omit_defaults=True, gc=False):
     saved_j: float | None = None
     error: str = ""
     trial: bool = False
+    # It was stopped or lost, and its worker's last report came afterwards.
+    reported_later: bool = False
 
     @property
     def key(self) -> object:

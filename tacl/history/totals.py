@@ -53,7 +53,7 @@ class Totals(Struct):
     estimated_j: float = 0.0
     # The part of those two that went into tuning trials, which are not counted as requests.
     tuning_j: float = 0.0
-    # Legs that were lost or stopped, so that their last joules were never reported.
+    # Legs that were lost or stopped, and whose last joules were never reported.
     cut_short: int = 0
     cost: Priced = field(default_factory=Priced)
     carbon: Priced = field(default_factory=Priced)
@@ -111,7 +111,7 @@ def add_up(
             cost, carbon = _price(leg, span_s, rates.cost, rates.currency), _price(leg, span_s, rates.carbon, CARBON)
             total = totals[period, leg.model]
             total.add_leg(leg, share, cost, carbon)
-            total.cut_short += period == last and leg.result in ("lost", "stopped")
+            total.cut_short += period == last and leg.result in ("lost", "stopped") and not leg.reported_later
     return dict(totals)
 
 

@@ -10,7 +10,7 @@ from tacl.machine.state import Attempt, State, Update
 
 
 def on_start_proposed(state: State, event: StartProposed, *, attempt: str) -> list[Instruction]:
-    if attempt in state.attempts:
+    if attempt in state.attempts or attempt in state.stopped:
         return []
     if why := objection(state, event):
         return _refuse(state, event.update, why)

@@ -55,6 +55,7 @@ def _remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
     if worker.attempt:
         update = state.updates[state.attempts[worker.attempt]]
         ran, progressed = update.phase == "running", update.checkpoint and update.checkpoint.attempt == worker.attempt
+        updates.expect_last_report(state, update)
         updates.release_worker(state, update)
         # It counts as a failure, or a trainer that takes its machine down would go round the pool for ever.
         if lost and ran and not progressed:

@@ -1,10 +1,10 @@
-"""What workers report of their legs. A report of an attempt that is over decides nothing."""
+"""What workers report of their legs. A report of an attempt that is over adds its energy, and no more."""
 
 from tacl.domain import LARGEST, Checkpoint, Energy
 from tacl.events import Checkpointed, EpochDone, LegEnded
 from tacl.instructions import Instruction, Publish, Replan
 from tacl.machine import learning, outlook, updates
-from tacl.machine.state import Attempt, State, Update
+from tacl.machine.state import Attempt, State, Stopped, Update
 
 
 def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
@@ -29,12 +29,9 @@ def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
 
 
 def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
-    if (trial := state.updates.get(state.yielded.get(event.attempt, ""))) and trial.yielded:
-        # A search accounts for all its energy, also that of an attempt that gave way.
-        before_j = trial.energy.total_j
-        _count_energy(state, trial, trial.yielded, event.energy)
-        trial.lost_j += trial.energy.total_j - before_j
-        updates.forget_yielded(state, trial)
+    if stopped := state.stopped.pop(event.attempt, None):
+        _count_last_energy(state, stopped, event.energy)
+        return [Replan(stopped.update)]
     update, attempt = _running(state, event.attempt)
     if update is None or attempt is None:
         return []
@@ -76,6 +73,17 @@ def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy)
     attempt.energy += more
     update.energy += more
     tally.energy += more
+
+
+def _count_last_energy(state: State, stopped: Stopped, total: Energy) -> None:
+    more = total.beyond(stopped.energy)
+    if more.total_j > LARGEST or stopped.model not in state.models:
+        return
+    stopped.energy += more
+    state.tally_of(stopped).energy += more
+    if update := state.updates.get(stopped.update):
+        update.energy += more
+        update.lost_j += more.total_j * stopped.trial
 
 
 def _keep_checkpoint(update: Update, attempt: Attempt, epoch: int) -> None:

@@ -71,6 +71,15 @@ class Attempt(Struct):
     saved_j: float = 0.0
 
 
+class Stopped(Struct):
+    """An attempt that was stopped, or lost with its worker. `energy` is what has been counted of it."""
+
+    update: str
+    model: str
+    trial: bool
+    energy: Energy
+
+
 class Update(Struct):
     """One training run. `pinning` and `running` hold a worker; `resting` waits out the pause after a failure."""
 
@@ -103,9 +112,8 @@ class Update(Struct):
     # For a trial: the hardware of its last leg, and the energy of work that had to be done again.
     ran_on: str | None = None
     lost_j: float = 0.0
-    # How often it has given way since its last checkpoint, and the attempt whose final energy is yet to come.
+    # How often it has given way since its last checkpoint.
     yields: int = 0
-    yielded: Attempt | None = None
 
     @property
     def trial(self) -> Trial | None:
@@ -188,8 +196,8 @@ class State(Struct):
     early: dict[str, tuple[float, Requested]] = {}
     # Attempt to update, for the legs that hold a worker.
     attempts: dict[str, str] = {}
-    # The same for each update's `yielded`.
-    yielded: dict[str, str] = {}
+    # Attempts that are over, and whose last report may yet come. Oldest first.
+    stopped: dict[str, Stopped] = {}
     # The waiting trials of each search, how many legs trials have begun, and the latest "lend" timer.
     spare: dict[str, dict[str, None]] = {}
     loans: int = 0
@@ -207,7 +215,7 @@ class State(Struct):
     ended_before: dict[str, float] = {}
     refusals: dict[str, int] = {}
 
-    def tally_of(self, work: Request | Update) -> Tally:
+    def tally_of(self, work: Request | Update | Stopped) -> Tally:
         model = self.models[work.model]
         return model.trials if work.trial else model.tally
 

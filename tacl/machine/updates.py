@@ -7,7 +7,7 @@ from zlib import crc32
 from tacl.domain import NEVER, Outcome, TrialRun
 from tacl.events import Concluded, RolledBack
 from tacl.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
-from tacl.machine.state import Request, State, Update
+from tacl.machine.state import Request, State, Stopped, Update
 
 Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
 
@@ -18,6 +18,8 @@ FIRST_REST_S, LONGEST_REST_S = 1.0, 300.0
 CALM_S = 0.5
 # A trial fails once it has given way this often without saving any progress.
 MOST_YIELDS = 20
+# The last report of a stopped attempt is waited for until this many more are.
+MOST_STOPPED = 5000
 
 
 def samples_of(requests: list[Request]) -> float:
@@ -80,9 +82,7 @@ def give_way(state: State, worker: str) -> list[Instruction]:
     """Take a lent worker back. Its trial waits again, from its last checkpoint."""
     update = state.updates[state.attempts[state.workers[worker].attempt or ""]]
     todo = _stop(state, update)
-    if todo and (attempt := update.attempt):
-        forget_yielded(state, update)
-        update.yields, update.yielded, state.yielded[attempt.leg.attempt] = update.yields + 1, attempt, update.id
+    update.yields += bool(todo)
     release_worker(state, update)
     if update.yields >= MOST_YIELDS:
         reason = f"it gave way to live updates {MOST_YIELDS} times; add a worker, or checkpoint more often"
@@ -90,15 +90,18 @@ def give_way(state: State, worker: str) -> list[Instruction]:
     return [*todo, Replan(update.id)]
 
 
-def forget_yielded(state: State, update: Update) -> None:
-    if update.yielded:
-        del state.yielded[update.yielded.leg.attempt]
-        update.yielded = None
+def expect_last_report(state: State, update: Update) -> None:
+    """Its attempt is about to be closed while it may still run, so more of its energy may be reported."""
+    if (attempt := update.attempt) and update.phase == "running":
+        state.stopped[attempt.leg.attempt] = Stopped(update.id, update.model, bool(update.trial), attempt.energy)
+        if len(state.stopped) > MOST_STOPPED:
+            del state.stopped[next(iter(state.stopped))]
 
 
 def _stop(state: State, update: Update) -> list[Instruction]:
     if update.attempt is None or update.phase != "running":
         return []
+    expect_last_report(state, update)
     stop = StopLeg(update.attempt.leg.attempt)
     return [Send(name, state.workers[name].info.session, stop) for name in update.attempt.leg.workers]
 
@@ -150,7 +153,6 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
     todo = _stop(state, update)
     release_worker(state, update)
     leave_queue(state, update)
-    forget_yielded(state, update)
     del state.updates[update.id]
     fresh = [create(state, f"{group[0].id}~{crc32(update.id.encode()):08x}", group) for group in groups]
     for successor in fresh:

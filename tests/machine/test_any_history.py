@@ -19,7 +19,7 @@ RESULTS = ["finished", "finished", "paused", "interrupted", "failed", "out_of_me
 def any_event(draw, state, past):
     pick = draw.choice
     model, worker, limit = pick("ab"), pick("wxy"), pick([None, None, 100.0])
-    update, attempt = pick([*state.updates, "gone"]), pick([*state.attempts, *state.yielded, "gone"])
+    update, attempt = pick([*state.updates, "gone"]), pick([*state.attempts, *state.stopped, "gone"])
     lane = state.models[model].lane if model in state.models else []
     epoch, energy, seconds = draw.randint(0, 6), Energy(draw.random()), pick([0.0, 1.0, 3.0])
     policy = ModelPolicy(pick([None, 20.0]), pick([None, 5, 5]), device="any", retries=draw.randint(0, 1))
@@ -59,7 +59,7 @@ def check(state):
     assert all(u.attempt.leg.guaranteed == (not u.trial) for u in state.updates.values() if u.attempt)
     spare = [name for queue in state.spare.values() for name in queue]
     assert sorted(spare) == sorted(u.id for u in state.updates.values() if u.trial and u.phase == "waiting")
-    assert state.yielded == {u.yielded.leg.attempt: u.id for u in state.updates.values() if u.yielded}
+    assert not state.stopped.keys() & state.attempts.keys()
     for name, model in state.models.items():
         assert sorted(model.lane) == sorted(u.id for u in state.updates.values() if u.model == name and not u.alone)
         assert all(state.updates[update].phase == "waiting" for update in model.lane[1:])

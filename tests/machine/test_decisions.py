@@ -115,7 +115,7 @@ def test_a_leg_is_shortened_and_goes_on_elsewhere_from_its_checkpoint():
     assert (second.workers, second.resume) == (("w2",), Checkpoint(first.attempt, 4))
 
 
-def test_a_lost_worker_costs_the_epochs_since_the_checkpoint_and_its_late_reports_count_for_nothing():
+def test_a_lost_worker_costs_the_epochs_since_the_checkpoint_and_its_late_reports_only_add_energy():
     d = Driver(CPU, CPU)
     d.request("a")
     lost = d.start("a")
@@ -123,7 +123,8 @@ def test_a_lost_worker_costs_the_epochs_since_the_checkpoint_and_its_late_report
     d.feed(EpochDone(lost.attempt, 7, 1.0, Energy()))
     d.feed(WorkerLeft("w1", "s", lost=True))
     assert d.start("a").first_epoch == 3
-    assert d.feed(LegEnded(lost.attempt, "finished", 10, 1.0, Energy(5.0))) == []
+    assert d.feed(LegEnded(lost.attempt, "finished", 10, 1.0, Energy(5.0))) == [Replan("a")]
+    assert (d.state.updates["a"].phase, d.state.updates["a"].energy) == ("running", Energy(5.0))
 
 
 def test_a_trainer_that_kills_its_worker_every_time_ends():

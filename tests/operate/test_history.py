@@ -39,7 +39,7 @@ def test_any_log_gives_the_same_history_wherever_it_is_cut(seed):
                 chronicle.note(event, todo)
         spent_j += sum(tally.energy.total_j for tally in tallies)
         settled.update((each.outcome.request, each.outcome.status) for each in todo if isinstance(each, Settle))
-        if draw.random() < 0.03 and not part.state.yielded:
+        if draw.random() < 0.03 and not part.state.stopped:
             digests += [part.cut()] * draw.randint(1, 2)
             part = Chronicle(decode(encode(part.state), State))
     told, pieced = whole.so_far(600), joined([*digests, part.so_far(600)])
@@ -98,6 +98,19 @@ def test_what_is_not_known_is_not_zero():
     told.feed(events.WorkerLeft("w1", "s", lost=True), 50)
     own = totals(told)
     assert (own.energy, own.cost.amount, own.saved_j, own.cut_short, own.busy_s) == (None, None, None, 1, 50)
+
+
+@pytest.mark.parametrize("end", [events.Cancelled("r"), events.RolledBack("m"), events.WorkerLeft("w1", "s", True)])
+def test_the_last_report_of_a_stopped_leg_counts_once(end):
+    told = Told()
+    told.request("r")
+    leg = told.start("r")
+    told.feed(events.EpochDone(leg.attempt, 1, 1.0, Energy(10.0)), 1)
+    told.feed(end, 50)
+    for _ in range(2):
+        told.feed(events.LegEnded(leg.attempt, "interrupted", 1, 52.0, Energy(500.0)), 1)
+    assert told.state.models["m"].tally.energy == totals(told).energy == Energy(500.0)
+    assert not totals(told).cut_short and not told.state.stopped
 
 
 def test_energy_with_no_price_is_left_out_and_said_to_be():
