@@ -31,6 +31,8 @@ def written(folder, text, name="tacl.toml"):
         (GOOD.replace("models.m", "model.m"), 'did you mean "models"?'),
         (GOOD + GOOD.replace(".m", ".M"), 'model "M" is already defined'),
         (GOOD + "within = 30m", "line 5"),
+        (GOOD.replace('"data"', '"models/m/data"'), "models.m.data: tacl keeps its own files in"),
+        ('store = "data"\n' + GOOD, "models.m.data: tacl keeps its own files in"),
         ('include = ["teams.toml"]', "include: there is no file 'teams.toml'"),
         ('[scheduler]\nlisten = "9465"', "scheduler: listen = '9465' is not an address"),
         ("a = " + "[" * 10_000, "tacl.toml"),
@@ -40,6 +42,21 @@ def test_a_mistake_is_named(tmp_path, text, said):
     with pytest.raises(TaclError) as error:
         load(written(tmp_path, text))
     assert said in str(error.value) and str(tmp_path) in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GOOD + 'env = { TOKEN = "hunter2", THREADS = 4 }',
+        GOOD + 'env = "TOKEN=hunter2"',
+        GOOD + 'on_publish = ["deploy", "--token", "hunter2", 4]',
+        'redis = ["redis://:hunter2@host"]',
+    ],
+)
+def test_a_mistake_shows_no_secret(tmp_path, text):
+    with pytest.raises(TaclError, match="expected") as error:
+        load(written(tmp_path, text))
+    assert "hunter2" not in str(error.value)
 
 
 def test_a_file_saved_by_windows_reads_the_same(tmp_path):

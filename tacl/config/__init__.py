@@ -112,6 +112,7 @@ def load(path: str | Path | None = None) -> Config:
     main = convert(_read(path), _MainFile, file=str(path))
     if not NAME.fullmatch(main.namespace):
         raise TaclError(f"{path}: namespace: {main.namespace!r} cannot be a name; {NAME_RULE}")
+    redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
     models: dict[str, ModelConfig] = {}
     defined: dict[str, Path] = {}
     for file in (path, *_included(path, main.include)):
@@ -124,7 +125,11 @@ def load(path: str | Path | None = None) -> Config:
                 raise TaclError(f'{file}: model "{name}" is already defined in {defined[name.lower()]}')
             defined[name.lower()] = file
             models[name] = _anchored(convert(table, ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
-    redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
+            if _overlaps(models[name].data or "", store, name):
+                raise TaclError(
+                    f"{file}: models.{name}.data: tacl keeps its own files in {store}/{name}, and would take them "
+                    'for data; move the data, or set another "store"'
+                )
     return Config(
         path, redis, main.namespace, store, main.include, main.scheduler, main.worker, main.tariff, models, main.report
     )
@@ -192,3 +197,9 @@ def _included(path: Path, patterns: tuple[str, ...]) -> list[Path]:
 def _anchored(model: ModelConfig, folder: Path) -> ModelConfig:
     paths = {key: getattr(model, key) for key in ("data", "workdir", "start_from")}
     return replace(model, **{key: locate(place, folder) for key, place in paths.items() if place is not None})
+
+
+def _overlaps(data: str, store: str, model: str) -> bool:
+    """A store further down in the data's folder is left out of the data, and so does no harm."""
+    data, store = (place.removeprefix("file://").rstrip("/") + "/" for place in (data, store))
+    return data == store or data.startswith(f"{store}{model}/")

@@ -50,7 +50,10 @@ def _reword(problem: str, kind: type[Section], table: Any, steps: list[str]) -> 
         wanted = problem.split(", got")[0].removeprefix("Expected ").replace(" | null", "").replace("`", "")
         words = {"int": "a whole number", "float": "a number", "str": "text in quotes", "bool": "true or false"}
         words |= {"object": "a table", "array": "a list", "|": "or"}
-        return f"expected {' '.join(words.get(word, word) for word in wanted.split())}, not {table!r}"
+        expected = f"expected {' '.join(words.get(word, word) for word in wanted.split())}"
+        # This goes to the log.
+        may_be_secret = isinstance(table, dict | list) or "env" in steps or "://" in str(table)
+        return expected if may_be_secret else f"{expected}, not {table!r}"
     return problem
 
 
