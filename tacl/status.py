@@ -47,12 +47,20 @@ class ModelStatus(Struct):
 
     @property
     def new_data(self) -> str | None:
-        """What no trigger has fired for yet."""
+        """What no open request covers."""
         if (data := self.data) is None or data.scanned_s is None:
             return None
-        new = str(data.unrequested) if data.unrequested else "none"
-        new += f"; {data.unfinished_files:,} being written" if data.unfinished_files else ""
-        return new + (f"; waits for {data.waits_for}" if data.waits_for else "")
+        parts = [str(data.unrequested)] if data.unrequested else []
+        if data.failed:
+            again = f" in {show_duration(max(data.retry_s - data.shown_s, 0))}" if data.retry_s else ""
+            parts.append(f'{data.failed} to try again{again}, or on "tacl retry"')
+        parts = parts or ["none"]
+        if data.unfinished_files:
+            first = "".join(f" ({path}: {why})" for path, why in list(data.unfinished.items())[:1])
+            parts.append(f"{data.unfinished_files:,} unfinished{first}")
+        if data.waits_for and (data.unrequested or not data.failed):
+            parts.append(f"waits for {data.waits_for}")
+        return "; ".join(parts)
 
 
 class Status(Struct):

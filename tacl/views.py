@@ -14,6 +14,7 @@ from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
 from tacl.tariff import mean_price
 
 LISTED_UPDATES = 200
+NO_FIT = "no worker can run it: "
 
 
 def name_order(name: str) -> list[str | int]:
@@ -153,6 +154,8 @@ def survey(
                 model.at_risk += state.now_s < missed_s < end_s
                 if model.due_s is None or request.due_s < model.due_s:
                     model.due_s = request.due_s
+            else:
+                model.at_risk += end_s == inf
     drawn: dict[str, float | None] = dict.fromkeys(state.classes, 0.0)
     for name, worker in state.workers.items():
         if worker.attempt:
@@ -220,7 +223,7 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
         return 'there is no worker; start "tacl worker"'
     modes = outlook.modes(state, update)
     if not modes:
-        return "no worker can run it: " + "; ".join(
+        return NO_FIT + "; ".join(
             f"{name} {outlook.obstacle(state, update, workers) or 'has too little memory or time'}"
             for name, workers in state.classes.items()
         )

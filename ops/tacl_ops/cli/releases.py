@@ -47,7 +47,7 @@ def rollback(
     record = store.roll_back(version)
     print(f'version {record.standing.live} of "{model}" is live')
     if getattr(record.change, "undone", ()):
-        print(f'what the undone versions had learnt is held until you decide: see "tacl held {model}"')
+        print(f'any data that the undone versions had learnt is held until you decide: see "tacl held {model}"')
     try:
         Bus.of(settings).append(message(RolledBack(model)))
     except TaclError:
@@ -110,7 +110,6 @@ def _open(path: ConfigPath, model: str) -> "tuple[Config, ModelStore]":
 
 def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
     from tacl.store import records
-    from tacl.units import show_energy
 
     change, when = record.change, clock(record.at_s)
     match change:
@@ -121,8 +120,7 @@ def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
             else:
                 name = f"{change.version}{' (live)' * (change.version == now.live)}"
                 notes += ["its files have expired"] * (change.version < now.oldest_kept)
-            kinds = (("measured", change.energy.measured_j), ("estimated", change.energy.estimated_j))
-            energy = " + ".join(f"{show_energy(joules)} {kind}" for kind, joules in kinds if joules) or "unknown"
+            energy = str(change.energy) if change.energy.total_j else "unknown"
             data = str(change.data.amount) if change.data else "none"
             return name, when, str(change.parent or "-"), data, energy, ", ".join(notes)
         case records.Rollback():
