@@ -105,6 +105,20 @@ def test_kill_9_midway_publishes_exactly_once(project, victim):
     assert "all the same" in project.tacl("replay").stdout and "Traceback" not in project.output
 
 
+def test_a_start_after_kill_9_waits_for_the_old_worker_to_hand_over(project):
+    prepare(project, 'echo start > "$TACL_REPORTS"; read -r _ < "$TACL_ANSWERS"' + TRAINER)
+    (project.folder / "tacl.toml").write_text(CONFIG + "epochs = 2\n[worker]\ngrace = '8s'\n")
+    (project.folder / "hold").touch()
+    up = project.up()
+    add(project, "first")
+    eventually((project.folder / "started").exists)
+    up.kill()
+    up.wait()
+    project.up()
+    eventually(lambda: len(project.said("leg started")) == 2)
+    assert project.said("leg interrupted") and not project.said("attempt failed")
+
+
 def test_a_failing_trainer_is_told_in_its_own_words_and_its_data_is_learnt_once_it_is_mended(project):
     prepare(project, "echo 'no column called price' >&2; exit 3")
     project.up()
@@ -112,6 +126,9 @@ def test_a_failing_trainer_is_told_in_its_own_words_and_its_data_is_learnt_once_
     [failure, *_] = eventually(lambda: project.said("failed"))
     assert "no column called price" in failure["reason"]
     eventually(lambda: "no column called price" in project.tacl("status").stdout)
+    (project.folder / "data/torn.csv").write_text('row\n"open')
+    for words in ("1 file to try again in", "1 unfinished (torn.csv: its last line has no end)"):
+        eventually(lambda words=words: words in project.tacl("status").stdout)
     (project.folder / "train.sh").write_text(TRAINER)
     project.tacl("submit", "m", "--wait")
     assert eventually(lambda: rows(project)) == ["first"] and "Traceback" not in project.output
@@ -133,3 +150,13 @@ def test_when_redis_is_lost_entirely_unlearnt_data_is_requested_again(project):
     (project.folder / "hold").unlink()
     eventually(lambda: "second" in rows(project))
     assert rows(project) == ["first", "second"]
+
+
+def test_a_model_that_no_worker_fits_is_named_once_and_is_at_risk_without_a_bound(project):
+    prepare(project)
+    (project.folder / "tacl.toml").write_text(CONFIG.replace('within = "5m"', 'classes = ["absent"]'))
+    project.up()
+    add(project, "first")
+    eventually(lambda: project.status()["models"]["m"]["condition"] == "at risk")
+    [warning] = project.said("needs attention")
+    assert "no worker can run it" in warning["what"]

@@ -144,7 +144,10 @@ def _claim(slot: Slot, scratch: Path, pool: tuple[str, str], give_up_s: float, s
 
 def _leave(workers: list[Worker], grace_s: float) -> None:
     if busy := [worker.slot.id for worker in workers if worker.state.run]:
-        log.info("draining" if grace_s == NEVER else "handing over", workers=" ".join(busy))
+        if grace_s == NEVER:
+            log.info("draining", workers=" ".join(busy))
+        else:
+            log.info("handing over", workers=" ".join(busy), within=show_duration(grace_s))
     for worker in workers:
         worker.feed(machine.Leaving(grace_s))
 

@@ -115,7 +115,7 @@ class Worker:
         self._run = LegRun(leg, model, store=self._store, slot=self.slot, seat=self._seat, root=root, feed=self.feed)
         self._usage = Usage(self.slot, self._run.cpu_s)
         self._run.thread.start()
-        epochs = f"{leg.first_epoch}-{leg.until_epoch} of {leg.epochs}" if leg.epochs else "whole"
+        epochs = f"{leg.first_epoch + 1}-{leg.until_epoch} of {leg.epochs}" if leg.epochs else "whole"
         log.info("leg started", model=leg.model, worker=self.slot.id, update=leg.update, epochs=epochs)
 
     def _log_end(self, ended: LegEnded) -> None:

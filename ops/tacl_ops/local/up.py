@@ -6,8 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import IO
 
 import structlog
@@ -22,7 +21,8 @@ POLL_S = 0.25
 # A part that gives up this soon after `tacl up` began has found something wrong that a restart will not mend.
 STARTUP_S = 15.0
 LONGEST_PAUSE_S = 30.0
-STOP_S = 90.0
+# Besides the workers' grace.
+STOP_S = 70.0
 
 log = structlog.get_logger()
 
@@ -30,8 +30,9 @@ log = structlog.get_logger()
 class Part:
     """A `tacl` command as a child. It stops by itself when its standard input ends, which this process's death does."""
 
-    def __init__(self, config: Config, *words: str, output: IO[str] | None = None) -> None:
-        self.name, self._output = words[0], output
+    def __init__(self, config: Config, *words: str, lock: IO[str], output: IO[str] | None = None) -> None:
+        self.name, self._lock, self._output = words[0], lock, output
+        self._stop_s = config.worker.grace + STOP_S
         self._command = [sys.executable, "-P", "-m", "tacl_ops", *words, "--config", str(config.path)]
         self._pause_s = 0.0
         self._restart_s: float | None = None
@@ -46,6 +47,7 @@ class Part:
             stdout=self._output,
             stderr=self._output,
             start_new_session=True,
+            pass_fds=[self._lock.fileno()],
         )
 
     def keep_alive(self, *, starting: bool) -> None:
@@ -70,7 +72,7 @@ class Part:
     def stop(self) -> None:
         self.ask_to_stop()
         try:
-            self._process.wait(STOP_S)
+            self._process.wait(self._stop_s)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -87,17 +89,26 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
                 f'{config.path}: models.{name}: "command" is missing, and "tacl up" trains every model here'
             )
     with ExitStack() as stack:
-        stack.enter_context(_only_one(config))
+        config.home.mkdir(mode=0o700, exist_ok=True)
+        own_lock, parts_lock = (stack.enter_context((config.home / f"{n}.lock").open("w")) for n in ("up", "parts"))
+        if not _take(own_lock):
+            raise TaclError(f'"tacl up" is already running for {config.path}')
         redis = None if config.redis else PrivateRedis(config)
         if redis:
             stack.callback(redis.stop)
             redis.start()
         bus = Bus.of(config)
         safety.check(bus.connection)
+        # The parts share this lock, so it outlasts a killed `tacl up` until they have handed over their work.
+        if not _take(parts_lock):
+            log.info('waiting for the parts of the last "tacl up" to stop')
+            while not _take(parts_lock):
+                if stop.wait(POLL_S):
+                    return
         parts: list[Part] = []
 
         def start(*words: str) -> None:
-            parts.append(Part(config, *words, output=output))
+            parts.append(Part(config, *words, lock=parts_lock, output=output))
             # In reverse: the scheduler stays to hear the workers' last reports.
             stack.callback(parts[-1].stop)
 
@@ -116,7 +127,7 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
                 began_s, watching = time.monotonic(), True
                 log.info("tacl is up", models=", ".join(config.models), store=config.store)
             elif not watching and time.monotonic() > slow_s:
-                log.info("compiling the planner; only the first start takes this long")
+                log.info("waiting for the scheduler, whose first start compiles the planner")
                 slow_s = float("inf")
         log.info("stopping")
 
@@ -128,12 +139,9 @@ def _has_leader(bus: Bus) -> bool:
         return False
 
 
-@contextmanager
-def _only_one(config: Config) -> Iterator[None]:
-    config.home.mkdir(mode=0o700, exist_ok=True)
-    with (config.home / "up.lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TaclError(f'"tacl up" is already running for {config.path}') from None
-        yield
+def _take(lock: IO[str]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
