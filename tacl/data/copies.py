@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import IO
 
+from tacl import remote
 from tacl.data import rows
 from tacl.data.pieces import Piece, joined
 from tacl.data.source import Source
@@ -24,9 +25,9 @@ def fetch(source: Source, pieces: Iterable[Piece], count: int, into: Path, *, ur
         parts = list(group)
         last = max(parts, key=lambda piece: piece.checked)
         if ".." in path.split("/") or path.startswith("/"):
-            raise TaclError(f"{source.url(path)} leads out of the data's folder; rename it")
+            raise TaclError(f"{remote.shown(source.url(path))} leads out of the data's folder; rename it")
         if not source.contains(last, path, stat := stat_of(path)):
-            raise TaclError(f"{source.url(path)} was changed or deleted after the update had started")
+            raise TaclError(f"{remote.shown(source.url(path))} was changed or deleted after the update had started")
         ranges = [(part.start, part.end) for part in joined(piece.range for piece in parts)]
         is_all = last.header is None or (stat is not None and ranges == [(last.header, stat.size)])
         if (last.header is None) if source.is_local else (urls and is_all):
@@ -40,7 +41,7 @@ def fetch(source: Source, pieces: Iterable[Piece], count: int, into: Path, *, ur
                 first = start if start == last.header else rows.next_row(file, start)
                 _copy(file, copy, first, end if end == ranges[-1][1] else rows.next_row(file, end))
         if not source.contains(last, path, source.stat(path)):
-            raise TaclError(f"{source.url(path)} was changed while it was being fetched")
+            raise TaclError(f"{remote.shown(source.url(path))} was changed while it was being fetched")
     # A table of labels names the images beside it, so they must be beside its copy too.
     for at in in_place if source.is_local and len(in_place) < len(paths) else ():
         link = _made_room(into / paths[at].removeprefix(source.root + "/"))

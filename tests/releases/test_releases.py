@@ -3,7 +3,9 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
+import psutil
 import pytest
 
 from learning import Project, table
@@ -183,6 +185,21 @@ def test_the_store_stays_bounded_and_keeps_the_live_version_and_its_parent(proje
         own.store.roll_back(2)
 
 
+def test_a_reason_shows_no_password_of_the_datas_url(project):
+    answer = project(data="memory://user:hunter2@host/data").pin()
+    assert "no new data in memory://host/data" in answer.reason
+
+
+def test_logs_that_tacl_did_not_write_stay(project, monkeypatch):
+    monkeypatch.setattr(upkeep, "KEPT_LOGS", 1)
+    own = project()
+    for name in ("run-1/events", "train.log"):
+        own.store.files.put(f"logs/{name}", [b"mine"])
+    own.store.save_log("update", "attempt", own.folder / "tacl.toml")
+    own.releases.tend("m", set())
+    assert sorted(own.store.files.list("logs")) == ["run-1", "train.log", "update.attempt.log"]
+
+
 def test_what_a_crash_left_half_written_is_removed_once_it_is_old(project):
     own = project()
     learn(own, "a")
@@ -213,6 +230,14 @@ def test_on_publish_runs_for_each_change_until_it_succeeds(project, monkeypatch)
     own.store.roll_back()
     eventually(lambda: len(lines("told")) >= 3)
     assert lines("told") == ["publish 1 a", "publish 2 a b", "rollback 1 a"]
+
+
+def test_on_publish_ends_when_its_model_is_removed(project):
+    own = project('on_publish = "echo $$ > .pid; mv .pid pid; exec sleep 600"')
+    learn(own, "a")
+    eventually((own.folder / "pid").exists)
+    own.releases.reconfigure(replace(own.config, models={}))
+    assert not psutil.pid_exists(int((own.folder / "pid").read_text()))
 
 
 def test_an_existing_model_becomes_version_1(project, tmp_path):

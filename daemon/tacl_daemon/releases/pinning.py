@@ -7,6 +7,7 @@ from itertools import chain, groupby
 
 from msgspec.structs import replace
 
+from tacl import remote
 from tacl.config.model import ModelConfig
 from tacl.data.pieces import Piece, Range, joined
 from tacl.data.reader import DOUBT_S, SETTLE_S, SHRUNK_S
@@ -86,7 +87,7 @@ class _Choice:
             learnt = ledger.learnt(None if model.window_s is None else time.time() - model.window_s)
             old = self._store.write_pieces(f"{self._folder}-old.jsonl", self._present(learnt, stat_of))
         if not new and not old:
-            reason = f"there is no {'' if uses_old else 'new '}data in {model.data}{self._unfinished}"
+            reason = f"there is no {'' if uses_old else 'new '}data in {remote.shown(source.place)}{self._unfinished}"
             return Concluded(pin.update, "cancelled", reason=reason)
         return Pinning(pin.update, ledger.number, ledger.standing.live, model.data, new, old, tuple(rejected))
 

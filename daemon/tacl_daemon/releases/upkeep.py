@@ -1,5 +1,6 @@
 """Keeps a model's part of the store bounded: expired versions, old logs and what ended updates left."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,8 @@ LEFTOVER_S = 600.0
 # Only a crash leaves a half-written file, so each scheduler looks once for those that are this old.
 DRAFT_S = 86_400.0
 _EXPIRED = "expired.json"
+# A project may have had a models/NAME/logs of its own before it came to tacl.
+_OWN_LOG = re.compile(rf"[^.]+\.[^.]+\.log|{re.escape(UNFINISHED)}\w+")
 
 
 class Upkeep:
@@ -79,7 +82,7 @@ class Upkeep:
         for name in strays & self._strays:
             self._clear(name)
         self._strays = strays - self._strays
-        logs = files.list("logs")
+        logs = {name: at_s for name, at_s in files.list("logs").items() if _OWN_LOG.fullmatch(name)}
         trials = {name for name in logs if name.startswith(TRIAL_PREFIX)}
         for kind in (trials, logs.keys() - trials):
             for name in sorted(kind, key=logs.__getitem__)[:-KEPT_LOGS]:
