@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tacl.config.model import ModelConfig
-from tacl.config.section import NotNegative, Section, convert
+from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
 from tacl.config.worker import WorkerConfig
 from tacl.domain import Costs
@@ -20,7 +19,6 @@ from tacl.errors import TaclError, Unreachable
 from tacl.events import Configured
 from tacl.units import Seconds
 
-MAX_FILE_BYTES = 16_000_000
 # Safe as a folder, a Redis key, a label and a spreadsheet cell.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 NAME_RULE = "use up to 100 letters, digits, '_', '-' and '.', starting with a letter or digit"
@@ -109,14 +107,14 @@ class Config:
 def load(path: str | Path | None = None) -> Config:
     """Read `path`, else the file that TACL_CONFIG names, else ./tacl.toml. TACL_REDIS overrides its `redis`."""
     path = Path(os.path.abspath(path or os.environ.get("TACL_CONFIG") or "tacl.toml"))
-    main = convert(_read(path), _MainFile, file=str(path))
+    main = read(path, _MainFile, if_missing='"tacl init" writes one, and --config names another')
     if not NAME.fullmatch(main.namespace):
         raise TaclError(f"{path}: namespace: {main.namespace!r} cannot be a name; {NAME_RULE}")
     redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
     models: dict[str, ModelConfig] = {}
     defined: dict[str, Path] = {}
     for file in (path, *_included(path, main.include)):
-        tables = main if file == path else convert(_read(file), _TeamFile, file=str(file))
+        tables = main if file == path else read(file, _TeamFile, if_missing='mend it, or "include"')
         for name, table in tables.models.items():
             if not NAME.fullmatch(name):
                 raise TaclError(f"{file}: models: {name!r} cannot be a model's name; {NAME_RULE}")
@@ -167,17 +165,6 @@ class Reloader:
             raise TaclError(f"{old.path} has no models left; restart if that is meant")
         self.config = new
         return new != old
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise TaclError(f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes")
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        raise TaclError(f'there is no {file}; "tacl init" writes one, and --config names another') from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise TaclError(f"{file}: {error}") from None
 
 
 def _matches(path: Path, pattern: str) -> list[str]:

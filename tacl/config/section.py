@@ -1,13 +1,17 @@
 """One table of tacl.toml, checked, with errors that name the key."""
 
 import re
+import tomllib
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
 from tacl.errors import TaclError
+
+MAX_FILE_BYTES = 16_000_000
 
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
@@ -19,6 +23,19 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 S = TypeVar("S", bound=Section)
+
+
+def read(file: Path, kind: type[S], *, if_missing: str) -> S:
+    """A whole TOML file. `if_missing` is the way out when there is none."""
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise TaclError(f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes")
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise TaclError(f"there is no {file}; {if_missing}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise TaclError(f"{file}: {error}") from None
+    return convert(table, kind, file=str(file))
 
 
 def convert(table: object, kind: type[S], *, file: str, key: str = "") -> S:

@@ -1,14 +1,13 @@
 """A scenario's folder, read and checked, or written."""
 
 import csv
-import tomllib
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from tacl.config.section import convert
+from tacl.config.section import read
 from tacl.config.tariff import Price
 from tacl.domain import Tariff
 from tacl.errors import TaclError
@@ -30,7 +29,7 @@ class PriceRow(msgspec.Struct, frozen=True):
 def read_scenario(folder: Path) -> Scenario:
     if not folder.is_dir():
         raise TaclError(f'{folder} is not a folder; "tacl simulate --example {folder}" writes one to start from')
-    settings = _settings(folder / "scenario.toml")
+    settings = read(folder / "scenario.toml", Settings, if_missing="an empty one gives the default settings")
     classes = _keyed(folder / "workers.csv", ClassRow, "class", lambda row: row.name)
     if sum(row.count for row in classes.values()) > MAX_WORKERS:
         raise TaclError(f"{folder / 'workers.csv'} is over the limit of {MAX_WORKERS:,} workers")
@@ -72,15 +71,6 @@ def write_rows(path: Path, kind: type[R], rows: Iterable[R]) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(kind.__struct_encode_fields__)
         writer.writerows(map(msgspec.structs.astuple, rows))
-
-
-def _settings(path: Path) -> Settings:
-    try:
-        return convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Settings, file=str(path))
-    except FileNotFoundError:
-        raise TaclError(f"there is no {path}; an empty one gives the default settings") from None
-    except (ValueError, RecursionError) as error:
-        raise TaclError(f"{path}: {error}") from None
 
 
 def _keyed(
