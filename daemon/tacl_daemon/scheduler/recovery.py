@@ -45,7 +45,8 @@ class Recovery:
         position, archive = self._log.position(), Archive(config)
         patience_s = config.scheduler.lease / 4
         if not self._has_led:
-            self.note(_in_time(patience_s, archive.position) or BEGINNING)
+            archived = _in_time(patience_s, archive.position)
+            self.note(archived or BEGINNING)
         if lease.log_was_lost or in_order(position) < in_order(self._reached):
             log.error(
                 "Redis has lost data",
