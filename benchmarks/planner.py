@@ -86,11 +86,20 @@ def reference(kit: Kit) -> Iterator[str]:
 
 def days(kit: Kit) -> Iterator[str]:
     yield header("Scenario", "Seed", "Late", "× floor", "Legs", "CPU, s", "First-fit: late", "× floor")
-    for name, seed in product(("overload", "noisy", "capped", "carbon", "streams"), kit.seeds):
+    for name, seed in product(("noisy", "capped", "carbon", "streams"), kit.seeds):
         run = kit.simulate(name, seed)
         own = (f"{run['late_share']:.2%}", over_floor(run, run["energy_cost"]), f"{run['legs_per_update']:.2f}")
         other = (f"{run['first_fit']['late_share']:.1%}", over_floor(run, run["first_fit"]["energy_cost"]))
         yield row(f"`{name}`", seed, *own, f"{run['cpu_s']:.0f}", *other)
+
+
+def overload(kit: Kit) -> Iterator[str]:
+    yield header("Seed", "Late", "Worst, hours", "Cost", "Legs", "Has a floor", "First-fit: late", "Cost")
+    for seed in kit.seeds:
+        run = kit.simulate("overload", seed)
+        own = (f"{run['late_share']:.1%}", f"{run['worst_late_h']:.1f}", f"{run['cost']:,.0f}")
+        other = (f"{run['first_fit']['late_share']:.1%}", f"{run['first_fit']['cost']:,.0f}")
+        yield row(seed, *own, f"{run['legs_per_update']:.2f}", "yes" if run["floor"] else "no", *other)
 
 
 def scale(kit: Kit) -> Iterator[str]:
@@ -150,11 +159,11 @@ def tardiness(kit: Kit) -> Iterator[str]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (reference, days, scale, fleet, batch, tardiness)}
+    tables = {table.__name__: table for table in (reference, overload, days, scale, fleet, batch, tardiness)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kit", type=Path)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 11, 12], help="the scenarios' seeds")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 21, 22], help="the scenarios' seeds")
     parser.add_argument("--every", type=int, default=1, help="take only every so-manyth tardiness instance")
     args = parser.parse_args()
     warm_up()

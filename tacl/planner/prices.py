@@ -15,7 +15,7 @@ from tacl.planner.tables import INF, Table
 REMEMBERED, FEWEST = 128, 8
 # The future may be busier or quieter than the past, so prices are averaged over these loads.
 LOADS = (0.85, 1.0, 1.15)
-# A rush counts too, but only as far as it would fill every class, since that costs bounds and not just energy.
+# A rush counts too once every class is about to fill up, since then bounds are at stake and not just energy.
 RUSH, RUSH_WEIGHT = 1.4, 0.35
 # In overload a request is given up at this multiple of its least energy, which keeps the prices finite.
 GIVE_UP = 30.0
@@ -98,7 +98,9 @@ class Demand:
         for load, prices in zip((*LOADS, RUSH), self._by_load, strict=True):
             adjust(takes_s, joules, bounds_s, capacities * (max(span_s, bound_s / 4) / load), prices, 0.1 * typical_w)
         usual_w, rush_w = self._by_load[:-1].mean(axis=0), self._by_load[-1]
-        least_w = np.where(takes_s <= bounds_s[:, None], rush_w.repeat(2), rush_w.max()).min(axis=1).mean()
+        # The least that a request can get away with at the highest usual load: nothing, while a class has room.
+        busy_w = self._by_load[-2]
+        least_w = np.where(takes_s <= bounds_s[:, None], busy_w.repeat(2), busy_w.max()).min(axis=1).mean()
         self._watts = usual_w + (rush_w - usual_w) * RUSH_WEIGHT * min(1.0, (least_w / max(typical_w, 1e-9)) ** 2)
 
     def watts(self, now_s: float) -> Table:
