@@ -11,7 +11,7 @@ from tacl.config.tune import Range, TuneConfig
 from tacl.domain import Energy
 from tacl.errors import TaclError
 from tacl_ops.tune.journal import Entry, Goal, Journal, Subject
-from tacl_ops.tune.result import result_of, summary
+from tacl_ops.tune.result import alternatives, result_of, summary
 from tacl_ops.tune.trials import tune_of
 
 
@@ -78,6 +78,11 @@ def test_the_goal_picks_the_winner(reach, best, updates, words):
     result = found(TRIALS, reach)
     assert (result.best, result.pays_back_after_updates) == (best, updates)
     assert words in summary(result)
+
+
+def test_the_trade_offs_beside_the_winner_are_listed():
+    assert [each.params for each in alternatives(found(TRIALS))] == [{"a": 2}, {"a": 3}]
+    assert "for more energy:\n  loss 0.1 for 200 J: a = 1\n\n" in summary(found(TRIALS, "current"))
 
 
 def test_the_lines_to_paste_keep_the_other_params():

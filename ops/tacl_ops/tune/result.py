@@ -12,6 +12,7 @@ from tacl.units import show_energy
 from tacl_ops.tune.journal import EPOCHS, Entry, Goal, Journal
 
 PLOT_COLUMNS, PLOT_ROWS = 60, 14
+MOST_ALTERNATIVES = 4
 
 
 class Result(Struct):
@@ -73,7 +74,28 @@ def summary(result: Result) -> str:
         lines.append(f"It needs {saved:.0%} less energy, so the search has paid for itself after {after}.")
     elif baseline and baseline.metric is not None:
         lines.append("It needs no less energy, so the search pays in the metric alone.")
+    if others := alternatives(result):
+        lines += [
+            "",
+            "A better metric for more energy:" if goal.target is not None else "Less energy for a worse metric:",
+        ]
+        lines += [f"  {_figures(each, goal)}: {_pairs(each.params) or 'the current recipe'}" for each in others]
     return "\n".join([*lines, "", "To use it, set in tacl.toml:", "", result.toml or ""])
+
+
+def alternatives(result: Result) -> list[Entry]:
+    """The trials nearest to the winner that no other beats in both the metric and the energy."""
+    front, sign = list[Entry](), result.goal.sign
+    best = -math.inf
+    scored = [(each.joules, -sign * each.metric, each) for each in result.trials if each.metric is not None]
+    for _, loss, each in sorted(scored, key=lambda row: row[:2]):
+        if -loss > best:
+            front.append(each)
+            best = -loss
+    if result.winner not in front:
+        return []
+    at = front.index(result.winner)
+    return (front[:at][::-1] if result.goal.target is None else front[at + 1 :])[:MOST_ALTERNATIVES]
 
 
 def plot(result: Result) -> list[str]:
