@@ -29,6 +29,8 @@ class Releases:
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
+        for model in [name for name in list(self._announcers) if name not in config.models]:
+            self._announcers.pop(model).stop()
 
     def pin(self, pin: Pin) -> Pinned | Concluded:
         try:
