@@ -63,7 +63,7 @@ class Reader:
             return Reading(before)
         if not stat.size:
             return Reading(None)
-        if "\n" in path or "\r" in path:
+        if path.splitlines() != [path]:
             raise TaclError("its name has a line break, so it cannot be listed for a trainer; rename it")
         marker = self._marker(posixpath.dirname(path)) if self._model.marker else None
         if self._model.marker and not marker:

@@ -50,12 +50,14 @@ class Source:
         self._system: Any = None if self.is_local else remote.connect(place)[0]
         whole = (place if local is None else local).rstrip("/")
         parts = whole.split("/")
-        magic = next((at for at, part in enumerate(parts) if glob.has_magic(part)), None)
+        # A folder that is there is no pattern, be it called "runs [2027]".
+        magics = (at for at, part in enumerate(parts) if glob.has_magic(part))
+        magic = next((at for at in magics if local is None or not os.path.isdir("/".join(parts[: at + 1]))), None)
         self.root = whole
         self._pattern: list[str] = []
         if self._stat_at(whole):
             self.root, self._pattern = "/".join(parts[:-1]), [glob.escape(parts[-1])]
-        elif magic is not None and not os.path.isdir(whole):
+        elif magic is not None:
             self.root, self._pattern = "/".join(parts[:magic]), parts[magic:]
         # Whether this machine's kernel sees every write.
         self.is_near = self.is_local and not is_mounted_remotely(self.root)

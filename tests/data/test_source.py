@@ -20,6 +20,7 @@ OTHERS += [".git/HEAD", "Thumbs.db", "a.csv.crdownload", "a.csv.6EF2a3Bc", "tmpk
         ("2024-*", ["2024-01/e.csv"]),
         ("set [1]", ["set [1]/f.csv"]),
         ("set [1]/f.csv", ["set [1]/f.csv"]),
+        ("set [1]/*.csv", ["set [1]/f.csv"]),
         ("b.part", ["b.part"]),
         ("missing", []),
     ],

@@ -181,6 +181,7 @@ def test_deleted_and_unreadable_files_stop_nothing_else(project):
     own.write("gone.csv", table("gone"))
     own.write("bad.parquet", b"PAR1 not really PAR1")
     own.write("two\nlines.csv", table("x"))
+    own.write("two\u2028lines.csv", table("x"))
     own.write(os.fsdecode(b"caf\xe9.csv"), table("x"))
     (own.data / "dangling.csv").symlink_to("nowhere")
     (own.data / "circle").symlink_to(own.data)
@@ -189,7 +190,7 @@ def test_deleted_and_unreadable_files_stop_nothing_else(project):
     (own.data / "gone.csv").unlink()
     assert own.run(request)[1] == ["a"]
     assert own.look() == []
-    assert set(own.view().unreadable) == {"bad.parquet", "two\nlines.csv", "caf?.csv"}
+    assert set(own.view().unreadable) == {"bad.parquet", "two\nlines.csv", "two\u2028lines.csv", "caf?.csv"}
 
 
 def test_a_partition_waits_for_its_marker(project):
