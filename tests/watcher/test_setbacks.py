@@ -36,6 +36,17 @@ def test_a_broken_script_is_tried_ever_more_seldom_and_holds_nothing(project):
     assert sorted(map(int, own.live_rows())) == list(range(12))
 
 
+def test_retries_do_not_grow_with_the_requests_that_a_broken_script_has_failed(project):
+    own = project()
+    for number in range(20):
+        own.write(f"{number}.csv", table(number))
+        work(own, breaks=bool)
+    assert sum(work(own, 100, breaks=bool) for _ in range(12)) <= 5
+    for _ in range(3):
+        work(own, 300)
+    assert sorted(map(int, own.live_rows())) == list(range(20))
+
+
 def test_only_the_file_at_fault_is_held_and_mending_it_is_enough(project):
     own = project()
     names = [f"{number:02}" for number in range(16)]

@@ -168,7 +168,7 @@ class ModelWatch:
             oldest_s=oldest_s,
             requested=offers.amount(failed=False),
             failed=offers.amount(failed=True),
-            retry_s=min((setback.retry_s for setback in offers.failed.values()), default=None),
+            retry_s=offers.retry_s,
             held=held,
             holds=tuple(self._holds[1][-10:]),
             unfinished_files=unfinished[0],

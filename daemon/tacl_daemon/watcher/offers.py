@@ -21,6 +21,7 @@ log = structlog.get_logger()
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 15.0, 3600.0
 # With no sign that the trainer works, failed data is halved only until it is in this many parts.
 MOST_BLIND_PARTS = 4
+PROBE_S = 300.0
 # An outcome is kept for days, so an offer this old that has none is sent again, which is harmless.
 RESEND_S = 86_400.0
 
@@ -54,10 +55,17 @@ class Offers:
         self._ended: set[str] = set()
         # Offers from before this watcher started, which may have failed long ago.
         self._inherited: set[str] = set()
+        self._probe_s = 0.0
         self.is_synced = False
 
     def amount(self, *, failed: bool) -> Amount:
         return sum(map(self._unlearnt.amount, self.failed if failed else self.open), Amount())
+
+    @property
+    def retry_s(self) -> float | None:
+        """When failed data is next offered again, if nothing else happens."""
+        soonest_s = min((setback.retry_s for setback in self.failed.values()), default=None)
+        return soonest_s and max(soonest_s, self._probe_s if len(self.failed) > MOST_BLIND_PARTS else 0.0)
 
     def make(self, cause: str, old_samples: int, now_s: float, *, name: str | None = None) -> Amount:
         """Ask for an update with all unrequested data. With none, the scheduler looks for itself."""
@@ -145,7 +153,7 @@ class Offers:
             if not self._hold(name, setback.error):
                 return
         elif files:
-            if not (at_fault or proven or mended or forgotten or now_s >= setback.retry_s):
+            if not (at_fault or proven or mended or forgotten or self._may_probe(setback, now_s)):
                 return
             blind = offer.failures > 1 and len(self.failed) + len(self.open) < MOST_BLIND_PARTS
             halve = files > 1 and (at_fault or (blind and not proven and not mended and offer.failed_after is not None))
@@ -155,6 +163,16 @@ class Offers:
                 self._open(replace(again, request=request), name, files=part)
         del self.failed[name]
         self._end(name)
+
+    def _may_probe(self, setback: _Setback, now_s: float) -> bool:
+        """Many failed requests point to the trainer, so they take turns: one that succeeds sets all the others off."""
+        if now_s < setback.retry_s:
+            return False
+        if len(self.failed) + len(self.open) > MOST_BLIND_PARTS:
+            if now_s < self._probe_s:
+                return False
+            self._probe_s = now_s + PROBE_S
+        return True
 
     def _hold(self, name: str, error: str) -> bool:
         assert self._catalog is not None
