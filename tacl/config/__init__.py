@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -81,8 +82,8 @@ class Config:
 
     @property
     def socket_note(self) -> Path:
-        """The file in which `tacl up` writes the path of its Redis's socket."""
-        return self.home / "socket"
+        """Where `tacl up` writes its Redis's address. A copy of the project looks under another name."""
+        return self.home / f"socket-{zlib.crc32(os.fsencode(self.home.resolve())):08x}"
 
     def redis_url(self) -> str:
         if self.redis:

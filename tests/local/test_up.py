@@ -56,6 +56,8 @@ def test_init_up_and_a_copy_publish_a_version(project):
     assert project.tacl("init").returncode == 0
     up = project.up()
     assert "already running" in project.tacl("up").stderr
+    copy = shutil.copytree(project.folder, project.folder / "copy", ignore=shutil.ignore_patterns("redis"))
+    assert "not running here" in project.tacl("pause", "demand", "-c", str(copy / "tacl.toml")).stderr
     for week in (1, 2):
         shutil.copy(project.folder / f"samples/week-{week}.csv", project.folder / "data/demand")
         eventually(lambda week=week: len(project.said("published")) == week)
