@@ -7,9 +7,7 @@ import typer
 from tacl.errors import TaclError
 from tacl_ops.cli.options import ConfigPath, Exit, Timeout, duration_s, model_names
 
-Models = Annotated[
-    list[str], typer.Argument(metavar="MODEL...", help="Names in tacl.toml.", autocompletion=model_names)
-]
+Models = Annotated[list[str], typer.Argument(metavar="MODEL", help="Names in tacl.toml.", autocompletion=model_names)]
 
 
 def pause(models: Models, config: ConfigPath = None) -> None:
@@ -23,7 +21,7 @@ def resume(models: Models, config: ConfigPath = None) -> None:
 
 
 def drain(
-    names: Annotated[list[str], typer.Argument(metavar="WORKER...", help='Names, or patterns such as "host7-*".')],
+    names: Annotated[list[str], typer.Argument(metavar="WORKER", help='Names, or patterns such as "host7-*".')],
     undo: Annotated[bool, typer.Option("--undo", help="Give them work again.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Return once all of them are idle.")] = False,
     timeout: Timeout = None,

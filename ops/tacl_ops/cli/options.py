@@ -42,7 +42,7 @@ ModelName = Annotated[
 ]
 SomeModels = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[MODEL]...", help="Only these models.", show_default="all", autocompletion=model_names),
+    typer.Argument(metavar="MODEL", help="Only these models.", show_default="all", autocompletion=model_names),
 ]
 Since = Annotated[
     str | None, typer.Option(metavar="WHEN", help='A time back such as "7d", or a date such as 2025-03-01.')

@@ -45,7 +45,7 @@ def cancel(
     names: Annotated[
         list[str],
         typer.Argument(
-            metavar="MODEL|ID...",
+            metavar="MODEL|ID",
             help="A model, for all its open requests; or the start of an update's or request's id.",
             autocompletion=model_names,
         ),

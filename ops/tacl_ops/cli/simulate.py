@@ -10,7 +10,7 @@ POLICIES = "tacl, whole, random, fastest, thriftiest, deferrable, or your own as
 
 def simulate(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A scenario.", show_default="a day on 100 GPUs")
+        Path | None, typer.Argument(metavar="DIR", help="A scenario.", show_default="a day on 100 GPUs")
     ] = None,
     out: Annotated[Path, typer.Option(help="Where legs.csv, summary.json and report.html go.")] = Path("simulation"),
     policy: Annotated[str, typer.Option(help=f"Whose ledger to write: {POLICIES}.")] = "tacl",
