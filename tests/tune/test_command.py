@@ -76,6 +76,10 @@ def test_a_search_survives_kills_and_leaves_the_model_alone(project):
     search = project.start("tune", "m")
     eventually((folder / "started").exists)
     assert "running already" in project.tacl("tune", "m").stderr
+    next(child for child in up.children() if child.name().endswith("-server")).kill()
+    (folder / "hold").unlink()
+    eventually(lambda: "[5/50]" in project.output, 200)
+    hold(project)
     search.send_signal(signal.SIGKILL)
     next(child for child in up.children() if "scheduler" in child.cmdline()).kill()
     (folder / "hold").unlink()
