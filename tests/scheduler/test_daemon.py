@@ -1,5 +1,6 @@
 """The real scheduler with simulated workers, on fakeredis and again on a real redis-server."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -105,3 +106,10 @@ def test_a_standby_follows_the_config_too(pool):
             first.close()
             with pool.workers():
                 assert pool.client.wait(request, 90).status == "published"
+
+
+def test_a_scheduler_leads_although_restoring_outlasts_its_lease(pool, monkeypatch):
+    restore = term.Journal
+    monkeypatch.setattr(term, "Journal", lambda *args: time.sleep(pool.config.scheduler.lease + 0.5) or restore(*args))
+    with pool.scheduler(), pool.workers():
+        assert pool.train("a").status == "published"

@@ -1,7 +1,8 @@
 """The scheduler daemon: it waits for the lease, leads while it can, and starts afresh from the log after trouble."""
 
 import threading
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 import structlog
 
@@ -10,7 +11,7 @@ from tacl.bus import Bus, safety
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
 from tacl.config import Config
-from tacl.errors import Unreachable
+from tacl.errors import TaclError, Unreachable
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.recovery import Recovery
 from tacl_daemon.scheduler.settings import Settings
@@ -49,9 +50,11 @@ def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: thr
             lease = Lease(bus.connection, settings.config.scheduler.lease)
             if lease.acquire():
                 said = ""
-                safety.warn(bus.connection)
-                recovery.begin(lease, settings.config)
-                Term(bus, lease, settings, storekeeper, metrics, site).lead(stop)
+                with _renewed(lease, every_s=settings.config.scheduler.lease / 4):
+                    safety.warn(bus.connection)
+                    recovery.begin(lease, settings.config)
+                    term = Term(bus, lease, settings, storekeeper, metrics, site)
+                term.lead(stop)
             else:
                 site.role = "standby"
                 recovery.follow()
@@ -65,3 +68,20 @@ def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: thr
     storekeeper.close()
     with suppress(Unreachable):
         lease.resign()
+
+
+@contextmanager
+def _renewed(lease: Lease, every_s: float) -> Iterator[None]:
+    """Restoring a large state on a busy machine can outlast a lease, and then no scheduler would ever lead."""
+    done = threading.Event()
+
+    def renew() -> None:
+        with suppress(TaclError):  # The term's first write finds that out too.
+            while not done.wait(every_s):
+                lease.renew()
+
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
