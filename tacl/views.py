@@ -127,6 +127,7 @@ class SchedulerView(Struct):
     phases: dict[str, int]
     refusals: dict[str, int]
     url: str | None = None
+    store: str | None = None
 
 
 def survey(

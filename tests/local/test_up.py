@@ -129,7 +129,7 @@ def test_a_failing_trainer_is_told_in_its_own_words_and_its_data_is_learnt_once_
     assert "no column called price" in failure["reason"]
     eventually(lambda: "no column called price" in project.tacl("status").stdout)
     (project.folder / "data/torn.csv").write_text('row\n"open')
-    for words in ("1 file to try again in", "1 unfinished (torn.csv: its last line has no end)"):
+    for words in ("1 file to try again within", "1 unfinished (torn.csv: its last line has no end)"):
         eventually(lambda words=words: words in project.tacl("status").stdout)
     (project.folder / "train.sh").write_text(TRAINER)
     project.tacl("submit", "m", "--wait")
@@ -162,3 +162,15 @@ def test_a_model_that_no_worker_fits_is_named_once_and_is_at_risk_without_a_boun
     eventually(lambda: project.status()["models"]["m"]["condition"] == "at risk")
     [warning] = project.said("needs attention")
     assert "no worker can run it" in warning["what"]
+
+
+def test_a_second_project_is_refused_the_namespace_of_the_first(project, real_redis):
+    prepare(project)
+    for folder in (project.folder, project.folder / "other"):
+        folder.mkdir(exist_ok=True)
+        (folder / "tacl.toml").write_text(f'redis = "{real_redis.url}"\n{CONFIG}')
+    project.start("scheduler")
+    eventually(lambda: project.status()["page_url"], 200)
+    for command in ("up", "scheduler", "watch"):
+        refused = project.tacl(command, "-c", "other/tacl.toml")
+        assert refused.returncode == 1 and 'its own "namespace"' in refused.stderr

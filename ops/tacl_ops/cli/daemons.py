@@ -7,9 +7,11 @@ def scheduler(config: ConfigPath = None) -> None:
     """Run the scheduler. A second one stands by, and takes over if the first dies."""
     from tacl import logs
     from tacl.config import load
+    from tacl.status import require_own_pool
 
     logs.configure("scheduler")
     loaded, stop = load(config), until_signalled()
+    require_own_pool(loaded)
     from tacl_daemon import scheduler
 
     scheduler.run(loaded, stop)
@@ -19,7 +21,10 @@ def watch(config: ConfigPath = None) -> None:
     """Run the watcher, which requests an update when a model's trigger fires."""
     from tacl import logs
     from tacl.config import load
+    from tacl.status import require_own_pool
     from tacl_daemon.watcher import run
 
     logs.configure("watcher")
-    run(load(config), until_signalled())
+    loaded, stop = load(config), until_signalled()
+    require_own_pool(loaded)
+    run(loaded, stop)

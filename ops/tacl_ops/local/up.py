@@ -15,6 +15,7 @@ from tacl.bus import Bus, safety
 from tacl.bus.log import Log
 from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
+from tacl.status import require_own_pool
 from tacl_ops.local.private_redis import PrivateRedis
 
 POLL_S = 0.25
@@ -105,6 +106,8 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
             while not _take(parts_lock):
                 if stop.wait(POLL_S):
                     return
+        if redis is None:
+            require_own_pool(config)
         parts: list[Part] = []
 
         def start(*words: str) -> None:
