@@ -107,9 +107,9 @@ def test_an_update_whose_parent_is_no_longer_live_is_stale(project, meanwhile):
         ('metric = "x", at_most = 1', {"metrics": {"x": math.nan}}, "x is nan"),
         ('metric = "x", at_most = 1', {"metrics": {"y": 0}}, "which has: y"),
         ('command = "score", tolerance = 0.01', {"scores": (0.89, 0.9)}, ""),
-        ('command = "score", tolerance = 0.01', {"scores": (0.88, 0.9)}, "it scores 0.88"),
+        ('command = "score", tolerance = 0.01', {"scores": (0.88, 0.9)}, "candidate at 0.88"),
         ('command = "score", better = "lower"', {"scores": (0.88, 0.9)}, ""),
-        ('command = "score"', {"scores": (math.nan, 0.9)}, "it scores nan"),
+        ('command = "score"', {"scores": (math.nan, 0.9)}, "candidate at nan"),
         ('command = "score"', {}, "did not run the gate"),
     ],
 )

@@ -105,7 +105,10 @@ def objection(gate: Gate, candidate: Publish, *, has_parent: bool) -> str | None
         math.isnan(live) or worse_by <= gate.tolerance or math.isclose(worse_by, gate.tolerance)
     ):
         return None
-    return f"it scores {own:.6g} and the live version {live:.6g}, with a tolerance of {gate.tolerance:g}"
+    return (
+        f"the gate scores the candidate at {own:.6g} and the live version at {live:.6g}; "
+        f"{gate.better} is better, and the tolerance is {gate.tolerance:g}"
+    )
 
 
 def import_first(store: ModelStore, model: ModelConfig) -> None:
