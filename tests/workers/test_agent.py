@@ -208,8 +208,8 @@ def test_reports_made_while_redis_is_away_arrive_later_and_work_goes_on(real_rig
     with capture_logs() as lines:
         real_redis.kill()
         rig.release(1)
-        eventually(lambda: rig.output(leg).exists() and any("away" in line["event"] for line in lines))
-    assert sum("away" in line["event"] for line in lines) == 1
+        eventually(lambda: rig.output(leg).exists() and any(real_redis.url in str(line) for line in lines))
+    assert ["away" in line["event"] for line in lines if real_redis.url in str(line)] == [True]
     assert (rig.store.fetch_checkpoint("u", Checkpoint(leg.attempt, named.epoch), rig.folder / "c") / "seen").exists()
     real_redis.start()
     assert rig.end(leg).result == "finished"

@@ -113,12 +113,13 @@ class Link:
 
     def _keep_beating(self) -> None:
         while not self._closed.wait(HEARTBEAT_S):
+            was_away = self._away  # A beat that began before an outage says nothing of its end.
             try:
                 self._beat()
             except TaclError as error:
                 self._note_outage(error)
             else:
-                if self._away:
+                if was_away:
                     self._away = None
                     log.info("Redis is back")
 

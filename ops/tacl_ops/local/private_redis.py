@@ -69,6 +69,8 @@ class PrivateRedis:
                 give_up_s = time.monotonic() + STOP_S
                 while self.is_running() and time.monotonic() < give_up_s:
                     time.sleep(0.02)
+                if isinstance(self._process, psutil.Popen):
+                    self._process.wait(STOP_S)  # Else it lingers as a zombie.
 
     def _left_behind(self) -> psutil.Process | None:
         with suppress(OSError, ValueError, psutil.Error):
