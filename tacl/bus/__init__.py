@@ -50,6 +50,15 @@ end
 return kept
 """
 
+_POP_EACH = """
+local found = {}
+for i = 1, #KEYS do
+  local order = redis.call('LPOP', KEYS[i])
+  if order then found[#found + 1] = {i, order} end
+end
+return found
+"""
+
 _SET_FLEETING = FLEETING + "for i = 1, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end"
 
 
@@ -150,6 +159,11 @@ class Bus:
         with self._talking() as redis:
             found = redis.blpop(list(queues), min(max(wait_s, 0.01), LONGEST_BLOCK_S))
         return (queues[found[0].decode()], decode(found[1], cast(Any, Order))) if found else None
+
+    def waiting_orders(self, workers: Sequence[WorkerInfo]) -> list[tuple[str, Order]]:
+        """Take the first order of each queue that has one, in one call: a scheduler issues many at a time."""
+        found = self.connection.run(_POP_EACH, [self._key("queue", each.id, each.session) for each in workers], [])
+        return [(workers[place - 1].id, decode(data, cast(Any, Order))) for place, data in found]
 
     # Views: the latest word of each daemon, for `tacl status`.
 

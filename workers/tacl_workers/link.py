@@ -156,6 +156,8 @@ class Link:
             try:
                 if found := self._bus.next_order(workers):
                     self._deliver(*found)
+                    for worker, order in self._bus.waiting_orders(workers) if len(workers) > 1 else ():
+                        self._deliver(worker, order)
             except (Undecodable, NewerFormat) as error:
                 log.warning("order set aside", why=str(error))
             except TaclError as error:

@@ -16,7 +16,7 @@ def narrate(instructions: list[Instruction]) -> None:
             log.warning(each.what, model=each.model, id=each.subject, detail=each.detail)
         elif isinstance(each, Send) and isinstance(leg := each.order, Leg):
             epochs = {"epochs": f"{leg.first_epoch + 1}-{leg.until_epoch} of {leg.epochs}"} if leg.epochs else {}
-            log.info("training", model=leg.model, update=leg.update, worker=each.worker, **epochs)
+            log.debug("training", model=leg.model, update=leg.update, worker=each.worker, **epochs)
         elif isinstance(each, Settle) and (update := each.outcome.update or each.outcome.request) not in told:
             # Merged requests end together. The first is the oldest.
             told.add(update)
