@@ -17,6 +17,8 @@ Signed = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Epochs = Annotated[int, Meta(ge=1, le=10**9)]
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
+GangSize = Annotated[int, Meta(ge=1, le=4096)]
+Neighbours = Annotated[int, Meta(ge=0, le=8)]
 
 NEVER = math.inf
 CARBON = "kg CO₂e"
@@ -24,6 +26,8 @@ CARBON = "kg CO₂e"
 REMEMBER_S = 7 * 86_400
 # The ids of tuning trials start with this.
 TRIAL_PREFIX = "trial~"
+# How much its neighbours may slow a guaranteed leg.
+TOLERANCE = 0.05
 
 
 class Value(Struct, frozen=True):
@@ -100,6 +104,7 @@ class ModelPolicy(Value, frozen=True):
     # Patterns for the hardware it may use; none means any.
     classes: tuple[str, ...] = ()
     retries: Count = 2
+    workers: GangSize = 1
 
 
 class Hardware(Value, frozen=True):
@@ -122,6 +127,23 @@ class WorkerInfo(Value, frozen=True):
     models: tuple[str, ...] | None = None
     # When it will leave, if it knows.
     until_s: Amount | None = None
+    # How many opportunistic legs may run beside its guaranteed one. With 0, it runs one leg at a time.
+    neighbours: Neighbours = 0
+    # The host:port at which a gang that it leads meets.
+    rendezvous: str = ""
+    # It joins gangs only with workers of the same site: its host, or "" for all that can reach each other.
+    site: str = ""
+
+
+class Reading(Value, frozen=True, omit_defaults=True):
+    """What a worker is doing just now. It stays out of the log. None is not known."""
+
+    # Above idle, for all its legs together.
+    watts: float | None = None
+    # From 0 to 1.
+    utilisation: float | None = None
+    # By attempt, the share of the time that each opportunistic leg may compute.
+    shares: dict[str, float] = {}
 
 
 class Checkpoint(Value, frozen=True):
@@ -134,8 +156,8 @@ class Checkpoint(Value, frozen=True):
 class Leg(Value, frozen=True, tag=True):
     """The task in a worker's queue: run an update on from `resume` until `until_epoch` epochs are done.
 
-    It comes again under the same attempt when its end or its power limit changes, or when it may have been lost.
-    The latest copy holds, from the next epoch boundary.
+    It comes again under the same attempt when it changes, or when it may have been lost. The latest copy holds: its
+    end and its power limit from the next epoch boundary, and the rest at once.
     """
 
     attempt: str
@@ -149,9 +171,16 @@ class Leg(Value, frozen=True, tag=True):
     profile: str
     resume: Checkpoint | None = None
     power_limit_w: float | None = None
-    # False: it is stopped as soon as a guaranteed leg wants its worker.
+    # False: it is opportunistic, and is throttled or stopped as soon as a guaranteed leg wants its worker.
     guaranteed: bool = True
     params: Params = {}
+    # Its bound has no room for TOLERANCE, so its neighbours stand still.
+    hurried: bool = False
+    # The memory that it is expected to need at most; 0 if that is not known.
+    memory_gb: float = 0.0
+    # In a gang: this copy's place in `workers`, and where they meet. Only rank 0 reports epochs and saves.
+    rank: int = 0
+    rendezvous: str = ""
 
     @property
     def first_epoch(self) -> int:

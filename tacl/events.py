@@ -10,6 +10,7 @@ from tacl.domain import (
     Count,
     Energy,
     Epochs,
+    GangSize,
     ModelPolicy,
     Name,
     Params,
@@ -76,6 +77,7 @@ class Requested(Tagged, frozen=True):
     params: Params = {}
     # A trial runs alone, has no bound and is never published. Its model learns and counts nothing of it.
     trial: Trial | None = None
+    workers: GangSize | None = None
 
     def __post_init__(self) -> None:
         level: list[object] = list(self.params.values())
@@ -153,6 +155,31 @@ class ResizeProposed(Tagged, frozen=True):
     power_limit_w: Amount | None
 
 
+class LoanProposed(Tagged, frozen=True):
+    """The update waits only because `worker_class` is busy, so it may as well begin on what those workers leave over.
+
+    One that is `urgent` is planned to end late, and takes any class whatever the energy.
+    """
+
+    update: str
+    worker_class: str
+    urgent: bool = False
+
+
+class Loaded(Tagged, frozen=True):
+    """A worker that takes neighbours has run these `attempts`, and no others, for a while.
+
+    `utilisation` is its mean from 0 to 1, and `free_gb` the least memory that was free. `paced`: its guaranteed leg,
+    if it has one, reports batch times.
+    """
+
+    worker: str
+    attempts: tuple[str, ...]
+    utilisation: Amount
+    free_gb: Amount
+    paced: bool = True
+
+
 class Pinned(Tagged, frozen=True):
     """The store has fixed the update's data and parent. An epoch passes over `samples`, if they can be counted."""
 
@@ -194,6 +221,8 @@ class LegEnded(Tagged, frozen=True):
     # What the gate's command gave the candidate and the live version.
     scores: tuple[float, float] | None = None
     error: str = ""
+    # Each member of a gang reports its own end and energy.
+    rank: Count = 0
 
 
 class Concluded(Tagged, frozen=True):
@@ -214,8 +243,8 @@ class RolledBack(Tagged, frozen=True):
     model: str
 
 
-Proposal = StartProposed | ResizeProposed
-Report = EpochDone | Checkpointed | LegEnded
+Proposal = StartProposed | ResizeProposed | LoanProposed
+Report = EpochDone | Checkpointed | LegEnded | Loaded
 Event = (
     Ticked
     | Configured

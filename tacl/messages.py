@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
-from tacl.domain import Value, WorkerInfo
+from tacl.domain import Reading, Value, WorkerInfo
 from tacl.errors import TaclError
 from tacl.events import Event
 
@@ -32,11 +32,11 @@ class Message(Value, frozen=True, array_like=True):
 
 
 class WorkerBeat(Value, frozen=True):
-    """`attempt` is the leg that it runs, until the log has that leg's end. `watts` is above idle, if known."""
+    """`attempts` are the legs that it runs, each until the log has its end."""
 
     info: WorkerInfo
-    attempt: str | None = None
-    watts: float | None = None
+    attempts: tuple[str, ...] = ()
+    reading: Reading = Reading()
 
 
 class Heartbeat(Value, frozen=True):

@@ -66,7 +66,7 @@ class Rig:
 
     def attempts(self) -> list[str]:
         heartbeats = (decode(data, Heartbeat) for data in self.redis.hvals("{tacl}:heartbeats"))
-        return [beat.attempt for heartbeat in heartbeats for beat in heartbeat.workers if beat.attempt]
+        return [attempt for heartbeat in heartbeats for beat in heartbeat.workers for attempt in beat.attempts]
 
     def until(self, probe, timeout_s: float = 300):
         give_up_s = time.monotonic() + timeout_s

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
 from tacl.config.tune import TuneConfig
-from tacl.domain import NEVER, ModelPolicy, Params, Penalty
+from tacl.domain import NEVER, GangSize, ModelPolicy, Params, Penalty
 from tacl.units import Bytes, Seconds
 
 # A string runs through the shell as it stands; a list is the program and its arguments.
@@ -112,6 +112,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     within: Seconds | None = None
     epochs: Annotated[int, Meta(ge=1, le=10**9)] | None = None
     device: Literal["cpu", "gpu", "any"] = "cpu"
+    # How many workers an update needs at once. Several are a gang, which is launched through torchrun.
+    workers: GangSize = 1
     memory: Bytes | None = None
     classes: tuple[str, ...] = ()
     weight: Positive = 1.0
@@ -155,4 +157,5 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             memory_gb=(self.memory or 0) / 1e9,
             classes=self.classes,
             retries=self.retries,
+            workers=self.workers,
         )

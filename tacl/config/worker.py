@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from tacl.config.section import Positive, Section
+from tacl.domain import Neighbours
 from tacl.units import Bytes, Seconds
 
 MAX_CPU_WORKERS = 1024
@@ -32,11 +33,18 @@ class WorkerConfig(Section, frozen=True, kw_only=True):
     # The limits, in watts, that tacl may set on its GPUs.
     power_limits: tuple[Positive, ...] = ()
 
+    # How many opportunistic legs may run beside each worker's guaranteed one.
+    neighbours: Neighbours = 0
+    # The host, or host:port, at which other machines reach this one for a gang. None: its gangs stay on this machine.
+    address: str | None = None
+
     # The names that profiles are kept by, and that a model's `classes` match. None: made from the chip's name.
     cpu_class: str | None = None
     gpu_class: str | None = None
 
     def __post_init__(self) -> None:
+        if self.address is not None and not re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\])(:[1-5]?\d{4})?", self.address):
+            raise ValueError(f'address = {self.address!r} is not a host, or a host and a port like "10.0.0.5:29500"')
         for key in ("name", "cpu_class", "gpu_class"):
             if (value := getattr(self, key)) is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", value):
                 raise ValueError(f"{key} = {value!r} cannot be a name; use up to 100 letters, digits, '_', '-' and '.'")

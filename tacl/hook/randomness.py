@@ -39,12 +39,16 @@ def restore(state: dict[str, Any]) -> None:
             torch.cuda.set_rng_state(torch.tensor(state["cuda"], dtype=torch.uint8, device="cpu"))
 
 
-def save(state: dict[str, Any], folder: Path) -> None:
-    (folder / FILE).write_text(json.dumps(state))
+def save(state: dict[str, Any], folder: Path, rank: int = 0) -> None:
+    _file(folder, rank).write_text(json.dumps(state))
 
 
-def load(folder: Path) -> None:
-    state = json.loads((folder / FILE).read_text())
+def load(folder: Path, rank: int = 0) -> None:
+    state = json.loads(_file(folder, rank).read_text())
     if state["format"] > FORMAT:
         raise TaclError(f"the checkpoint is in format {state['format']}, and this tacl reads {FORMAT}; upgrade tacl")
     restore(state)
+
+
+def _file(folder: Path, rank: int) -> Path:
+    return folder / (f"rank{rank}-{FILE}" if rank else FILE)

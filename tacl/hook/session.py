@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from tacl.errors import TaclError
-from tacl.hook import randomness
+from tacl.hook import gang, randomness
 
 
 class Session:
@@ -21,6 +22,7 @@ class Session:
         self._reports = os.open(os.environ["TACL_REPORTS"], os.O_WRONLY)
         self._answers = os.open(os.environ["TACL_ANSWERS"], os.O_RDONLY)
         self._pid = os.getpid()
+        self._rank = gang.rank()
 
     @classmethod
     def of_this_leg(cls) -> Session | None:
@@ -30,7 +32,7 @@ class Session:
     def start(self) -> None:
         """Call this once the checkpoint is loaded, right before the first epoch."""
         if self.resume:
-            randomness.load(self.resume)
+            randomness.load(self.resume, self._rank)
         self._say("start")
 
     def end_epoch(self, done: int, save: Callable[[Path], object]) -> None:
@@ -40,9 +42,15 @@ class Session:
         # Whether the trainer saves here depends on the clock, so saving must not change what it draws next.
         state = randomness.capture()
         save(self._checkpoint)
-        if not any(self._checkpoint.iterdir()):
+        states = gang.exchange(state)
+        if self._rank:  # Every rank saves, since that may be a collective step. Only the first one's folder is kept.
+            shutil.rmtree(self._checkpoint)
+            self._checkpoint.mkdir()
+        elif any(self._checkpoint.iterdir()):
+            for rank, each in enumerate(states):
+                randomness.save(each, self._checkpoint, rank)
+        else:
             raise TaclError("save(folder) wrote nothing into the folder, so training could not go on from there")
-        randomness.save(state, self._checkpoint)
         randomness.restore(state)
         if self._say("saved") == "exit":
             if threading.current_thread() is threading.main_thread():
@@ -52,10 +60,14 @@ class Session:
 
     def done(self) -> None:
         """The loop ended early."""
-        if os.getpid() == self._pid:  # A forked helper may drop its copy of the loop.
-            self._say("done")
+        if os.getpid() == self._pid and not self._rank:  # A forked helper may drop its copy of the loop.
+            self._ask("done")
 
     def _say(self, line: str) -> str:
+        """In a gang the first rank speaks for all, and all act on its answer."""
+        return gang.exchange("" if self._rank else self._ask(line))[0]
+
+    def _ask(self, line: str) -> str:
         os.write(self._reports, line.encode() + b"\n")
         answer = os.read(self._answers, 64).decode().strip()
         if not answer:

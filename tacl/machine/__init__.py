@@ -23,6 +23,8 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.WorkerJoined: pool.on_worker_joined,
     events.WorkerLeft: pool.on_worker_left,
     events.ResizeProposed: applier.on_resize_proposed,
+    events.LoanProposed: lambda state, event: [],
+    events.Loaded: lambda state, event: [],
     events.Pinned: applier.on_pinned,
     events.EpochDone: reports.on_epoch_done,
     events.Checkpointed: reports.on_checkpointed,

@@ -33,5 +33,5 @@ def test_a_lost_order_is_sent_again_and_an_unknown_attempt_is_stopped():
     d.request("a")
     leg = d.start("a")
     assert [each.sends for each in calls(d, (WorkerBeat(W1),), [1, 2, 3])] == [[], [], [Send("w1", "s", leg)]]
-    assert not any(each.sends for each in calls(d, (WorkerBeat(W1, leg.attempt),), [1, 2, 3]))
-    assert calls(d, (WorkerBeat(W1, "old"),), [1, 2])[-1].sends == [Send("w1", "s", StopLeg("old"))]
+    assert not any(each.sends for each in calls(d, (WorkerBeat(W1, (leg.attempt,)),), [1, 2, 3]))
+    assert calls(d, (WorkerBeat(W1, ("old",)),), [1, 2])[-1].sends == [Send("w1", "s", StopLeg("old"))]

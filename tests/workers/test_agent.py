@@ -122,9 +122,9 @@ def test_heartbeats_go_on_and_show_the_attempt_while_a_trainer_computes(rig):
     rig.written("busy")
     count = rig.heartbeat().count
     eventually(lambda: rig.heartbeat().count > count + 3)
-    assert rig.heartbeat().workers[0].attempt == leg.attempt
+    assert rig.heartbeat().workers[0].attempts == (leg.attempt,)
     rig.send(StopLeg(leg.attempt))
-    eventually(lambda: rig.heartbeat().workers[0].attempt is None)
+    eventually(lambda: rig.heartbeat().workers[0].attempts == ())
     assert rig.events(LegEnded, leg)
 
 

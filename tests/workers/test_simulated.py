@@ -4,7 +4,7 @@ import time
 import pytest
 
 from support import eventually
-from tacl.domain import Energy, Leg
+from tacl.domain import Energy, Leg, Reading
 from tacl.errors import Unreachable
 from tacl.events import EpochDone, LegEnded, WorkerJoined, WorkerLeft
 from tacl_workers import link, simulated
@@ -38,7 +38,7 @@ def test_many_simulated_workers_speak_the_protocol(real_rig):
     assert [rig.end(leg).result for leg in legs] == ["finished", "paused", "finished", "failed"]
     assert sorted(leg.attempt for leg in finished) == sorted([legs[0].attempt, legs[2].attempt])
     endless = rig.leg(params={"epoch_s": 1e6})
-    eventually(lambda: rig.heartbeat().workers[0].attempt == endless.attempt)
+    eventually(lambda: rig.heartbeat().workers[0].attempts == (endless.attempt,))
     rig.close()
     assert rig.end(endless).result == "interrupted"
     assert len(rig.events(WorkerLeft)) == 1000
@@ -69,7 +69,7 @@ def test_the_outbox_is_bounded_keeps_ids_and_never_drops_an_end(monkeypatch, epo
     for name, value in {"OUTBOX_MESSAGES": 100, "BATCH_MESSAGES": 10, "RETRY_S": 0.01, "HEARTBEAT_S": 0.01}.items():
         monkeypatch.setattr(link, name, value)
     bus, (worker,) = FlakyBus(), alike(1)
-    line = link.Link(bus, [worker], status=lambda worker: (None, 0.0), deliver=print)
+    line = link.Link(bus, [worker], status=lambda worker: ((), Reading()), deliver=print)
     line.open()
     bus.away = True
     for attempt in "ab":

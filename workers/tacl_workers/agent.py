@@ -18,7 +18,7 @@ from tacl.errors import TaclError
 from tacl.messages import new_id
 from tacl.store import Store
 from tacl.units import show_duration
-from tacl_workers import locks, machine
+from tacl_workers import gang, locks, machine
 from tacl_workers.devices.slots import Slot, discover
 from tacl_workers.link import Link
 from tacl_workers.process import Seat
@@ -69,9 +69,15 @@ def run(
         if not workers:
             raise TaclError("this machine has no worker to offer: it has no free GPU, and no CPU worker was asked for")
 
+        places = dict(zip(workers, gang.meeting_places(config.worker.address, len(workers)), strict=True))
+        site = gang.site(config.worker.address)
+
         def introductions() -> list[WorkerInfo]:
             models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
-            return [WorkerInfo(name, session, each.slot.hardware, models, until_s) for name, each in workers.items()]
+            return [
+                WorkerInfo(name, session, each.slot.hardware, models, until_s, rendezvous=places[name], site=site)
+                for name, each in workers.items()
+            ]
 
         link = Link(
             bus,

@@ -18,7 +18,7 @@ from tacl.config.model import Command, ModelConfig
 from tacl.domain import Leg
 from tacl.errors import TaclError
 from tacl.store import Store
-from tacl_workers import trainer
+from tacl_workers import gang, trainer
 from tacl_workers.devices.slots import Slot
 from tacl_workers.machine import Broke, Event, Exited, Result, Stored, Trained
 from tacl_workers.process import Process, Seat
@@ -168,7 +168,7 @@ class LegRun:
         self._pipes = None
         wait([self._transfers.submit(lambda: None), self._killed], return_when=FIRST_COMPLETED)
         if self._processes:
-            lines = trainer.last_lines(self._folder.log)
+            lines = self._folder.last_lines()
             wait([self._logging.submit(self._keep_log)], LAST_LOG_S)
         peak_gb = self._processes[0].peak_bytes / 1e9 if self._processes else None
         self._feed(Exited(attempt, result, cause, lines, peak_gb, metrics, scores))
@@ -186,8 +186,11 @@ class LegRun:
         env = self._slot.defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
         with folder.log.open("ab", buffering=0) as output:
             with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
-                self._run("the trainer", model.command, model.workdir, env, output, output)
+                self._train(model.command, model.workdir, env, output)
             self._pipes = None
+            if leg.rank:
+                self._feed(Trained(leg.attempt))
+                return {}, None
             if self._paused:
                 raise _Ended("paused")
             if not any(file.is_file() for file in folder.out.rglob("*")):
@@ -206,6 +209,14 @@ class LegRun:
         save = self._store.model(leg.model).save_output
         self._await(lambda: self._persist("save the model", lambda: save(leg.update, leg.attempt, folder.out)))
         return metrics, scores
+
+    def _train(self, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]) -> None:
+        if len(self.leg.workers) == 1:
+            self._run("the trainer", command, workdir, env, output, output)
+            return
+        who = f"the trainer of rank {self.leg.rank}, on {self._slot.id},"
+        with self._folder.launcher_log.open("wb") as launcher:
+            self._run(who, gang.command(self.leg, command), workdir, gang.environment(self.leg, env), output, launcher)
 
     def _fetch(self) -> tuple[Path | None, Path | None]:
         assert self._model is not None
@@ -251,7 +262,7 @@ class LegRun:
         if self._killed.done() or process.ending.signalled:
             raise _Ended("interrupted")
         if status := process.ending.status:
-            lines = trainer.last_lines(self._folder.log)
+            lines = self._folder.last_lines()
             cause = trainer.describe_exit(who, status, lines)
             if trainer.ran_out_of_memory(status, lines, oom_kills):
                 raise _Ended("out_of_memory", f"out of memory on {self._slot.hardware.name}: {cause}")
@@ -279,7 +290,9 @@ class LegRun:
                 pause_s = min(2 * pause_s, 15.0)
 
     def _keep_log(self) -> None:
+        leg = self.leg
+        name = f"{leg.attempt}-rank{leg.rank}" if leg.rank else leg.attempt
         try:
-            self._store.model(self.leg.model).save_log(self.leg.update, self.leg.attempt, self._folder.log_to_keep())
+            self._store.model(leg.model).save_log(leg.update, name, self._folder.log_to_keep())
         except (OSError, TaclError) as error:
             log.warning("log not saved", model=self.leg.model, why=str(error))

@@ -8,9 +8,9 @@ from itertools import count, islice
 import structlog
 
 from tacl.bus import Bus
-from tacl.domain import WorkerInfo
+from tacl.domain import Reading, WorkerInfo
 from tacl.errors import TaclError
-from tacl.events import Checkpointed, EpochDone, LegEnded, Report, WorkerJoined, WorkerLeft
+from tacl.events import Checkpointed, EpochDone, LegEnded, Loaded, Report, WorkerJoined, WorkerLeft
 from tacl.instructions import Order
 from tacl.messages import Heartbeat, Message, NewerFormat, Undecodable, WorkerBeat, message
 
@@ -25,22 +25,22 @@ log = structlog.get_logger()
 
 
 class Link:
-    """`status` gives a worker's attempt and watts, and must not block. The other two are called from threads."""
+    """`status` gives a worker's attempts and reading, and must not block. The other two are called from threads."""
 
     def __init__(
         self,
         bus: Bus,
         workers: Sequence[WorkerInfo],
         *,
-        status: Callable[[str], tuple[str | None, float | None]],
+        status: Callable[[str], tuple[tuple[str, ...], Reading]],
         deliver: Callable[[str, Order], None],
         logged: Callable[[str, Checkpointed], None] = lambda worker, report: None,
     ) -> None:
         self._bus, self._status, self._deliver, self._logged = bus, status, deliver, logged
         self._session = workers[0].session
         self._present = {worker.id: worker for worker in workers}
-        # The attempt that each worker took last, until the log has its end.
-        self._unlogged: dict[str, str] = {}
+        # The attempts that each worker has taken, until the log has their ends.
+        self._unlogged: dict[str, tuple[str, ...]] = dict.fromkeys(self._present, ())
         # Each item is a worker's id, and messages that reach the log together.
         self._outbox: deque[tuple[str, tuple[Message, ...]]] = deque()
         self._sending = 0
@@ -67,9 +67,9 @@ class Link:
                 self._post(worker.id, (message(WorkerJoined(worker)),))
 
     def hold(self, worker: str, attempt: str) -> None:
-        """Show this attempt in heartbeats, unless there is a newer one, until its LegEnded is in the log."""
+        """Show this attempt in heartbeats until its LegEnded is in the log."""
         with self._changed:
-            self._unlogged[worker] = attempt
+            self._unlogged[worker] += (attempt,)
 
     def send(self, worker: str, reports: Sequence[Report], *, goodbye: bool = False) -> None:
         """Queue reports. A goodbye reaches the log in the same step, so that no leg is given out in between."""
@@ -95,7 +95,7 @@ class Link:
         if len(self._outbox) >= OUTBOX_MESSAGES:
             # A later report covers the epochs and energy of an earlier one, so the older half of those can go.
             old = [self._outbox.popleft() for _ in range(max(self._sending, len(self._outbox) // 2))]
-            needed = (item for item in old[self._sending :] if not isinstance(item[1][-1].event, EpochDone))
+            needed = (item for item in old[self._sending :] if not isinstance(item[1][-1].event, EpochDone | Loaded))
             self._outbox.extendleft(reversed([*old[: self._sending], *needed]))
         self._outbox.append((worker, messages))
         self._changed.notify_all()
@@ -104,8 +104,8 @@ class Link:
         with self._beating:  # Else a beat made before a goodbye could land after it.
             beats = []
             for worker in list(self._present.values()):
-                attempt, watts = self._status(worker.id)
-                beats.append(WorkerBeat(worker, attempt or self._unlogged.get(worker.id), watts))
+                attempts, reading = self._status(worker.id)
+                beats.append(WorkerBeat(worker, tuple(dict.fromkeys(attempts + self._unlogged[worker.id])), reading))
             if beats:
                 self._bus.beat(Heartbeat(self._session, next(self._beats), tuple(beats)))
             else:
@@ -143,8 +143,8 @@ class Link:
                 items = [self._outbox.popleft() for _ in range(self._sending)]
                 sent = [(worker, each.event) for worker, messages in items for each in messages]
                 for worker, event in sent:
-                    if isinstance(event, LegEnded) and self._unlogged.get(worker) == event.attempt:
-                        del self._unlogged[worker]
+                    if isinstance(event, LegEnded):
+                        self._unlogged[worker] = tuple(each for each in self._unlogged[worker] if each != event.attempt)
                 self._sending = 0
                 self._changed.notify_all()
             for worker, event in sent:

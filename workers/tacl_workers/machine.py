@@ -6,6 +6,7 @@ The driver answers every Launch with one Exited, also after Kill, and gives any 
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tacl.domain import NEVER, Energy, Leg, Value
 from tacl.events import Checkpointed, EpochDone, LegEnded, Report
@@ -22,6 +23,8 @@ LIFELESS_S = 3600.0
 SHORTEST_STALL_S, STALL_FACTOR = 1800.0, 20
 # How long a trainer that was told to exit may take over it.
 EXIT_S = 20.0
+# An opportunistic leg may be stopped at any moment, so it saves at least this often.
+OPPORTUNISTIC_CHECKPOINT_S = 30.0
 
 
 class Rules(Value, frozen=True):
@@ -205,7 +208,7 @@ def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Inst
 def _on_ordered(state: State, event: Ordered, now_s: float) -> list[Instruction]:
     leg, run = event.leg, state.run
     if leg.attempt in state.ended:
-        return [state.ended[leg.attempt]]
+        return [replace(state.ended[leg.attempt], rank=leg.rank)]
     if run and run.leg.attempt == leg.attempt:
         run.leg = leg
         return []
@@ -240,7 +243,8 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
             run.epoch, run.longest_epoch_s = event.epoch, max(run.longest_epoch_s, took_s)
             todo.append(EpochDone(leg.attempt, run.epoch, took_s, energy, run.power_limit_w))
             # The store keeps only the latest few. Saving on while cut off would drop the one that the scheduler names.
-            due = now_s - run.saved_s >= run.rules.checkpoint_every_s and run.logged_epoch == run.saved_epoch
+            every_s = min(run.rules.checkpoint_every_s, NEVER if leg.guaranteed else OPPORTUNISTIC_CHECKPOINT_S)
+            due = now_s - run.saved_s >= every_s and run.logged_epoch == run.saved_epoch
             if run.epoch >= leg.epochs:
                 run.phase = "closing"
             elif due or must_pause or run.epoch >= leg.until_epoch:
@@ -296,8 +300,8 @@ def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Ener
     cause = " ".join(cause[:LONGEST_CAUSE].encode(errors="replace").decode().split())
     error = f"{cause}\n{event.last_lines}".rstrip() if result in ("failed", "out_of_memory") else ""
     metrics, scores = (event.metrics, event.scores) if result == "finished" else ({}, None)
-    busy_s = now_s - run.started_s
-    ended = LegEnded(event.attempt, result, run.epoch, busy_s, energy, event.peak_memory_gb, metrics, scores, error)
+    figures = run.epoch, now_s - run.started_s, energy, event.peak_memory_gb
+    ended = LegEnded(event.attempt, result, *figures, metrics, scores, error, run.leg.rank)
     _remember(state, ended)
     todo: list[Instruction] = [ended] if run.power_limit_w is None else [SetLimit(None), ended]
     waiting, state.run, state.waiting = state.waiting, None, None

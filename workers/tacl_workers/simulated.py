@@ -10,11 +10,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tacl.bus import Bus
-from tacl.domain import NEVER, Energy, Hardware, Leg, WorkerInfo
+from tacl.domain import NEVER, Energy, Hardware, Leg, Reading, WorkerInfo
 from tacl.events import Report
 from tacl.instructions import Order
 from tacl.messages import new_id
-from tacl_workers import machine
+from tacl_workers import machine, seats
 from tacl_workers.link import Link
 
 GOODBYE_S = 3.0
@@ -54,14 +54,15 @@ class Pool:
         self._trainers: dict[str, _Trainer] = {}
         self._timers: list[tuple[float, int, str, machine.Event]] = []
         self._numbers = count()
+        self.on_launch: Callable[[str, str], None] = lambda worker, attempt: None
 
     @property
     def wake_s(self) -> float:
         return self._timers[0][0] if self._timers else NEVER
 
-    def status(self, worker: str) -> tuple[str | None, float]:
+    def status(self, worker: str) -> tuple[tuple[str, ...], Reading]:
         trainer = self._trainers.get(worker)
-        return self.states[worker].attempt, trainer.pace.watts if trainer else 0.0
+        return seats.attempts([self.states[worker]]), Reading(trainer.pace.watts if trainer else 0.0)
 
     def order(self, worker: str, order: Order, now_s: float) -> None:
         self.feed(worker, machine.Ordered(order) if isinstance(order, Leg) else order, now_s)
@@ -87,6 +88,7 @@ class Pool:
             match todo:
                 case machine.Launch(leg):
                     self._trainers[worker] = _Trainer(leg, self._pace_of(self._infos[worker], leg), now_s)
+                    self.on_launch(worker, leg.attempt)
                     self._act(worker, todo, now_s)
                 case machine.SetLimit():
                     if trainer and state.run and state.run.leg.attempt == trainer.leg.attempt:
@@ -146,13 +148,12 @@ def run(
 
     def deliver(worker: str, order: Order) -> None:
         with changed:
-            if isinstance(order, Leg) and order.attempt not in pool.states[worker].ended:
-                link.hold(worker, order.attempt)
             pool.order(worker, order, time.monotonic())
             changed.notify()
 
     pool = Pool(workers, pace_of, lambda worker, reports, gone: link.send(worker, reports, goodbye=gone), on_finish)
     link = Link(bus, workers, status=pool.status, deliver=deliver)
+    pool.on_launch = link.hold
     link.open()
     try:
         while not stop.is_set():

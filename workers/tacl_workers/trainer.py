@@ -35,6 +35,7 @@ class Folder:
         self.out, self.checkpoint, self.log = root / "out", root / "checkpoint", root / "log"
         self.reports, self.answers = root / "reports", root / "answers"
         self.data, self.params, self.python = root / "data.txt", root / "params.json", root / "python"
+        self.launcher_log = root / "launcher-log"
         self._params = ""
 
     def make(self) -> None:
@@ -72,6 +73,10 @@ class Folder:
             short = self.root / "short-log"
             short.write_bytes(start + f"\ntacl: {size - 2 * half:,} bytes left out\n".encode() + log.read(half))
         return short
+
+    def last_lines(self) -> str:
+        """The trainer's own. What torchrun adds to a failure says less, unless the trainer never got to speak."""
+        return last_lines(self.log) or last_lines(self.launcher_log)
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)

@@ -10,14 +10,14 @@ import structlog
 from msgspec.structs import replace
 
 from tacl.config.model import ModelConfig
-from tacl.domain import NEVER, Energy, Leg
+from tacl.domain import NEVER, Energy, Leg, Reading
 from tacl.errors import TaclError
 from tacl.events import LegEnded, Report
 from tacl.instructions import Order
 from tacl.messages import new_id
 from tacl.store import Store
 from tacl.units import show_duration, show_energy
-from tacl_workers import machine
+from tacl_workers import machine, seats
 from tacl_workers.devices.slots import Slot, Usage
 from tacl_workers.leg import LegRun
 from tacl_workers.link import Link
@@ -40,10 +40,10 @@ class Worker:
         self._run: LegRun | None = None
         self._usage: Usage | None = None
 
-    def status(self) -> tuple[str | None, float | None]:
+    def status(self) -> tuple[tuple[str, ...], Reading]:
         """For heartbeats, so it takes no lock."""
         usage = self._usage
-        return self.state.attempt, usage.watts if usage else 0.0
+        return seats.attempts([self.state]), Reading(usage.watts if usage else 0.0)
 
     def order(self, order: Order) -> None:
         if not isinstance(order, Leg):

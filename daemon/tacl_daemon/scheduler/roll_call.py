@@ -36,7 +36,7 @@ class RollCall:
         silent = {session for session, (_, at_s) in self._heard.items() if clock_s - at_s > timeout_s}
         found.silent_sessions = sorted(silent)
         for heartbeat in heartbeats:
-            found.watts |= {beat.info.id: beat.watts for beat in heartbeat.workers if beat.attempt}
+            found.watts |= {beat.info.id: beat.reading.watts for beat in heartbeat.workers if beat.attempts}
             # Only a count that has moved shows a living process.
             if heartbeat.session in before and before[heartbeat.session][0] != heartbeat.count:
                 self._compare(state, heartbeat, found)
@@ -52,10 +52,9 @@ class RollCall:
             if worker is None or (worker.info.session == heartbeat.session and worker.info != beat.info):
                 found.events.append(WorkerJoined(beat.info))
             wanted = worker.attempt if worker and worker.info.session == heartbeat.session else None
-            if beat.attempt not in (None, wanted):
-                found.sends.append(Send(name, heartbeat.session, StopLeg(beat.attempt)))
+            found.sends += [Send(name, heartbeat.session, StopLeg(each)) for each in beat.attempts if each != wanted]
             suspect = self._unconfirmed.pop(name, None)
-            update = state.updates[state.attempts[wanted]] if wanted and wanted != beat.attempt else None
+            update = state.updates[state.attempts[wanted]] if wanted and wanted not in beat.attempts else None
             if wanted and update and update.attempt and update.phase == "running":
                 # One heartbeat without it may only be older than the order.
                 if suspect == wanted:
