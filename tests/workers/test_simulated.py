@@ -58,7 +58,7 @@ class FlakyBus:
             raise Unreachable("timed out")
 
     def beat(self, heartbeat):
-        self.beats.append(heartbeat.workers[0].attempt)
+        self.beats.append(next(iter(heartbeat.workers[0].attempts), None))
 
     def next_order(self, workers):
         time.sleep(0.05)
