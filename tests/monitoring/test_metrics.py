@@ -24,7 +24,7 @@ def test_the_manual_lists_every_metric_and_no_other():
     (metrics := Metrics()).show(view(), {})
     families = [each for each in metrics.registry.collect() if each.name.startswith("tacl_")]
     exported = {(each.name + "_total" * (each.type == "counter"), each.type) for each in families}
-    assert set(re.findall(r"^\| `(tacl_\w+)` \| (\w+) \|", page("monitoring"), re.MULTILINE)) == exported
+    assert set(re.findall(r"^\| `(tacl_\w+)` \| (\w+) \|", page("metrics"), re.MULTILINE)) == exported
 
 
 def test_only_a_scheduler_that_leads_and_moves_reports_on_the_pool(monkeypatch):
