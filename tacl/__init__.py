@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tacl.hook import epochs
+from tacl.hook import epochs, pace, share
 
 if TYPE_CHECKING:
     from tacl.client import Client as Client
     from tacl.serving import Follower as Follower
 
-__all__ = ["epochs"]
+__all__ = ["epochs", "pace", "share"]
 
 _LAZY = {"Client": "tacl.client", "Follower": "tacl.serving"}
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tacl.errors import TaclError
+from tacl.hook import pacing
 from tacl.hook.session import Session
 
 
@@ -29,6 +30,30 @@ def epochs(
     if count is None:
         print("tacl.epochs() runs one epoch outside tacl; for more, write tacl.epochs(20, ...)", file=sys.stderr)
     return iter(range(1 if count is None else count))
+
+
+def share(model: object, optimizer: object = None) -> None:
+    """Let this PyTorch trainer share its worker: call it once, before the first batch, in the thread that trains.
+
+    Each step of `optimizer`, or of any optimizer, ends a batch. The trainer then reports its batch times, idles when
+    it must give way, and spills activations to the host when its GPU's memory is wanted. Outside tacl, and on a
+    worker that takes no neighbours, this does nothing.
+    """
+    if not hasattr(model, "named_modules"):
+        raise TaclError(
+            f"tacl.share() takes a torch.nn.Module, not a {type(model).__name__}; "
+            "without PyTorch, call tacl.pace() after each batch"
+        )
+    if pacer := pacing.current():
+        from tacl.hook import pytorch
+
+        pytorch.attach(pacer, model, optimizer)
+
+
+def pace() -> None:
+    """What `share` does for time, for any other trainer: call it after each batch. It may sleep."""
+    if pacer := pacing.current():
+        pacer.step(ends_batch=True)
 
 
 def _hooked(session: Session, save: Callable[[Path], object], load: Callable[[Path], object]) -> Iterator[int]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tacl.errors import TaclError
-from tacl.hook import gang, randomness
+from tacl.hook import gang, pacing, randomness
 
 
 class Session:
@@ -65,7 +65,10 @@ class Session:
 
     def _say(self, line: str) -> str:
         """In a gang the first rank speaks for all, and all act on its answer."""
-        return gang.exchange("" if self._rank else self._ask(line))[0]
+        answer = gang.exchange("" if self._rank else self._ask(line))[0]
+        if pacer := pacing.current(start=False):
+            pacer.skip()
+        return answer
 
     def _ask(self, line: str) -> str:
         os.write(self._reports, line.encode() + b"\n")

@@ -23,15 +23,20 @@ PARTS = ("one", "two")
 class Slot:
     """A GPU has a power sensor, and a CPU has none."""
 
+    can_yield = False
+
     def __init__(self, name, hardware, world):
         self.id, self.hardware, self.world = name, hardware, world
 
     def set_limit(self, power_limit_w):
         pass
 
+    def used_gb(self, pids=None):
+        return None
+
 
 class Usage:
-    watts, gpu_is_working = 10.0, True
+    watts, gpu_is_working, utilisation = 10.0, True, 0.5
 
     def __init__(self, slot, cpu_s):
         self._slot, self._began_s, self._leg = slot, kernel.now_s, cpu_s.__self__.leg
@@ -134,7 +139,7 @@ def serve(world, name, hardware, stop):
     while not stop.wait(5.0):
         worker.tick()
     worker.feed(machine.Leaving(grace_s=2.0))
-    while not worker.state.gone:
+    while not worker.gone:
         kernel.sleep(1.0)
         worker.tick()
     worker.link.close(3.0)

@@ -55,6 +55,7 @@ def run(
     until_s = bus.now_s() + leave_s - time.monotonic() if leave_s < NEVER else None
     with ExitStack() as stack:
         workers: dict[str, Worker] = {}
+        neighbours = config.worker.neighbours
         give_up_s = time.monotonic() + locks.PATIENCE_S
         for slot in discover(_named(config.worker, name), cpu_workers):
             scratch = _scratch(config) / slot.id
@@ -64,7 +65,13 @@ def run(
                 shutil.rmtree(scratch / "legs", ignore_errors=True)
                 seat = Seat(slot.cores, held, slot.rescue)
                 workers[slot.id] = Worker(
-                    slot, seat, store, scratch / "legs", lambda name: reloader.config.models.get(name)
+                    slot,
+                    seat,
+                    store,
+                    scratch / "legs",
+                    lambda name: reloader.config.models.get(name),
+                    neighbours=neighbours,
+                    until_s=leave_s,
                 )
         if not workers:
             raise TaclError("this machine has no worker to offer: it has no free GPU, and no CPU worker was asked for")
@@ -75,7 +82,7 @@ def run(
         def introductions() -> list[WorkerInfo]:
             models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
             return [
-                WorkerInfo(name, session, each.slot.hardware, models, until_s, rendezvous=places[name], site=site)
+                WorkerInfo(name, session, each.slot.hardware, models, until_s, neighbours, places[name], site)
                 for name, each in workers.items()
             ]
 
@@ -87,7 +94,7 @@ def run(
             logged=lambda name, report: workers[name].feed(machine.Logged(report.attempt, report.epoch)),
         )
         for worker in workers.values():
-            worker.link, worker.state.until_s = link, leave_s
+            worker.link = link
             stack.callback(worker.close)
         stack.callback(link.close, GOODBYE_S)
         link.open()
@@ -99,7 +106,7 @@ def run(
 
         reload_s, give_up_s = 0.0, NEVER
         pool = list(workers.values())
-        while not all(worker.state.gone for worker in pool) and time.monotonic() < give_up_s:
+        while not all(worker.gone for worker in pool) and time.monotonic() < give_up_s:
             if give_up_s < NEVER:
                 time.sleep(0.02)
             elif stop.wait(TICK_S) or time.monotonic() >= leave_s:
@@ -149,7 +156,7 @@ def _claim(slot: Slot, scratch: Path, pool: tuple[str, str], give_up_s: float, s
 
 
 def _leave(workers: list[Worker], grace_s: float) -> None:
-    if busy := [worker.slot.id for worker in workers if worker.state.run]:
+    if busy := [worker.slot.id for worker in workers if worker.busy]:
         if grace_s == NEVER:
             log.info("draining", workers=" ".join(busy))
         else:
@@ -162,7 +169,7 @@ def _tick(workers: list[Worker]) -> None:
     for meter in dict.fromkeys(meter for worker in workers for meter in worker.slot.meters):
         meter.sample_if_due()
     for worker in workers:
-        if worker.state.run:
+        if worker.busy:
             worker.tick()
 
 

@@ -1,8 +1,8 @@
 """Stands between the agent and a command, and leaves none of the command's processes alive, whoever dies first.
 
 It is run as a script without site-packages, and imports little, since every leg waits for it. Standard input is a
-socket. In come the job, and later a byte that asks for a kill; the socket's end means that the agent has died.
-Out go the command's process id, and last a line of figures.
+socket. In come the job and then lines: "kill", or a share of the time and the process groups to hold to it. The
+socket's end means that the agent has died. Out go the command's process id, and last a line of figures.
 """
 
 import ctypes
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # How long a command gets between SIGTERM and SIGKILL.
 TERM_S = 2.0
+# A command that is held to a share is stopped and continued once in this time.
+PERIOD_S = 0.1
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 LINUX = sys.platform == "linux"
 
@@ -49,6 +51,43 @@ def signal_group(group: int, number: int) -> None:
         return
 
 
+class Throttle:
+    def __init__(self, command: int) -> None:
+        self._command, self._share, self._groups = command, 1.0, {command}
+        self._stopped: set[int] = set()
+        self._heard = b""
+        try:
+            os.setpgid(command, command)  # It may not have come to that itself.
+        except OSError:
+            return
+
+    def listen(self) -> bool:
+        """Take the agent's next words, and say whether the command may live."""
+        try:
+            more = os.read(0, 65536)
+        except OSError:
+            return False
+        *lines, self._heard = (self._heard + more).split(b"\n")
+        if not more or b"kill" in lines:
+            return False
+        for share, *groups in map(bytes.split, lines):
+            self._share, self._groups = float(share), {self._command, *map(int, groups)}
+        return True
+
+    def turn(self) -> "float | None":
+        """Stop or continue the command as is due, and say how long that holds."""
+        into_s, running_s = time.monotonic() % PERIOD_S, self._share * PERIOD_S
+        stop = self._groups if into_s >= running_s else set()
+        for group in stop ^ self._stopped:
+            signal_group(group, signal.SIGSTOP if group in stop else signal.SIGCONT)
+        self._stopped = stop
+        return (PERIOD_S if stop else running_s) - into_s if 0 < self._share < 1 else None
+
+    def release(self) -> None:
+        self._share = 1.0
+        self.turn()
+
+
 def kill_children() -> None:
     """Processes that left the group become this one's children when their parents die."""
     for name in filter(str.isdigit, os.listdir("/proc") if LINUX else ()):
@@ -77,6 +116,7 @@ def main() -> None:
 
     status, cpu_s, peak, signalled = None, 0.0, 0, False
     kill_at_s: float | None = None
+    throttle = Throttle(command)
     while True:
         try:
             pid, ended, usage = os.wait4(-1, os.WNOHANG)
@@ -91,11 +131,12 @@ def main() -> None:
             signal_group(command, signal.SIGKILL)
             kill_children()
         ending = kill_at_s or status is not None
-        ready = select.select([woken] if ending else [woken, 0], [], [], 0.05 if ending else None)[0]
+        ready = select.select([woken] if ending else [woken, 0], [], [], 0.05 if ending else throttle.turn())[0]
         if woken in ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}:
             signalled = True  # As when systemd stops a whole service.
-        if not ending and (signalled or 0 in ready):
+        if not ending and (signalled or (0 in ready and not throttle.listen())):
             kill_at_s = time.monotonic() + TERM_S
+            throttle.release()
             signal_group(command, signal.SIGTERM)
     if not LINUX:
         signal_group(command, signal.SIGKILL)

@@ -12,17 +12,20 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+import msgspec
 import structlog
 
 from tacl.config.model import Command, ModelConfig
 from tacl.domain import Leg
 from tacl.errors import TaclError
+from tacl.hook import pacing
 from tacl.store import Store
 from tacl_workers import gang, trainer
 from tacl_workers.devices.slots import Slot
 from tacl_workers.machine import Broke, Event, Exited, Result, Stored, Trained
 from tacl_workers.process import Process, Seat
 from tacl_workers.protocol import Pipes, parse
+from tacl_workers.sharing.coordinator import Grant, Pace, Seen
 
 T = TypeVar("T")
 
@@ -73,7 +76,10 @@ class _Errands:
 
 
 class LegRun:
-    """`feed` takes the machine's events. The other public methods carry out its instructions, and never block."""
+    """`feed` takes the machine's events. The other public methods carry out its instructions, and never block.
+
+    On a `shared` worker, the trainer starts only once it has been granted that.
+    """
 
     def __init__(
         self,
@@ -85,6 +91,7 @@ class LegRun:
         seat: Seat,
         root: Path,
         feed: Callable[[Event], None],
+        shared: bool = False,
     ) -> None:
         self.leg, self._model, self._slot, self._seat, self._feed = leg, model, slot, seat, feed
         self._store, self._folder = store, trainer.Folder(root)
@@ -92,7 +99,9 @@ class LegRun:
         self._killed: Future[None] = Future()
         self._processes: list[Process] = []
         self._pipes: Pipes | None = None
-        self._paused = False
+        self._paused = self._through = False
+        self._admitted: Future[None] | None = Future() if shared else None
+        self._granted: Grant | None = None
         self._lively = (time.monotonic(), 0.0, 0)
         self._log_kept: Future[None] | None = None
         self._log_kept_s, self._log_kept_bytes = time.monotonic(), 0
@@ -102,6 +111,30 @@ class LegRun:
         for process in self._processes:
             process.sample()
         return sum(process.cpu_s for process in self._processes)
+
+    @property
+    def pids(self) -> set[int]:
+        return {pid for process in self._processes for pid in process.pids}
+
+    def observe(self) -> Seen:
+        if not self._processes or self._processes[-1].ending:
+            return Seen(self.leg, through=self._through)
+        pace = None
+        with suppress(OSError, msgspec.DecodeError):
+            if self._pipes:  # Else it is the gate's command that runs.
+                pace = msgspec.json.decode((self._folder.root / pacing.REPORT).read_bytes(), type=Pace)
+        return Seen(self.leg, running=True, used_gb=self._processes[-1].resident_bytes / 1e9, pace=pace)
+
+    def obey(self, grant: Grant) -> None:
+        assert self._admitted is not None
+        if grant != self._granted:
+            with suppress(OSError):  # Its folder may not be made yet, or be gone.
+                pacing.post(self._folder.root / pacing.GRANT, msgspec.json.encode(grant))
+                self._granted = grant
+        if grant.admitted and not self._admitted.done():
+            self._admitted.set_result(None)
+        if self._processes and not self._processes[-1].ending:
+            self._processes[-1].hold(grant.share if grant.signalled else 1.0, yielding=grant.yielding)
 
     def answer(self, word: str) -> None:
         self._paused |= word == "exit"
@@ -137,6 +170,7 @@ class LegRun:
         cpu_s, size = sum(process.cpu_s for process in self._processes), bytes_then
         with suppress(OSError):
             size = self._folder.log.stat().st_size
+        self._folder.trim_logs()
         # Each upload is of the whole log, so a long one goes less often.
         due = now_s - self._log_kept_s > LOG_EVERY_S + min(size, trainer.LARGEST_LOG_BYTES) / 100_000
         if due and size != self._log_kept_bytes and (self._log_kept is None or self._log_kept.done()):
@@ -165,7 +199,7 @@ class LegRun:
             process.kill()
             while not process.ending:
                 process.listen()
-        self._pipes = None
+        self._pipes, self._through = None, True
         wait([self._transfers.submit(lambda: None), self._killed], return_when=FIRST_COMPLETED)
         if self._processes:
             lines = self._folder.last_lines()
@@ -184,17 +218,18 @@ class LegRun:
         folder.make()
         base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, FETCH_PATIENCE_S))
         env = self._slot.defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
+        sharing = {"TACL_SHARE": str(folder.root)} if self._admitted else {}
+        self._await_admission()
         with folder.log.open("ab", buffering=0) as output:
             with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
-                self._train(model.command, model.workdir, env, output)
+                self._train(model.command, model.workdir, env | sharing, output)
             self._pipes = None
             if leg.rank:
                 self._feed(Trained(leg.attempt))
                 return {}, None
             if self._paused:
                 raise _Ended("paused")
-            if not any(file.is_file() for file in folder.out.rglob("*")):
-                raise TaclError("the trainer exited with status 0 but wrote nothing to the folder in TACL_OUT")
+            folder.check_output()
             self._feed(Trained(leg.attempt))
             try:
                 metrics = trainer.read_metrics(folder.out)
@@ -206,9 +241,16 @@ class LegRun:
             if model.gate and model.gate.command and base:
                 gate = (model.gate.command, model.workdir, env | {"TACL_EPOCHS": ""}, output)
                 scores = self._score("the candidate", folder.out, *gate), self._score("the live version", base, *gate)
+        self._through = True
         save = self._store.model(leg.model).save_output
         self._await(lambda: self._persist("save the model", lambda: save(leg.update, leg.attempt, folder.out)))
         return metrics, scores
+
+    def _await_admission(self) -> None:
+        if self._admitted:
+            wait([self._admitted, self._killed], return_when=FIRST_COMPLETED)
+            if self._killed.done():
+                raise _Ended("interrupted")
 
     def _train(self, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]) -> None:
         if len(self.leg.workers) == 1:
@@ -231,7 +273,7 @@ class LegRun:
     def _score(
         self, which: str, model: Path, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]
     ) -> float:
-        printed = self._folder.root / "printed"
+        printed = self._folder.printed
         output.write(f"tacl: scoring {which}\n".encode())
         with printed.open("wb") as stdout:
             self._run(f"the gate, on {which},", command, workdir, env | {"TACL_MODEL": str(model)}, stdout, output)

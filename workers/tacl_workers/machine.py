@@ -47,9 +47,13 @@ class Leaving(Value, frozen=True):
 
 
 class Ticked(Value, frozen=True):
-    """Time passed. `active`: the leg printed or computed something, or it is the worker's turn to work."""
+    """Time passed. `active`: the leg printed or computed something, or it is the worker's turn to work.
+
+    `held_s` of it count towards no limit, since the leg was made to give way.
+    """
 
     active: bool = False
+    held_s: float = 0.0
 
 
 class Said(Value, frozen=True):
@@ -140,6 +144,9 @@ class Run(Struct):
     power_limit_w: float | None
     phase: Literal["starting", "looping", "saving", "pausing", "closing", "trained"] = "starting"
     longest_epoch_s: float = 0.0
+    # How long it was held back: in all, and since it was last answered.
+    held_s: float = 0.0
+    lately_held_s: float = 0.0
     # Why it was killed, if it was.
     verdict: tuple[Result, str] | None = None
 
@@ -228,7 +235,7 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
     leg, took_s = run.leg, now_s - run.answered_s
     if run.phase == "pausing":
         return [Answer("exit")]
-    run.answered_s = run.active_s = now_s
+    run.answered_s, run.active_s, run.lately_held_s = now_s, now_s, 0.0
     if leg.epochs is None:
         return [Answer("go")]
     todo: list[Instruction] = []
@@ -268,19 +275,19 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
 
 
 def _on_ticked(state: State, run: Run, event: Ticked, now_s: float) -> list[Instruction]:
-    if event.active:
-        run.active_s = now_s
+    run.held_s, run.lately_held_s = run.held_s + event.held_s, run.lately_held_s + event.held_s
+    run.active_s = now_s if event.active else run.active_s + event.held_s
     rules, silent_s = run.rules, now_s - run.answered_s
     if now_s >= state.leave_by_s:
         return _kill(run, "interrupted")
     if run.phase == "pausing":
         return _kill(run, "interrupted") if silent_s > EXIT_S and run.stored_epoch == run.epoch else []
-    if now_s - run.started_s > rules.timeout_s:
+    if now_s - run.started_s - run.held_s > rules.timeout_s:
         return _kill(run, "failed", f'the leg ran past its "timeout" of {show_duration(rules.timeout_s)}')
     way_out = 'set a longer "stall" if that is normal'
     if run.phase in ("looping", "saving"):
         usual_s = max(SHORTEST_STALL_S, STALL_FACTOR * run.longest_epoch_s) if run.longest_epoch_s else NEVER
-        if silent_s > (limit_s := rules.stall_s or usual_s):
+        if silent_s - run.lately_held_s > (limit_s := rules.stall_s or usual_s):
             return _kill(run, "failed", f"the trainer hung: no epoch ended for {show_duration(limit_s)}; {way_out}")
     if now_s - run.active_s > (limit_s := rules.stall_s or LIFELESS_S):
         idle = show_duration(limit_s)

@@ -14,6 +14,8 @@ from typing import IO, NamedTuple
 
 import psutil
 
+from tacl_workers.devices.priority import Priority
+
 GUARD = str(Path(__file__).with_name("guard.py"))
 # Finding a command's processes means reading all of /proc.
 CENSUS_S = 1.0
@@ -46,7 +48,8 @@ class Process:
         stderr: IO[bytes],
     ) -> None:
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
-        self.cpu_s, self.peak_bytes = 0.0, 0
+        self.cpu_s, self.resident_bytes, self.peak_bytes = 0.0, 0, 0
+        self._held, self._yielding, self._priority = b"1\n", False, Priority()
         self._family: list[psutil.Process] = []
         self._census_s = time.monotonic() - CENSUS_S
         self._socket, theirs = socket.socketpair()
@@ -91,16 +94,35 @@ class Process:
 
     def kill(self) -> None:
         with suppress(OSError):
-            self._socket.send(b"k")
+            self._socket.send(b"kill\n", socket.MSG_DONTWAIT)
+
+    @property
+    def pids(self) -> set[int]:
+        return {process.pid for process in self._family}
+
+    def hold(self, share: float, *, yielding: bool) -> None:
+        """Let it compute for this share of the time, and at the lowest priority if `yielding`. Call it often."""
+        if yielding != self._yielding:
+            self._yielding = yielding
+            self._take_census()
+        groups = set()
+        for process in self._family[1:] if share < 1 else ():
+            with suppress(OSError):
+                groups.add(os.getpgid(process.pid) if process.is_running() else self._guard.pid)
+        # For a moment the command is still in its guard's group.
+        line = " ".join([f"{share:g}", *map(str, sorted(groups - {self._guard.pid}))]).encode() + b"\n"
+        if line != self._held:
+            with suppress(OSError):
+                self._socket.send(line, socket.MSG_DONTWAIT)
+                self._held = line
+        self._priority.set(self._family, low=yielding)
 
     def sample(self) -> None:
-        """Bring `cpu_s` and `peak_bytes` up to date. The guard's exact figures come at the end."""
+        """Bring `cpu_s`, `resident_bytes` and `peak_bytes` up to date. The guard's exact figures come at the end."""
         if self.ending:
             return
-        with suppress(psutil.Error):
-            if time.monotonic() - self._census_s >= CENSUS_S:
-                guard = psutil.Process(self._guard.pid)
-                self._family, self._census_s = [guard, *guard.children(recursive=True)], time.monotonic()
+        if time.monotonic() - self._census_s >= CENSUS_S:
+            self._take_census()
         cpu_s, own_bytes, shared_bytes = 0.0, 0, 0
         for process in self._family:  # Parents come first, so a child that is reaped meanwhile never counts twice.
             with suppress(psutil.Error), process.oneshot():
@@ -111,4 +133,10 @@ class Process:
                     cpu_s += times.user + times.system
                     own_bytes, shared_bytes = own_bytes + memory.rss - shared, max(shared_bytes, shared)
         if not self.ending:
-            self.cpu_s, self.peak_bytes = max(self.cpu_s, cpu_s), max(self.peak_bytes, own_bytes + shared_bytes)
+            self.cpu_s, self.resident_bytes = max(self.cpu_s, cpu_s), own_bytes + shared_bytes
+            self.peak_bytes = max(self.peak_bytes, self.resident_bytes)
+
+    def _take_census(self) -> None:
+        with suppress(psutil.Error):
+            guard = psutil.Process(self._guard.pid)
+            self._family, self._census_s = [guard, *guard.children(recursive=True)], time.monotonic()

@@ -1,5 +1,6 @@
 """What a trainer is given, and how what it leaves behind is read."""
 
+import ctypes
 import json
 import math
 import os
@@ -8,9 +9,11 @@ import shutil
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import tacl
+from tacl.config import SECRET_VARIABLES
 from tacl.config.model import ModelConfig
 from tacl.domain import Leg
 from tacl.errors import TaclError
@@ -19,12 +22,14 @@ KEPT_PARAMS = "tacl-params.json"
 LAST_LINES, LAST_BYTES = 20, 4000
 LARGEST_LOG_BYTES = 10_000_000
 LARGEST_METRICS_BYTES, MOST_METRICS = 1_000_000, 200
+# FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+_PUNCH_HOLE = 3
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError\b|out of memory|bad_alloc|can(no|')t allocate memory|RESOURCE_?EXHAUSTED", re.IGNORECASE
 )
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Settings of the agent, which a trainer has no use for and which may hold a password.
-_OWN = {"TACL_REDIS", "TACL_REDIS_PASSWORD", "TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL"}
+_OWN = SECRET_VARIABLES | {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE"}
 
 
 class Folder:
@@ -35,7 +40,7 @@ class Folder:
         self.out, self.checkpoint, self.log = root / "out", root / "checkpoint", root / "log"
         self.reports, self.answers = root / "reports", root / "answers"
         self.data, self.params, self.python = root / "data.txt", root / "params.json", root / "python"
-        self.launcher_log = root / "launcher-log"
+        self.launcher_log, self.printed = root / "launcher-log", root / "printed"
         self._params = ""
 
     def make(self) -> None:
@@ -73,6 +78,28 @@ class Folder:
             short = self.root / "short-log"
             short.write_bytes(start + f"\ntacl: {size - 2 * half:,} bytes left out\n".encode() + log.read(half))
         return short
+
+    def trim_logs(self) -> None:
+        """Give the disk back the middle of whatever is too long to keep. The writer and the size are not disturbed."""
+        for file in (self.log, self.launcher_log, self.printed) if sys.platform == "linux" else ():
+            with suppress(OSError):
+                if (found := file.stat()).st_blocks * 512 > 2 * LARGEST_LOG_BYTES < found.st_size:
+                    with file.open("r+b") as log:
+                        middle = LARGEST_LOG_BYTES // 2, found.st_size - LARGEST_LOG_BYTES * 3 // 2 - LAST_BYTES
+                        ctypes.CDLL(None).fallocate(log.fileno(), _PUNCH_HOLE, *map(ctypes.c_int64, middle))
+
+    def check_output(self) -> None:
+        any_file = False
+        for top, _, names in os.walk(self.out, followlinks=True):
+            for file in (Path(top, name) for name in names):
+                if not os.path.exists(file):
+                    raise TaclError(
+                        f"{str(file.relative_to(self.out))!r} in TACL_OUT is a link to {os.readlink(file)!r}, which "
+                        "leads to no file; write the file itself, or remove the link"
+                    )
+                any_file |= file.is_file()
+        if not any_file:
+            raise TaclError("the trainer exited with status 0 but wrote nothing to the folder in TACL_OUT")
 
     def last_lines(self) -> str:
         """The trainer's own. What torchrun adds to a failure says less, unless the trainer never got to speak."""

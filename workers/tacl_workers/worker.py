@@ -1,4 +1,4 @@
-"""One real worker: it feeds its machine, and carries out what that decides."""
+"""One real worker: it feeds its machines, and carries out what they decide."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ from tacl.config.model import ModelConfig
 from tacl.domain import NEVER, Energy, Leg, Reading
 from tacl.errors import TaclError
 from tacl.events import LegEnded, Report
-from tacl.instructions import Order
+from tacl.instructions import Order, StopLeg
 from tacl.messages import new_id
 from tacl.store import Store
 from tacl.units import show_duration, show_energy
@@ -21,29 +21,54 @@ from tacl_workers import machine, seats
 from tacl_workers.devices.slots import Slot, Usage
 from tacl_workers.leg import LegRun
 from tacl_workers.link import Link
+from tacl_workers.place import Place, utilisation
 from tacl_workers.process import Seat
+from tacl_workers.sharing.lender import Lender
 
 log = structlog.get_logger()
 
 
 class Worker:
-    """Its methods may be called from any thread. `link` is set before the first order."""
+    """It runs one leg at a time, and `neighbours` more beside it.
+
+    Its methods may be called from any thread. `link` is set before the first order.
+    """
 
     link: Link
 
     def __init__(
-        self, slot: Slot, seat: Seat, store: Store, scratch: Path, model_of: Callable[[str], ModelConfig | None]
+        self,
+        slot: Slot,
+        seat: Seat,
+        store: Store,
+        scratch: Path,
+        model_of: Callable[[str], ModelConfig | None],
+        *,
+        neighbours: int = 0,
+        until_s: float = NEVER,
     ) -> None:
-        self.slot, self.state = slot, machine.State()
+        self.slot, self._places = slot, [Place(machine.State(until_s=until_s)) for _ in range(1 + neighbours)]
+        self.states = [place.state for place in self._places]
         self._seat, self._store, self._scratch, self._model_of = seat, store, scratch, model_of
+        self._lender = Lender(slot, neighbours) if neighbours else None
         self._lock = threading.Lock()
-        self._run: LegRun | None = None
-        self._usage: Usage | None = None
+        self._ticked_s = time.monotonic()
+
+    @property
+    def busy(self) -> bool:
+        return any(state.run for state in self.states)
+
+    @property
+    def gone(self) -> bool:
+        return all(state.gone for state in self.states)
 
     def status(self) -> tuple[tuple[str, ...], Reading]:
         """For heartbeats, so it takes no lock."""
-        usage = self._usage
-        return seats.attempts([self.state]), Reading(usage.watts if usage else 0.0)
+        if not (usages := [usage for place in self._places if (usage := place.usage)]):
+            return seats.attempts(self.states), Reading(0.0)
+        known = [watts for usage in usages if (watts := usage.watts) is not None]
+        shares = self._lender.shares if self._lender else {}
+        return seats.attempts(self.states), Reading(sum(known) if known else None, utilisation(self._places), shares)
 
     def order(self, order: Order) -> None:
         if not isinstance(order, Leg):
@@ -56,73 +81,117 @@ class Worker:
 
     def tick(self) -> None:
         with self._lock:
-            active = bool(self._run and self._usage and self._run.tend() | self._usage.gpu_is_working)
-        self.feed(machine.Ticked(active))
+            now_s, reports = time.monotonic(), list[Report]()
+            took_s, self._ticked_s = now_s - self._ticked_s, now_s
+            for place in self._places:
+                if place.run and place.usage:
+                    active = place.run.tend() | place.usage.gpu_is_working
+                    self._apply(place, machine.Ticked(active, took_s * (1 - place.share)), reports)
+            self._coordinate(reports)
+            leaving = self.states[0].leaving
+            if self._lender and not leaving and (loaded := self._lender.load(self._taken(), now_s)):
+                reports.append(loaded)
+            self.link.send(self.slot.id, reports, goodbye=self.gone)
 
     def feed(self, event: machine.Event) -> None:
         with self._lock:
-            events, reports = deque([event]), list[Report]()
-            while events:
-                event, energy = events.popleft(), Energy()
-                if usage := self._usage:
-                    if isinstance(event, machine.Exited):
-                        event = replace(event, peak_memory_gb=usage.close(event.peak_memory_gb))
-                        self._usage = None
-                    energy = usage.energy
-                for todo in machine.apply(self.state, event, time.monotonic(), energy):
-                    try:
-                        self._carry_out(todo, reports)
-                    except (TaclError, OSError) as error:
-                        if self.state.run is None:
-                            log.error("power limit not restored", worker=self.slot.id, why=str(error))
-                        else:
-                            events.append(machine.Broke(self.state.run.leg.attempt, str(error)))
-                            if isinstance(todo, machine.StoreCheckpoint):
-                                break
-            self.link.send(self.slot.id, reports, goodbye=self.state.gone)
+            reports = list[Report]()
+            if not self.busy:
+                self._ticked_s = time.monotonic()
+            for place in self._places_for(event):
+                self._apply(place, event, reports)
+            if isinstance(event, machine.Ordered | machine.Exited | StopLeg):
+                self._coordinate(reports)
+            self.link.send(self.slot.id, reports, goodbye=self.gone)
 
     def close(self) -> None:
-        """Give the last leg a moment to clear its folder."""
-        if run := self._run:
+        """Give the last legs a moment to clear their folders."""
+        runs = [place.run for place in self._places if place.run]
+        for run in runs:
             run.kill()
+        for run in runs:
             run.thread.join(0.5)
 
-    def _carry_out(self, todo: machine.Instruction, reports: list[Report]) -> None:
+    def _taken(self) -> list[Place]:
+        return [place for place in self._places if place.usage]
+
+    def _places_for(self, event: machine.Event) -> list[Place]:
+        if isinstance(event, machine.Ordered | StopLeg):
+            return [self._places[seats.seat_for(self.states, event if isinstance(event, StopLeg) else event.leg)]]
+        if isinstance(event, machine.Leaving | machine.Ticked):
+            return self._places
+        return [place for place in self._places if place.state.run and place.state.run.leg.attempt == event.attempt]
+
+    def _coordinate(self, reports: list[Report]) -> None:
+        for attempt in self._lender.coordinate(self._taken(), time.monotonic()) if self._lender else ():
+            for place in self._places_for(stop := StopLeg(attempt)):
+                self._apply(place, stop, reports)
+
+    def _apply(self, place: Place, event: machine.Event, reports: list[Report]) -> None:
+        events = deque([event])
+        while events:
+            event, energy = events.popleft(), Energy()
+            if usage := place.usage:
+                if isinstance(event, machine.Exited):
+                    event = replace(event, peak_memory_gb=usage.close(event.peak_memory_gb))
+                    place.usage = None
+                energy = usage.energy
+            for todo in machine.apply(place.state, event, time.monotonic(), energy):
+                try:
+                    self._carry_out(place, todo, reports)
+                except (TaclError, OSError) as error:
+                    if place.state.run is None:
+                        log.error("power limit not restored", worker=self.slot.id, why=str(error))
+                    else:
+                        events.append(machine.Broke(place.state.run.leg.attempt, str(error)))
+                        if isinstance(todo, machine.StoreCheckpoint):
+                            break
+
+    def _carry_out(self, place: Place, todo: machine.Instruction, reports: list[Report]) -> None:
+        run = place.run
         match todo:
             case machine.Launch(leg):
-                self._launch(leg)
+                self._launch(place, leg)
             case machine.SetLimit(power_limit_w):
-                self.slot.set_limit(power_limit_w)
+                # A guaranteed leg that is being replaced must not take back its successor's limit.
+                others = (each.state.run.power_limit_w for each in self._places if each is not place and each.state.run)
+                self.slot.set_limit(power_limit_w or next(filter(None, others), None))
             case machine.Answer(word):
-                self._running.answer(word)
+                assert run is not None
+                run.answer(word)
             case machine.StoreCheckpoint(epoch):
-                self._running.store_checkpoint(epoch)
+                assert run is not None
+                run.store_checkpoint(epoch)
             case machine.Kill():
-                self._running.kill()
+                assert run is not None
+                run.kill()
             case _:
                 reports.append(todo)
-                if isinstance(todo, LegEnded) and self._run and todo.attempt == self._run.leg.attempt:
-                    self._log_end(todo)
+                if isinstance(todo, LegEnded) and run and todo.attempt == run.leg.attempt:
+                    self._log_end(run.leg, todo)
 
-    @property
-    def _running(self) -> LegRun:
-        assert self._run is not None
-        return self._run
-
-    def _launch(self, leg: Leg) -> None:
+    def _launch(self, place: Place, leg: Leg) -> None:
         self.link.hold(self.slot.id, leg.attempt)
-        model, root = self._model_of(leg.model), self._scratch / new_id()
-        self._run = LegRun(leg, model, store=self._store, slot=self.slot, seat=self._seat, root=root, feed=self.feed)
-        self._usage = Usage(self.slot, self._run.cpu_s)
-        self._run.thread.start()
+        place.run = LegRun(
+            leg,
+            self._model_of(leg.model),
+            store=self._store,
+            slot=self.slot,
+            seat=self._seat,
+            root=self._scratch / new_id(),
+            feed=self.feed,
+            shared=self._lender is not None,
+        )
+        place.usage = Usage(self.slot, place.run.cpu_s)
+        place.run.thread.start()
         epochs = f"{leg.first_epoch + 1}-{leg.until_epoch} of {leg.epochs}" if leg.epochs else "whole"
         log.info("leg started", model=leg.model, worker=self.slot.id, update=leg.update, epochs=epochs)
 
-    def _log_end(self, ended: LegEnded) -> None:
+    def _log_end(self, leg: Leg, ended: LegEnded) -> None:
         label = "estimated" if not ended.energy.measured_j else "partly estimated"
         log.info(
             f"leg {ended.result.replace('_', ' ')}",
-            model=self._running.leg.model,
+            model=leg.model,
             worker=self.slot.id,
             took=show_duration(ended.busy_s),
             energy=f"{show_energy(ended.energy.total_j)} {label if ended.energy.estimated_j else 'measured'}",

@@ -45,6 +45,15 @@ def _cgroup_limits(name: str) -> list[list[str]]:
     return found
 
 
+def is_grouped() -> bool:
+    """Whether a control group decides this process's part of the processor, as in a container."""
+    groups = Path("/proc/self/cgroup").read_text()
+    if old := re.search(r"^\d+:(?:\w+,)*cpu(?:,\w+)*:(.*)$", groups, re.MULTILINE):
+        # A container may see its own group as the root, but only the real root has this file.
+        return old[1] != "/" or not (CGROUP / "cpu" / "release_agent").exists()
+    return bool(_cgroup_limits("cpu.weight"))
+
+
 def quota_cores() -> float:
     """How many cores' worth of time a container allows."""
     return min((int(quota) / int(period) for quota, period in _cgroup_limits("cpu.max")), default=float("inf"))

@@ -23,13 +23,16 @@ class Account:
         self.work, self.counted_work = work, 0.0
         self.energy = Energy()
         self.watts: float | None = None
-        self._mark = time.monotonic(), 0.0
+        self.work_per_s: float | None = None
+        self._mark = time.monotonic(), 0.0, 0.0
 
     def add(self, energy: Energy, share: float) -> None:
         self.energy += Energy(energy.measured_j * share, energy.estimated_j * share)
-        now_s, (then_s, then_j) = time.monotonic(), self._mark
-        if now_s - then_s >= WATTS_WINDOW_S:
-            self.watts, self._mark = (self.energy.total_j - then_j) / (now_s - then_s), (now_s, self.energy.total_j)
+        now_s, (then_s, then_j, then_work) = time.monotonic(), self._mark
+        if (took_s := now_s - then_s) >= WATTS_WINDOW_S:
+            self.watts = (self.energy.total_j - then_j) / took_s
+            self.work_per_s = (self.counted_work - then_work) / took_s
+            self._mark = now_s, self.energy.total_j, self.counted_work
 
 
 class Meter:

@@ -1,6 +1,6 @@
 """NVIDIA's GPUs. NVML's calls and errors stop here: what a device cannot say is None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pynvml
@@ -44,9 +44,17 @@ class Gpu:
     def power_w(self) -> float | None:
         return _thousandths(pynvml.nvmlDeviceGetPowerUsage, self._handle)
 
-    def is_working(self) -> bool:
+    def bytes_of(self, pids: Collection[int]) -> int:
+        """What these processes hold, as far as NVML knows them by these ids."""
+        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or ()
+        return sum(each.usedGpuMemory or 0 for each in processes if each.pid in pids)
+
+    def utilisation(self) -> float | None:
         rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
-        return bool(rates and rates.gpu)
+        return rates.gpu / 100 if rates else None
+
+    def is_working(self) -> bool:
+        return bool(self.utilisation())
 
     def has_processes(self) -> bool:
         return bool(_ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle))

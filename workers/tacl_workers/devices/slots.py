@@ -5,7 +5,7 @@ import re
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tacl.config.worker import MAX_CPU_WORKERS, WorkerConfig
 from tacl.domain import Energy, Hardware
 from tacl.errors import TaclError
-from tacl_workers.devices import cpu, limits
+from tacl_workers.devices import cpu, limits, priority
 from tacl_workers.devices.gpu_sensor import GpuSensor
 from tacl_workers.devices.meter import Meter
 from tacl_workers.devices.nvml import Gpu, find_gpus
@@ -37,7 +37,20 @@ class Slot:
     # The cores that its trainers are held to; none means any.
     cores: tuple[int, ...] = ()
     gpu: Gpu | None = None
+    # How many cores' worth of time a CPU worker has.
+    worth_cores: float = 1.0
     _note: Path | None = None
+
+    @property
+    def can_yield(self) -> bool:
+        """Whether the kernel can be made to run its guaranteed leg first."""
+        return self.gpu is None and priority.method() is not None
+
+    def used_gb(self, pids: Collection[int] | None = None) -> float | None:
+        """Of a GPU's own memory: by these processes, or in all."""
+        if self.gpu is None or self.gpu.memory_bytes is None:
+            return None
+        return (self.gpu.used_bytes() or 0 if pids is None else self.gpu.bytes_of(pids)) / 1e9
 
     @property
     def rescue(self) -> tuple[str, ...]:
@@ -81,7 +94,12 @@ class Usage:
     """What one leg takes of its slot, from now until `close`."""
 
     def __init__(self, slot: Slot, cpu_s: Callable[[], float]) -> None:
-        self._gpu, self._started_s = slot.gpu, time.monotonic()
+        self._gpu, self._worth_cores = slot.gpu, slot.worth_cores
+        # Its part in the GPU's work; and its peak, once neighbours have made the GPU's own count useless.
+        self.weight = 1.0
+        self.own_peak_gb: float | None = None
+        self._worked_s, self._counted_s = 0.0, time.monotonic()
+        self._gpu_utilisation: float | None = None
         self._first_bytes = self._peak_bytes = (slot.gpu.used_bytes() or 0) if slot.gpu else 0
         self._accounts = [
             (meter, meter.open(work)) for meter, work in zip(slot.meters, (cpu_s, self._gpu_s), strict=False)
@@ -97,8 +115,17 @@ class Usage:
         return sum(known) if known else None
 
     @property
+    def utilisation(self) -> float | None:
+        """Its part in how busy the worker has lately been."""
+        if self._gpu:
+            return self._gpu_utilisation and self._gpu_utilisation * self.weight
+        cores = self._accounts[0][1].work_per_s
+        return cores and cores / self._worth_cores
+
+    @property
     def gpu_is_working(self) -> bool:
-        return self._gpu is not None and self._gpu.is_working()
+        self._gpu_utilisation = self._gpu.utilisation() if self._gpu else None
+        return bool(self._gpu_utilisation)
 
     def close(self, host_peak_gb: float | None) -> float | None:
         """Return its peak of the kind of memory that the worker is sized by."""
@@ -106,12 +133,16 @@ class Usage:
             meter.close(account)
         if self._gpu is None or self._gpu.memory_bytes is None:
             return host_peak_gb
+        if self.own_peak_gb is not None:
+            return self.own_peak_gb or None
         return (self._peak_bytes - self._first_bytes) / 1e9 or None
 
     def _gpu_s(self) -> float:
         assert self._gpu is not None
         self._peak_bytes = max(self._peak_bytes, self._gpu.used_bytes() or 0)
-        return (time.monotonic() - self._started_s) * self._gpu.share
+        then_s, self._counted_s = self._counted_s, time.monotonic()
+        self._worked_s += (self._counted_s - then_s) * self.weight * self._gpu.share
+        return self._worked_s
 
 
 def discover(config: WorkerConfig, cpu_workers: int | None = None) -> list[Slot]:
@@ -142,7 +173,10 @@ def _cpu_slots(config: WorkerConfig, host: str, number: int, meter: Meter, sourc
     defaults = {"OMP_NUM_THREADS": str(max(1, int(worth)))} if worth < (os.cpu_count() or 1) else {}
     shares = [tuple(cores[slot * each : (slot + 1) * each] or cores) for slot in range(number)]
     env = {"CUDA_VISIBLE_DEVICES": ""}
-    return [Slot(f"{host}-cpu{n}", hardware, (meter,), source, env, defaults, share) for n, share in enumerate(shares)]
+    return [
+        Slot(f"{host}-cpu{n}", hardware, (meter,), source, env, defaults, share, worth_cores=worth)
+        for n, share in enumerate(shares)
+    ]
 
 
 def _gpu_slots(config: WorkerConfig, host: str, cpu_meter: Meter) -> list[Slot]:

@@ -1,0 +1,76 @@
+"""How much of the time the neighbours may have, judged by the guaranteed leg's batch time."""
+
+from collections import deque
+from statistics import median
+
+from tacl.domain import TOLERANCE
+
+WINDOW_S, WINDOW_BATCHES = 1.0, 5
+WARM_UP_BATCHES, BASELINE_WINDOWS = 3, 3
+# The share's rise after a good window; and the same where the kernel runs the guaranteed leg first.
+STEP, YIELDING_STEP = 0.05, 0.25
+HOLD_WINDOWS, DISTRUST_WINDOWS = 3, 3
+SILENCE_BATCHES, SHORTEST_SILENCE_S = 10, 5.0
+
+
+class Windows:
+    """Cuts a trainer's running totals into windows, after a warm-up."""
+
+    def __init__(self) -> None:
+        self._first: int | None = None
+        self._mark: tuple[int, float] | None = None
+
+    def close(self, batches: int, busy_s: float) -> float | None:
+        """The mean batch time, if a window ends here."""
+        if self._first is None or batches < self._first:
+            self._first, self._mark = batches, None
+        if self._mark is None:
+            self._mark = (batches, busy_s) if batches >= self._first + WARM_UP_BATCHES else None
+            return None
+        more, took_s = batches - self._mark[0], busy_s - self._mark[1]
+        if more < WINDOW_BATCHES or took_s < WINDOW_S:
+            return None
+        self._mark = batches, busy_s
+        return took_s / more
+
+
+class Probe:
+    """The neighbours' share during one phase of a guaranteed leg."""
+
+    def __init__(self, step: float) -> None:
+        self._step = step
+        self.distrust()
+
+    def distrust(self) -> None:
+        """Pause the neighbours, and take the baseline anew."""
+        self.share = 0.0
+        self.baseline_s: float | None = None
+        self._windows, self._solo_s = Windows(), deque[float](maxlen=BASELINE_WINDOWS)
+        self._bad = self._hold = 0
+
+    @property
+    def patience_s(self) -> float:
+        """How long the leg may go without ending a batch."""
+        return max(SHORTEST_SILENCE_S, SILENCE_BATCHES * (self.baseline_s or 0.0))
+
+    def observe(self, batches: int, busy_s: float, *, alone: bool, lend: bool) -> None:
+        """`alone`: no neighbour computes. `lend`: there is one, and the bound has room for it."""
+        if not lend:
+            self.share = 0.0
+        if not alone and not self.share:
+            self._windows = Windows()
+            return
+        if (batch_s := self._windows.close(batches, busy_s)) is None:
+            return
+        if not self.share:
+            self._solo_s.append(batch_s)
+            if len(self._solo_s) == BASELINE_WINDOWS:
+                self.baseline_s, self.share = median(self._solo_s), self._step if lend else 0.0
+                self._bad = self._hold = 0
+        elif self.baseline_s and batch_s <= (1 + TOLERANCE) * self.baseline_s:
+            self.share = self.share if self._hold else min(1.0, self.share + self._step)
+            self._bad, self._hold = 0, max(0, self._hold - 1)
+        else:
+            self.share, self._bad, self._hold = self.share / 2, self._bad + 1, HOLD_WINDOWS
+            if self._bad == DISTRUST_WINDOWS:
+                self.distrust()
