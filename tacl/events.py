@@ -156,14 +156,19 @@ class ResizeProposed(Tagged, frozen=True):
 
 
 class LoanProposed(Tagged, frozen=True):
-    """The update waits only because `worker_class` is busy, so it may as well begin on what those workers leave over.
+    """The update waits only for a busy class, so it may as well begin on what is left over or only lent.
 
-    One that is `urgent` is planned to end late, and takes any class whatever the energy.
+    `start` is what the plan has for it at `start_s`. One that is `urgent` is planned to end late, so it takes any
+    class that is fast enough, whatever the energy.
     """
 
-    update: str
-    worker_class: str
+    start: StartProposed
+    start_s: Amount
     urgent: bool = False
+
+    @property
+    def update(self) -> str:
+        return self.start.update
 
 
 class Loaded(Tagged, frozen=True):

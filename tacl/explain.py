@@ -100,7 +100,7 @@ def remaining(state: State, update: Update, now_s: float, forecast: Forecast | N
     if forecast is None or outlook.is_unknown(state, update):
         return []
     legs = [leg for leg in forecast.legs if leg.end_s > now_s]
-    if (attempt := update.attempt) is None:
+    if (attempt := update.attempt) is None or attempt.borrowed:
         return legs
     way, left = (attempt.worker_class, attempt.leg.power_limit_w), update.epochs - update.epochs_done
     mode = next((mode for mode in outlook.modes(state, update) if mode[:2] == way), None)
@@ -153,7 +153,7 @@ def _likeness(requests: list[RequestRecord], legs: list[LegRecord]) -> Update:
     for each in requests:
         due_s, sizes = inf if each.due_s is None else each.due_s, (each.samples, each.old_samples)
         facts = each.weight, each.penalty, *sizes, None, each.epochs, each.profile, each.alone
-        again.append(Request(each.id, each.model, each.arrival_s, due_s, *facts, {}))
+        again.append(Request(each.id, each.model, each.arrival_s, due_s, *facts, {}, workers=each.workers))
     epochs = max(each.epochs or 0 for each in requests)
     samples = legs[-1].samples if legs else first.old_samples + sum(each.samples for each in requests)
     return Update(first.update, first.model, first.profile, again, epochs or 1, epochs > 0, samples, first.alone)

@@ -58,6 +58,8 @@ class Profile(Struct):
     handover_s: float | None = None
     given: bool = False
     legs: int = 0
+    # An epoch's energy as a throttled guest, over that alone. It fades with each leg alone, so sharing is tried again.
+    shared_energy: float = 1.0
 
     def learn_leg(self, *, samples: float, epoch_s: float, around_s: float, resumed: bool, watts: float) -> None:
         self.epoch_s.learn(samples, epoch_s, fixed_share=0.2)
@@ -67,6 +69,7 @@ class Profile(Struct):
         if not resumed or not self.legs:
             self.startup_s = follow(self.startup_s if self.legs else None, around_s)
         self.legs += 1
+        self.shared_energy += (1 - self.shared_energy) / 10
 
 
 class Scatter(Struct):

@@ -8,12 +8,13 @@ from math import inf, isfinite
 
 from msgspec import Struct, field
 
-from tacl.domain import Energy
+from tacl.domain import Energy, Reading
 from tacl.machine import outlook
 from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
 from tacl.tariff import mean_price
 
 LISTED_UPDATES = 200
+NOT_READ = Reading()
 NO_FIT = "no worker can run it: "
 
 
@@ -67,13 +68,16 @@ class UpdateView(Struct):
     why: str
     energy: Energy
     plan: Forecast | None = None
+    # For a leg that runs: its kind, and the share of the time in which it may compute if it is throttled.
+    opportunistic: bool = False
+    share: float | None = None
 
     @property
     def doing(self) -> str:
         if self.worker:
-            return f"training on {self.worker}" + (
-                f", {self.epochs_done} of {self.epochs} epochs" if self.epochs else ""
-            )
+            epochs = f", {self.epochs_done} of {self.epochs} epochs" if self.epochs else ""
+            share = "" if self.share is None else f" at a {self.share:.0%} share"
+            return f"training on {self.worker}{epochs}" + f", opportunistic{share}" * self.opportunistic
         return f"waiting: {self.why}" if self.why else self.phase
 
     @property
@@ -103,10 +107,25 @@ class ClassView(Struct):
     busy: int
     # Above idle. None if a busy worker has not said.
     watts: float | None
+    # The mean over all its workers, from 0 to 1. None if a busy one has not said.
+    utilisation: float | None = None
+    # Workers that wait, with no leg, for the rest of a gang.
+    reserved: int = 0
+    # Its legs by kind, a gang's once for each member; and the throttled ones' shares, added up and counted.
+    guaranteed: int = 0
+    opportunistic: int = 0
+    shares: float = 0.0
+    throttled: int = 0
+
+
+class NeighbourView(Struct):
+    model: str
+    update: str
+    share: float | None
 
 
 class WorkerView(Struct):
-    """`state` is idle, busy, draining or drained."""
+    """`state` is idle, reserved, busy, draining or drained. `model` and `update` are those of its first leg."""
 
     id: str
     worker_class: str
@@ -116,6 +135,8 @@ class WorkerView(Struct):
     since_s: float | None = None
     watts: float | None = None
     until_s: float | None = None
+    utilisation: float | None = None
+    neighbours: list[NeighbourView] = []
 
 
 class SchedulerView(Struct):
@@ -134,10 +155,10 @@ def survey(
     state: State,
     now_s: float,
     forecasts: Mapping[str, Forecast],
-    watts: Mapping[str, float | None],
+    readings: Mapping[str, Reading],
     asked: Collection[str] = (),
 ) -> SchedulerView:
-    """`watts` is each busy worker's latest reading. This looks at all that is open, so it is not for every event."""
+    """`readings` are the busy workers' latest. This looks at all that is open, so it is not for every event."""
     models = {
         name: ModelView(0, 0, model.error, model.tally.copy(), paused=model.paused, trials=model.trials.copy())
         for name, model in state.models.items()
@@ -157,30 +178,52 @@ def survey(
                     model.due_s = request.due_s
             else:
                 model.at_risk += end_s == inf
-    drawn: dict[str, float | None] = dict.fromkeys(state.classes, 0.0)
-    for name, worker in state.workers.items():
-        if worker.attempt:
-            total, reading = drawn[worker.worker_class], watts.get(name)
-            drawn[worker.worker_class] = None if total is None or reading is None else total + reading
-    classes = [
-        ClassView(name, workers.hardware.device, workers.count, workers.count - len(workers.idle), drawn[name])
-        for name, workers in state.classes.items()
-    ]
+    classes = _class_views(state, readings)
     urgent = nsmallest(LISTED_UPDATES, state.updates.values(), key=lambda update: update.due_s)
     listed = dict.fromkeys([*(update.id for update in urgent), *(name for name in asked if name in state.updates)])
     updates = [update_view(state, state.updates[name], now_s, forecasts.get(name)) for name in listed]
+    for view in updates:
+        if (attempt := state.updates[view.id].attempt) and view.opportunistic:
+            view.share = readings.get(attempt.leg.workers[0], NOT_READ).shares.get(attempt.leg.attempt)
     phases = Counter(update.phase for update in state.updates.values())
     return SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
 
 
-def worker_views(state: State, watts: Mapping[str, float | None]) -> list[WorkerView]:
+def _class_views(state: State, readings: Mapping[str, Reading]) -> list[ClassView]:
+    views = {
+        name: ClassView(name, each.hardware.device, each.count, 0, 0.0, 0.0) for name, each in state.classes.items()
+    }
+    for name, worker in state.workers.items():
+        view = views[worker.worker_class]
+        if not (worker.attempt or worker.guests):
+            view.reserved += worker.reserved is not None
+            continue
+        reading, use = readings.get(name, NOT_READ), view.utilisation
+        view.busy += 1
+        view.watts = None if view.watts is None or reading.watts is None else view.watts + reading.watts
+        view.utilisation = (
+            None if use is None or reading.utilisation is None else use + reading.utilisation / view.workers
+        )
+        for attempt in state.attempts_on(worker):
+            view.guaranteed += attempt.leg.guaranteed
+            view.opportunistic += not attempt.leg.guaranteed
+        view.shares += sum(reading.shares.values())
+        view.throttled += len(reading.shares)
+    return list(views.values())
+
+
+def worker_views(state: State, readings: Mapping[str, Reading]) -> list[WorkerView]:
     views = []
     for name, worker in state.workers.items():
-        view = WorkerView(name, worker.worker_class, "drained" if name in state.drained else "idle")
-        if worker.attempt and (attempt := state.updates[state.attempts[worker.attempt]].attempt):
-            view.state, view.watts = "draining" if name in state.drained else "busy", watts.get(name)
-            view.model, view.update, view.since_s = attempt.leg.model, attempt.leg.update, attempt.started_s
-        view.until_s = worker.info.until_s
+        resting = "drained" if name in state.drained else "reserved" if worker.reserved else "idle"
+        view = WorkerView(name, worker.worker_class, resting, until_s=worker.info.until_s)
+        if attempts := state.attempts_on(worker):
+            first, reading = attempts[0], readings.get(name, NOT_READ)
+            view.state = "draining" if name in state.drained else "busy"
+            view.model, view.update, view.since_s = first.leg.model, first.leg.update, first.started_s
+            view.watts, view.utilisation = reading.watts, reading.utilisation
+            others = (each.leg for each in attempts[1:])
+            view.neighbours = [NeighbourView(leg.model, leg.update, reading.shares.get(leg.attempt)) for leg in others]
         views.append(view)
     return views
 
@@ -201,6 +244,7 @@ def update_view(state: State, update: Update, now_s: float, forecast: Forecast |
         why=_why_waiting(state, update, now_s, forecast),
         energy=update.energy,
         plan=forecast,
+        opportunistic=attempt is not None and not attempt.leg.guaranteed,
     )
 
 
@@ -232,7 +276,9 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
         merging = forecast is not None and forecast.leader not in (None, update.id)
         return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
     if update.trial:
-        return "a trial runs only on an idle worker"
+        return "a trial runs only on what live updates leave over"
+    if muster := update.muster:
+        return f"its gang has reserved {len(muster.workers)} of {update.workers} workers of {muster.worker_class}"
     if not any(state.classes[mode.worker_class].available for mode in modes):
         return "every worker that can run it is busy"
     if forecast is None:

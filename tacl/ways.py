@@ -60,9 +60,9 @@ def label(worker_class: str, power_limit_w: float | None) -> str:
 def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
     """Ask as the leg starts."""
     if update.trial:
-        return Choice("it is a tuning trial, and the worker was idle")
-    if update.trial:
-        return Choice("it is a tuning trial, and the worker was free")
+        return Choice("it is a tuning trial, and the worker had time to spare")
+    if attempt.borrowed:
+        return Choice("its class was busy, so it began on what this worker had to spare")
     modes = outlook.modes(state, update)
     own = next((mode for mode in modes if mode[:2] == (attempt.worker_class, attempt.leg.power_limit_w)), None)
     if own is None or not own.tried:

@@ -145,14 +145,26 @@ def _of_pool(view: SchedulerView) -> Iterator[Metric]:
     for each in view.classes:
         alike[each.name.partition("#")[0]].append(each)
     workers: dict[tuple[str, str], int] = {}
-    watts: dict[tuple[str], float] = {}
+    legs: dict[tuple[str, str], int] = {}
+    watts, utilisation, shares = (dict[tuple[str], float]() for _ in range(3))
     for name, classes in alike.items():
         workers[name, "busy"] = sum(each.busy for each in classes)
-        workers[name, "idle"] = sum(each.workers - each.busy for each in classes)
+        workers[name, "idle"] = sum(each.workers - each.busy - each.reserved for each in classes)
+        workers[name, "reserved"] = sum(each.reserved for each in classes)
+        legs[name, "guaranteed"] = sum(each.guaranteed for each in classes)
+        legs[name, "opportunistic"] = sum(each.opportunistic for each in classes)
+        used = [each.utilisation * each.workers for each in classes if each.utilisation is not None]
+        if len(used) == len(classes):
+            utilisation[name,] = sum(used) / sum(each.workers for each in classes)
+        if throttled := sum(each.throttled for each in classes):
+            shares[name,] = sum(each.shares for each in classes) / throttled
         if len(known := [each.watts for each in classes if each.watts is not None]) == len(classes):
             watts[name,] = sum(known)
     yield _family("workers", "Workers in the pool.", ["class", "state"], workers)
     yield _family("power_watts", "Power above idle, at the last heartbeat.", ["class"], watts)
+    yield _family("legs", "Running legs, a gang's once for each member.", ["class", "kind"], legs)
+    yield _family("utilisation_ratio", "Mean utilisation of the workers, idle ones included.", ["class"], utilisation)
+    yield _family("opportunistic_share_ratio", "Mean compute share of the throttled legs.", ["class"], shares)
     yield _family("updates", "Open updates.", ["phase"], {(phase,): view.phases.get(phase, 0) for phase in PHASES})
     yield _family(
         "refused_proposals_total",

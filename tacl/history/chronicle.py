@@ -35,7 +35,6 @@ class Chronicle:
         self._digest = Digest(state.now_s)
         self._requests: dict[str, Request] = {}
         self._running: dict[str, _Running] = {}
-        self._by_worker: dict[str, str] = {}
         # Legs since the last cut that were stopped or lost, and whose workers may yet report their last energy.
         self._unheard: dict[str, tuple[LegRecord, Stopped]] = {}
         self.recent_legs: deque[LegRecord] = deque(maxlen=RECENT)
@@ -50,14 +49,11 @@ class Chronicle:
         if isinstance(event, events.EpochDone) and not any(isinstance(each, Send) for each in instructions):
             return
         if isinstance(event, events.LegEnded) and event.attempt in self._unheard:
-            record, stopped = self._unheard.pop(event.attempt)
-            record.energy, record.reported_later = stopped.energy, True
+            record, stopped = self._unheard[event.attempt]
+            record.energy, record.reported_later = stopped.energy, not stopped.unheard
         updates, admits = self.state.updates, isinstance(event, events.Requested | events.Configured)
         if isinstance(event, events.WorkerJoined):
-            self._end_leg(self._by_worker.get(event.worker.id), event)
             self._count_pool()
-        elif isinstance(event, events.WorkerLeft):
-            self._end_leg(self._by_worker.get(event.worker), event)
         elif isinstance(event, events.TariffChanged):
             self._tariff = splice(self._tariff, event.tariff, self.state.now_s)
         for each in instructions:
@@ -67,8 +63,10 @@ class Chronicle:
                     self._adopt(updates.values())
                 elif admits and each.update in updates:
                     self._adopt([updates[each.update]])
-            elif isinstance(each, Send) and isinstance(each.order, Leg) and each.order.update not in self._running:
-                self._begin_leg(updates[each.order.update])
+            elif isinstance(each, Send) and isinstance(each.order, Leg):
+                self._end_leg(each.order.update, event)
+                if each.order.update not in self._running:
+                    self._begin_leg(updates[each.order.update])
             elif isinstance(each, Settle):
                 self._end_request(each.outcome)
 
@@ -105,24 +103,24 @@ class Chronicle:
         if update.phase == "running" and (attempt := update.attempt):
             hardware = self.state.classes[attempt.worker_class].hardware.name
             self._running[update.id] = _Running(update, attempt, hardware, choice_of(self.state, update, attempt))
-            self._by_worker |= dict.fromkeys(attempt.leg.workers, update.id)
 
     def _end_leg(self, update_id: str | None, event: events.Event) -> None:
         running = self._running.get(update_id) if update_id else None
         if running is None or running.update.attempt is running.attempt:
             return
         del self._running[running.update.id]
-        for worker in running.attempt.leg.workers:
-            del self._by_worker[worker]
-        gave_way = running.update.trial and isinstance(event, events.StartProposed)
-        result: LegResult = "interrupted" if gave_way else "stopped"
-        if isinstance(event, events.LegEnded):
-            result = event.result
-        elif isinstance(event, events.WorkerLeft | events.WorkerJoined):
-            result = "interrupted" if isinstance(event, events.WorkerLeft) and not event.lost else "lost"
+        attempt, leg = running.attempt, running.attempt.leg
+        own = attempt.closing or (
+            event if isinstance(event, events.LegEnded) and event.attempt == leg.attempt else None
+        )
+        gave_way = not leg.guaranteed and running.update.id in self.state.updates
+        result: LegResult = own.result if own else "interrupted" if gave_way else "stopped"
+        if not own and isinstance(event, events.WorkerLeft) and event.worker in leg.workers:
+            result = "lost" if event.lost else "interrupted"
+        elif not own and isinstance(event, events.WorkerJoined) and event.worker.id in leg.workers:
+            result = "lost"
         record = self._leg(running, result, self.state.now_s)
-        if isinstance(event, events.LegEnded) and event.error:
-            record.error = _clipped(event.error)
+        record.error = _clipped(own.error) if own else ""
         if stopped := self.state.stopped.get(record.attempt):
             self._unheard[record.attempt] = record, stopped
         self._digest.legs.append(record)
@@ -153,6 +151,7 @@ class Chronicle:
             unit=unit,
             saved_j=choice.saved_j(last_epoch - leg.first_epoch),
             trial=update.trial is not None,
+            guaranteed=leg.guaranteed,
         )
 
     def _end_request(self, outcome: Outcome) -> None:
@@ -203,6 +202,7 @@ def _request(
         penalty=request.penalty,
         alone=request.alone,
         trial=request.trial is not None,
+        workers=request.workers,
         params=request.params if status in CAME_TO_NOTHING and not request.trial else _NO_PARAMS,
     )
 

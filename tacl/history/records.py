@@ -40,6 +40,8 @@ class LegRecord(Struct, omit_defaults=True, gc=False):
     saved_j: float | None = None
     error: str = ""
     trial: bool = False
+    # As it was at its end.
+    guaranteed: bool = True
     # It was stopped or lost, and its worker's last report came afterwards.
     reported_later: bool = False
 
@@ -70,6 +72,7 @@ class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     penalty: Penalty = Penalty()
     alone: bool = False
     trial: bool = False
+    workers: int = 1
     # Kept only if it came to nothing, for a retry.
     params: Params = {}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tacl import events
 from tacl.instructions import Instruction
-from tacl.machine import applier, learning, lending, pool, reports, requests, updates
+from tacl.machine import applier, gangs, learning, lending, pool, reports, requests, updates
 from tacl.machine.state import State
 
 __all__ = ["State", "apply"]
@@ -23,8 +23,7 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.WorkerJoined: pool.on_worker_joined,
     events.WorkerLeft: pool.on_worker_left,
     events.ResizeProposed: applier.on_resize_proposed,
-    events.LoanProposed: lambda state, event: [],
-    events.Loaded: lambda state, event: [],
+    events.Loaded: lending.on_loaded,
     events.Pinned: applier.on_pinned,
     events.EpochDone: reports.on_epoch_done,
     events.Checkpointed: reports.on_checkpointed,
@@ -32,20 +31,33 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.Concluded: updates.on_concluded,
     events.RolledBack: updates.on_rolled_back,
 }
+_TIMERS: dict[str, Callable[[State, str], list[Instruction]]] = {
+    "bound": requests.on_bound_passed,
+    "retry": updates.on_rested,
+    "size": gangs.on_size_checked,
+    "lend": lambda state, subject: [],
+}
 
 
 def apply(state: State, entry: events.Entry) -> list[Instruction]:
     """Change `state` in place. The same entries in the same order always give the same instructions."""
     if entry.at_s > state.now_s:
         state.now_s = entry.at_s
-    fired: list[Instruction] = []
+    todo: list[Instruction] = []
+    event = entry.event
+    may_free = not isinstance(event, events.EpochDone)
     while state.timers and state.timers[0][0] <= state.now_s:
         _, kind, subject = heappop(state.timers)
-        if kind != "lend":
-            fired += requests.on_bound_passed(state, subject) if kind == "bound" else updates.on_rested(state, subject)
-    event = entry.event
+        todo += _TIMERS[kind](state, subject)
+        may_free = True
     if isinstance(event, events.StartProposed):
-        fired += applier.on_start_proposed(state, event, attempt=entry.id)
+        todo += applier.on_start_proposed(state, event, attempt=entry.id)
+    elif isinstance(event, events.LoanProposed):
+        todo += lending.on_loan_proposed(state, event, attempt=entry.id)
     else:
-        fired += _HANDLERS[type(event)](state, event)
-    return fired + lending.lend(state, entry.id) if state.spare else fired
+        todo += _HANDLERS[type(event)](state, event)
+    if state.gangs and may_free:
+        todo += gangs.gather(state, entry.id)
+    if state.spare and may_free:
+        todo += lending.lend(state, entry.id)
+    return todo

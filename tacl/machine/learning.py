@@ -4,12 +4,13 @@ from tacl.events import EpochDone, LegEnded, ProfileGiven
 from tacl.instructions import Instruction, Replan
 from tacl.machine import outlook
 from tacl.machine.state import Attempt, State, Update
-from tacl.profiles import Line, Profile, Scatter
+from tacl.profiles import Line, Profile, Scatter, follow
 
 # The planner hears of an update's pace again when it has moved by this share.
 PACE_DRIFT = 0.02
 # Nothing is divided by a shorter time.
 INSTANT_S = 1e-12
+MOST_SHARED_ENERGY = 10.0
 
 
 def on_profile_given(state: State, event: ProfileGiven) -> list[Instruction]:
@@ -41,6 +42,14 @@ def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone)
         update.planned_pace = update.pace
         return True
     return False
+
+
+def weigh_shared_epoch(state: State, update: Update, attempt: Attempt, joules: float) -> None:
+    """A throttled epoch says nothing of the model's speed, only of what sharing costs it."""
+    hardware = state.classes[attempt.worker_class].hardware.name
+    profile = outlook.profile_of(state, update.profile, hardware, attempt.leg.power_limit_w)
+    if profile and (alone_j := profile.epoch_s.at(update.samples) * (update.pace or 1.0) * profile.watts) > 0:
+        profile.shared_energy = follow(profile.shared_energy, min(joules / alone_j, MOST_SHARED_ENERGY))
 
 
 def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -> bool:

@@ -4,6 +4,7 @@ from fnmatch import fnmatchcase
 from math import inf
 from typing import NamedTuple
 
+from tacl.domain import Hardware
 from tacl.machine.state import State, Update, WorkerClass
 from tacl.profiles import FIRST_SCATTER, Profile
 
@@ -14,6 +15,11 @@ UNKNOWN_WATTS = {"gpu": 20.0, "cpu": 50.0}
 # So the planner tries it exactly where the bound has room for that.
 UNTRIED_LIMIT, UNTRIED_HARDWARE, UNTRIED_CPU = 2.0, 4.0, 50.0
 UNTRIED_ENERGY = 0.5
+# An update with no bound is not left waiting much longer than this.
+PATIENCE_S = 86_400.0
+# An update runs no more opportunistic legs once it has given way this often without saving any progress.
+MOST_YIELDS = 3
+TOO_FEW = "does not have"
 
 
 class Mode(NamedTuple):
@@ -39,7 +45,31 @@ def is_unknown(state: State, update: Update) -> bool:
 
 def is_movable(state: State, update: Update) -> bool:
     """It can stop at an epoch boundary and go on elsewhere."""
-    return update.hooked and state.models[update.model].movable
+    return update.hooked and state.models[update.model].movable and update.workers == 1
+
+
+def kept_epochs(update: Update) -> int:
+    """Those that the plan can count on. A guest may lose all since its last checkpoint."""
+    if update.attempt and update.attempt.borrowed:
+        return update.checkpoint.epoch if update.checkpoint else 0
+    return update.epochs_done
+
+
+def is_patient(state: State, update: Update) -> bool:
+    """No bound waits for it, so its legs are opportunistic: until it has given way too often, or waited a day."""
+    if update.due_s < inf or update.workers > 1 or update.yields >= MOST_YIELDS:
+        return False
+    lane = () if update.alone else state.models[update.model].lane
+    fresh = state.now_s - update.requests[0].arrival_s < PATIENCE_S
+    return fresh and all(state.updates[other].due_s == inf for other in lane)
+
+
+def memory_gb(state: State, update: Update, hardware: Hardware) -> float | None:
+    """The most that it should need there, as declared or as learnt. A trial goes by its model."""
+    declared_gb = state.models[update.model].policy.memory_gb
+    profiles = state.profiles.get(update.model if update.trial else update.profile, {}).get(hardware.name, ())
+    learnt_gb = [each.memory_gb.at(update.samples) for each in profiles if each.given or each.memory_gb.points]
+    return max([declared_gb, *learnt_gb]) if declared_gb or learnt_gb else None
 
 
 def profile_of(state: State, name: str, hardware: str, power_limit_w: float | None) -> Profile | None:
@@ -63,6 +93,9 @@ def obstacle(state: State, update: Update, workers: WorkerClass) -> str | None:
         return "is not the hardware of its search"
     if hardware.memory_gb < policy.memory_gb or 0 < update.too_small_gb >= hardware.memory_gb:
         return "has too little memory"
+    if update.workers > 1 and (most := max(workers.sites.values())) < update.workers:
+        where = " on one host" if most < workers.count else ""
+        return f"{TOO_FEW} {update.workers} workers, only {most}{where}"
     return None
 
 
@@ -80,7 +113,9 @@ def modes(state: State, update: Update, samples: float | None = None) -> list[Mo
     for workers in allowed:
         hardware = workers.hardware
         profiles = {profile.power_limit_w: profile for profile in by_hardware.get(hardware.name, ())}
-        for limit in profiles if given else (None, *hardware.power_limits_w):
+        # A limit holds for the whole device, so a leg that may become a guest sets none.
+        limits = () if workers.neighbours and update.due_s == inf else hardware.power_limits_w
+        for limit in profiles if given else (None, *limits):
             if (profile := profiles.get(limit)) is None:
                 untried.append((workers, limit))
                 continue

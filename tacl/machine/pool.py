@@ -5,7 +5,7 @@ from itertools import count
 from tacl.domain import WorkerInfo
 from tacl.events import Drained, WorkerJoined, WorkerLeft
 from tacl.instructions import Instruction, Replan
-from tacl.machine import updates
+from tacl.machine import reports, seating, updates
 from tacl.machine.state import State, Worker, WorkerClass
 
 
@@ -17,7 +17,8 @@ def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
         if known.info.session == info.session and known.info.hardware == info.hardware:
             return _reclassify(state, known, info)
         todo = _remove(state, known, lost=True)
-    state.workers[info.id] = Worker(info, _enrol(state, info, idle=True))
+    state.workers[info.id] = Worker(info, _enrol(state, info))
+    seating.refile(state, state.workers[info.id])
     return [*todo, Replan(None)]
 
 
@@ -40,50 +41,58 @@ def on_drained(state: State, event: Drained) -> list[Instruction]:
 
 
 def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruction]:
-    """What it may run has changed. The leg that it runs goes on."""
+    """What it may run has changed. The legs that it runs go on."""
     _unenrol(state, worker)
-    worker.info, worker.worker_class = info, _enrol(state, info, idle=worker.attempt is None)
-    if worker.attempt and (attempt := state.updates[state.attempts[worker.attempt]].attempt):
-        attempt.worker_class = worker.worker_class
-        if not attempt.leg.guaranteed:
-            state.classes[worker.worker_class].lent[info.id] = None
+    worker.info, worker.worker_class = info, _enrol(state, info)
+    seating.refile(state, worker)
+    for attempt in state.attempts_on(worker):
+        attempt.worker_class = state.workers[attempt.leg.workers[0]].worker_class
     return [Replan(None)]
 
 
 def _remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
     todo: list[Instruction] = []
-    if worker.attempt:
-        update = state.updates[state.attempts[worker.attempt]]
-        ran, progressed = update.phase == "running", update.checkpoint and update.checkpoint.attempt == worker.attempt
-        updates.expect_last_report(state, update)
+    name = worker.info.id
+    for attempt in state.attempts_on(worker):
+        update = state.updates[attempt.leg.update]
+        if attempt.closing:
+            todo += reports.conclude(state, update, attempt, attempt.closing, gone=name)
+            continue
+        ran, progressed = update.phase == "running", update.saved_by(attempt)
+        todo += [*updates.stop(state, update, gone=name), Replan(update.id)]
         updates.release_worker(state, update)
         # It counts as a failure, or a trainer that takes its machine down would go round the pool for ever.
         if lost and ran and not progressed:
-            todo = updates.fail(state, update, f"worker {worker.info.id} was lost while it trained", rest=False)
+            todo += updates.fail(state, update, f"worker {name} was lost while it trained", rest=False)
     _unenrol(state, worker)
-    del state.workers[worker.info.id]
+    del state.workers[name]
     return todo
 
 
-def _enrol(state: State, info: WorkerInfo, *, idle: bool) -> str:
+def _enrol(state: State, info: WorkerInfo) -> str:
     """Count the worker into its class, and return that name: the hardware's, numbered if several classes have it."""
     models = None if info.models is None else tuple(sorted(info.models))
-    kind = info.hardware, models, info.until_s, info.id in state.drained
-    workers = next((c for c in state.classes.values() if (c.hardware, c.models, c.until_s, c.drained) == kind), None)
-    if workers is None:
+    kind = info.hardware, models, info.until_s, info.id in state.drained, info.neighbours
+    alike = (c for c in state.classes.values() if (c.hardware, c.models, c.until_s, c.drained, c.neighbours) == kind)
+    if (workers := next(alike, None)) is None:
         names = (info.hardware.name if n == 1 else f"{info.hardware.name}#{n}" for n in count(1))
         name = next(name for name in names if name not in state.classes)
         workers = state.classes[name] = WorkerClass(name, *kind)
     workers.count += 1
-    if idle:
-        workers.idle[info.id] = None
+    workers.sites[info.site] = workers.sites.get(info.site, 0) + 1
     return workers.name
 
 
 def _unenrol(state: State, worker: Worker) -> None:
-    workers = state.classes[worker.worker_class]
-    workers.idle.pop(worker.info.id, None)
-    workers.lent.pop(worker.info.id, None)
+    workers, info = state.classes[worker.worker_class], worker.info
+    if worker.reserved and (muster := state.updates[worker.reserved].muster):
+        muster.workers.remove(info.id)
+        worker.reserved = None
+    for group in (workers.idle, workers.lent, workers.yielding, workers.hosts):
+        group.pop(info.id, None)
     workers.count -= 1
+    workers.sites[info.site] -= 1
+    if not workers.sites[info.site]:
+        del workers.sites[info.site]
     if not workers.count:
         del state.classes[workers.name]

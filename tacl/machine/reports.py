@@ -3,51 +3,74 @@
 from tacl.domain import LARGEST, Checkpoint, Energy
 from tacl.events import Checkpointed, EpochDone, LegEnded
 from tacl.instructions import Instruction, Publish, Replan
-from tacl.machine import learning, outlook, updates
+from tacl.machine import learning, legs, outlook, sharing, updates
 from tacl.machine.state import Attempt, State, Stopped, Update
 
 
 def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
     update, attempt = _running(state, event.attempt)
-    if update is None or attempt is None:
+    if update is None or attempt is None or attempt.closing:
         return []
-    _count_energy(state, update, attempt, event.energy)
+    epoch_j = _count_energy(state, update, attempt, event.energy, 0)
     if not update.hooked or not update.epochs_done < event.epoch <= update.epochs:
         return []
     if not update.trial:
         state.models[update.model].movable = True
     state.tally_of(update).epochs += event.epoch - update.epochs_done
+    follows = update.epochs_done > attempt.leg.first_epoch and event.epoch == update.epochs_done + 1
     update.epochs_done, attempt.progress_s = event.epoch, state.now_s
-    return [Replan(update.id)] if learning.time_epoch(state, update, attempt, event) else []
+    if attempt.epoch_throttled:
+        attempt.epoch_throttled = not attempt.leg.guaranteed and len(state.workers[attempt.leg.workers[0]].attempts) > 1
+        if follows:
+            learning.weigh_shared_epoch(state, update, attempt, epoch_j)
+        return []
+    todo: list[Instruction] = [Replan(update.id)] if learning.time_epoch(state, update, attempt, event) else []
+    if attempt.had_company and sharing.mind_bound(state, update, attempt):
+        todo += legs.outstanding(state, update)
+    return todo
 
 
 def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
     update, attempt = _running(state, event.attempt)
-    if update is not None and attempt is not None:
-        _keep_checkpoint(update, attempt, event.epoch)
-    return []
+    if update is None or attempt is None:
+        return []
+    _keep_checkpoint(update, attempt, event.epoch)
+    return [Replan(update.id)] if attempt.borrowed else []
 
 
 def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
-    if stopped := state.stopped.pop(event.attempt, None):
-        _count_last_energy(state, stopped, event.energy)
+    if stopped := state.stopped.get(event.attempt):
+        _count_last_energy(state, stopped, event)
         return [Replan(stopped.update)]
     update, attempt = _running(state, event.attempt)
-    if update is None or attempt is None:
+    if update is None or attempt is None or event.rank in attempt.ended or event.rank >= len(attempt.leg.workers):
         return []
-    _count_energy(state, update, attempt, event.energy)
-    todo: list[Instruction] = []
+    _count_energy(state, update, attempt, event.energy, event.rank)
+    attempt.ended[event.rank] = event.energy
+    waits = len(attempt.ended) < len(attempt.leg.workers)
+    if attempt.closing:
+        return [] if waits else conclude(state, update, attempt, attempt.closing)
+    if waits and event.result in ("finished", "paused"):
+        if event.rank:
+            return []
+        # The first rank's work is safe. The others' ends are waited for, since they bring their energy.
+        attempt.closing = event
+        return legs.outstanding(state, update)
+    return conclude(state, update, attempt, event)
+
+
+def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *, gone: str = "") -> list[Instruction]:
+    """Close the attempt, with the end that settles it."""
+    todo = updates.stop(state, update, gone=gone)
     if update.trial and event.result == "finished":
         updates.release_worker(state, update, finished=True)
-        return updates.end(state, update, "finished", metrics=event.metrics)
-    if (
-        not update.trial
-        and event.result in ("finished", "paused")
-        and learning.learn_leg(state, update, attempt, event)
-    ):
+        return todo + updates.end(state, update, "finished", metrics=event.metrics)
+    teaches = not (update.trial or attempt.throttled) and event.result in ("finished", "paused")
+    if teaches and learning.learn_leg(state, update, attempt, event):
         todo += map(Replan, [] if update.alone else state.models[update.model].lane[1:2])
     if event.result == "paused":
         _keep_checkpoint(update, attempt, event.epoch)
+    update.yields += event.result == "interrupted" and not attempt.leg.guaranteed
     updates.release_worker(state, update)
     if event.result == "finished":
         update.phase, update.epochs_done = "publishing", update.epochs
@@ -56,8 +79,12 @@ def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
             update.id, update.model, event.attempt, requests, update.energy, event.metrics, event.scores
         )
         todo.append(update.publish)
+    elif event.result == "out_of_memory" and attempt.had_company and not update.solitary:
+        update.solitary = True
+    elif event.result == "failed" and update.workers > 1 and update.saved_by(attempt):
+        pass  # To the others a lost member looks like a failure. One that comes again will have saved nothing new.
     elif event.result == "failed" or (event.result == "out_of_memory" and not _outgrow(state, update, attempt)):
-        return updates.fail(state, update, event.error)
+        return todo + updates.fail(state, update, event.error)
     return [*todo, Replan(update.id)]
 
 
@@ -66,17 +93,21 @@ def _running(state: State, attempt: str) -> tuple[Update | None, Attempt | None]
     return (update, update.attempt) if update and update.phase == "running" else (None, None)
 
 
-def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy) -> None:
-    more, tally = total.beyond(attempt.energy), state.tally_of(update)
+def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy, rank: int) -> float:
+    """Count a rank's running total, and return the joules that are new."""
+    more, tally = total.beyond(attempt.energy_of(rank)), state.tally_of(update)
     if more.total_j > LARGEST:
-        return
+        return 0.0
     attempt.energy += more
     update.energy += more
     tally.energy += more
+    return more.total_j
 
 
-def _count_last_energy(state: State, stopped: Stopped, total: Energy) -> None:
-    more = total.beyond(stopped.energy)
+def _count_last_energy(state: State, stopped: Stopped, event: LegEnded) -> None:
+    more = event.energy.beyond(stopped.unheard.pop(event.rank, event.energy))
+    if not stopped.unheard:
+        del state.stopped[event.attempt]
     if more.total_j > LARGEST or stopped.model not in state.models:
         return
     stopped.energy += more

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tacl.domain import NEVER, REMEMBER_S, Outcome
 from tacl.events import Cancelled, Configured, Paused, Requested, TariffChanged
 from tacl.instructions import Instruction, Notice, Replan, Settle
-from tacl.machine import updates
+from tacl.machine import gangs, legs, updates
 from tacl.machine.state import Model, Request, State, Update
 
 MAX_OPEN_REQUESTS = 1_000_000
@@ -20,7 +20,8 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
     todo: list[Instruction] = []
     if removed := state.models.keys() - event.models.keys():
         for update in [update for update in state.updates.values() if update.model in removed]:
-            todo += updates.end(state, update, "cancelled", reason="its model was taken out of tacl.toml")
+            when = " while it was being published, so the store may have its version" * (update.phase == "publishing")
+            todo += updates.end(state, update, "cancelled", reason=f"its model was taken out of tacl.toml{when}")
         for name in removed:
             del state.models[name]
     for name, policy in event.models.items():
@@ -92,6 +93,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         params=event.params,
         trial=event.trial,
         cause=event.cause,
+        workers=event.workers or policy.workers,
     )
     state.tally_of(request).requests += 1
     if within_s is not None:
@@ -99,8 +101,11 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
     if not event.alone:
         model.recent_arrivals_s = [*model.recent_arrivals_s[1 - RECENT_ARRIVALS :], arrival_s]
         model.lane.append(request.id)
+    if request.workers > 1:
+        heappush(state.timers, (state.now_s + gangs.POOL_GRACE_S, "size", request.id))
     updates.create(state, request.id, [request])
-    return [Replan(request.id)]
+    todo = legs.guarantee(state, state.updates[model.lane[0]]) if within_s is not None and not event.alone else []
+    return [*todo, Replan(request.id)]
 
 
 def on_bound_passed(state: State, request_id: str) -> list[Instruction]:

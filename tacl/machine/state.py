@@ -19,7 +19,7 @@ from tacl.domain import (
     Trial,
     WorkerInfo,
 )
-from tacl.events import Requested
+from tacl.events import LegEnded, Loaded, LoanProposed, Requested
 from tacl.instructions import Publish
 from tacl.profiles import Profile, Scatter
 
@@ -44,6 +44,12 @@ class Request(Struct, frozen=True):
     params: Params
     cause: str = ""
     trial: Trial | None = None
+    workers: int = 1
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """Requests merge only where this is the same."""
+        return self.profile, self.params, self.workers
 
     @property
     def missed_s(self) -> float:
@@ -52,7 +58,7 @@ class Request(Struct, frozen=True):
 
 
 class Attempt(Struct):
-    """A leg that holds a worker."""
+    """A leg that is on its workers. `energy` is that of all its ranks."""
 
     leg: Leg
     worker_class: str
@@ -69,6 +75,33 @@ class Attempt(Struct):
     predicted_epoch_s: float = 0.0
     # Its energy up to its last checkpoint.
     saved_j: float = 0.0
+    # It is a guest on its workers, and the plan does not count on it.
+    borrowed: bool = False
+    # It has had a neighbour; it was throttled at some time; and it was in the epoch under way.
+    had_company: bool = False
+    throttled: bool = False
+    epoch_throttled: bool = False
+    # In a gang: the energy of each rank that has ended, and the first rank's end while it waits for the others'.
+    ended: dict[int, Energy] = {}
+    closing: LegEnded | None = None
+
+    def energy_of(self, rank: int) -> Energy:
+        """What has been counted of a rank that has not ended. Only the first reports before its end."""
+        if rank:
+            return Energy()
+        return self.energy.beyond(sum(self.ended.values(), Energy())) if self.ended else self.energy
+
+    @property
+    def open_ranks(self) -> list[tuple[int, str]]:
+        return [(rank, name) for rank, name in enumerate(self.leg.workers) if rank not in self.ended]
+
+
+class Muster(Struct):
+    """The workers that a gang has reserved. The first settles the site."""
+
+    worker_class: str
+    power_limit_w: float | None
+    workers: list[str] = []
 
 
 class Stopped(Struct):
@@ -78,6 +111,8 @@ class Stopped(Struct):
     model: str
     trial: bool
     energy: Energy
+    # The same for each rank whose last report is still out.
+    unheard: dict[int, Energy] = {}
 
 
 class Update(Struct):
@@ -114,6 +149,23 @@ class Update(Struct):
     lost_j: float = 0.0
     # How often it has given way since its last checkpoint.
     yields: int = 0
+    # While it waits: on what terms it would borrow a worker, or what it has reserved as a gang.
+    loan: LoanProposed | None = None
+    muster: Muster | None = None
+    # It ran out of memory beside another leg, and shares no more.
+    solitary: bool = False
+
+    @property
+    def workers(self) -> int:
+        return self.requests[0].workers
+
+    def saved_by(self, attempt: Attempt) -> bool:
+        return self.checkpoint is not None and self.checkpoint.attempt == attempt.leg.attempt
+
+    @property
+    def is_startable(self) -> bool:
+        """As the plan sees it, which does not count on a borrowed worker."""
+        return self.attempt.borrowed if self.attempt else self.phase == "waiting" and self.muster is None
 
     @property
     def trial(self) -> Trial | None:
@@ -127,9 +179,19 @@ class Update(Struct):
 class Worker(Struct):
     info: WorkerInfo
     worker_class: str
+    # The leg that the plan gave it, the borrowed ones, and the gang that has reserved it.
     attempt: str | None = None
-    # No trial starts on it before then.
+    guests: list[str] = []
+    reserved: str | None = None
+    # No guest starts on it before then.
     lendable_s: float = 0.0
+    # Its latest reading with these legs, and when that came.
+    load: Loaded | None = None
+    load_s: float = 0.0
+
+    @property
+    def attempts(self) -> list[str]:
+        return [self.attempt, *self.guests] if self.attempt else list(self.guests)
 
 
 class WorkerClass(Struct):
@@ -140,11 +202,16 @@ class WorkerClass(Struct):
     models: tuple[str, ...] | None
     until_s: float | None = None
     drained: bool = False
+    neighbours: int = 0
     count: int = 0
-    # An ordered set: the worker that has been idle longest comes first.
+    sites: dict[str, int] = {}
+    # Ordered sets of workers, oldest first. Unreserved: those with no leg, those with only guests, and those whose
+    # planned leg is opportunistic.
     idle: dict[str, None] = {}
-    # Those that run an opportunistic leg, in the order of their starts.
     lent: dict[str, None] = {}
+    yielding: dict[str, None] = {}
+    # Those with room for a guest, apart from the idle ones.
+    hosts: dict[str, None] = {}
 
     @property
     def available(self) -> int:
@@ -198,8 +265,11 @@ class State(Struct):
     attempts: dict[str, str] = {}
     # Attempts that are over, and whose last report may yet come. Oldest first.
     stopped: dict[str, Stopped] = {}
-    # The waiting trials of each search, how many legs trials have begun, and the latest "lend" timer.
+    # Those that wait to borrow a worker: the trials of each search, and the updates that wait for each class.
     spare: dict[str, dict[str, None]] = {}
+    # The gangs that reserve workers or wait their turn to, the most urgent first.
+    gangs: list[str] = []
+    # How many legs have begun without a proposal of their own, and the latest "lend" timer.
     loans: int = 0
     lend_s: float = 0.0
     workers: dict[str, Worker] = {}
@@ -209,7 +279,7 @@ class State(Struct):
     profiles: dict[str, dict[str, list[Profile]]] = {}
     scatter: dict[str, Scatter] = {}
     # A heap of (time, kind, id). An item is checked when it comes up, and never taken out before.
-    timers: list[tuple[float, Literal["bound", "retry", "lend"], str]] = []
+    timers: list[tuple[float, Literal["bound", "retry", "lend", "size"], str]] = []
     # When each request ended, so that a repeat is known: this generation of them and the one before.
     ended: dict[str, float] = {}
     ended_before: dict[str, float] = {}
@@ -218,6 +288,16 @@ class State(Struct):
     def tally_of(self, work: Request | Update | Stopped) -> Tally:
         model = self.models[work.model]
         return model.trials if work.trial else model.tally
+
+    def update_of(self, attempt: str) -> Update:
+        return self.updates[self.attempts[attempt]]
+
+    def attempts_on(self, worker: Worker) -> list[Attempt]:
+        return [attempt for name in worker.attempts if (attempt := self.update_of(name).attempt)]
+
+    def next_attempt(self, entry_id: str) -> str:
+        self.loans += 1
+        return f"{entry_id}-{self.loans}"
 
     @property
     def wake_s(self) -> float:

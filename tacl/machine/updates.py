@@ -5,8 +5,9 @@ from typing import Literal
 from zlib import crc32
 
 from tacl.domain import NEVER, Outcome, TrialRun
-from tacl.events import Concluded, RolledBack
+from tacl.events import Concluded, LoanProposed, RolledBack
 from tacl.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
+from tacl.machine import seating
 from tacl.machine.state import Request, State, Stopped, Update
 
 Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
@@ -14,8 +15,6 @@ Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
 # A repeat is known for at least this many later requests.
 REMEMBERED_REQUESTS = 100_000
 FIRST_REST_S, LONGEST_REST_S = 1.0, 300.0
-# After a guaranteed leg the next often comes at once, so the worker is not lent for this long.
-CALM_S = 0.5
 # A trial fails once it has given way this often without saving any progress.
 MOST_YIELDS = 20
 # The last report of a stopped attempt is waited for until this many more are.
@@ -29,7 +28,7 @@ def samples_of(requests: list[Request]) -> float:
 
 def can_merge(first: Update, second: Update) -> bool:
     one, other = first.requests[0], second.requests[0]
-    return not (first.sealed or second.sealed) and (one.profile, one.params) == (other.profile, other.params)
+    return not (first.sealed or second.sealed) and one.recipe == other.recipe
 
 
 def create(state: State, update_id: str, requests: list[Request]) -> Update:
@@ -50,60 +49,64 @@ def _join_queue(state: State, update: Update) -> None:
         state.spare.setdefault(trial.search, {})[update.id] = None
 
 
+def await_loan(state: State, update: Update, terms: LoanProposed) -> None:
+    if update.loan is None or _queue_name(terms) != _queue_name(update.loan):
+        leave_queue(state, update)
+    update.loan = terms
+    state.spare.setdefault(_queue_name(terms), {})[update.id] = None
+
+
+def _queue_name(terms: LoanProposed) -> str:
+    return f"{'urgent' if terms.urgent else 'class'} {terms.start.worker_class}"
+
+
 def leave_queue(state: State, update: Update) -> None:
-    if trial := update.trial:
-        del state.spare[trial.search][update.id]
-        if not state.spare[trial.search]:
-            del state.spare[trial.search]
+    """It no longer waits to borrow a worker, or to gather a gang."""
+    if name := update.trial.search if update.trial else update.loan and _queue_name(update.loan):
+        del state.spare[name][update.id]
+        if not state.spare[name]:
+            del state.spare[name]
+    if update.muster:
+        seating.unreserve(state, update.muster)
+        state.gangs.remove(update.id)
+    update.loan = update.muster = None
 
 
 def release_worker(state: State, update: Update, *, finished: bool = False) -> None:
     """Close the update's attempt, and let it wait again from its last checkpoint."""
     if attempt := update.attempt:
-        del state.attempts[attempt.leg.attempt]
         if update.trial and update.phase == "running":
             update.ran_on = state.classes[attempt.worker_class].hardware.name
             update.lost_j += 0.0 if finished else attempt.energy.total_j - attempt.saved_j
         _join_queue(state, update)
-        for name in attempt.leg.workers:
-            worker = state.workers[name]
-            worker.attempt = None
-            workers = state.classes[worker.worker_class]
-            workers.idle[name] = None
-            if attempt.leg.guaranteed:
-                worker.lendable_s = state.now_s + CALM_S
-            else:
-                del workers.lent[name]
+        seating.unseat(state, attempt)
+        del state.attempts[attempt.leg.attempt]
     update.attempt, update.phase = None, "waiting"
     update.epochs_done = update.checkpoint.epoch if update.checkpoint else 0
 
 
-def give_way(state: State, worker: str) -> list[Instruction]:
-    """Take a lent worker back. Its trial waits again, from its last checkpoint."""
-    update = state.updates[state.attempts[state.workers[worker].attempt or ""]]
-    todo = _stop(state, update)
+def give_way(state: State, update: Update) -> list[Instruction]:
+    """Stop an opportunistic leg. Its update waits again, from its last checkpoint."""
+    todo = stop(state, update)
     update.yields += bool(todo)
     release_worker(state, update)
-    if update.yields >= MOST_YIELDS:
+    if update.trial and update.yields >= MOST_YIELDS:
         reason = f"it gave way to live updates {MOST_YIELDS} times; add a worker, or checkpoint more often"
         return [*todo, Replan(update.id), *end(state, update, "failed", reason=reason)]
     return [*todo, Replan(update.id)]
 
 
-def expect_last_report(state: State, update: Update) -> None:
-    """Its attempt is about to be closed while it may still run, so more of its energy may be reported."""
-    if (attempt := update.attempt) and update.phase == "running":
-        state.stopped[attempt.leg.attempt] = Stopped(update.id, update.model, bool(update.trial), attempt.energy)
-        if len(state.stopped) > MOST_STOPPED:
-            del state.stopped[next(iter(state.stopped))]
-
-
-def _stop(state: State, update: Update) -> list[Instruction]:
-    if update.attempt is None or update.phase != "running":
+def stop(state: State, update: Update, *, gone: str = "") -> list[Instruction]:
+    """Its attempt is about to be closed. The ranks that still run are stopped, and may report more energy."""
+    attempt = update.attempt
+    if attempt is None or update.phase != "running" or not (ranks := attempt.open_ranks):
         return []
-    expect_last_report(state, update)
-    stop = StopLeg(update.attempt.leg.attempt)
-    return [Send(name, state.workers[name].info.session, stop) for name in update.attempt.leg.workers]
+    unheard = {rank: attempt.energy_of(rank) for rank, _ in ranks}
+    state.stopped[attempt.leg.attempt] = Stopped(update.id, update.model, bool(update.trial), attempt.energy, unheard)
+    if len(state.stopped) > MOST_STOPPED:
+        del state.stopped[next(iter(state.stopped))]
+    order = StopLeg(attempt.leg.attempt)
+    return [Send(name, state.workers[name].info.session, order) for _, name in ranks if name != gone]
 
 
 def settle(
@@ -150,7 +153,7 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
 
     The ids are new, since the store keeps what it pinned under the old one.
     """
-    todo = _stop(state, update)
+    todo = stop(state, update)
     release_worker(state, update)
     leave_queue(state, update)
     del state.updates[update.id]

@@ -12,6 +12,7 @@ from tacl.planner.changes import Job, Setting
 from tacl.planner.costs import ON_TIME_S, epoch_s_of
 from tacl.planner.horizon import is_brief
 from tacl.planner.jit import MODULUS
+from tacl.planner.loans import Loans
 from tacl.planner.prices import Demand
 from tacl.planner.roster import Roster
 from tacl.planner.tables import J_PER_KWH, NONE, Table, tariff_table
@@ -48,7 +49,7 @@ class Cell:
     def __init__(self, setting: Setting, options: Options, gaps: Gaps, seed: int) -> None:
         self.setting, self.options = setting, options
         self.roster = Roster(list(setting.workers), tariff_table((0.0,), (0.0,), 0.0), options, gaps)
-        self.demand = Demand(len(setting.workers))
+        self.demand, self.loans = Demand(len(setting.workers)), Loans(self.roster)
         context = self.roster.plan.context[0]
         context["random"], context["focus"], context["merging"] = 1 + seed % (MODULUS - 1), NONE, options.merging
         self.price, self.cost, self.owed_moves, self.wake_s = LEAST_PRICE, 0.0, 0.0, NEVER
@@ -68,6 +69,7 @@ class Cell:
     def put(self, name: str, job: Job, now_s: float) -> None:
         known = self.roster.jobs.get(name)
         self.roster.put(name, job, self.setting, self.price, now_s)
+        self.loans.forget(name)
         if known is None:
             self.roster.plan.context["focus"] = self.roster.rows[name][0]
             self._earn(job, ARRIVAL_MOVES)
@@ -84,6 +86,7 @@ class Cell:
         if (job := self.roster.jobs[name]).running:
             self._earn(job, ROUTINE_MOVES)
         self.roster.remove(name)
+        self.loans.forget(name)
 
     def _earn(self, job: Job, moves: int) -> None:
         if not job.unknown:
@@ -161,10 +164,7 @@ class Cell:
     def _start(self, row: int) -> StartProposed:
         roster, plan = self.roster, self.roster.plan
         until_epoch, worker_class, level = search.begin(plan.context, plan.jobs, plan.modes, plan.legs, row)
-        name = roster.names[row]
-        merge = tuple(roster.names[follower] for follower in roster.followers(row) if roster.names[follower] != name)
-        limit = roster.limits[worker_class][level]
-        return StartProposed(name, roster.class_names[worker_class], limit, until_epoch, merge)
+        return roster.start(row, worker_class, level, until_epoch)
 
     def _resize(self, row: int) -> ResizeProposed:
         plan = self.roster.plan

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from tacl.domain import Costs, Params, Penalty, Tariff
+from tacl.domain import Costs, Penalty, Tariff
 from tacl.machine import outlook
 from tacl.machine.outlook import Mode
 from tacl.machine.state import Attempt, State, Update
@@ -29,7 +29,7 @@ class Job(NamedTuple):
 
     model: str | None
     bounds: tuple[Bound, ...]
-    recipe: tuple[str, Params]
+    recipe: tuple[object, ...]
     samples: float
     all_samples: float
     epochs: int
@@ -41,6 +41,9 @@ class Job(NamedTuple):
     waiting: bool
     running: Running | None = None
     gaps_s: tuple[float, ...] = ()
+    # Whether it has any use for a loan; and for a gang, how it holds each further worker.
+    may_borrow: bool = False
+    holds: tuple[Running, ...] = ()
 
     @property
     def fastest_s(self) -> float:
@@ -61,6 +64,8 @@ class Changes(NamedTuple):
     jobs: dict[str, Job | None]
     lanes: dict[str, tuple[str, ...]]
     setting: Setting | None = None
+    # The classes that may have something to lend, and whether one of their planned legs would yield.
+    lenders: dict[str, bool] = {}
 
 
 def observe(state: State, changed: set[str] | None) -> Changes:
@@ -69,10 +74,16 @@ def observe(state: State, changed: set[str] | None) -> Changes:
     jobs = {name: _job(state, each) if (each := state.updates.get(name)) and _matters(each) else None for name in names}
     lanes = {job.model: tuple(state.models[job.model].lane) for job in jobs.values() if job and job.model is not None}
     idle = {name: workers.available for name, workers in state.classes.items()}
+    mustering = {muster.worker_class for name in state.gangs if (muster := state.updates[name].muster)}
+    lenders = {
+        name: bool(workers.yielding)
+        for name, workers in state.classes.items()
+        if workers.neighbours or workers.yielding or name in mustering
+    }
     if changed is not None:
-        return Changes(state.now_s, idle, jobs, lanes)
+        return Changes(state.now_s, idle, jobs, lanes, None, lenders)
     counts = {name: workers.count for name, workers in state.classes.items()}
-    return Changes(state.now_s, idle, jobs, lanes, Setting(counts, state.costs, state.tariff))
+    return Changes(state.now_s, idle, jobs, lanes, Setting(counts, state.costs, state.tariff), lenders)
 
 
 def _matters(update: Update) -> bool:
@@ -84,22 +95,42 @@ def _job(state: State, update: Update) -> Job:
     modes = [] if update.phase in ("resting", "publishing") else outlook.modes(state, update)
     mergeable = not (update.alone or update.sealed)
     arrivals_s = state.models[update.model].recent_arrivals_s if mergeable else []
-    return Job(
+    planned = update.attempt if update.attempt and not update.attempt.borrowed else None
+    job = Job(
         model=None if update.alone else update.model,
         bounds=tuple(Bound(each.arrival_s, each.due_s, each.weight, each.penalty) for each in update.requests),
-        recipe=(update.profile, update.requests[0].params),
+        recipe=update.requests[0].recipe,
         samples=update.requests[0].samples,
         all_samples=update.samples,
         epochs=update.epochs,
-        epochs_done=update.epochs_done,
+        epochs_done=outlook.kept_epochs(update),
         modes=modes,
         movable=outlook.is_movable(state, update),
         unknown=not any(mode.tried for mode in modes),
         sealed=not mergeable,
-        waiting=update.phase == "waiting",
-        running=_running(update, update.attempt, modes) if update.attempt else None,
+        waiting=update.is_startable,
+        running=_running(update, planned, modes) if planned else None,
         gaps_s=tuple(later - earlier for earlier, later in pairwise(arrivals_s)),
+        may_borrow=update.attempt is None and update.is_startable,
     )
+    return job if update.workers == 1 else _gang(state, update, job)
+
+
+def _gang(state: State, update: Update, job: Job) -> Job:
+    """The plan finds a gang its first worker, and leaves half its slack for gathering the others."""
+    if job.running:
+        end_s = job.running.boundary_s + (job.epochs - job.epochs_done - 1) * job.running.mode.epoch_s
+        return job._replace(holds=(job.running._replace(boundary_s=end_s),) * (update.workers - 1))
+    if muster := update.muster:
+        ways = [mode for mode in job.modes if mode[:2] == (muster.worker_class, muster.power_limit_w)]
+        left = job.epochs - job.epochs_done
+        holds = [Running(mode, job.epochs, state.now_s + mode.startup_s + left * mode.epoch_s) for mode in ways]
+        return job._replace(modes=[], holds=tuple(holds * len(muster.workers)))
+    early = [
+        bound._replace(due_s=min(bound.due_s, (bound.due_s + bound.arrival_s + job.fastest_s) / 2))
+        for bound in job.bounds
+    ]
+    return job._replace(bounds=tuple(early))
 
 
 def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> Running:

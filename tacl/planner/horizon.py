@@ -4,8 +4,8 @@ from heapq import heappop, heappush
 from itertools import takewhile
 
 from tacl.domain import NEVER
+from tacl.machine.outlook import PATIENCE_S
 from tacl.planner.changes import Changes, Job
-from tacl.planner.terms import PATIENCE_S
 
 # So many updates may wait in the plan: a number, and more for each worker that could run them.
 WAITING, WAITING_PER_WORKER = 256, 4

@@ -10,6 +10,7 @@ from tacl.events import Proposal
 from tacl.planner.cell import Cell, PlannedLeg
 from tacl.planner.changes import Changes, Job, Setting
 from tacl.planner.horizon import Horizon
+from tacl.planner.stand_ins import StandIns
 from tacl.planner.tables import Table
 from tacl.planner.terms import Gaps, Options
 
@@ -29,6 +30,7 @@ class Planner:
         self.options = options or Options()
         self._random, self._gaps, self._horizon = random.Random(seed), Gaps(), Horizon()
         self._now_s, self._idle = 0.0, dict[str, int]()
+        self._stand_ins, self._lenders = StandIns(), dict[str, bool]()
         self._setting = Setting({}, Costs(), Tariff())
         self._cells: list[Cell] = []
         self._capacities: Table = np.zeros((0, 0), np.int64)
@@ -42,6 +44,7 @@ class Planner:
     def absorb(self, changes: Changes) -> None:
         """Take in news. New requests are placed at once, by the insertion step."""
         now_s = self._now_s = max(self._now_s, changes.now_s)
+        changes, self._lenders = self._stand_ins.add_to(changes), changes.lenders
         if self.options.live:
             changes = self._horizon.narrow(changes)
         self._idle, jobs = dict(changes.idle), changes.jobs
@@ -112,6 +115,8 @@ class Planner:
                 self._touched.add(index)
         for proposal in made:
             self._horizon.dequeue(proposal.update)
+        for index in sorted(due) if self._lenders else ():
+            made += self._cells[index].loans.proposals(self._idle, self._lenders)
         return made
 
     @property

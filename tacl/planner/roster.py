@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tacl.events import StartProposed
 from tacl.machine.outlook import Mode
 from tacl.planner import terms
 from tacl.planner.changes import Job, Running, Setting
@@ -163,6 +164,11 @@ class Roster:
         while (row := int(jobs[rows[-1]]["after"])) != NONE and jobs[row]["joined"]:
             rows.append(row)
         return rows[1:]
+
+    def start(self, leader: int, worker_class: int, level: int, until_epoch: int) -> StartProposed:
+        name = self.names[leader]
+        merge = tuple(self.names[row] for row in self.followers(leader) if self.names[row] != name)
+        return StartProposed(name, self.class_names[worker_class], self.limits[worker_class][level], until_epoch, merge)
 
     def leader(self, name: str) -> int:
         """The row whose legs serve an update."""

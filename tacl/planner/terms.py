@@ -5,6 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from tacl.domain import NEVER, Costs, Penalty
+from tacl.machine.outlook import PATIENCE_S
 from tacl.planner.changes import Bound, Job
 
 J_PER_WH = 3600.0
@@ -18,8 +19,8 @@ TRIVIAL_J = 1.0 * J_PER_WH
 HASTE_W = TRIVIAL_J / 4 / 60
 # The least expected saving, and the least odds, for which an update waits for a merge.
 WORTH_WAITING_J, WORTH_ODDS = 0.5 * J_PER_WH, 0.25
-# An update with no bound is planned as if it had a soft one of a day, or of this many runs.
-PATIENCE_S, PATIENCE_RUNS = 86_400.0, 4.0
+# An update with no bound is planned as if it had a soft one of PATIENCE_S, or of this many runs.
+PATIENCE_RUNS = 4.0
 
 
 class Options(NamedTuple):

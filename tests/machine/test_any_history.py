@@ -4,9 +4,11 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from tacl import events
 from tacl.domain import Energy, Hardware, ModelPolicy, Trial, WorkerInfo
+from tacl.history.chronicle import Chronicle
 from tacl.instructions import Publish, Settle
 from tacl.machine import State, apply
 from tacl.messages import decode, encode
@@ -18,25 +20,34 @@ RESULTS = ["finished", "finished", "paused", "interrupted", "failed", "out_of_me
 
 def any_event(draw, state, past):
     pick = draw.choice
-    model, worker, limit = pick("ab"), pick("wxy"), pick([None, None, 100.0])
+    model, worker, limit = pick("ab"), pick("wxyz"), pick([None, None, 100.0])
     update, attempt = pick([*state.updates, "gone"]), pick([*state.attempts, *state.stopped, "gone"])
     lane = state.models[model].lane if model in state.models else []
     epoch, energy, seconds = draw.randint(0, 6), Energy(draw.random()), pick([0.0, 1.0, 3.0])
     policy = ModelPolicy(pick([None, 20.0]), pick([None, 5, 5]), device="any", retries=draw.randint(0, 1))
+    size, within_s, rank = pick([1, 1, 1, 2]), pick([None, None, 500.0]), pick([0, 0, 0, 1])
+    info = WorkerInfo(worker, pick("sssst"), HARDWARE[worker == "w"], pick([None, None, None, ("a",)]))
+    info = replace(info, neighbours=int(worker != "w"), site=pick(["", "", "", "far"]))
+    start = events.StartProposed(update, pick([*state.classes, "none"]), limit, epoch)
+    attempts = tuple(state.workers[worker].attempts) if worker in state.workers else ()
+    request = events.Requested(f"r{len(past)}", model, pick([None, 0, 50]), pick([None, "x"]), alone=epoch < 3)
     choices = [
         (1, events.Configured(dict.fromkeys(pick(["ab", "ab", "ab", "a"]), policy))),
-        (6, events.Requested(f"r{len(past)}", model, pick([None, 0, 50]), pick([None, "x"]), alone=epoch == 0)),
-        (1, events.Requested(f"t{len(past)}", model, trial=Trial(model, pick([None, "small"])))),
+        (1, events.ProfileGiven(model, "small", None, 0.0, 1.0, 10.0)),
+        (6, replace(request, workers=size, within_s=within_s)),
+        (1, events.Requested(f"t{len(past)}", model, trial=Trial(model, pick([None, "small"])), workers=size)),
+        (8, events.LoanProposed(start, state.now_s + 1000, epoch == 0)),
+        (8, events.Loaded(worker, attempts, draw.random(), 4.0)),
         (1, events.Cancelled(pick([*state.requests, "gone"]))),
-        (3, events.WorkerJoined(WorkerInfo(worker, pick("sst"), HARDWARE[worker == "w"], pick([None, ("a",)])))),
+        (3, events.WorkerJoined(info)),
         (1, events.WorkerLeft(worker, "s", pick([True, False]))),
-        (6, events.StartProposed(update, pick([*state.classes, "none"]), limit, epoch)),
+        (6, start),
         (9, events.StartProposed(lane[0] if lane else "", pick([*state.classes, ""]), None, 5, tuple(lane[1:epoch]))),
         (2, events.ResizeProposed(update, epoch, limit)),
         (15, events.Pinned(update, pick([None, 70]))),
         (8, events.EpochDone(attempt, epoch, seconds, energy, limit)),
         (2, events.Checkpointed(attempt, epoch)),
-        (9, events.LegEnded(attempt, pick(RESULTS), epoch, seconds, energy, pick([None, 9.0]))),
+        (9, events.LegEnded(attempt, pick(RESULTS), epoch, seconds, energy, pick([None, 2.0, 9.0]), rank=rank)),
         (9, events.Concluded(update, pick(["published", "published", "rejected", "stale"]), 1)),
         (1, events.RolledBack(model)),
         (1, events.Paused(model, epoch == 0)),
@@ -49,16 +60,29 @@ def any_event(draw, state, past):
 def check(state):
     assert sorted(r.id for u in state.updates.values() for r in u.requests) == sorted(state.requests)
     assert state.attempts == {u.attempt.leg.attempt: u.id for u in state.updates.values() if u.attempt}
-    assert sorted(w.attempt for w in state.workers.values() if w.attempt) == sorted(state.attempts)
+    running = [u.attempt for u in state.updates.values() if u.attempt]
+    seated = [(name, attempt) for name, w in state.workers.items() for attempt in w.attempts]
+    assert sorted(seated) == sorted((name, each.leg.attempt) for each in running for name in each.leg.workers)
+    assert all(len(set(u.attempt.leg.workers)) == u.workers for u in state.updates.values() if u.attempt)
+    for w in state.workers.values():
+        assert len(w.attempts) <= 1 + w.info.neighbours and not (w.attempt and w.reserved)
+        assert all(
+            each.borrowed == (each.leg.attempt in w.guests) and not (each.borrowed and each.leg.guaranteed)
+            for each in state.attempts_on(w)
+        )
     for name, workers in state.classes.items():
-        members = [w for w in state.workers.values() if w.worker_class == name]
-        assert workers.count == len(members) > 0
-        assert set(workers.idle) == {w.info.id for w in members if w.attempt is None}
-        lent = {w.info.id for w in members if w.attempt and state.updates[state.attempts[w.attempt]].trial}
-        assert set(workers.lent) == lent
-    assert all(u.attempt.leg.guaranteed == (not u.trial) for u in state.updates.values() if u.attempt)
+        members = {w.info.id: w for w in state.workers.values() if w.worker_class == name}
+        assert workers.count == len(members) == sum(workers.sites.values()) > 0
+        assert set(workers.idle) == {key for key, w in members.items() if not (w.attempts or w.reserved)}
+        assert set(workers.lent) == {key for key, w in members.items() if w.guests and not (w.attempt or w.reserved)}
+        planned = {key: state.update_of(w.attempt).attempt.leg for key, w in members.items() if w.attempt}
+        assert set(workers.yielding) == {key for key, leg in planned.items() if not leg.guaranteed}
+        assert len({w.reserved for w in members.values()} - {None}) <= 1, "one gang reserves at a time"
+    reserved = {name: u.id for u in state.updates.values() if u.muster for name in u.muster.workers}
+    assert reserved == {name: w.reserved for name, w in state.workers.items() if w.reserved}
+    assert sorted(state.gangs) == sorted(u.id for u in state.updates.values() if u.muster)
     spare = [name for queue in state.spare.values() for name in queue]
-    assert sorted(spare) == sorted(u.id for u in state.updates.values() if u.trial and u.phase == "waiting")
+    assert sorted(spare) == sorted(u.id for u in state.updates.values() if (u.trial or u.loan) and not u.attempt)
     assert not state.stopped.keys() & state.attempts.keys()
     for name, model in state.models.items():
         assert sorted(model.lane) == sorted(u.id for u in state.updates.values() if u.model == name and not u.alone)
@@ -70,12 +94,16 @@ def check(state):
 @pytest.mark.parametrize("seed", range(30))
 def test_the_rules_hold_and_a_snapshot_decides_the_same(seed):
     draw, state, past, settled, twin = random.Random(seed), State(), [events.Ticked()], Counter(), State()
+    chronicle = Chronicle(state)
     for number in range(600):
         past.append(event := any_event(draw, state, past))
         entry = events.Entry(f"e{number}", number + draw.uniform(-3, 3), event)
         todo = apply(state, entry)
         assert apply(twin, entry) == todo
         check(state)
+        chronicle.note(event, todo)
+        training = {u.attempt.leg.attempt for u in state.updates.values() if u.phase == "running"}
+        assert {leg.attempt for leg in chronicle.running_legs(state.now_s)} == training
         assert not any(each.update.startswith("t") for each in todo if isinstance(each, Publish))
         settled.update(each.outcome.request for each in todo if isinstance(each, Settle) and each.outcome.update)
         if number % 40 == 0:

@@ -16,7 +16,7 @@ REQUESTS = "id,model,profile,arrival_s,samples,epochs,bound_s,slowdown\n"
 
 
 def run(scenario, decide):
-    return [structs.astuple(row) for row in simulate(scenario, FunctionPolicy(decide, seed=0))]
+    return [structs.astuple(row)[:6] for row in simulate(scenario, FunctionPolicy(decide, seed=0))]
 
 
 def mode(pool, job, worker_class, limit=None):

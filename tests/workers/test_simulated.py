@@ -58,7 +58,7 @@ class FlakyBus:
             raise Unreachable("timed out")
 
     def beat(self, heartbeat):
-        self.beats.append(next(iter(heartbeat.workers[0].attempts), None))
+        self.beats.append(heartbeat.workers[0].attempts)
 
     def next_order(self, workers):
         time.sleep(0.05)
@@ -77,9 +77,9 @@ def test_the_outbox_is_bounded_keeps_ids_and_never_drops_an_end(monkeypatch, epo
         for epoch in range(1, epochs + 1):
             line.send(worker.id, [EpochDone(attempt, epoch, 1, Energy())])
         line.send(worker.id, [LegEnded(attempt, "finished", epochs, 1, Energy())])
-    eventually(lambda: bus.beats[-1:] == ["b"] and len(bus.log) > len({each.id for each in bus.log}))
+    eventually(lambda: bus.beats[-1:] == [("a", "b")] and len(bus.log) > len({each.id for each in bus.log}))
     bus.away = False
-    eventually(lambda: bus.beats[-1] is None)
+    eventually(lambda: bus.beats[-1] == ())
     line.close(60)
     once = list({each.id: each.event for each in bus.log}.values())
     assert len(once) == len(set(map(repr, once))) <= 101

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from tacl.bus import Bus
 from tacl.domain import NEVER, Energy, Hardware, Leg, Reading, WorkerInfo
 from tacl.events import Report
-from tacl.instructions import Order
+from tacl.instructions import Order, StopLeg
 from tacl.messages import new_id
 from tacl_workers import machine, seats
 from tacl_workers.link import Link
 
 GOODBYE_S = 3.0
+RULES = machine.Rules()
 
 
 class Pace(NamedTuple):
@@ -33,9 +34,27 @@ class Pace(NamedTuple):
 PaceOf = Callable[[WorkerInfo, Leg], Pace]
 
 
-class _Trainer:
-    def __init__(self, leg: Leg, pace: Pace, now_s: float) -> None:
-        self.leg, self.pace, self.metered_s, self.joules = leg, pace, now_s, 0.0
+class Split(NamedTuple):
+    """What a leg gets beside others: its speed over that alone, and for an opportunistic one its share."""
+
+    speed: float = 1.0
+    share: float | None = None
+
+
+# It is asked whenever the legs on a worker that takes neighbours change. None ends a leg: it does not fit.
+SplitOf = Callable[[WorkerInfo, list[Leg]], Sequence[Split | None]]
+
+
+class _Seat:
+    """One leg machine, and its trainer's meter and next step."""
+
+    def __init__(self, worker: WorkerInfo) -> None:
+        self.worker, self.state = worker, machine.State()
+        self.pace, self.split = Pace(), Split()
+        self.metered_s = self.joules = 0.0
+        # The step under way: its timer's number, the seconds at full speed that are left of it, and what ends it.
+        self.timer, self.left_s = -1, 0.0
+        self.event: machine.Event | None = None
 
 
 class Pool:
@@ -47,12 +66,11 @@ class Pool:
         pace_of: PaceOf,
         send: Callable[[str, list[Report], bool], None],
         on_finish: Callable[[Leg], None] = lambda leg: None,
+        split_of: SplitOf = lambda worker, legs: [Split()] * len(legs),
     ) -> None:
-        self._infos = {worker.id: worker for worker in workers}
-        self.states = {worker.id: machine.State() for worker in workers}
-        self._pace_of, self._send, self._on_finish = pace_of, send, on_finish
-        self._trainers: dict[str, _Trainer] = {}
-        self._timers: list[tuple[float, int, str, machine.Event]] = []
+        self._seats = {worker.id: [_Seat(worker) for _ in range(1 + worker.neighbours)] for worker in workers}
+        self._pace_of, self._send, self._on_finish, self._split_of = pace_of, send, on_finish, split_of
+        self._timers: list[tuple[float, int, _Seat, machine.Event, bool]] = []
         self._numbers = count()
         self.on_launch: Callable[[str, str], None] = lambda worker, attempt: None
 
@@ -61,72 +79,112 @@ class Pool:
         return self._timers[0][0] if self._timers else NEVER
 
     def status(self, worker: str) -> tuple[tuple[str, ...], Reading]:
-        trainer = self._trainers.get(worker)
-        return seats.attempts([self.states[worker]]), Reading(trainer.pace.watts if trainer else 0.0)
+        own = self._seats[worker]
+        running = [(run.leg.attempt, seat) for seat in own if (run := seat.state.run)]
+        watts = sum((seat.pace.watts * seat.split.speed for _, seat in running), 0.0)
+        shares = {attempt: seat.split.share for attempt, seat in running if seat.split.share is not None}
+        return seats.attempts([seat.state for seat in own]), Reading(watts, shares=shares)
 
-    def order(self, worker: str, order: Order, now_s: float) -> None:
-        self.feed(worker, machine.Ordered(order) if isinstance(order, Leg) else order, now_s)
+    def order(self, worker: str, order: Order, now_s: float, rules: machine.Rules = RULES) -> None:
+        own = self._seats[worker]
+        seat = own[seats.seat_for([each.state for each in own], order)]
+        self._feed(seat, machine.Ordered(order, rules) if isinstance(order, Leg) else order, now_s)
+
+    def leave(self, now_s: float) -> None:
+        """Every worker stops at once, and says goodbye."""
+        for event in (machine.Leaving(grace_s=0.0), machine.Ticked()):
+            for own in self._seats.values():
+                for seat in own:
+                    self._feed(seat, event, now_s)
+        self.advance(now_s)
 
     def advance(self, now_s: float, most: float = NEVER) -> None:
         """Let what is due by then happen, up to `most` events."""
         while self.wake_s <= now_s and most > 0:
-            at_s, _, worker, event = heappop(self._timers)
-            self.feed(worker, event, at_s)
+            at_s, number, seat, event, paced = heappop(self._timers)
+            if not paced or number == seat.timer:
+                seat.event = None if paced else seat.event
+                self._feed(seat, event, at_s)
             most -= 1
 
-    def feed(self, worker: str, event: machine.Event, now_s: float) -> None:
-        state, trainer = self.states[worker], self._trainers.get(worker)
-        if trainer and state.run:
-            now_s = max(now_s, trainer.metered_s)
-            trainer.joules += trainer.pace.watts * (now_s - trainer.metered_s)
-            trainer.metered_s = now_s
-            finishing = isinstance(event, machine.Exited) and event.result == "finished" and not state.run.verdict
-            if finishing and isinstance(event, machine.Exited) and event.attempt == trainer.leg.attempt:
-                self._on_finish(trainer.leg)
+    def _feed(self, seat: _Seat, event: machine.Event, now_s: float) -> None:
+        state, worker = seat.state, seat.worker
+        if run := state.run:
+            now_s = self._meter(seat, now_s)
+            finishing = isinstance(event, machine.Exited) and event.result == "finished" and not run.verdict
+            if finishing and isinstance(event, machine.Exited) and event.attempt == run.leg.attempt:
+                self._on_finish(run.leg)
         reports: list[Report] = []
-        for todo in machine.apply(state, event, now_s, Energy(estimated_j=trainer.joules if trainer else 0.0)):
+        for todo in machine.apply(state, event, now_s, Energy(estimated_j=seat.joules if run else 0.0)):
             match todo:
                 case machine.Launch(leg):
-                    self._trainers[worker] = _Trainer(leg, self._pace_of(self._infos[worker], leg), now_s)
-                    self.on_launch(worker, leg.attempt)
-                    self._act(worker, todo, now_s)
+                    seat.pace, seat.split, seat.metered_s, seat.joules = self._pace_of(worker, leg), Split(), now_s, 0.0
+                    self.on_launch(worker.id, leg.attempt)
+                    self._act(seat, todo, now_s)
                 case machine.SetLimit():
-                    if trainer and state.run and state.run.leg.attempt == trainer.leg.attempt:
-                        trainer.pace = self._pace_of(self._infos[worker], state.run.leg)
+                    if run and state.run is run:
+                        seat.pace = self._pace_of(worker, run.leg)
                 case machine.Answer() | machine.StoreCheckpoint() | machine.Kill():
-                    self._act(worker, todo, now_s)
+                    self._act(seat, todo, now_s)
                 case _:
                     reports.append(todo)
-        if state.run is None:
-            self._trainers.pop(worker, None)
-        if reports or state.gone:
-            self._send(worker, reports, state.gone)
+        if worker.neighbours and (state.run is not run or isinstance(event, machine.Ordered)):
+            self._share_out(worker, now_s)
+        gone = state.gone and all(each.state.gone for each in self._seats[worker.id])
+        if reports or gone:
+            self._send(worker.id, reports, gone)
 
-    def _act(self, worker: str, todo: machine.Instruction, now_s: float) -> None:
+    def _meter(self, seat: _Seat, now_s: float) -> float:
+        now_s = max(now_s, seat.metered_s)
+        worked_s = (now_s - seat.metered_s) * seat.split.speed
+        seat.joules += seat.pace.watts * worked_s
+        seat.metered_s, seat.left_s = now_s, seat.left_s - worked_s
+        return now_s
+
+    def _share_out(self, worker: WorkerInfo, now_s: float) -> None:
+        running = [(seat, run) for seat in self._seats[worker.id] if (run := seat.state.run) and not run.verdict]
+        for (seat, run), split in zip(running, self._split_of(worker, [run.leg for _, run in running]), strict=True):
+            if split is None:
+                self._soon(seat, StopLeg(run.leg.attempt), now_s)
+            if (split := split or Split(0.0, 0.0)) != seat.split:
+                self._meter(seat, now_s)
+                seat.split = split
+                if seat.event:
+                    self._step(seat, max(seat.left_s, 0.0), seat.event, now_s)
+
+    def _act(self, seat: _Seat, todo: machine.Instruction, now_s: float) -> None:
         """Set a timer for what a trainer would do next."""
-        run, pace = self.states[worker].run, self._trainers[worker].pace
+        run, pace = seat.state.run, seat.pace
         assert run is not None
-        attempt, after_s = run.leg.attempt, 0.0
-        event: machine.Event
+        leg, attempt = run.leg, run.leg.attempt
         match todo:
             case machine.Launch() if pace.error:
-                after_s, event = pace.startup_s, machine.Exited(attempt, "failed", pace.error)
-            case machine.Launch() if run.leg.epochs is None:
-                after_s, event = pace.startup_s + pace.epoch_s, machine.Exited(attempt, "finished")
+                self._step(seat, pace.startup_s, machine.Exited(attempt, "failed", pace.error), now_s)
+            case machine.Launch() if leg.epochs is None or leg.rank:
+                epochs = leg.until_epoch - leg.first_epoch if leg.epochs else 1
+                self._step(seat, pace.startup_s + epochs * pace.epoch_s, machine.Exited(attempt, "finished"), now_s)
             case machine.Launch():
-                after_s, event = pace.startup_s, machine.Said(attempt, "start")
+                self._step(seat, pace.startup_s, machine.Said(attempt, "start"), now_s)
             case machine.Answer("go") if run.phase == "closing":
-                event = machine.Exited(attempt, "finished")
+                self._soon(seat, machine.Exited(attempt, "finished"), now_s)
             case machine.Answer("go"):
-                after_s, event = pace.epoch_s, machine.Said(attempt, "epoch", run.epoch + 1)
+                self._step(seat, pace.epoch_s, machine.Said(attempt, "epoch", run.epoch + 1), now_s)
             case machine.Answer("save"):
-                event = machine.Said(attempt, "saved")
+                self._soon(seat, machine.Said(attempt, "saved"), now_s)
             case machine.StoreCheckpoint(epoch):
-                heappush(self._timers, (now_s, next(self._numbers), worker, machine.Stored(attempt, epoch)))
-                event = machine.Logged(attempt, epoch)
+                self._soon(seat, machine.Stored(attempt, epoch), now_s)
+                self._soon(seat, machine.Logged(attempt, epoch), now_s)
             case _:
-                event = machine.Exited(attempt, "interrupted")
-        heappush(self._timers, (now_s + after_s, next(self._numbers), worker, event))
+                self._soon(seat, machine.Exited(attempt, "interrupted"), now_s)
+
+    def _step(self, seat: _Seat, work_s: float, event: machine.Event, now_s: float) -> None:
+        """The trainer has this much to do at full speed, in place of any earlier step."""
+        seat.timer, seat.left_s, seat.event = next(self._numbers), work_s, event
+        if seat.split.speed:
+            heappush(self._timers, (now_s + work_s / seat.split.speed, seat.timer, seat, event, True))
+
+    def _soon(self, seat: _Seat, event: machine.Event, now_s: float) -> None:
+        heappush(self._timers, (now_s, next(self._numbers), seat, event, False))
 
 
 def alike(number: int, hardware: Hardware | None = None) -> list[WorkerInfo]:
@@ -162,9 +220,5 @@ def run(
                 changed.wait(min(max(pool.wake_s - time.monotonic(), 1e-4), 0.1))
     finally:
         with changed:
-            now_s = time.monotonic()
-            for worker in workers:
-                pool.feed(worker.id, machine.Leaving(grace_s=0.0), now_s)
-                pool.feed(worker.id, machine.Ticked(), now_s)
-            pool.advance(now_s)
+            pool.leave(time.monotonic())
         link.close(GOODBYE_S)

@@ -36,7 +36,7 @@ class Showcase:
     def renew(self) -> None:
         began_s, scene = time.monotonic(), self._scene
         self.changed, scene.forecasts, now_s = False, self._planning.forecasts, scene.now_s()
-        view = survey(scene.state, now_s, scene.forecasts, scene.watts, self._asked(now_s))
+        view = survey(scene.state, now_s, scene.forecasts, scene.readings, self._asked(now_s))
         view.url, view.store = self._url, scene.config.store if scene.config else None
         self._tell_of_stuck(view.updates)
         self._planning.watch([*(update.id for update in view.updates), *scene.wanted()])

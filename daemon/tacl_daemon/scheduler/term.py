@@ -19,7 +19,7 @@ from tacl.bus.log import Log
 from tacl.errors import TaclError
 from tacl.events import Event, Ticked, WorkerLeft
 from tacl.instructions import Discard, Instruction, Pin, Publish, Replan, Send, Settle
-from tacl.machine.applier import outstanding
+from tacl.machine.legs import outstanding
 from tacl.messages import encode, message
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.journal import Journal
@@ -150,7 +150,7 @@ class Term:
             if isinstance(event, WorkerLeft):
                 log.warning("worker lost", worker=event.worker)
                 self._metrics.workers_lost.inc()
-        self._scene.watts, self._scene.config = found.watts, settings.config
+        self._scene.readings, self._scene.config = found.readings, settings.config
         self._metrics.models = settings.config.models
         if clock_s >= self._tend_s:
             self._tend_s = clock_s + TEND_S

@@ -65,7 +65,7 @@ class Contents:
         window, span = self._window(self._past.requests)
         with scene.lock:
             few = len(scene.state.workers) <= MOST_SQUARES
-            workers = worker_views(scene.state, scene.watts) if few else []
+            workers = worker_views(scene.state, scene.readings) if few else []
         classes = sorted(sorted(view.classes, key=lambda each: -each.workers)[:SHOWN_CLASSES], key=lambda c: c.name)
         readings = [each.watts for each in view.classes]
         return self._totals(self._past) | {
@@ -79,7 +79,7 @@ class Contents:
             "legend": self._legend(),
             "classes": [(each, [one for one in workers if one.worker_class == each.name]) for each in classes],
             "watts": None if None in readings else sum(filter(None, readings)),
-            "power": drawing.power(self._past.legs, scene.watts, window.from_s, self._now_s, self._colours),
+            "power": drawing.power(self._past.legs, scene.readings, window.from_s, self._now_s, self._colours),
             "colours": self._colours,
         }
 
@@ -134,7 +134,7 @@ class Contents:
 
     def workers(self) -> Values:
         with self._scene.lock:
-            workers = worker_views(self._scene.state, self._scene.watts)
+            workers = worker_views(self._scene.state, self._scene.readings)
         found = self._filtered(workers, lambda each: (each.id, each.worker_class, each.model or "", each.state))
         shown = self._slice(sorted(found, key=lambda each: name_order(each.id)), WORKERS_A_PAGE)
         return {"workers": shown, "states": Counter(each.state for each in workers), "colours": self._colours}

@@ -6,6 +6,7 @@ from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
+from tacl.domain import Reading
 from tacl.history.records import LegRecord, RequestRecord
 from tacl.units import show_duration, show_power
 from tacl.views import Stretch
@@ -133,17 +134,21 @@ class Stack(NamedTuple):
 
 
 def power(
-    legs: Iterable[LegRecord], watts: Mapping[str, float | None], from_s: float, to_s: float, colours: Mapping[str, str]
+    legs: Iterable[LegRecord], readings: Mapping[str, Reading], from_s: float, to_s: float, colours: Mapping[str, str]
 ) -> Stack | None:
     """Each leg at its mean power, and a running one that has reported no energy at its workers' last reading."""
     per_bin = BINS / (to_s - from_s)
     # Watts change by these amounts from bin to bin.
     changes: dict[str, list[float]] = {}
+    # A worker's reading covers all its legs, so it goes to the first.
+    watts = {name: reading.watts for name, reading in readings.items() if reading.watts}
     for leg in legs:
         if leg.end_s <= max(from_s, leg.start_s):
             continue
-        read = [watts.get(name) for name in leg.workers] if leg.result == "running" else []
-        mean_w = sum(filter(None, read)) or leg.energy.total_j / (leg.end_s - leg.start_s)
+        mean_w = leg.energy.total_j / (leg.end_s - leg.start_s)
+        if leg.result == "running" and (read := [name for name in leg.workers if name in watts]):
+            mean_w = sum(watts[name] for name in read)
+            watts |= dict.fromkeys(read, 0.0)
         steps = changes.setdefault(colours[leg.hardware], [0.0] * (BINS + 2))
         for at_s, change_w in ((max(leg.start_s, from_s), mean_w), (min(leg.end_s, to_s), -mean_w)):
             whole, part = divmod((at_s - from_s) * per_bin, 1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tacl.config import Config
 from tacl.data_view import DataView
+from tacl.domain import Reading
 from tacl.history.chronicle import Chronicle
 from tacl.history.totals import Rates
 from tacl.machine import State
@@ -31,7 +32,7 @@ class Scene:
     view: SchedulerView | None = None
     data: Mapping[str, DataView] = field(default_factory=dict)
     forecasts: Mapping[str, Forecast] = field(default_factory=dict)
-    watts: Mapping[str, float | None] = field(default_factory=dict)
+    readings: Mapping[str, Reading] = field(default_factory=dict)
     # A line for the top of every page.
     notice: str = ""
     _wanted: dict[str, float] = field(default_factory=dict)

@@ -140,6 +140,7 @@ def workers(config: ConfigPath = None, as_json: AsJson = False) -> None:
         doing = (
             [f"{each.model}, update {each.update}, for {show_duration(now_s - each.since_s)}"] if each.since_s else []
         )
+        doing += [f"beside it {other.model}, update {other.update}" for other in each.neighbours]
         doing += [f"leaves {show_moment(each.until_s, now_s)}"] if each.until_s else []
         rows.append((each.id, each.worker_class, toned(each.state), "; ".join(doing)))
     print(table(("Worker", "Class", "State", "Doing"), rows) if rows else 'there is no worker; start "tacl worker"')

@@ -100,7 +100,7 @@ def _profiles(
                 power_limit_w=profile.power_limit_w,
                 seconds_per_sample=_figure(scale * profile.epoch_s.per_sample),
                 seconds_per_epoch=_figure(max(fixed_s, SHORTEST_EPOCH_S)),
-                watts=_figure(profile.watts),
+                watts=_figure(profile.watts / max(each.workers for each in requests)),
                 memory_gb=min(_figure(profile.memory_gb.at(most_samples)), classes[names[hardware]].memory_gb),
             )
 
@@ -125,6 +125,7 @@ def _requests(trained: list[RequestRecord], sizes: dict[str, float], start_s: fl
             epochs=_epochs(each),
             bound_s=round(_due_s(each) - each.arrival_s, 3),
             weight=each.weight,
+            workers=each.workers,
             penalty=own.kind if own else None,
             penalty_eta=own.eta if own else None,
             penalty_scale_s=own.scale_s if own else None,

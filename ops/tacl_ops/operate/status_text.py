@@ -5,7 +5,7 @@ from textwrap import indent
 
 from tacl.status import NEEDS_ATTENTION, ModelStatus, Status
 from tacl.units import show_moment, show_power
-from tacl.views import UpdateView
+from tacl.views import ClassView, UpdateView
 from tacl_ops.text import UNKNOWN, Toned, paint, table, toned
 
 SHOWN_UPDATES, SHOWN_TROUBLES = 20, 10
@@ -30,17 +30,20 @@ def _parts(status: Status) -> Iterator[str]:
         more -= sum(each.requests for each in shown)
         yield listed + f"\nand {more:,} less urgent requests" * (more > 0)
     if status.classes:
-        rows = (
-            (each.name, f"{each.busy:,} of {each.workers:,}", UNKNOWN if each.watts is None else show_power(each.watts))
-            for each in status.classes
-        )
-        yield table(("Workers", "Busy", "Above idle"), rows, right=["Busy", "Above idle"])
+        header_right = ["Busy", "Utilisation", "Above idle"]
+        yield table(("Workers", *header_right), map(_class_row, status.classes), right=header_right)
     troubles = [f"{name}: {indent(each, '    ').strip()}" for name, model in models for each in model.troubles]
     yield from (paint(trouble, "yellow") for trouble in troubles[:SHOWN_TROUBLES])
     if len(troubles) > SHOWN_TROUBLES:
         yield f'and {len(troubles) - SHOWN_TROUBLES:,} more; "tacl status MODEL" shows one model\'s'
     if status.page_url:
         yield paint(f"Status page: {status.page_url}")
+
+
+def _class_row(view: ClassView) -> list[str]:
+    busy = f"{view.busy:,} of {view.workers:,}" + f", {view.reserved:,} reserved" * (view.reserved > 0)
+    used = UNKNOWN if view.utilisation is None else f"{view.utilisation:.0%}"
+    return [view.name, busy, used, UNKNOWN if view.watts is None else show_power(view.watts)]
 
 
 def _model_row(name: str, model: ModelStatus, now_s: float) -> list[str | Toned]:

@@ -35,7 +35,7 @@ class Timeline(NamedTuple):
 
 
 def timeline(scenario: Scenario, ledger: list[LedgerRow], late: set[str], clock: Axis) -> Timeline:
-    legs = Counter(row.requests for row in ledger)
+    legs = Counter(row.requests for row in ledger if not row.rank)
     on_worker = defaultdict(list)
     for row in sorted(ledger, key=lambda row: row.start_s):
         on_worker[row.worker].append(row)
@@ -47,6 +47,7 @@ def timeline(scenario: Scenario, ledger: list[LedgerRow], late: set[str], clock:
         limit = f" at {row.power_limit_w:g} W" if row.power_limit_w else ""
         times = f"{show_duration(row.start_s)} to {show_duration(row.end_s)}"
         title = f"{name}: {row.epochs} epochs on {row.worker}{limit}, {times}"
+        title += f", at {row.speed:.0%} of its speed alone" if row.held_s else ""
         return Bar(row.start_s / clock.high, row.end_s / clock.high, kind, title)
 
     shown: dict[str, list[str]] = {}

@@ -7,8 +7,9 @@ from typing import Protocol
 from tacl.domain import NEVER, Leg
 from tacl.errors import TaclError
 from tacl.events import Concluded, Entry, Event, Pinned, Proposal, Ticked
-from tacl.instructions import Instruction, Pin, Publish, Replan, Send, Settle
+from tacl.instructions import Instruction, Pin, Publish, Replan, Send, Settle, StopLeg
 from tacl.machine import State, apply
+from tacl.machine.lending import WINDOW_S
 from tacl_ops.sim.cluster import Cluster
 from tacl_ops.sim.ledger import LedgerRow
 from tacl_ops.sim.scenario import Scenario
@@ -66,7 +67,9 @@ class _Simulation:
         wake_s, idle_wakes = NEVER, 0
         while arrivals or state.updates:
             outside_s = min(arrivals[-1].arrival_s if arrivals else NEVER, wake_s)
-            now_s = self._train_until(outside_s)
+            # Only those that wait to borrow have a use for the workers' readings.
+            loads_s = (state.now_s // WINDOW_S + 1) * WINDOW_S if state.spare and cluster.loads() else NEVER
+            now_s = self._train_until(min(outside_s, loads_s))
             idle_wakes = idle_wakes + 1 if not arrivals and not state.attempts else 0
             if now_s == NEVER or idle_wakes > IDLE_WAKES:
                 raise self._stuck()
@@ -74,6 +77,8 @@ class _Simulation:
                 self._apply(scenario.requested(arrivals.pop()), now_s)
             if state.now_s < now_s:
                 self._apply(Ticked(), now_s)
+            for load in cluster.loads() if now_s == loads_s else ():
+                self._apply(load, now_s)
             self._ask()
             wake_s = self.policy.wake_s if self.policy.wake_s > now_s else NEVER
         return cluster.ledger
@@ -115,6 +120,8 @@ class _Simulation:
                 case Send(worker, _, Leg() as leg):
                     requests = [request.id for request in state.updates[leg.update].requests]
                     self.cluster.take(worker, leg, requests, state.now_s)
+                case Send(worker, _, StopLeg() as order):
+                    self.cluster.stop(worker, order, state.now_s)
                 case Pin():
                     self._apply(Pinned(instruction.update), state.now_s)
                 case Publish():

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from tacl.domain import Tariff
 from tacl.errors import TaclError
 from tacl.machine.requests import MAX_OPEN_REQUESTS
 from tacl.tables import read_table
-from tacl_ops.sim.scenario import MAX_WORKERS, ClassRow, ProfileRow, RequestRow, Scenario, Settings, Time
+from tacl_ops.sim.scenario import MAX_WORKERS, ClassRow, PairRow, ProfileRow, RequestRow, Scenario, Settings, Time
 
 R = TypeVar("R", bound=msgspec.Struct)
 K = TypeVar("K", bound=Hashable)
@@ -48,7 +49,8 @@ def read_scenario(folder: Path) -> Scenario:
     if len(requests) > MAX_OPEN_REQUESTS:
         raise TaclError(f"{path} is over the limit of {MAX_OPEN_REQUESTS:,} requests")
     requests = dict(sorted(requests.items(), key=lambda item: item[1].arrival_s))
-    return Scenario(folder.resolve().name, settings, classes, profiles, requests, _tariff(folder, settings))
+    tariff, pairs = _tariff(folder, settings), _pairs(folder / "pairs.csv", profiles)
+    return Scenario(folder.resolve().name, settings, classes, profiles, requests, tariff, pairs)
 
 
 def write_scenario(scenario: Scenario, folder: Path) -> None:
@@ -62,15 +64,18 @@ def write_scenario(scenario: Scenario, folder: Path) -> None:
     write_rows(folder / "workers.csv", ClassRow, scenario.classes.values())
     write_rows(folder / "profiles.csv", ProfileRow, scenario.profiles.values())
     write_rows(folder / "requests.csv", RequestRow, scenario.requests.values())
+    if scenario.pairs:
+        write_rows(folder / "pairs.csv", PairRow, scenario.pairs.values())
     if scenario.tariff != Tariff(prices=(scenario.settings.energy_price,)):
         write_rows(folder / "tariff.csv", PriceRow, map(PriceRow, scenario.tariff.starts_s, scenario.tariff.prices))
 
 
-def write_rows(path: Path, kind: type[R], rows: Iterable[R]) -> None:
+def write_rows(path: Path, kind: type[R], rows: Iterable[R], columns: int | None = None) -> None:
+    """Write all the columns, or so many of the first."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(kind.__struct_encode_fields__)
-        writer.writerows(map(msgspec.structs.astuple, rows))
+        writer.writerow(kind.__struct_encode_fields__[:columns])
+        writer.writerows(msgspec.structs.astuple(row)[:columns] for row in rows)
 
 
 def _keyed(
@@ -105,12 +110,27 @@ def _request_problem(
     staffed = [row for row in ways[request.profile] if classes[row.worker_class].count]
     if not staffed:
         return f'{name} fits no worker: every class that can run "{request.profile}" has a count of 0'
+    if (most := max(classes[row.worker_class].count for row in staffed)) < request.workers:
+        return f"{name} needs {request.workers} workers, but the largest class that can run it has {most}"
+    staffed = [row for row in staffed if classes[row.worker_class].count >= request.workers]
     best = min(staffed, key=lambda row: row.needs_gb(request.samples) - classes[row.worker_class].memory_gb)
     needs_gb, has_gb = best.needs_gb(request.samples), classes[best.worker_class].memory_gb
     if needs_gb > has_gb:
         where = f"it needs {needs_gb:g} GB on {best.worker_class}, which has {has_gb:g}"
         return f"{name} fits no worker: {where}; give it fewer samples or add a larger class"
     return None
+
+
+def _pairs(path: Path, profiles: Iterable[tuple[str, str, float | None]]) -> dict[tuple[str, str, str], PairRow]:
+    known = {(profile, worker_class) for profile, worker_class, _ in profiles}
+
+    def problem(row: PairRow) -> str | None:
+        missing = next((name for name in (row.profile, row.neighbour) if (name, row.worker_class) not in known), None)
+        return None if missing is None else f'profiles.csv has no "{missing}" on class "{row.worker_class}"'
+
+    what = "class, profile and neighbour"
+    key = attrgetter("worker_class", "profile", "neighbour")
+    return _keyed(path, PairRow, what, key, problem) if path.exists() else {}
 
 
 def _tariff(folder: Path, settings: Settings) -> Tariff:

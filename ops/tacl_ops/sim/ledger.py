@@ -1,7 +1,6 @@
 """The ledger of a run: which legs ran where, and what they came to."""
 
 import math
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,8 @@ from msgspec import Struct
 from tacl.machine.state import BOUND_SLACK_S
 from tacl_ops.sim.folder import write_rows
 from tacl_ops.sim.scenario import RequestRow, Scenario
+
+PLAIN_COLUMNS = 6
 
 
 class LedgerRow(Struct):
@@ -21,6 +22,14 @@ class LedgerRow(Struct):
     start_s: float
     end_s: float
     epochs: int
+    # Only with pairs or gangs: the seconds of it that went to its neighbours, its kind at its end, and its rank.
+    held_s: float = 0.0
+    guaranteed: bool = True
+    rank: int = 0
+
+    @property
+    def speed(self) -> float:
+        return 1 - self.held_s / (self.end_s - self.start_s) if self.held_s else 1.0
 
 
 class Figures(Struct, frozen=True):
@@ -41,14 +50,15 @@ class Figures(Struct, frozen=True):
     legs_per_update: float
 
 
-def write_ledger(path: Path, ledger: Iterable[LedgerRow]) -> None:
-    write_rows(path, LedgerRow, sorted(ledger, key=lambda row: row.start_s))
+def write_ledger(path: Path, ledger: list[LedgerRow]) -> None:
+    plain = all(row.guaranteed and not (row.held_s or row.rank) for row in ledger)
+    write_rows(path, LedgerRow, sorted(ledger, key=lambda row: row.start_s), PLAIN_COLUMNS if plain else None)
 
 
 def leg_watts(scenario: Scenario, row: LedgerRow) -> float:
     profile = scenario.requests[row.requests.partition("+")[0]].profile
     worker_class = scenario.workers[row.worker].hardware.name
-    return scenario.watts_above_idle(scenario.profiles[profile, worker_class, row.power_limit_w])
+    return row.speed * scenario.watts_above_idle(scenario.profiles[profile, worker_class, row.power_limit_w])
 
 
 def ends_s(ledger: list[LedgerRow]) -> dict[str, float]:
@@ -82,7 +92,7 @@ def measure(scenario: Scenario, ledger: list[LedgerRow]) -> Figures:
         on_time_per_kwh=(count - len(late)) / kwh if kwh else None,
         energy_cost=energy_cost,
         cost=energy_cost + sum(request.weight * _penalty(scenario, request, over_s) for request, over_s in late),
-        legs_per_update=len(ledger) / updates,
+        legs_per_update=sum(not row.rank for row in ledger) / updates,
     )
 
 

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from heapq import heapreplace
 
+from tacl.errors import TaclError
 from tacl.events import Entry
 from tacl.machine import State, apply
 from tacl.planner import Changes, Options, PlannedLeg, Planner, observe, warm_up
@@ -13,6 +14,10 @@ from tacl_ops.sim.scenario import Scenario
 
 def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed: int = 0) -> list[LedgerRow]:
     """The budget is wall time for the search, including the first placing of the requests, which always finishes."""
+    if gang := next((request for request in scenario.requests.values() if request.workers > 1), None):
+        raise TaclError(
+            f'request "{gang.id}" is a gang, which gathers its workers as they come free; use "tacl simulate"'
+        )
     warm_up()
     planner, changes = Planner(seed, Options(legs=not whole, merging=not whole, live=False)), all_known(scenario)
     began_s = time.perf_counter()

@@ -1,7 +1,7 @@
 """A scenario: a cluster, its profiles and its requests, and how they reach the scheduler's machine as events."""
 
+import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Literal, cast, get_args
 
@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 from tacl import events
 from tacl.config.section import NotNegative, Positive, Section
 from tacl.config.tariff import Price
-from tacl.domain import Costs, Hardware, ModelPolicy, Penalty, Tariff, WorkerInfo
+from tacl.domain import Costs, GangSize, Hardware, ModelPolicy, Penalty, Tariff, WorkerInfo
 
 PenaltyKind = Literal["default", "indicator", "linear", "exponential"]
 # Bounded so that a hundredth of a second still counts in a float.
@@ -65,6 +65,15 @@ class ProfileRow(Struct, frozen=True, kw_only=True):
         return self.memory_gb_per_sample * samples + self.memory_gb
 
 
+class PairRow(Struct, frozen=True, kw_only=True):
+    """A row of pairs.csv: a profile's speed beside an unthrottled neighbour, over that alone. 0: they do not fit."""
+
+    worker_class: str = field(name="class")
+    profile: str
+    neighbour: str
+    speed: Annotated[float, Meta(ge=0, le=2)]
+
+
 class RequestRow(Struct, frozen=True, kw_only=True):
     """A row of requests.csv. Only the simulated worker may look at `slowdown`."""
 
@@ -80,6 +89,7 @@ class RequestRow(Struct, frozen=True, kw_only=True):
     penalty: str | None = None
     penalty_eta: NotNegative | None = None
     penalty_scale_s: Positive | None = None
+    workers: GangSize = 1
 
     def __post_init__(self) -> None:
         _check_name("id", self.id)
@@ -91,7 +101,7 @@ class RequestRow(Struct, frozen=True, kw_only=True):
         return self.arrival_s + self.bound_s
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Scenario:
     name: str
     settings: Settings
@@ -101,6 +111,8 @@ class Scenario:
     # By id, in order of arrival.
     requests: dict[str, RequestRow]
     tariff: Tariff
+    # By class, profile and neighbour. The workers of a class that has any take one neighbour.
+    pairs: dict[tuple[str, str, str], PairRow] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def workers(self) -> dict[str, WorkerInfo]:
@@ -108,9 +120,9 @@ class Scenario:
         for name, row in self.classes.items():
             limits = {limit for _, worker_class, limit in self.profiles if worker_class == name and limit}
             hardware = Hardware(name, "gpu", row.memory_gb, tuple(sorted(limits)))
-            workers |= {
-                f"{name}-{n}": WorkerInfo(f"{name}-{n}", "simulated", hardware) for n in range(1, row.count + 1)
-            }
+            neighbours = int(any(pair[0] == name for pair in self.pairs))
+            names = (f"{name}-{n}" for n in range(1, row.count + 1))
+            workers |= {each: WorkerInfo(each, "simulated", hardware, neighbours=neighbours) for each in names}
         return workers
 
     def watts_above_idle(self, row: ProfileRow) -> float:
@@ -147,6 +159,7 @@ class Scenario:
             penalty=self.penalty(request),
             profile=request.profile,
             alone=not request.model,
+            workers=request.workers,
         )
 
 

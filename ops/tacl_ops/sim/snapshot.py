@@ -29,6 +29,7 @@ class Job(NamedTuple):
     worker_class: str | None
     power_limit_w: float | None
     until_epoch: int | None
+    workers: int
 
 
 class Snapshot:
@@ -74,7 +75,7 @@ class Snapshot:
         until_epoch = max(each.epochs for each in (job, *merged)) if until_epoch is None else int(until_epoch)
         names = tuple(each.id for each in merged)
         self.proposals.append(StartProposed(job.id, mode.worker_class, mode.power_limit_w, until_epoch, names))
-        self.free[mode.worker_class] = max(self.free.get(mode.worker_class, 0) - 1, 0)
+        self.free[mode.worker_class] = max(self.free.get(mode.worker_class, 0) - job.workers, 0)
 
     def resize(self, job: Job, *, until_epoch: int, power_limit_w: float | None) -> None:
         """Change a running leg from its next epoch boundary."""
@@ -99,7 +100,7 @@ class FunctionPolicy:
         names = self._waiting.keys() | state.updates.keys() if changed is None else changed
         fresh = []
         for name in names:
-            if (update := state.updates.get(name)) is None or update.phase != "waiting":
+            if (update := state.updates.get(name)) is None or not update.is_startable:
                 self._waiting.pop(name, None)
             elif name not in self._waiting:
                 fresh.append((update.requests[0].arrival_s, len(name), name))
@@ -125,4 +126,5 @@ def _job(update: Update) -> Job:
         worker_class=attempt.worker_class if attempt else None,
         power_limit_w=attempt.leg.power_limit_w if attempt else None,
         until_epoch=attempt.leg.until_epoch if attempt else None,
+        workers=update.workers,
     )

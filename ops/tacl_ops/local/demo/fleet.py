@@ -14,7 +14,7 @@ from random import Random
 import msgspec
 
 from tacl import planner
-from tacl.domain import CARBON, Tariff
+from tacl.domain import CARBON, Reading, Tariff
 from tacl.events import Entry
 from tacl.history.chronicle import Chronicle
 from tacl.history.totals import Rates
@@ -128,11 +128,11 @@ class _Stage:
                 return
 
     def _renew(self, scene: Scene) -> None:
-        state, watts = scene.state, {}
+        state, readings = scene.state, {}
         for update in state.updates.values():
             if attempt := update.attempt:
                 profile = outlook.profile_of(state, update.profile, attempt.worker_class, attempt.leg.power_limit_w)
-                watts[attempt.leg.workers[0]] = profile.watts if profile else None
-        scene.forecasts, scene.watts = forecasts_of(self.policy.planner, scene.wanted() or state.updates), watts
-        scene.view = survey(state, self._now_s(), scene.forecasts, watts)
+                readings[attempt.leg.workers[0]] = Reading(profile.watts if profile else None)
+        scene.forecasts, scene.readings = forecasts_of(self.policy.planner, scene.wanted() or state.updates), readings
+        scene.view = survey(state, self._now_s(), scene.forecasts, readings)
         self._renew_s = time.monotonic() + RENEW_S
