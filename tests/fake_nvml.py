@@ -126,7 +126,7 @@ def nvmlDeviceGetUtilizationRates(handle):
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
-    return _fact(handle, "processes")
+    return [SimpleNamespace(**each) for each in _fact(handle, "processes")]
 
 
 def nvmlDeviceGetPowerManagementLimit(handle):

@@ -51,7 +51,7 @@ class Pacer:
         # By phase: the batches that are done, their seconds, and the seconds of the one under way.
         self._totals = {"training": [0, 0.0, 0.0], "validation": [0, 0.0, 0.0]}
         self._beat, self._paused, self._long = 0, False, False
-        self._read_s = self._reported_s = float("-inf")
+        self._read_s = self._reported_s = self._fitted_s = float("-inf")
         self._counted_s = self._woke_s = time.monotonic()
 
     def enter(self, phase: str) -> None:
@@ -80,7 +80,8 @@ class Pacer:
             totals = self._totals[self.phase]
             self._long = share < 1 and totals[2] > LONG_BATCH_S
             totals[:] = totals[0] + 1, totals[1] + totals[2], 0.0
-            self._fit()
+            if self._grant["serial"] != self._fitted["serial"] or now_s - self._fitted_s >= REPORT_EVERY_S:
+                self._fit()
         if idles:
             self._idle(between_batches=ends_batch)
         elif share == 1:
@@ -115,7 +116,7 @@ class Pacer:
         return new_gb is not None and (old_gb is None or new_gb < old_gb)
 
     def _fit(self) -> None:
-        self._fitted = self._grant
+        self._fitted, self._fitted_s = self._grant, time.monotonic()
         self.device.fit(self._grant["cap_gb"], self._grant["guaranteed"])
 
     def _count(self) -> None:

@@ -36,6 +36,8 @@ class Gpu(Device):
 
     def stepped(self) -> None:
         self._steps += 1
+        if self._steps == SIZING_STEPS:
+            self.sizing.remove()
         if self._steps > SIZING_STEPS or not torch.cuda.is_initialized():
             return
         self._weight_bytes = sum(each.nbytes for each in self._model.parameters() if each.requires_grad)
@@ -46,8 +48,6 @@ class Gpu(Device):
             torch.cuda.synchronize()
 
     def fit(self, cap_gb: float | None, guaranteed: bool) -> None:
-        if self._steps == SIZING_STEPS:
-            self.sizing.remove()
         if not torch.cuda.is_initialized():
             return
         if cap_gb is None:
@@ -63,9 +63,7 @@ class Gpu(Device):
             self.spiller.limit(max(0.0, USABLE * (cap_bytes - self._floor())))
             if not guaranteed and torch.cuda.memory_reserved() > cap_bytes:
                 torch.cuda.empty_cache()
-                # What cannot be given back belongs to the floor.
-                held_bytes = torch.cuda.memory_reserved()
-                self._pinned_bytes = held_bytes if held_bytes > cap_bytes else self._pinned_bytes
+                self._pinned_bytes = torch.cuda.memory_reserved()  # Blocks that are partly in use stay.
         total_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
         self._restrict(1.0 if guaranteed else min(1.0, cap_bytes / total_bytes))
 
@@ -86,7 +84,7 @@ class Gpu(Device):
         """Weights, gradients and the optimizer's state, and room to work in."""
         largest_bytes = max(self._largest_bytes, self.spiller.largest_bytes)
         working_bytes = max(WORKING_TENSORS * largest_bytes, 2 * self._weight_bytes)
-        least_bytes = max((self._resident_bytes + working_bytes) / USABLE, self._pinned_bytes)
+        least_bytes = max(self._resident_bytes / USABLE, self._pinned_bytes) + working_bytes / USABLE
         return min(least_bytes, self._peak())
 
     def _restrict(self, fraction: float) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import torch
@@ -19,7 +20,11 @@ class _Saved:
         self._tensor = tensor.detach()
         if span is not None:
             self._tensor = self._tensor.as_strided((span,), (1,)).to("cpu", copy=True)
+        self._original = weakref.ref(tensor)
         self._count(size)
+
+    def is_of(self, tensor: Any) -> bool:
+        return bool(self._version == tensor._version and self._original() is tensor)
 
     def __del__(self) -> None:
         self._count(-self._size)
@@ -45,6 +50,7 @@ class Spiller:
         self.budget_bytes: float | None = None
         self.kept_bytes = self.parked_bytes = self.largest_bytes = 0
         self._weights: set[int] = set()
+        self._recent: weakref.WeakValueDictionary[int, _Saved] = weakref.WeakValueDictionary()
         self._hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, _Saved.fetch)
 
     def limit(self, budget_bytes: float | None) -> None:
@@ -65,6 +71,8 @@ class Spiller:
         if (size := span * tensor.element_size()) < SMALLEST_BYTES or span > 4 * tensor.numel():
             return _Saved(self, tensor, 0)
         self.largest_bytes = max(self.largest_bytes, size)
-        if self.budget_bytes is None or self.kept_bytes + size <= self.budget_bytes:
-            return _Saved(self, tensor, size)
-        return _Saved(self, tensor, size, span)
+        # One layer's output is often saved again as the next one's input.
+        if (saved := self._recent.get(id(tensor))) is None or not saved.is_of(tensor):
+            fits = self.budget_bytes is None or self.kept_bytes + size <= self.budget_bytes
+            saved = self._recent[id(tensor)] = _Saved(self, tensor, size, None if fits else span)
+        return saved

@@ -119,7 +119,7 @@ def test_a_containers_limits_size_its_workers(tmp_path, monkeypatch):
         ({}, Energy(measured_j=3000)),
         ({"joules": None}, Energy(measured_j=3000)),
         ({"joules": None, "watts": None}, Energy(estimated_j=0.6 * 700 * 10)),
-        ({"processes": [123]}, Energy(estimated_j=3000)),
+        ({"processes": [{"pid": 123}]}, Energy(estimated_j=3000)),
         ({"use": 90}, Energy(estimated_j=3500 - 700)),
     ],
     ids=["counter", "power only", "no sensor", "shared with another program", "never seen idle"],

@@ -65,6 +65,16 @@ def test_a_busy_hang_is_judged_by_earlier_epochs(epoch_s, patience_s):
     assert feed(m.Ticked(active=True), epoch_s + patience_s + 1) == [m.Kill()]
 
 
+@pytest.mark.parametrize("rules", [m.Rules(timeout_s=10), m.Rules(stall_s=10)])
+@pytest.mark.parametrize("hooked", [False, True])
+def test_the_time_for_which_a_leg_is_held_back_counts_towards_no_limit(rules, hooked):
+    feed = started(rules=rules)
+    if hooked:
+        feed(m.Said("a", "start"))
+    assert feed(m.Ticked(held_s=991), 1000) == []
+    assert feed(m.Ticked(held_s=8), 1010) == [m.Kill()]
+
+
 def test_a_leg_that_comes_after_its_stop_or_the_goodbye_does_not_run():
     state = m.State()
     m.apply(state, StopLeg("a"), 0, NONE)

@@ -1,6 +1,10 @@
-"""Checks on the first GPU, which must be idle. They change none of its settings. With -s they print figures."""
+"""Checks on the first GPU, which must be idle. They change none of its settings. With -s they print figures.
+
+`-k sharing` picks those of a shared GPU.
+"""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +16,9 @@ import numpy as np
 import pytest
 
 from support import eventually
+from tacl.domain import TOLERANCE
+from tacl.events import Loaded
+from tacl.hook import pacing
 from tacl_workers.devices.nvml import find_gpus
 
 pytestmark = [
@@ -31,6 +38,44 @@ while time.monotonic() < until_s:
 seen = {"gpus": torch.cuda.device_count(), "gb": torch.cuda.max_memory_reserved() / 1e9}
 json.dump(seen, open(os.environ["TACL_OUT"] + "/metrics.json", "w"))
 """
+
+
+# It notes the time and the loss of each step, until it has done its `steps` or finds a file "stop-NAME".
+SHARING = """
+import json, os, time, torch, tacl
+from torch import nn
+own = json.loads(os.environ.get("OWN") or open(os.environ["TACL_PARAMS"]).read())
+name, steps = own["name"], 0
+torch.manual_seed(0); torch.set_float32_matmul_precision("high")
+model = nn.Sequential(*(part for _ in range(24) for part in (nn.Linear(2048, 2048), nn.Tanh()))).cuda()
+optimizer, x = torch.optim.SGD(model.parameters(), 0.1, 0.9), torch.randn(16384, 2048, device="cuda")
+tacl.share(model, optimizer)
+open(f"folder-{name}", "w").write(os.environ.get("TACL_SHARE", ""))
+with open(name, "w", buffering=1) as notes:
+    while steps != own.get("steps") and not os.path.exists(f"stop-{name}"):
+        optimizer.zero_grad(); loss = (model(x) - x).square().mean(); loss.backward(); optimizer.step()
+        print(time.monotonic(), loss.item(), torch.cuda.memory_reserved() / 1e9, file=notes)
+        time.sleep(own.get("idle_s", 0)); steps += 1
+        if os.path.exists(f"jump-{name}"):
+            torch.empty(8 * 10**9, dtype=torch.uint8, device="cuda")
+open(os.environ.get("TACL_OUT", ".") + "/model", "w")
+"""
+
+
+def notes(folder, name, at_least=0):
+    """A row for each step: its time, its loss, and the GB that PyTorch held."""
+
+    def whole():
+        lines = (folder / name).read_text().split("\n")[:-1] if (folder / name).exists() else []
+        return len(lines) >= max(1, at_least) and lines
+
+    return np.loadtxt(eventually(whole, 40), ndmin=2)
+
+
+def sized(folder):
+    """The hook's report, once it has a floor."""
+    file = Path(folder, pacing.REPORT)
+    return eventually(lambda: file.exists() and "floor_gb" in (pace := json.loads(file.read_text())) and pace, 40)
 
 
 def test_energy_and_memory_agree_with_other_readings(rig):
@@ -91,3 +136,90 @@ def test_an_update_resumes_exactly_on_the_gpu_and_moves_to_the_cpu_and_back(rig)
         outputs.append(rig.train(12, pauses)[1])
     assert (outputs[0] / "model.pt").read_bytes() == (outputs[1] / "model.pt").read_bytes()
     assert json.loads((outputs[2] / "metrics.json").read_text())["accuracy"] > 0.8
+
+
+def test_sharing_a_lowered_cap_frees_memory_and_spilling_leaves_losses_unchanged(tmp_path):
+    gpu = find_gpus()[0][0]
+    idle_gb, env = gpu.used_bytes() / 1e9, os.environ | {"CUDA_VISIBLE_DEVICES": gpu.uuid}
+    command, env["PYTHONPATH"] = [sys.executable, "-c", SHARING], os.pathsep.join([str(EXAMPLES.parent), *sys.path])
+
+    def under(serial, cap_gb):
+        grant = {"share": 1.0, "cap_gb": cap_gb, "serial": serial, "guaranteed": False}
+        pacing.post(tmp_path / pacing.GRANT, json.dumps(grant).encode())
+        asked_s = time.monotonic()
+        eventually(lambda: sized(tmp_path)["serial"] == serial, 20)
+        took_s, rows = time.monotonic() - asked_s, notes(tmp_path, "capped", len(notes(tmp_path, "capped")) + 3)
+        used_gb, (batch_s, _, _) = gpu.used_bytes() / 1e9 - idle_gb, rows[-1] - rows[-2]
+        print(f"cap {cap_gb} GB: acknowledged in {took_s:.2f} s, holds {used_gb:.2f} GB, batch {batch_s:.3f} s")
+        return used_gb, rows[-1, 2]
+
+    sharing = {"OWN": '{"name": "capped"}', "TACL_SHARE": str(tmp_path)}
+    with subprocess.Popen(command, cwd=tmp_path, env=env | sharing) as trainer:
+        try:
+            print(pace := sized(tmp_path))
+            full_gb, reserved_gb = under(1, None)
+            halved_gb, _ = under(2, half_gb := (pace["floor_gb"] + pace["peak_gb"]) / 2)
+            least_gb, _ = under(3, floor_gb := sized(tmp_path)["floor_gb"])
+            again_gb, _ = under(4, None)
+        finally:
+            trainer.kill()
+    capped = notes(tmp_path, "capped")[:, 1]
+    own = json.dumps({"name": "plain", "steps": len(capped)})
+    subprocess.run(command, cwd=tmp_path, env=env | {"OWN": own}, check=True)
+    print(f"CUDA context: {full_gb - reserved_gb:.2f} GB; {len(capped)} losses from {capped[0]} to {capped[-1]}")
+    assert capped.tolist() == notes(tmp_path, "plain")[:, 1].tolist()
+    assert halved_gb <= half_gb < full_gb and least_gb <= floor_gb < again_gb
+    assert 0 < full_gb - reserved_gb < 1.0
+
+
+def test_sharing_a_neighbour_shrinks_and_its_running_out_of_memory_harms_nobody(rig):
+    rig.start(worker=WORKER | {"neighbours": 1}, command=[sys.executable, "-c", SHARING])
+    neighbour = rig.leg(update="n", params={"name": "neighbour"}, guaranteed=False)
+    notes(rig.folder, "neighbour")
+    pace = sized((rig.folder / "folder-neighbour").read_text())
+    left_gb = (pace["floor_gb"] + pace["peak_gb"]) / 2
+    memory_gb = (rig.workers[0].hardware.memory_gb - 0.6 - left_gb) / 1.1
+    owner = rig.leg(params={"name": "owner", "idle_s": 0.03}, memory_gb=memory_gb)
+    notes(rig.folder, "owner")
+    held_gb = notes(rig.folder, "neighbour", len(notes(rig.folder, "neighbour")) + 2)[-1, 2]
+    (rig.folder / "jump-neighbour").touch()
+    failed = rig.end(neighbour)
+    (rig.folder / "stop-owner").touch()
+    ended = rig.end(owner)
+    print(pace, f"left {left_gb:.2f} GB, the neighbour held {held_gb:.2f}", failed, ended, sep="\n")
+    assert held_gb < left_gb and (failed.result, ended.result) == ("out_of_memory", "finished")
+    assert ended.peak_memory_gb == pytest.approx(pace["peak_gb"], abs=0.7)
+    rig.train(update="n", params={"name": "neighbour", "steps": 3}, hurried=True)
+
+
+def test_sharing_holds_the_tolerance_and_reads_utilisation_and_energy(rig):
+    rig.start(worker=WORKER | {"neighbours": 1}, command=[sys.executable, "-c", SHARING])
+    gpu, half_idle = find_gpus()[0][0], {"idle_s": 0.03}
+    apart = [
+        rig.train(params={"name": "a", "steps": 100} | half_idle)[0],
+        rig.train(params={"name": "b", "steps": 100})[0],
+    ]
+    solo_s = [np.diff(notes(rig.folder, name)[5:, 0]).mean() for name in "ab"]
+    idle_w, began_s, began_j = gpu.power_w(), time.monotonic(), gpu.energy_j()
+    legs = [rig.leg(params={"name": "owner"} | half_idle, memory_gb=8)]
+    loaded = eventually(lambda: [e for e in rig.events(Loaded) if e.paced and legs[0].attempt in e.attempts], 40)[0]
+    legs.append(rig.leg(update="n", params={"name": "neighbour"}, guaranteed=False, memory_gb=8))
+    from_s, readings = notes(rig.folder, "neighbour")[0, 0], []
+    for _ in range(20):
+        time.sleep(1)
+        readings.append(rig.heartbeat().workers[0].reading)
+    for name in ("owner", "neighbour"):
+        (rig.folder / f"stop-{name}").touch()
+    shared = [rig.end(leg) for leg in legs]
+    board_j, took_s = gpu.energy_j() - began_j, time.monotonic() - began_s
+    owner_s, neighbour_s = (notes(rig.folder, name)[:, 0] for name in ("owner", "neighbour"))
+    slowdown = np.diff(owner_s[owner_s > from_s]).mean() / solo_s[0] - 1
+    apart_j = sum(e.energy.measured_j * len(each) / 100 for e, each in zip(apart, (owner_s, neighbour_s), strict=True))
+    shared_j = [ended.energy.measured_j for ended in shared]
+    print(f"batches alone: {solo_s}; {loaded}", *readings, sep="\n")
+    print(f"guaranteed: {slowdown:+.1%}; neighbour: {solo_s[1] / np.diff(neighbour_s).mean():.0%} of its solo speed")
+    print(f"shared: {shared_j} J; the same batches apart: {apart_j:.0f} J")
+    print(f"the board: {board_j:.0f} J in {took_s:.1f} s, from {idle_w} W")
+    assert [ended.result for ended in shared] == ["finished"] * 2
+    assert 0.2 < loaded.utilisation < 0.8 and 0 < min(shared_j) < sum(shared_j) < board_j
+    assert slowdown <= TOLERANCE

@@ -69,6 +69,7 @@ open(os.environ["TACL_OUT"] + "/metrics.json", "w").write('{"accuracy": 0.9, "ro
         ({"command": "echo one; echo two >&2; exit 3"}, "failed", "the trainer exited with status 3: two"),
         ({"command": f"{WRITE}; exit 1"}, "failed", "status 1"),
         ({"command": 'mkdir "$TACL_OUT/empty"'}, "failed", "wrote nothing to the folder in TACL_OUT"),
+        ({"command": f'{WRITE}; ln -s gone "$TACL_OUT/best"'}, "failed", "'best' in TACL_OUT is a link to 'gone'"),
         ({"command": ["no-such-program"]}, "failed", "cannot run 'no-such-program'"),
         ({"command": "true", "workdir": "nowhere"}, "failed", "nowhere"),
         ({"command": "kill -SEGV $$"}, "failed", "killed by SIGSEGV"),
@@ -232,3 +233,18 @@ def test_a_long_log_keeps_its_start_and_its_end(rig, monkeypatch):
     (log,) = eventually(rig.store.logs)
     assert log.text.startswith("1\n2\n") and log.text.endswith("\n100000\n") and "left out" in log.text
     assert len(log.text) < 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_long_log_does_not_fill_the_disk_while_its_trainer_runs(rig, monkeypatch):
+    monkeypatch.setattr(trainer, "LARGEST_LOG_BYTES", 100_000)
+    rig.hold(0)
+    rig.start(command=f"seq 1000000; touch printed; while [ -e hold-0 ]; do sleep 0.02; done; {WRITE}")
+    leg = rig.leg()
+    rig.written("printed")
+    (file,) = rig.folder.glob(".tacl/workers/*/legs/*/log")
+    eventually(lambda: file.stat().st_blocks * 512 < 250_000)
+    rig.release(0)
+    rig.end(leg)
+    (log,) = eventually(rig.store.logs)
+    assert log.text.startswith("1\n2\n") and log.text.endswith("\n1000000\n") and "\0" not in log.text

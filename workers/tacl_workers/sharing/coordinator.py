@@ -247,7 +247,8 @@ class Coordinator:
     def _hold_to(self, share: float, now_s: float) -> None:
         neighbours, owner = self._neighbours(), self._owner
         claimed_gb = sum(each.claim_gb for each in neighbours)
-        short = len(self._tenants) > 1 and claimed_gb > max(0.0, self.capacity_gb - self._reserve_gb()) + _ROUNDING_GB
+        spare_gb = max(0.0, self.capacity_gb - self._reserve_gb())
+        short = len(neighbours) + bool(owner) > 1 and claimed_gb > spare_gb + _ROUNDING_GB
         going = [each for each in self._tenants.values() if self._is_going(each)]
         for neighbour in neighbours:
             pace, grant = neighbour.seen.pace, neighbour.grant

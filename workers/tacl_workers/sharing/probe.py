@@ -1,15 +1,17 @@
 """How much of the time the neighbours may have, judged by the guaranteed leg's batch time."""
 
 from collections import deque
-from statistics import median
+from statistics import fmean, median
 
 from tacl.domain import TOLERANCE
 
 WINDOW_S, WINDOW_BATCHES = 1.0, 5
 WARM_UP_BATCHES, BASELINE_WINDOWS = 3, 3
-# The share's rise after a good window; and the same where the kernel runs the guaranteed leg first.
+# The share's rise after a good window. Where the kernel runs the guaranteed leg first it is larger, until that fails.
 STEP, YIELDING_STEP = 0.05, 0.25
 HOLD_WINDOWS, DISTRUST_WINDOWS = 3, 3
+# A pause lasts until the mean over this many windows is within the tolerance again.
+RECKONED_WINDOWS = 30
 SILENCE_BATCHES, SHORTEST_SILENCE_S = 10, 5.0
 
 
@@ -38,7 +40,9 @@ class Probe:
     """The neighbours' share during one phase of a guaranteed leg."""
 
     def __init__(self, step: float) -> None:
-        self._step = step
+        self._step = self._boldest_step = step
+        # The latest windows' batch times. None is one without neighbours.
+        self._recent_s = deque[float | None](maxlen=RECKONED_WINDOWS)
         self.distrust()
 
     def distrust(self) -> None:
@@ -62,15 +66,19 @@ class Probe:
             return
         if (batch_s := self._windows.close(batches, busy_s)) is None:
             return
+        self._recent_s.append(batch_s if self.share else None)
         if not self.share:
             self._solo_s.append(batch_s)
             if len(self._solo_s) == BASELINE_WINDOWS:
-                self.baseline_s, self.share = median(self._solo_s), self._step if lend else 0.0
-                self._bad = self._hold = 0
+                self.baseline_s, self._bad, self._hold = median(self._solo_s), 0, 0
+                made_up = fmean(each or self.baseline_s for each in self._recent_s) <= (1 + TOLERANCE) * self.baseline_s
+                self.share = self._step if lend and made_up else 0.0
         elif self.baseline_s and batch_s <= (1 + TOLERANCE) * self.baseline_s:
             self.share = self.share if self._hold else min(1.0, self.share + self._step)
             self._bad, self._hold = 0, max(0, self._hold - 1)
+            self._step = self._boldest_step if self.share == 1 else self._step
         else:
             self.share, self._bad, self._hold = self.share / 2, self._bad + 1, HOLD_WINDOWS
             if self._bad == DISTRUST_WINDOWS:
+                self._step = max(STEP, self._step / 2)
                 self.distrust()
