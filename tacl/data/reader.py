@@ -1,8 +1,11 @@
 """Decides how much of a file is complete. In doubt it waits, so that nothing half-written is passed on."""
 
+import codecs
 import lzma
 import math
 import posixpath
+import shutil
+import tempfile
 import zlib
 from typing import IO, Literal, NamedTuple
 
@@ -25,6 +28,8 @@ DOUBT_S = 10.0
 LONG_DOUBT_S = 600.0
 # A file that has become shorter may be on its way to a longer copy of itself.
 SHRUNK_S = 30.0
+
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 Event = Literal["written", "closed", "renamed"]
 
@@ -82,8 +87,8 @@ class Reader:
                     return Reading(None, why, wait_s)
                 before = None
             head = b"" if packing or kind in ("other", "parquet") else _head(file)
-            # UTF-16 has zero bytes, and cannot be cut at a line-feed byte.
-            if head and b"\0" not in head[:200]:
+            # UTF-16 cannot be cut at a line-feed byte.
+            if head and not head.startswith(_UTF16) and b"\0" not in head[:200]:
                 layout = rows.layout_of(head, kind, self._model.header)
                 reading = self._lines(seen, file, head, layout, before, (wait_s, why), vouched)
             elif wait_s > 0:
@@ -119,26 +124,35 @@ class Reader:
         count: int | None = 1
         if kind == "parquet" and not packing:
             count = rows.parquet_rows(file, seen.stat.size)
-        elif packing and kind not in ("other", "parquet"):
-            count = self._packed_rows(file, kind, packing)
+        elif kind not in ("other", "parquet"):
+            count = self._all_rows(file, kind, packing)
         if count is None:
             return Reading(None, "its end is missing")
         mark = digest(seen.stat.stamp.encode()) if self.source.is_atomic else fingerprint(file, seen.stat.size)
         return Reading(_whole(seen, count, mark))
 
-    def _packed_rows(self, file: IO[bytes], kind: rows.Kind, packing: str) -> int | None:
+    def _all_rows(self, file: IO[bytes], kind: rows.Kind, packing: str | None) -> int | None:
+        """Of a file of lines that cannot be cut, as it is compressed or in UTF-16."""
         from fsspec.compression import compr
 
         file.seek(0)
         try:
             text = compr[packing](file, mode="rb")
-            layout = rows.layout_of(_head(text), kind, self._model.header)
-            text.seek(layout.header)
-            count, _, rest = layout.count(text, math.inf)
+            if not (head := _head(text)).startswith(_UTF16):
+                return self._count(text, kind) if packing or b"\0" not in head[:200] else 1
+            text.seek(0)
+            with tempfile.TemporaryFile() as narrow:
+                shutil.copyfileobj(codecs.EncodedFile(text, "utf-8", "utf-16", errors="replace"), narrow)
+                return self._count(narrow, kind)
         except EOFError:
             return None
         except (zlib.error, lzma.LZMAError) as error:
             raise TaclError(f"it cannot be unpacked: {error}") from None
+
+    def _count(self, text: IO[bytes], kind: rows.Kind) -> int:
+        layout = rows.layout_of(_head(text), kind, self._model.header)
+        text.seek(layout.header)
+        count, _, rest = layout.count(text, math.inf)
         return count + len(layout.filled([rest]))
 
     def _lines(
