@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
+from tacl import extras
 from tacl.errors import TaclError
 
 
@@ -26,8 +27,9 @@ def connect(url: str) -> tuple[Any, str]:
     try:
         system, path = url_to_fs(url, use_listings_cache=False)
     except ImportError as error:
-        way = 'pip install "tacl-scheduler[s3]"' if url.startswith("s3") else str(error)
-        raise TaclError(f"{shown(url)} needs another package: {way}") from None
+        if url.startswith("s3"):
+            raise TaclError(extras.missing(shown(url), "s3")) from None
+        raise TaclError(f"{shown(url)} needs another package: {error}") from None
     except ValueError as error:
         raise TaclError(f"cannot use {shown(url)}: {error}") from None
     return system, path.rstrip("/")

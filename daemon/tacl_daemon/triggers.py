@@ -5,6 +5,7 @@ from math import isfinite
 from statistics import fmean
 from typing import Any
 
+from tacl import extras
 from tacl.config.model import QualityTrigger, Trigger
 from tacl.data_view import Amount
 from tacl.domain import NEVER
@@ -118,5 +119,5 @@ def _detector(rule: QualityTrigger) -> Any:
     try:
         from river import drift
     except ImportError:
-        raise TaclError('the trigger\'s "drift" needs another package: pip install "tacl-scheduler[drift]"') from None
+        raise TaclError(extras.missing("a drift trigger", "drift")) from None
     return drift.ADWIN(clock=1) if rule.drift == "adwin" else drift.PageHinkley(mode="up")

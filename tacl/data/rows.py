@@ -10,6 +10,7 @@ from typing import IO, Literal
 
 import msgspec
 
+from tacl import extras
 from tacl.errors import TaclError
 from tacl.tables import HEAD_ROWS, Row, Table, parse_table
 
@@ -128,7 +129,7 @@ def parquet_rows(file: IO[bytes], size: int) -> int | None:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
-        raise TaclError('counting its rows needs another package: pip install "tacl-scheduler[parquet]"') from None
+        raise TaclError(extras.missing("counting its rows", "parquet")) from None
     try:
         return int(parquet.read_metadata(file).num_rows)
     except ArrowException as error:

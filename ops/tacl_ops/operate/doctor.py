@@ -16,7 +16,7 @@ from typing import Any, Literal
 import structlog
 from msgspec import Struct
 
-from tacl import remote
+from tacl import extras, remote
 from tacl.bus import Bus, safety
 from tacl.config import Config, load
 from tacl.config.model import Command, ModelConfig
@@ -190,7 +190,7 @@ def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[
     if start and not os.path.exists(start):
         yield Check(name, "failed", f"there is no model at {start}", 'mend "start_from"')
     if model.trigger.quality and model.trigger.quality.drift and not find_spec("river"):
-        yield Check(name, "failed", "its drift trigger needs river", 'pip install "tacl-scheduler[drift]"')
+        yield Check(name, "failed", "its drift trigger needs river", extras.install_command("drift"))
     if model.command is None:
         yield Check(
             name,

@@ -4,16 +4,20 @@ import math
 import threading
 from typing import Any
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, RandomSampler
-from optuna.search_space import intersection_search_space
-from optuna.study import Study, StudyDirection
-from optuna.trial import FrozenTrial, TrialState
-
+from tacl import extras
 from tacl.config.tune import MOST_SETTINGS, MOST_VALUES, Algorithm, Range
 from tacl.errors import TaclError
 from tacl_ops.tune.search import Search
 from tacl_ops.tune.space import Recipe, Score, Space
+
+try:
+    from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+    from optuna.samplers import BaseSampler, RandomSampler
+    from optuna.search_space import intersection_search_space
+    from optuna.study import Study, StudyDirection
+    from optuna.trial import FrozenTrial, TrialState
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(extras.missing("TaclSampler", "optuna")) from error
 
 
 class TaclSampler(BaseSampler):

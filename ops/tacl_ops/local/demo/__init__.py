@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from rich.console import Console
 from rich.status import Status as Spinner
 
+from tacl import extras
 from tacl.client import Client
 from tacl.errors import TaclError
 from tacl.status import Status
@@ -22,7 +23,7 @@ ROW = "{:>6}  {:>8}  {:>14}  {:>13}  {:>9}"
 
 def run(stop: threading.Event) -> None:
     if not all(find_spec(name) for name in ("sklearn", "fakeredis", "lupa")):
-        raise TaclError('the demo needs scikit-learn and fakeredis; in tacl\'s folder, run: pip install ".[demo]"')
+        raise TaclError(extras.missing("the demo", "demo"))
     console = Console(highlight=False, markup=False)
     console.print("A model reads handwritten digits through a camera that slips more each day.")
     console.print("When a day's pictures arrive, tacl has 30 s to publish a retrained version.\n")
