@@ -1,5 +1,6 @@
 """How the planner's kernels are compiled, and their seeded randomness."""
 
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from inspect import getsource
@@ -13,6 +14,7 @@ from tacl.planner.tables import Row
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 MODULUS = 2**31 - 1
+NO_CACHE = "the planner is compiled at every start, as HOME is not writable; set NUMBA_CACHE_DIR to a folder that is"
 _modules = {__name__, "tacl.planner.tables"}
 
 
@@ -21,7 +23,13 @@ def entry_point(function: Function) -> Function:
     # numba would notice a change only in the function's own file, so the cache is named after every kernel's source.
     sources = "".join(getsource(import_module(name)) for name in sorted(_modules))
     function.__qualname__ += f"_{crc32(sources.encode()):08x}"
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
+    compiled = njit(nogil=True, error_model="numpy")(function)
+    try:
+        if hasattr(compiled, "enable_caching"):  # Not under NUMBA_DISABLE_JIT.
+            compiled.enable_caching()
+    except RuntimeError:
+        warnings.warn(NO_CACHE, stacklevel=1)
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:
