@@ -23,6 +23,8 @@ from tacl.units import Seconds
 # Safe as a folder, a Redis key, a label and a spreadsheet cell.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 NAME_RULE = "use up to 100 letters, digits, '_', '-' and '.', starting with a letter or digit"
+# These may hold Redis's password, so no command of a user's inherits them.
+SECRET_VARIABLES = frozenset({"TACL_REDIS", "TACL_REDIS_PASSWORD"})
 # What a live request needs around its training: dispatch, pinning and publishing.
 OVERHEAD_S = 1.0
 

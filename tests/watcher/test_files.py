@@ -3,10 +3,13 @@
 import os
 import shutil
 import threading
+import time
 
 import pytest
 
 from learning import table
+from support import eventually
+from tacl_daemon.releases import announcer
 
 
 def reasons(project):
@@ -264,3 +267,41 @@ def test_a_model_that_trains_on_all_waits_out_a_copy_over_a_learnt_file(project)
     own.write("a.csv", table("a"))
     threading.Timer(0.2, own.append, ("a.csv", "b", "later")).start()
     assert own.run(request)[1] == ["a", "b", "c"]
+
+
+def test_a_held_file_raises_no_alert_while_it_is_deleted(project):
+    own = project()
+    own.write("a.csv", table("a", "b"))
+    own.learn()
+    for _ in range(2):
+        own.write("a.csv", table("x", "y"))
+        assert own.learn() == [] and "held from training" in own.view().alerts[0]
+        (own.data / "a.csv").unlink()
+        assert own.learn() == [] and not own.view().alerts and not own.view().held
+
+
+def test_a_leap_of_the_clock_does_not_pass_an_unfinished_line(project, monkeypatch):
+    own = project()
+    own.write("a.csv", table("a"))
+    own.learn()
+    own.write("a.csv", "b,1\nc,1", "a")
+    assert own.learn() == ["b"]
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + 3600)
+    assert own.learn() == []
+    assert own.learn(601) == ["c"]
+
+
+def test_a_failing_on_publish_raises_an_alert_and_has_no_password(project, monkeypatch):
+    monkeypatch.setattr(announcer, "FIRST_PAUSE_S", 0.05)
+    own = project('on_publish = "echo no registry $TACL_REDIS_PASSWORD; test -e up"')
+    monkeypatch.setenv("TACL_REDIS_PASSWORD", "secret")
+    own.write("a.csv", table("a"))
+    own.learn()
+
+    def alerts():
+        own.look()
+        return own.view().alerts
+
+    assert eventually(alerts) == ("on_publish fails, and is tried again: it exited with 1: no registry",)
+    (own.folder / "up").touch()
+    eventually(lambda: not alerts())

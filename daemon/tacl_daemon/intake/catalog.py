@@ -25,6 +25,8 @@ from tacl_daemon.intake.unlearnt import UNREQUESTED, Unlearnt
 # Work comes in slices of at most this many files or seconds, so that a large source holds nothing else up.
 SLICE_FILES, SLICE_S = 5000, 2.0
 RETRY_UNREADABLE_S = 30.0
+# A clock that gains this much at once has been set, and that time has not passed for any writer.
+LEAP_S = 2.0
 
 _SCHEMA = """
 -- No stamp: not seen in the source. moved_s: when it last changed, on this clock. waits_s: since when `why` holds.
@@ -80,6 +82,8 @@ class Catalog:
         self._scans = 0
         self._unlisted: dict[str, str] = {}
         self._compactions = Compactions(ledger, self._stat)
+        self._lost: dict[int, bool] = {}
+        self._ahead_s, self._leapt_s = time.time() - time.monotonic(), -math.inf
         self.touch(ledger.beside(""))
 
     def locate(self) -> None:
@@ -129,10 +133,23 @@ class Catalog:
         first = [*islice(others.items(), 5), *self._db.execute(f"SELECT path, why {where} LIMIT 5", (unreadable,))]
         return count, dict(first[:5])
 
+    def has_lost(self, hold: int) -> bool:
+        """Whether all of a hold's files are deleted. It stays in the ledger, in case they come back."""
+        if self.scanned_s is not None and hold not in self._lost:
+            query = "SELECT 1 FROM files WHERE path = ? AND stamp IS NOT NULL"
+            found = (self._db.execute(query, (piece.path,)).fetchone() for piece in self.ledger.held(hold))
+            self._lost[hold] = not any(found)
+        return self._lost.get(hold, False)
+
     def examine(self, now_s: float) -> None:
         """Look at a slice of the files that are due."""
         if self.scanned_s is None:
             return
+        ahead_s = time.time() - time.monotonic()
+        if ahead_s > self._ahead_s + LEAP_S:
+            self._leapt_s = now_s
+        self._ahead_s, self._leapt_s = ahead_s, min(self._leapt_s, now_s)
+        self._lost.clear()
         reader = Reader(self.source, self.model)
         identity = Identity(self.ledger, self.source, self._stat)
         looks, stop_s = [], time.monotonic() + SLICE_S
@@ -190,8 +207,8 @@ class Catalog:
                 return _Look(path, None, now_s, waits_s, before, Reading(None))
             if stat.stamp != stamp:
                 moved_s = min(stat.changed_s, now_s) if self.source.is_near else now_s
-            still_s = max(now_s - moved_s, 0.0)
-            reading = reader.read(Sighting(path, stat, still_s, max(now_s - waits_s, still_s), event), before)
+            still_s, waited_s = (max(now_s - max(since_s, self._leapt_s), 0.0) for since_s in (moved_s, waits_s))
+            reading = reader.read(Sighting(path, stat, still_s, max(waited_s, still_s), event), before)
             agrees = reading.complete is None or identity.agrees(reading.complete, stat)
         except FileNotFoundError:
             return _Look(path, None, now_s, waits_s, before, Reading(None))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from tacl.config import SECRET_VARIABLES
 from tacl.config.model import ModelConfig
 from tacl.errors import TaclError
 from tacl.store import ModelStore
@@ -18,7 +19,13 @@ from tacl.store.records import Record, Rollback, Version
 log = structlog.get_logger()
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S, TIMEOUT_S = 1.0, 300.0, 1800.0
-_ANNOUNCED = "announced.json"
+_ANNOUNCED, _FAILED = "announced.json", "unannounced.json"
+
+
+def failure(store: ModelStore, live_since: int) -> str | None:
+    """Why the command last failed for the live version, unless it has succeeded since."""
+    record, why = store.read(_FAILED, tuple[int, str]) or (None, None)
+    return why if record == live_since and (store.read(_ANNOUNCED, int) or 0) < live_since else None
 
 
 class Announcer:
@@ -74,6 +81,9 @@ class Announcer:
             if not (error := self._run(record, version)) or self._stopping.is_set():
                 return
             log.error("on_publish failed", **about, retry_in_s=pause_s, error=error)
+            first, *more = error.splitlines()
+            with suppress(OSError):
+                self._store.write(_FAILED, (record.number, ": ".join([first, *more[-1:]])[:300]))
             for _ in range(round(pause_s / FIRST_PAUSE_S)):
                 if self._stopping.wait(FIRST_PAUSE_S) or self._live_since() > record.number:
                     return
@@ -92,12 +102,13 @@ class Announcer:
                 "TACL_VERSION_URL": self._store.files.url(version.folder),
                 "TACL_EVENT": "rollback" if isinstance(record.change, Rollback) else "publish",
             }
+            inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
             try:
                 self._process = subprocess.Popen(
                     model.on_publish,
                     shell=isinstance(model.on_publish, str),
                     cwd=model.workdir,
-                    env=os.environ | model.env | own,
+                    env=inherited | model.env | own,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

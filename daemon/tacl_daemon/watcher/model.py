@@ -16,6 +16,7 @@ from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl_daemon.intake.catalog import Catalog
+from tacl_daemon.releases import announcer
 from tacl_daemon.triggers import Triggers
 from tacl_daemon.watcher.changes import Changes
 from tacl_daemon.watcher.offers import Offers
@@ -36,13 +37,13 @@ class ModelWatch:
     """For one thread. `step` does what is due, and says when to call it again."""
 
     def __init__(self, name: str, model: ModelConfig, store: Store, bus: Bus, wake: threading.Event) -> None:
-        self.name, self.model, self._bus = name, model, bus
+        self.name, self.model, self._store, self._bus = name, model, store.model(name), bus
         self.catalog: Catalog | None = None
-        self.ledger = Ledger(store.model(name), self._on_change)
+        self.ledger = Ledger(self._store, self._on_change)
         self.ledger.refresh()
         self.catalog = Catalog(self.ledger, model, store.url) if model.data else None
         self.changes = Changes(self.catalog, wake.set) if self.catalog else None
-        self.offers = Offers(store.model(name), bus, self.catalog)
+        self.offers = Offers(self._store, bus, self.catalog)
         self._live_since = self.ledger.standing.live_since
         self._live_s = self.ledger.history.record(self._live_since).at_s if self._live_since else None
         self._triggers: Triggers | None = None
@@ -50,6 +51,7 @@ class ModelWatch:
         self._refreshed_s, self._quality_at = 0.0, "0"
         self._ready_s: float | None = None
         self._holds: tuple[int, list[Hold]] = (-1, [])
+        self._unannounced: str | None = None
 
     def _on_change(self, paths: Iterable[str]) -> None:
         if self.catalog:
@@ -75,6 +77,8 @@ class ModelWatch:
         catalog, offers = self.catalog, self.offers
         if now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
+            live_since = self.ledger.standing.live_since
+            self._unannounced = announcer.failure(self._store, live_since) if self.model.on_publish else None
             self._refreshed_s = now_s
         if offers.open or offers.failed or not offers.is_synced:
             offers.sync(now_s)
@@ -141,13 +145,16 @@ class ModelWatch:
         catalog, offers, rejections = self.catalog, self.offers, self.ledger.standing.rejections_in_a_row
         if self._holds[0] != self.ledger.number:
             self._holds = self.ledger.number, self.ledger.holds()
-        held = sum((hold.amount for hold in self._holds[1] if hold.reason != "rejected"), Amount())
+        holds = [hold for hold in self._holds[1] if catalog is None or not catalog.has_lost(hold.id)]
+        held = sum((hold.amount for hold in holds if hold.reason != "rejected"), Amount())
         amount, oldest_s = self._unrequested()
         unfinished = catalog.troubles(unreadable=False) if catalog else (0, {})
         unreadable = catalog.troubles(unreadable=True) if catalog else (0, {})
         alerts = []
         if rejections >= REJECTIONS_TO_ALERT:
             alerts.append(f'the gate has rejected {rejections} updates in a row; see "tacl versions {self.name}"')
+        if self._unannounced:
+            alerts.append(f"on_publish fails, and is tried again: {self._unannounced}")
         if held:
             alerts.append(f'held from training: {held}; see "tacl held {self.name}"')
         if unreadable[0]:
@@ -170,7 +177,7 @@ class ModelWatch:
             failed=offers.amount(failed=True),
             retry_s=offers.retry_s,
             held=held,
-            holds=tuple(self._holds[1][-10:]),
+            holds=tuple(holds[-10:]),
             unfinished_files=unfinished[0],
             unreadable_files=unreadable[0],
             unfinished=unfinished[1],
