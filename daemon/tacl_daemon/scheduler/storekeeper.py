@@ -1,6 +1,7 @@
 """The store's slow work, off the scheduler's thread: one job at a time for each model, tried until it is done."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ from tacl.instructions import Discard, Pin, Publish
 from tacl_daemon.releases import Releases
 
 THREADS = 8
+# If models have waited this long and no thread has come free, those are stuck, as on a dead mount, and more start.
+STALL_S = 5.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 30.0
 
 Job = Callable[[], None]
@@ -30,6 +33,8 @@ class Storekeeper:
         self._lock = threading.Lock()
         # A model is here while it has a job under way, with the jobs behind that one.
         self._backlog: dict[str, deque[Job]] = {}
+        self._waiting: deque[str] = deque()
+        self._moved_s = 0.0
         self._errors: dict[str, str] = {}
         self._closed = False
 
@@ -44,6 +49,7 @@ class Storekeeper:
             if not over.is_set():
                 self.releases.tend(model, open_updates)
 
+        self._pass_stuck_threads()
         if model not in self._backlog:
             self._queue(model, job)
 
@@ -78,9 +84,24 @@ class Storekeeper:
                 self._backlog[model].append(job)
             elif not self._closed:
                 self._backlog[model] = deque([job])
-                self._pool.submit(self._work, model)
+                if not self._waiting:
+                    self._moved_s = time.monotonic()
+                self._waiting.append(model)
+                self._pool.submit(self._work)
 
-    def _work(self, model: str) -> None:
+    def _pass_stuck_threads(self) -> None:
+        with self._lock:
+            if self._waiting and not self._closed and time.monotonic() > self._moved_s + STALL_S:
+                self._pool.shutdown(wait=False, cancel_futures=True)
+                self._pool, self._moved_s = ThreadPoolExecutor(THREADS, "store"), time.monotonic()
+                for _ in self._waiting:
+                    self._pool.submit(self._work)
+
+    def _work(self) -> None:
+        with self._lock:
+            if not self._waiting:
+                return
+            model, self._moved_s = self._waiting.popleft(), time.monotonic()
         while True:
             with self._lock:
                 if not self._backlog[model]:
