@@ -14,6 +14,7 @@ from tacl.domain import Outcome
 from tacl.errors import Lost, Refused, TaclError, Unreachable
 from tacl.events import Cancelled, Drained, Paused, Requested
 from tacl.messages import Quality, message, new_id
+from tacl.own_pool import require_own_pool
 from tacl.units import Seconds
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Client:
     def __init__(self, config: str | Path | None = None, *, redis: str | None = None, namespace: str = "tacl") -> None:
         self._config = None if redis else configs.load(config)
         self._bus = Bus.of(self._config) if self._config else Bus(redis or "", namespace)
+        self._has_submitted = False
 
     def submit(
         self,
@@ -66,8 +68,11 @@ class Client:
         give_up_s = time.monotonic() + FAILOVER_S
         while True:
             try:
+                if self._config and not self._has_submitted:
+                    require_own_pool(self._config, self._bus)
                 if key is None or not self._bus.outcomes([request]):
                     self._bus.append(asking)
+                self._has_submitted = True
                 return request
             except Unreachable as error:
                 # The last try may have landed. Another under the same id is the same request.

@@ -1,9 +1,7 @@
 """What the scheduler, the watcher and the store say, put together."""
 
-import os
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
 from functools import partial
 from typing import Literal
 
@@ -14,7 +12,6 @@ from tacl.bus.log import Log
 from tacl.config import Config
 from tacl.data_view import DataView
 from tacl.errors import TaclError
-from tacl.messages import NewerFormat, Undecodable
 from tacl.store import Store
 from tacl.store.files import Folder
 from tacl.units import show_duration
@@ -104,18 +101,6 @@ def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = 
         model = status.models[name] = ModelStatus(lives.get(name), requests, data.get(name))
         model.condition = condition_of(model) if led else "unknown"
     return status
-
-
-def require_own_pool(config: Config) -> None:
-    """Two projects in one namespace would train, and cancel, each other's requests."""
-    with closing(Bus.of(config)) as bus, suppress(Undecodable, NewerFormat):
-        view = Log(bus.connection).has_leader() and bus.views(["scheduler"], SchedulerView).get("scheduler")
-        if view and view.store and os.path.realpath(view.store) != os.path.realpath(config.store):
-            raise TaclError(
-                f'a scheduler with the store {view.store} leads in the namespace "{config.namespace}" of this Redis, '
-                f'and {config.path} has the store {config.store}; give each project its own "namespace", '
-                'or each part of one pool the same "store"'
-            )
 
 
 def absentees(view: SchedulerView | None, data: dict[str, DataView], config: Config | None, now_s: float) -> list[str]:

@@ -171,6 +171,6 @@ def test_a_second_project_is_refused_the_namespace_of_the_first(project, real_re
         (folder / "tacl.toml").write_text(f'redis = "{real_redis.url}"\n{CONFIG}')
     project.start("scheduler")
     eventually(lambda: project.status()["page_url"], 200)
-    for command in ("up", "scheduler", "watch"):
-        refused = project.tacl(command, "-c", "other/tacl.toml")
+    for command in ("up", "scheduler", "watch", "worker", "submit m"):
+        refused = project.tacl(*command.split(), "-c", "other/tacl.toml")
         assert refused.returncode == 1 and 'its own "namespace"' in refused.stderr

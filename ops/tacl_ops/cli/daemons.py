@@ -7,7 +7,7 @@ def scheduler(config: ConfigPath = None) -> None:
     """Run the scheduler. A second one stands by, and takes over if the first dies."""
     from tacl import logs
     from tacl.config import load
-    from tacl.status import require_own_pool
+    from tacl.own_pool import require_own_pool
 
     logs.configure("scheduler")
     loaded, stop = load(config), until_signalled()
@@ -21,7 +21,7 @@ def watch(config: ConfigPath = None) -> None:
     """Run the watcher, which requests an update when a model's trigger fires."""
     from tacl import logs
     from tacl.config import load
-    from tacl.status import require_own_pool
+    from tacl.own_pool import require_own_pool
     from tacl_daemon.watcher import run
 
     logs.configure("watcher")

@@ -37,10 +37,12 @@ def worker(
     signal.signal(signal.SIGUSR1, lambda *_: drain.set())
 
     from tacl import config, logs
+    from tacl.own_pool import require_own_pool
     from tacl_workers import agent
 
     logs.configure("worker")
-    agent.run(config.load(config_path), stop, workers, drain=drain, gone_by_s=gone_by_s, name=name)
+    require_own_pool(loaded := config.load(config_path))
+    agent.run(loaded, stop, workers, drain=drain, gone_by_s=gone_by_s, name=name)
 
 
 def seconds_until(text: str, now_s: float) -> float:

@@ -15,7 +15,7 @@ from tacl.bus import Bus, safety
 from tacl.bus.log import Log
 from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
-from tacl.status import require_own_pool
+from tacl.own_pool import require_own_pool
 from tacl_ops.local.private_redis import PrivateRedis
 
 POLL_S = 0.25
