@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from bs4 import UnicodeDammit
 from msgspec import inspect
 
 from tacl.errors import TaclError
@@ -122,6 +121,8 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
+    from bs4 import UnicodeDammit
+
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise TaclError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
