@@ -18,14 +18,14 @@ class Project:
     def __init__(self, folder):
         self.folder, self._started = folder, []
         self._log = folder / "output.log"
-        self._env = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+        self.env = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
 
     def tacl(self, *words, **env):
-        return subprocess.run([*TACL, *words], cwd=self.folder, env=self._env | env, capture_output=True, text=True)
+        return subprocess.run([*TACL, *words], cwd=self.folder, env=self.env | env, capture_output=True, text=True)
 
     def start(self, *words):
         with self._log.open("a") as log:
-            process = psutil.Popen([*TACL, *words], cwd=self.folder, env=self._env, stdout=log, stderr=log)
+            process = psutil.Popen([*TACL, *words], cwd=self.folder, env=self.env, stdout=log, stderr=log)
         self._started.append(process)
         return process
 
