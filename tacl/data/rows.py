@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Literal
 
@@ -17,6 +18,8 @@ from tacl.tables import HEAD_ROWS, Row, Table, parse_table
 Kind = Literal["table", "json", "text", "parquet", "other"]
 
 HEAD_BYTES, CHUNK_BYTES, MAX_ROW_BYTES = 1 << 16, 4 << 20, 64 << 20
+# A header with no row under it yet is looked for in this many lines.
+MOST_TITLES = 10
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("csv", "tsv", "psv"), "table"),
@@ -27,7 +30,7 @@ _KINDS: dict[str, Kind] = {
 _PACKED = {"gz": "gzip", "bz2": "bz2", "xz": "xz"}
 # The last suffix, before any that log rotation or compression adds.
 _SUFFIXES = re.compile(r"\.([a-z]+?)(?:\.\d+)?(?:\.(gz|bz2|xz))?$")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4}([T ][-+\d:.Z ]+)?|\d\d?:\d\d[\d:.]*")
 
 
 def kind_of(path: str) -> tuple[Kind, str | None]:
@@ -87,7 +90,7 @@ class Layout:
 
 
 def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
-    """From a file's first bytes. Unless told, a table has a header if its first row is not all numbers."""
+    """From a file's first bytes. If not told, a table has a header unless its first row is all numbers and times."""
     mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     if kind != "table":
         return Layout(kind, mark)
@@ -102,7 +105,7 @@ def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
     # pandas numbers its columns when they have no names.
     numbered = [cell for cell in names.cells if cell] == list(map(str, range(sum(map(bool, names.cells)))))
     if has_header is None:
-        has_header = (numbered and len(names.cells) > 2) or not all(map(_NUMBER.fullmatch, filter(None, names.cells)))
+        has_header = (numbered and len(names.cells) > 2) or not all(map(_is_value, filter(None, names.cells)))
     if not has_header:
         return layout
     above = mark + sum(map(len, lines[: names.line - 1]))
@@ -138,10 +141,27 @@ def parquet_rows(file: IO[bytes], size: int) -> int | None:
 
 def _column_names(table: Table) -> Row:
     """The first row, unless that is a title: narrower than the table, and above a full row of words."""
+    above, found = len(table.rows[0].cells), None
+    # In a file that has only begun to grow, titles may outnumber the rows.
+    for row, below in zip_longest(table.rows[1:], table.rows[2:]):
+        is_table = len(below.cells) > above and _has_value(below) if below else above == 1 and row.line <= MOST_TITLES
+        if len(row.cells) > above and is_table and not _has_value(row):
+            found = row
+        above = max(above, len(row.cells))
+    if found:
+        return found
     widths = Counter(len(row.cells) for row in table.rows)
     usual = max(widths, key=lambda width: (widths[width], width))
     full = next(row for row in table.rows if len(row.cells) >= usual)
-    return table.rows[0] if any(map(_NUMBER.fullmatch, full.cells)) else full
+    return table.rows[0] if _has_value(full) else full
+
+
+def _has_value(row: Row) -> bool:
+    return any(map(_is_value, row.cells))
+
+
+def _is_value(cell: str) -> bool:
+    return Table.is_number(cell) or _TIME.fullmatch(cell) is not None
 
 
 @cache

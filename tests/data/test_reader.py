@@ -47,6 +47,9 @@ def count(*arguments, **options):
         (b"a\tb\n", b'1\t"x\ny"\n3\t4\n'),
         (b"0,1,2\n", b"1,2,3\n4,5,6\n"),
         (b"", b"1,2.5\n3,4\n"),
+        (b"", b"2024-03-01 10:00,2.5\n2024-03-01T11:00Z,4\n"),
+        (b"# Logger 7\nSite,Oslo\nRate,10\nUnit,C\ntime,low,high\n", b"10:00,1,2\n11:00,3,4\n"),
+        (b"name,text\n", b"a,hello\nb,hello, world\n"),
         (b"text\n", b"hello\nworld\n"),
         (b",".join(b"column%d" % at for at in range(9000)) + b"\n", (b"1," * 8999 + b"1\n") * 2),
         (b"a,b\n", b'1,"' + b"long\n" * 60_000 + b'"\n3,4\n'),
@@ -58,6 +61,19 @@ def test_a_table_counts_alike_however_it_was_saved(tmp_path, header, body):
     assert (piece.rows, piece.header) == (2, len(header))
     (copy,) = copies.fetch(Source(str(tmp_path)), [piece], 1, tmp_path / ".copies", urls=False)
     assert Path(copy).read_bytes() == header + body
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])
+def test_a_spreadsheets_table_grows_from_its_bare_header(tmp_path, encoding):
+    header = 'Ventes\r\nAnnée 2024\r\n\r\nVille;"Prix\r\n(€)";Note\r\n'.encode(encoding)
+    content, before = header, read(tmp_path, "été 24.csv", header).complete
+    for row in ('Orléans;1,5;"pluie\r\net… soleil"\r\n', "Nîmes;2;\r\n", 'Sète;3,25;"a;b"\r\n'):
+        content += (added := row.encode(encoding.removesuffix("-sig")))
+        now = read(tmp_path, "été 24.csv", content, before=before).complete
+        (piece,) = now.without([before.range] if before else [])
+        (copy,) = copies.fetch(Source(str(tmp_path)), [piece], 1, tmp_path / ".in", urls=False)
+        assert (piece.rows, Path(copy).read_bytes()) == (1, header + added)
+        before = now
 
 
 def test_the_config_can_say_whether_there_is_a_header(tmp_path):
@@ -74,6 +90,7 @@ def test_the_config_can_say_whether_there_is_a_header(tmp_path):
         ("a.csv", b'a,b\n1,2\n3,"x\n', {2: 0, 11: 1, 1e6: 1}),
         ("a.csv", b"a,b\n1,0.25\n2,0.75\n3,1.25\n4,0.", {11: 3, 601: 4}),
         ("a.csv", b"a,b\n", {1e6: 0}),
+        ("a.csv", b"Sales\r\nby week\r\na;b\r\n", {1e6: 0}),
         ("a.csv", b"a,b", {1e6: 0}),
         ("a.jsonl", b'{"a": 1}\n\n{"a": 2}', {2: 2}),
         ("a.jsonl", b'{"a": 1}\n{"a": 2', {11: 1, 1e6: 1}),
