@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -126,12 +127,12 @@ def read_table(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise TaclError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+        text = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup
     except OSError as error:
         raise TaclError(f"cannot read {path}: {error.strerror}") from None
     if text is None or "\0" in text:
         raise TaclError(f"{path} is not a text table; save it as CSV in UTF-8")
-    table = parse_table(text, path)
+    table = parse_table(unicodedata.normalize("NFC", text), path)
     if "\n" in table.rows[-1].cells[-1] and text.count('"') % 2:
         raise table.error(table.rows[-1].line, "a quote is left open, and swallows the rest of the file")
     return table

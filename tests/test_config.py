@@ -30,6 +30,7 @@ def written(folder, text, name="tacl.toml"):
         (GOOD.replace("models.m", 'models."../m"'), "'../m' cannot be a model's name"),
         (GOOD.replace("models.m", "model.m"), 'did you mean "models"?'),
         (GOOD + GOOD.replace(".m", ".M"), 'model "M" is already defined'),
+        (GOOD + 'within = "5m"\nWithin = "9m"', 'unknown key "Within"'),
         (GOOD + "within = 30m", "line 5"),
         (GOOD.replace('"data"', '"models/m/data"'), "models.m.data: tacl keeps its own files in"),
         ('store = "data"\n' + GOOD, "models.m.data: tacl keeps its own files in"),
@@ -99,3 +100,19 @@ def test_sizes():
 @given(st.floats(1, 1e8))
 def test_a_shown_duration_can_be_typed_back(seconds):
     assert Seconds(show_duration(seconds)) == pytest.approx(seconds, rel=0.06)
+
+
+def test_keys_and_choices_may_be_in_any_case_and_names_keep_theirs(tmp_path):
+    text = '[{}.Demand]\n{} = "Data"\ntrain_on = "{}"\ndevice = "{}"\ntrigger = {{ {} = 5 }}\nenv = {{ Rows = "GPU" }}'
+    typed = load(
+        written(tmp_path, "\ufeff" + text.format("Models", "DATA", "New", "GPU", "Rows").replace("\n", "\r\n"))
+    )
+    assert typed == load(written(tmp_path, text.format("models", "data", "new", "gpu", "rows")))
+    assert (typed.model("Demand").env, typed.model("Demand").data) == ({"Rows": "GPU"}, str(tmp_path / "Data"))
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 5), ("utf-16", 1)])
+def test_another_encoding_is_refused_with_its_line(tmp_path, encoding, line):
+    (tmp_path / "tacl.toml").write_text(GOOD + "# Prévisions", encoding)
+    with pytest.raises(TaclError, match=f"line {line}: TOML must be in UTF-8"):
+        load(tmp_path / "tacl.toml")

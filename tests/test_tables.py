@@ -31,6 +31,7 @@ CLEAN = "name,count,weight_kg\nécrou,1200,0.25\nvis,3,1.125\n"
         CLEAN,
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace("é", "e\u0301"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
 from tacl.config.tune import TuneConfig
@@ -103,7 +104,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     # The pause between scans of a network mount or a URL. None: 2s and 10s, or longer if a scan takes long.
     poll: Seconds | None = None
     rewritten: Literal["hold", "relearn", "ignore"] = "hold"
-    # Whether CSV files start with column names. None: unless the first row is all numbers.
+    # Whether CSV files start with column names. None: unless the first row is all numbers and times.
     header: bool | None = None
     # Files of any other kind are lines of text too, and so may grow.
     lines: bool = False
@@ -133,6 +134,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
         choices = '"new" if the script goes on from the last version, else "all" or a window such as "90d"'
         if self.data is not None and self.train_on is None:
             raise ValueError(f'"train_on" is missing: write {choices}')
+        force_setattr(self, "train_on", self.train_on and self.train_on.lower())
         try:
             _ = self.window_s
         except ValueError:

@@ -33,6 +33,9 @@ def read(file: Path, kind: type[S], *, if_missing: str) -> S:
         table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise TaclError(f"there is no {file}; {if_missing}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise TaclError(f"{file}, line {line}: TOML must be in UTF-8; save the file with that encoding") from None
     except (OSError, ValueError, RecursionError) as error:
         raise TaclError(f"{file}: {error}") from None
     return convert(table, kind, file=str(file))
@@ -42,11 +45,26 @@ def convert(table: object, kind: type[S], *, file: str, key: str = "") -> S:
     try:
         return msgspec.convert(table, kind, dec_hook=lambda unit, value: unit(value))
     except msgspec.ValidationError as error:
+        if repr(folded := _folded(table, inspect.type_info(kind))) != repr(table):
+            return convert(folded, kind, file=file, key=key)
         problem, _, path = str(error).partition(" - at `$")
         path = path.rstrip("`")
         steps = re.findall(r"\.(\w+)", path)
         where = (key + path).lstrip(".")
         raise TaclError(f"{file}: {where + ': ' if where else ''}{_reword(problem, kind, table, steps)}") from None
+
+
+def _folded(value: object, info: inspect.Type) -> object:
+    """With tacl's own keys and choices in lower case. The user's names stay as they are."""
+    if isinstance(value, str):
+        return value.lower() if value.lower() in _choices(info) else value
+    if not isinstance(value, dict) or not (fields := _fields(info)):
+        return value
+    table: dict[str, object] = {}
+    for key, inner in value.items():
+        name = key.lower() if key.lower() in fields and key.lower() not in (*value, *table) else key
+        table[name] = _folded(inner, fields[name]) if name in fields else inner
+    return table
 
 
 def _reword(problem: str, kind: type[Section], table: Any, steps: list[str]) -> str:
@@ -61,8 +79,7 @@ def _reword(problem: str, kind: type[Section], table: Any, steps: list[str]) -> 
     if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
         return f'"{missing[1]}" is missing'
     if problem.startswith("Invalid enum value"):
-        choices = [value for each in _options(info) if isinstance(each, inspect.LiteralType) for value in each.values]
-        return f"{table!r} is not one of {', '.join(f'{choice!r}' for choice in choices)}"
+        return f"{table!r} is not one of {', '.join(f'{choice!r}' for choice in _choices(info))}"
     if problem.startswith("Expected"):
         wanted = problem.split(", got")[0].removeprefix("Expected ").replace(" | null", "").replace("`", "")
         words = {"int": "a whole number", "float": "a number", "str": "text in quotes", "bool": "true or false"}
@@ -76,6 +93,10 @@ def _reword(problem: str, kind: type[Section], table: Any, steps: list[str]) -> 
 
 def _options(info: inspect.Type) -> tuple[inspect.Type, ...]:
     return info.types if isinstance(info, inspect.UnionType) else (info,)
+
+
+def _choices(info: inspect.Type) -> list[object]:
+    return [value for each in _options(info) if isinstance(each, inspect.LiteralType) for value in each.values]
 
 
 def _fields(info: inspect.Type) -> dict[str, inspect.Type]:
