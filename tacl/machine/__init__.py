@@ -6,7 +6,7 @@ from typing import Any
 
 from tacl import events
 from tacl.instructions import Instruction
-from tacl.machine import applier, gangs, learning, lending, pool, reports, requests, updates
+from tacl.machine import applier, gangs, learning, legs, lending, pool, reports, requests, updates
 from tacl.machine.state import State
 
 __all__ = ["State", "apply"]
@@ -35,6 +35,7 @@ _TIMERS: dict[str, Callable[[State, str], list[Instruction]]] = {
     "bound": requests.on_bound_passed,
     "retry": updates.on_rested,
     "size": gangs.on_size_checked,
+    "review": legs.review,
     "lend": lambda state, subject: [],
 }
 

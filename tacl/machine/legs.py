@@ -1,5 +1,7 @@
 """A leg is made, upgraded in place and sent to its workers."""
 
+from heapq import heappush
+
 from msgspec.structs import replace
 
 from tacl.domain import Leg
@@ -32,7 +34,7 @@ def begin(
         profile=update.profile,
         resume=update.checkpoint,
         power_limit_w=power_limit_w,
-        guaranteed=not (borrowed or outlook.is_patient(state, update)),
+        guaranteed=not (borrowed or _stays_patient(state, update, workers.name, power_limit_w)),
         params=update.requests[0].params,
         memory_gb=(outlook.memory_gb(state, update, workers.hardware) or 0.0) if workers.neighbours else 0.0,
         rendezvous=first.info.rendezvous if len(names) > 1 else "",
@@ -52,11 +54,12 @@ def upgrade(state: State, update: Update, until_epoch: int, power_limit_w: float
     attempt = update.attempt
     assert attempt is not None
     todo = sharing.clear(state, state.workers[attempt.leg.workers[0]], update)
+    limit = power_limit_w if outlook.is_movable(state, update) else attempt.leg.power_limit_w
     attempt.leg = replace(
         attempt.leg,
-        guaranteed=not outlook.is_patient(state, update),
+        guaranteed=not _stays_patient(state, update, attempt.worker_class, limit),
         until_epoch=end_of(state, update, until_epoch),
-        power_limit_w=power_limit_w if outlook.is_movable(state, update) else attempt.leg.power_limit_w,
+        power_limit_w=limit,
     )
     if attempt.epoch_throttled:  # Nothing says how far the epoch under way has come.
         attempt.progress_s = state.now_s
@@ -66,14 +69,28 @@ def upgrade(state: State, update: Update, until_epoch: int, power_limit_w: float
     return todo + outstanding(state, update) if update.phase == "running" else todo
 
 
-def guarantee(state: State, update: Update) -> list[Instruction]:
-    """A bound now waits for the update, so its planned leg yields no more."""
-    attempt = update.attempt
-    if attempt is None or attempt.borrowed or attempt.leg.guaranteed:
+def review(state: State, update_id: str) -> list[Instruction]:
+    """A planned leg that was opportunistic becomes guaranteed in place, once its update has no more reason to yield."""
+    update = state.updates.get(update_id)
+    if update is None or (attempt := update.attempt) is None or attempt.borrowed or attempt.leg.guaranteed:
+        return []
+    if _stays_patient(state, update, attempt.worker_class, attempt.leg.power_limit_w):
         return []
     attempt.leg = replace(attempt.leg, guaranteed=True)
-    seating.refile(state, state.workers[attempt.leg.workers[0]])
+    worker = state.workers[attempt.leg.workers[0]]
+    seating.refile(state, worker)
+    if worker.guests:
+        sharing.mind_bound(state, update, attempt)
     return [*(outstanding(state, update) if update.phase == "running" else ()), Replan(update.id)]
+
+
+def _stays_patient(state: State, update: Update, worker_class: str, power_limit_w: float | None) -> bool:
+    """If so, a timer is set to ask again."""
+    until_s = outlook.patient_until_s(state, update, worker_class, power_limit_w)
+    if until_s <= state.now_s + 1.0:
+        return False
+    heappush(state.timers, (until_s, "review", update.id))
+    return True
 
 
 def outstanding(state: State, update: Update) -> list[Instruction]:

@@ -31,14 +31,15 @@ def on_loaded(state: State, event: Loaded) -> list[Instruction]:
 
 
 def on_loan_proposed(state: State, event: LoanProposed, *, attempt: str) -> list[Instruction]:
-    """A bound takes the worker of a leg that has none. Else the update waits for a host."""
+    """A bound that presses takes the worker of an opportunistic leg. Else the update waits for a host."""
     repeated = attempt in state.attempts or attempt in state.stopped
     if repeated or applier.objection(state, event.start, now=False) or state.updates[event.update].attempt:
         return []
     update = state.updates[event.update]
     if update.workers > 1 and gangs.overtakes(state, update, event.start.worker_class):
         return applier.on_start_proposed(state, event.start, attempt=attempt)
-    for mode in [] if outlook.is_patient(state, update) else _wanted(state, update, event):
+    patient = outlook.patient_until_s(state, update, event.start.worker_class, event.start.power_limit_w) > state.now_s
+    for mode in [] if patient and (update.due_s == inf or not event.urgent) else _wanted(state, update, event):
         if yielding := state.classes[mode.worker_class].yielding:
             start = event.start
             if mode.worker_class != start.worker_class:
@@ -78,8 +79,7 @@ def _begin(state: State, update: Update, hosts: list[Worker], attempt_id: str) -
     todo: list[Instruction] = [Replan(update.id)]
     if (host := hosts[0]).attempts:
         host.lendable_s = state.now_s + WINDOW_S
-    if host.attempt:
-        holder = state.update_of(host.attempt)
+    if host.attempt and (holder := state.update_of(host.attempt)).attempt and holder.attempt.leg.guaranteed:
         holder.pace = holder.planned_pace = max(holder.pace or 1.0, 1 + TOLERANCE)
         todo.append(Replan(holder.id))
     names = sorted(worker.info.id for worker in hosts)

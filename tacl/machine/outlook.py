@@ -19,6 +19,8 @@ UNTRIED_ENERGY = 0.5
 PATIENCE_S = 86_400.0
 # An update runs no more opportunistic legs once it has given way this often without saving any progress.
 MOST_YIELDS = 3
+# An update has slack while the time to its bound is this many times its run, and this share of the whole bound.
+SLACK_RUNS, SLACK_SHARE = 2.0, 0.25
 TOO_FEW = "does not have"
 
 
@@ -55,13 +57,24 @@ def kept_epochs(update: Update) -> int:
     return update.epochs_done
 
 
-def is_patient(state: State, update: Update) -> bool:
-    """No bound waits for it, so its legs are opportunistic: until it has given way too often, or waited a day."""
-    if update.due_s < inf or update.workers > 1 or update.yields >= MOST_YIELDS:
-        return False
-    lane = () if update.alone else state.models[update.model].lane
-    fresh = state.now_s - update.requests[0].arrival_s < PATIENCE_S
-    return fresh and all(state.updates[other].due_s == inf for other in lane)
+def patient_until_s(state: State, update: Update, worker_class: str, power_limit_w: float | None) -> float:
+    """Until when a planned leg there may be opportunistic: with no bound, or on a worker that shares, with slack."""
+    lane = () if update.alone else state.models[update.model].lane[1:]
+    if update.workers > 1 or update.yields >= MOST_YIELDS or any(state.updates[other].due_s < inf for other in lane):
+        return 0.0
+    arrival_s, due_s = update.requests[0].arrival_s, update.due_s
+    if due_s == inf:
+        return arrival_s + PATIENCE_S
+    if not state.classes[worker_class].neighbours or power_limit_w is not None or not is_movable(state, update):
+        return 0.0
+    mode = next((mode for mode in modes(state, update) if mode[:2] == (worker_class, None) and mode.tried), None)
+    if mode is None:
+        return 0.0
+    return slack_until_s(arrival_s, due_s, mode.handover_s + (update.epochs - update.epochs_done) * mode.epoch_s)
+
+
+def slack_until_s(arrival_s: float, due_s: float, run_s: float) -> float:
+    return min(due_s - SLACK_RUNS * run_s, due_s - SLACK_SHARE * (due_s - arrival_s))
 
 
 def memory_gb(state: State, update: Update, hardware: Hardware) -> float | None:

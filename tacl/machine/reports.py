@@ -23,7 +23,7 @@ def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
         attempt.epoch_throttled = not attempt.leg.guaranteed and len(state.workers[attempt.leg.workers[0]].attempts) > 1
         if follows:
             learning.weigh_shared_epoch(state, update, attempt, epoch_j)
-        return []
+        return [] if attempt.borrowed else [Replan(update.id)]
     todo: list[Instruction] = [Replan(update.id)] if learning.time_epoch(state, update, attempt, event) else []
     if attempt.had_company and sharing.mind_bound(state, update, attempt):
         todo += legs.outstanding(state, update)

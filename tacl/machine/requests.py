@@ -104,7 +104,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
     if request.workers > 1:
         heappush(state.timers, (state.now_s + gangs.POOL_GRACE_S, "size", request.id))
     updates.create(state, request.id, [request])
-    todo = legs.guarantee(state, state.updates[model.lane[0]]) if within_s is not None and not event.alone else []
+    todo = legs.review(state, model.lane[0]) if within_s is not None and not event.alone else []
     return [*todo, Replan(request.id)]
 
 

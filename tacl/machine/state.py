@@ -279,7 +279,7 @@ class State(Struct):
     profiles: dict[str, dict[str, list[Profile]]] = {}
     scatter: dict[str, Scatter] = {}
     # A heap of (time, kind, id). An item is checked when it comes up, and never taken out before.
-    timers: list[tuple[float, Literal["bound", "retry", "lend", "size"], str]] = []
+    timers: list[tuple[float, Literal["bound", "retry", "lend", "size", "review"], str]] = []
     # When each request ended, so that a repeat is known: this generation of them and the one before.
     ended: dict[str, float] = {}
     ended_before: dict[str, float] = {}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tacl.events import LoanProposed
+from tacl.machine.outlook import slack_until_s
 from tacl.planner.roster import Roster
 from tacl.planner.tables import NONE, Table
 
@@ -14,7 +15,7 @@ class Loans:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         # On what each update's last proposal rested.
-        self._asked: dict[str, tuple[str, bool, bool]] = {}
+        self._asked: dict[str, tuple[str, bool, bool, bool]] = {}
 
     def forget(self, name: str) -> None:
         self._asked.pop(name, None)
@@ -44,7 +45,8 @@ class Loans:
                 continue
             usable = (mode.worker_class for mode in job.modes) if urgent else (worker_class,)
             offers = [lenders[each] for each in usable if each in lenders]
-            if offers and self._asked.get(name) != (grounds := (worker_class, urgent, any(offers))):
+            slack = any(offers) and now_s < slack_until_s(*job.bounds[0][:2], job.fastest_s)
+            if offers and self._asked.get(name) != (grounds := (worker_class, urgent, any(offers), slack)):
                 self._asked[name] = grounds
                 made.append(LoanProposed(roster.start(row, number, level, job.epochs_done + epochs), start_s, urgent))
         return made
