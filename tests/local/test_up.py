@@ -174,3 +174,14 @@ def test_a_second_project_is_refused_the_namespace_of_the_first(project, real_re
     for command in ("up", "scheduler", "watch", "worker", "submit m"):
         refused = project.tacl(*command.split(), "-c", "other/tacl.toml")
         assert refused.returncode == 1 and 'its own "namespace"' in refused.stderr
+
+
+def test_a_stop_does_not_wait_for_the_planner_to_compile(project):
+    prepare(project)
+    project.env["NUMBA_CACHE_DIR"] = str(project.folder / "compiled")
+    up = project.start("up")
+    eventually(lambda: list((project.folder / "compiled").glob("*")))
+    children = up.children()
+    up.send_signal(signal.SIGINT)
+    assert up.wait() == 0 and not any(child.is_running() for child in children)
+    assert not list((project.folder / "compiled").rglob("*sweep*.nbc"))

@@ -1,6 +1,5 @@
 """`tacl up`: the scheduler, the watcher and the workers as child processes, each started again if it dies."""
 
-import fcntl
 import os
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
 from tacl.own_pool import require_own_pool
 from tacl_ops.local.private_redis import PrivateRedis
+from tacl_workers import locks
 
 POLL_S = 0.25
 # A part that gives up this soon after `tacl up` began has found something wrong that a restart will not mend.
@@ -31,7 +31,7 @@ log = structlog.get_logger()
 class Part:
     """A `tacl` command as a child. It stops by itself when its standard input ends, which this process's death does."""
 
-    def __init__(self, config: Config, *words: str, lock: IO[str], output: IO[str] | None = None) -> None:
+    def __init__(self, config: Config, *words: str, lock: int, output: IO[str] | None = None) -> None:
         self.name, self._lock, self._output = words[0], lock, output
         self._stop_s = config.worker.grace + STOP_S
         self._command = [sys.executable, "-P", "-m", "tacl_ops", *words, "--config", str(config.path)]
@@ -48,7 +48,7 @@ class Part:
             stdout=self._output,
             stderr=self._output,
             start_new_session=True,
-            pass_fds=[self._lock.fileno()],
+            pass_fds=[self._lock],
         )
 
     def keep_alive(self, *, starting: bool) -> None:
@@ -75,8 +75,11 @@ class Part:
         try:
             self._process.wait(self._stop_s)
         except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+            self.kill()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
 
 
 class PartFailed(Exception):
@@ -91,21 +94,28 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
             )
     with ExitStack() as stack:
         config.home.mkdir(mode=0o700, exist_ok=True)
-        own_lock, parts_lock = (stack.enter_context((config.home / f"{n}.lock").open("w")) for n in ("up", "parts"))
-        if not _take(own_lock):
+        if (own_lock := locks.claim(config.home / "up.lock", 0)) is None:
             raise TaclError(f'"tacl up" is already running for {config.path}')
+        stack.callback(os.close, own_lock)
         redis = None if config.redis else PrivateRedis(config)
         if redis:
             stack.callback(redis.stop)
-            redis.start()
+            try:
+                redis.start()
+            except TaclError:
+                # Ctrl-C also reaches a child that has not yet got its own session.
+                if stop.wait(POLL_S):
+                    return
+                raise
         bus = Bus.of(config)
         safety.check(bus.connection)
         # The parts share this lock, so it outlasts a killed `tacl up` until they have handed over their work.
-        if not _take(parts_lock):
+        if (parts_lock := locks.claim(config.home / "parts.lock", 0)) is None:
             log.info('waiting for the parts of the last "tacl up" to stop')
-            while not _take(parts_lock):
+            while (parts_lock := locks.claim(config.home / "parts.lock", 0)) is None:
                 if stop.wait(POLL_S):
                     return
+        stack.callback(os.close, parts_lock)
         if redis is None:
             require_own_pool(config)
         parts: list[Part] = []
@@ -133,6 +143,8 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
                 log.info("waiting for the scheduler, whose first start compiles the planner")
                 slow_s = float("inf")
         log.info("stopping")
+        if not watching:
+            parts[0].kill()  # It has nothing to hand over, and would first finish compiling.
 
 
 def _has_leader(bus: Bus) -> bool:
@@ -140,11 +152,3 @@ def _has_leader(bus: Bus) -> bool:
         return Log(bus.connection).has_leader()
     except Unreachable:
         return False
-
-
-def _take(lock: IO[str]) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
