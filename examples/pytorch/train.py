@@ -26,6 +26,7 @@ if base := os.environ["TACL_BASE"]:  # Go on from the live version.
     model.load_state_dict(torch.load(Path(base, "model.pt"), map_location=device))
 optimizer = torch.optim.SGD(model.parameters(), lr=params["rate"], momentum=0.9)
 best = {"loss": float("inf"), "epoch": 0}
+tacl.share(model, optimizer)  # For workers that take neighbours. Elsewhere it does nothing.
 
 
 # A checkpoint holds all that changes from epoch to epoch, early stopping's memory too. tacl adds the random state.

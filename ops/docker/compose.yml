@@ -58,6 +58,8 @@ services:
       - ./project:/etc/tacl:ro
       - models:/var/lib/tacl/models
       - /var/lib/tacl/scratch
+    # With `neighbours`, this lets a guaranteed trainer have the processor first:
+    # ulimits: {nice: 20}
     # With NVIDIA's container toolkit, this adds a worker for each GPU:
     # deploy: {resources: {reservations: {devices: [{driver: nvidia, count: all, capabilities: [gpu]}]}}}
 

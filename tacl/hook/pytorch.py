@@ -119,15 +119,18 @@ class Hooks:
         for handle in self._handles:
             handle.remove()
 
+    def _is_training_code(self) -> bool:
+        return not torch.compiler.is_compiling() and threading.get_ident() == self._thread
+
     def _before_module(self, module: Any, inputs: Any) -> None:
-        if torch.compiler.is_compiling() or threading.get_ident() != self._thread:
+        if not self._is_training_code():
             return
         validating = not (self._model.training or torch.is_grad_enabled())
         self._pacer.enter("validation" if validating else "training")
         self._pacer.step(ends_batch=validating and module is self._model)
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
-        if threading.get_ident() == self._thread and self._optimizer in (None, optimizer):
+        if self._is_training_code() and self._optimizer in (None, optimizer):
             self.gpu.stepped()
             self._pacer.enter("training")
             self._pacer.step(ends_batch=True)

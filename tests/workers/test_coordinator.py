@@ -103,8 +103,8 @@ def test_three_bad_windows_in_a_row_bring_a_new_baseline():
 
 
 def test_the_pause_after_bad_windows_lasts_until_the_lost_time_is_made_up():
-    shares = shares_after([1, 1, 1, *[1.3] * 3, *[1] * 15])[1]
-    assert not any(shares[5:16]) and shares[-2]
+    shares = shares_after([1, 1, 1, *[1.3] * 3, *[1] * 21])[1]
+    assert not any(shares[5:21]) and shares[-1]
 
 
 def test_a_guaranteed_leg_starts_once_its_neighbour_has_paused_and_shrunk_and_memory_returns_after_the_baseline():

@@ -75,6 +75,7 @@ def start(rig, monkeypatch):
     """Windows are short, and no batch time counts as bad: those rules are tested on a fake clock."""
     for name, value in {"WINDOW_S": 0.01, "WINDOW_BATCHES": 1, "WARM_UP_BATCHES": 0, "TOLERANCE": 1e6}.items():
         monkeypatch.setattr(probe, name, value)
+    monkeypatch.setattr(probe, "RECKONED_TOLERANCE", 1e6)
     monkeypatch.setattr(probe, "BASELINE_WINDOWS", 1)
     monkeypatch.setattr(coordinator, "STEP", 0.5)
     monkeypatch.setattr(load, "FIRST_S", 0.1)

@@ -10,8 +10,8 @@ WARM_UP_BATCHES, BASELINE_WINDOWS = 3, 3
 # The share's rise after a good window. Where the kernel runs the guaranteed leg first it is larger, until that fails.
 STEP, YIELDING_STEP = 0.05, 0.25
 HOLD_WINDOWS, DISTRUST_WINDOWS = 3, 3
-# A pause lasts until the mean over this many windows is within the tolerance again.
-RECKONED_WINDOWS = 30
+# The share rises only while the mean over this many windows is within this much, since a rise may overshoot.
+RECKONED_WINDOWS, RECKONED_TOLERANCE = 30, 0.8 * TOLERANCE
 SILENCE_BATCHES, SHORTEST_SILENCE_S = 10, 5.0
 
 
@@ -71,10 +71,9 @@ class Probe:
             self._solo_s.append(batch_s)
             if len(self._solo_s) == BASELINE_WINDOWS:
                 self.baseline_s, self._bad, self._hold = median(self._solo_s), 0, 0
-                made_up = fmean(each or self.baseline_s for each in self._recent_s) <= (1 + TOLERANCE) * self.baseline_s
-                self.share = self._step if lend and made_up else 0.0
+                self.share = self._step if lend and self._has_room() else 0.0
         elif self.baseline_s and batch_s <= (1 + TOLERANCE) * self.baseline_s:
-            self.share = self.share if self._hold else min(1.0, self.share + self._step)
+            self.share = self.share if self._hold or not self._has_room() else min(1.0, self.share + self._step)
             self._bad, self._hold = 0, max(0, self._hold - 1)
             self._step = self._boldest_step if self.share == 1 else self._step
         else:
@@ -82,3 +81,7 @@ class Probe:
             if self._bad == DISTRUST_WINDOWS:
                 self._step = max(STEP, self._step / 2)
                 self.distrust()
+
+    def _has_room(self) -> bool:
+        assert self.baseline_s is not None
+        return fmean(each or self.baseline_s for each in self._recent_s) <= (1 + RECKONED_TOLERANCE) * self.baseline_s
