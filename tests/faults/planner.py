@@ -2,7 +2,7 @@
 
 from faults.kernel import kernel
 from tacl.domain import NEVER
-from tacl.events import ResizeProposed, StartProposed
+from tacl.events import LoanProposed, ResizeProposed, StartProposed
 
 
 class RandomPlanner:
@@ -11,12 +11,13 @@ class RandomPlanner:
     wake_s = NEVER
 
     def __init__(self, *_, **__):
-        self._jobs, self._lanes, self._idle = {}, {}, {}
+        self._jobs, self._lanes, self._idle, self._asked = {}, {}, {}, set()
 
     def absorb(self, changes):
         self._jobs = ({} if changes.setting else self._jobs) | changes.jobs
         self._lanes |= changes.lanes
-        self._idle = dict(changes.idle)
+        self._idle, self._lenders = dict(changes.idle), changes.lenders
+        self._asked -= changes.jobs.keys()
 
     def improve(self):
         return False
@@ -27,6 +28,11 @@ class RandomPlanner:
             lane = self._lanes[job.model] if job and job.model else (name,)
             modes = [mode for mode in job.modes if self._idle.get(mode.worker_class)] if job else []
             if job and job.waiting and not (modes and lane[:1] == (name,)):
+                lending = [mode for mode in job.modes if mode.worker_class in self._lenders]
+                if lending and job.may_borrow and name not in self._asked:
+                    self._asked.add(name)
+                    start = StartProposed(name, *draw.choice(lending)[:2], job.epochs)
+                    made.append(LoanProposed(start, now_s + 1000, urgent=draw.random() < 0.3))
                 continue
             del self._jobs[name]
             until = draw.choice([job.epochs, draw.randint(job.epochs_done, job.epochs) + 1]) if job else 0

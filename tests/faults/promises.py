@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 
 from faults.kernel import Broken
 from faults.trainer import PARTS
@@ -32,7 +33,7 @@ class Promises:
         # By update: its latest leg, and the furthest checkpoint that the log had while its attempt stood.
         self._legs, self._checkpoints = {}, Counter()
         self._standing = {}
-        self._burnt = defaultdict(dict)
+        self._burnt, self._training = defaultdict(dict), defaultdict(list)
 
     def backup(self):
         return self.leader, set(self.acknowledged), dict(self.outcomes)
@@ -42,7 +43,23 @@ class Promises:
         self.leader, self.acknowledged, self.outcomes = backup or (None, set(), {})
 
     def burnt(self, leg, energy):
-        self._burnt[leg.update][leg.attempt] = energy
+        self._burnt[leg.update][leg.attempt, leg.rank] = energy
+
+    @contextmanager
+    def training(self, slot, run):
+        """A trainer runs. Beside a guaranteed one that is just starting, no other may be computing."""
+        leg, others = run.leg, self._training[slot]
+        if run._granted and run._granted.guaranteed:
+            busy = [other.leg for other in others if other._granted.share or other._granted.guaranteed]
+            require(not busy, "a guaranteed leg starts alone", f"{leg} starts beside {busy}")
+        require(not others or run._granted, "one leg at a time", f"{leg} starts on a busy worker")
+        self._world.faults["(legs beside another)"] += bool(others)
+        self._world.faults["(members of gangs)"] += len(leg.workers) > 1
+        others.append(run)
+        try:
+            yield
+        finally:
+            others.remove(run)
 
     def said(self, text):
         require(PASSWORD not in text, "safe defaults", f"the password is in the log: {text}")
@@ -75,8 +92,14 @@ class Promises:
             kept = self._checkpoints[order.update]
             require(self.lost_data or order.first_epoch >= kept, "a crash costs little", f"{order} after epoch {kept}")
             self._legs[order.update] = order
-            if order.guaranteed:  # A trial may lose its worker at any moment.
+            self._world.faults["(opportunistic legs)"] += not order.guaranteed
+            size = self._world.config.models[order.model].workers
+            require(len(set(order.workers)) == size, "a gang is whole", f"{order} should have {size} workers")
+            if order.guaranteed:  # Any other may lose its worker at any moment.
                 self._standing[order.attempt] = order
+        elif order.guaranteed and not last.guaranteed:
+            self._world.faults["(upgrades in place)"] += 1
+            self._legs[order.update] = order
 
     def _on_event(self, process, event):
         self._world.trace("log", process.name, event)
@@ -142,7 +165,7 @@ class Promises:
 
     def _check_energy(self, version, attempt):
         burnt = self._burnt[version.update]
-        most, least = sum(burnt.values(), Energy()), burnt[attempt]
+        most, least = sum(burnt.values(), Energy()), burnt[attempt, 0]
         excess_j = version.energy.beyond(most).total_j + least.beyond(version.energy).total_j
         require(excess_j < 1e-3, "joules count once", f"{version} burnt {burnt}")
 

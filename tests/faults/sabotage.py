@@ -24,9 +24,9 @@ def _admit_again(state, event):
     return requests.on_requested(state, event)
 
 
-def _count_again(state, update, attempt, total):
+def _count_again(state, update, attempt, total, rank):
     attempt.energy = type(total)()
-    _count_energy(state, update, attempt, total)
+    return _count_energy(state, update, attempt, total, rank)
 
 
 SAFEGUARDS = {

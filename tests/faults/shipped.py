@@ -14,11 +14,13 @@ from tacl import planner, remote
 from tacl.bus import connection, safety
 from tacl.data import source
 from tacl.domain import NEVER
+from tacl.machine import lending
 from tacl_daemon import scheduler, watcher
 from tacl_daemon.releases import upkeep
 from tacl_daemon.scheduler import planning, settings, term
 from tacl_daemon.watcher import model, offers
 from tacl_workers import link, worker
+from tacl_workers.sharing import load, probe
 
 # Rare work comes often, so that faults meet it, and idle polling seldom, so that a run is quick.
 PACES = [
@@ -30,6 +32,9 @@ PACES = [
     (settings, {"RELOAD_S": 1.5}),
     (watcher, {"RELOAD_S": 1.5}),
     (link, {"RETRY_S": 1.0}),
+    (lending, {"WINDOW_S": 3.0}),
+    (load, {"FIRST_S": 0.5, "EVERY_S": 3.0}),
+    (probe, {"WINDOW_S": 0.1, "WINDOW_BATCHES": 1, "WARM_UP_BATCHES": 0, "BASELINE_WINDOWS": 1}),
 ]
 
 

@@ -13,6 +13,7 @@ from tacl.store import Store
 from tacl_workers import leg as legs
 from tacl_workers import machine
 from tacl_workers.link import Link
+from tacl_workers.sharing.coordinator import Pace, Seen
 from tacl_workers.worker import Worker
 
 HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
@@ -49,17 +50,30 @@ class Usage:
         return energy
 
     def close(self, peak_gb):
-        return peak_gb
+        return 1.0
 
 
 class LegRun(legs.LegRun):
     """The real leg's transfers, retries and ending, around a trainer that is no process."""
 
-    _answer = None
+    _answer, _beats, _busy_s, pids = None, None, 0.0, ()
 
     def answer(self, word):
         super().answer(word)
         self._answer.set_result(word)
+
+    def observe(self):
+        """Its hook reports ten batches for each second that it has computed."""
+        if self._beats is None:
+            return Seen(self.leg, through=self._through)
+        grant, self._beats = self._granted, self._beats + 1
+        pace = Pace(self._beats, grant.serial, not grant.share, "training", int(10 * self._busy_s), self._busy_s, 1.0)
+        return Seen(self.leg, running=True, used_gb=1.0, pace=pace)
+
+    def obey(self, grant):
+        self._granted = grant
+        if grant.admitted and not self._admitted.done():
+            self._admitted.set_result(None)
 
     def _work(self):
         leg, folder, world = self.leg, self._folder, self._slot.world
@@ -71,7 +85,16 @@ class LegRun(legs.LegRun):
         except TaclError as error:
             world.promises.could_not_start(leg, str(error))
             raise
-        self._train(model, world)
+        self._await_admission()
+        self._beats = 0
+        try:
+            with world.promises.training(self._slot, self):
+                self._train(model, world)
+        finally:
+            self._beats = None
+        self._through = True
+        if leg.rank:
+            return {}, None
         folder.out.mkdir()
         _write(folder.out, model | {"attempt": leg.attempt})
         self._feed(machine.Trained(leg.attempt))
@@ -88,17 +111,37 @@ class LegRun(legs.LegRun):
 
     def _train(self, model, world):
         leg = self.leg
-        if leg.epochs:
-            self._say("start")
-        for epoch in range(leg.first_epoch + 1, (leg.epochs or 1) + 1):
-            self._pass(kernel.random.random() * world.epoch_s)
-            if world.mishap("failing trainer"):
-                raise legs._Ended(kernel.random.choice(["failed", "failed", "out_of_memory"]), "made to fail")
-            model["epochs"].append(epoch)
-            if leg.epochs and self._say("epoch", epoch) == "save":
-                _write(self._folder.checkpoint, model)
-                if self._say("saved") == "exit":
-                    raise legs._Ended("paused")
+        speaks, crew = leg.epochs and not leg.rank, world.crews.setdefault(leg.attempt, {})
+        try:
+            if speaks:
+                self._say("start")
+            for epoch in range(leg.first_epoch + 1, (leg.epochs or 1) + 1):
+                self._compute(kernel.random.random() * world.epoch_s)
+                if world.mishap("failing trainer"):
+                    raise legs._Ended(kernel.random.choice(["failed", "failed", "out_of_memory"]), "made to fail")
+                self._meet(crew, epoch)
+                model["epochs"].append(epoch)
+                if speaks and self._say("epoch", epoch) == "save":
+                    _write(self._folder.checkpoint, model)
+                    if self._say("saved") == "exit":
+                        raise legs._Ended("paused")
+        except legs._Ended:
+            crew[leg.rank] = None
+            raise
+
+    def _compute(self, seconds):
+        while self._granted and not self._granted.share:
+            self._pass(1.0)
+        self._pass(seconds)
+        self._busy_s += seconds
+
+    def _meet(self, crew, epoch):
+        """No rank ends an epoch without the others. One that is gone fails them, at once or after a time-out."""
+        crew[self.leg.rank], give_up_s = epoch, kernel.now_s + 20
+        while not all((crew.get(rank) or 0) >= epoch for rank in range(len(self.leg.workers))):
+            if None in crew.values() or kernel.now_s > give_up_s:
+                raise legs._Ended("failed", "a peer is gone")
+            self._pass(0.5)
 
     def _say(self, word, epoch=0):
         self._answer = stdlib.Future()
@@ -124,19 +167,21 @@ def _read(folder):
     raise TaclError(f"{folder.name} is not whole")
 
 
-def serve(world, name, hardware, stop):
+def serve(world, name, hardware, neighbours, stop):
     """What the agent does, for one worker and no devices."""
     config = world.config
-    worker = Worker(Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get)
+    worker = Worker(
+        Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get, neighbours=neighbours
+    )
     worker.link = Link(
         Bus.of(config),
-        [WorkerInfo(name, new_id(), hardware)],
+        [WorkerInfo(name, new_id(), hardware, neighbours=neighbours)],
         status=lambda _: worker.status(),
         deliver=lambda _, order: worker.order(order),
         logged=lambda _, report: worker.feed(machine.Logged(report.attempt, report.epoch)),
     )
     worker.link.open()
-    while not stop.wait(5.0):
+    while not stop.wait(1.0 if neighbours else 5.0):
         worker.tick()
     worker.feed(machine.Leaving(grace_s=2.0))
     while not worker.gone:

@@ -41,7 +41,8 @@ _MODEL = f"""
 command = "{COMMAND}"
 data = "{{name}}"
 train_on = "{{train_on}}"
-within = "20s"
+{{within}}
+workers = {{workers}}
 device = "any"
 settle = 0
 poll = "3s"
@@ -85,18 +86,27 @@ class World:
         self.redis = Redis(self.note, self.promises.on_redis_write)
         self.s3 = S3(self.note, self.promises.on_store_change)
         text = _HEAD.format(folder=folder)
-        for name in draw.choice(["a", "a", "a", "ab"]):
+        # A pool that shares is short of workers. One with a gang has enough of one class.
+        self.kind, self.crews = draw.choice(["plain", "plain", "sharing", "sharing", "gangs", "both"]), {}
+        gangs, shares = self.kind in ("gangs", "both"), self.kind in ("sharing", "both")
+        for name in draw.choice(["a", "a", "a", "ab"] if self.kind == "plain" else ["ab", "abc"]):
             (folder / name).mkdir()
             train_on, epochs = draw.choice(["new", "new", "all"]), draw.choice(["", "epochs = 3", "epochs = 6"])
-            text += _MODEL.format(name=name, train_on=train_on, retries=draw.randint(0, 2), epochs=epochs)
+            terms = {"within": draw.choice(['within = "20s"', 'within = "20s"', 'within = "5m"', ""])}
+            terms["workers"] = 2 if gangs and (name == "a" or draw.random() < 0.3) else 1
+            epochs = "epochs = 6" if shares and draw.random() < 0.7 else epochs
+            text += _MODEL.format(name=name, train_on=train_on, retries=draw.randint(0, 2), epochs=epochs, **terms)
         (folder / "tacl.toml").write_text(text)
         self.config = configs.load(folder / "tacl.toml")
         self.schedulers = [Service(f"scheduler{n}", partial(scheduler.run, self.config)) for n in range(2)]
         watch = partial(watcher.run, self.config)
         self.watchers = [Service(f"watcher{n}", watch) for n in range(draw.choice([1, 1, 2]))]
+        pool = [draw.choice(trainer.HARDWARE) for _ in range(1 if self.kind == "sharing" else draw.randint(1, 3))]
+        pool = [pool[0], *pool][:3] if gangs else pool
+        neighbours = draw.choice([1, 1, 2]) * shares
         self.workers = [
-            Service(f"worker{n}", partial(trainer.serve, self, f"worker{n}", draw.choice(trainer.HARDWARE)))
-            for n in range(draw.randint(1, 3))
+            Service(f"worker{n}", partial(trainer.serve, self, f"worker{n}", hardware, neighbours))
+            for n, hardware in enumerate(pool)
         ]
         self._torn = {}
 
@@ -128,7 +138,7 @@ class World:
             service.start(draw.random())
         deeds = [self._write] * draw.randint(3, 7) + [self._submit] * draw.randint(0, 2)
         deeds += [self._cancel, self._roll_back, self._release][: draw.randint(0, 3)]
-        deeds += [self._tune] * (draw.random() < 0.2)
+        deeds += [self._tune] * (draw.random() < (0.2 if self.kind == "plain" else 0.6))
         people = [stdlib.Thread(deed, (self._any_model(),), after_s=draw.random() * STORM_S) for deed in deeds]
         for person in people:
             person.start()
