@@ -7,15 +7,18 @@ Each bisection is appended to the second file, so a run that was stopped goes on
 
 import argparse
 import json
+import sys
 import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import median
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import population_study as study
+from population_study import Cell
 from tacl.tables import read_table
-from tacl_ops.tune import study
-from tacl_ops.tune.study import Cell
 
 RATIOS = ("100:1", "1:1", "1:100")
 SUITABLE = {

@@ -5,14 +5,14 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
-from tacl_ops.tune import study
+import population_study as study
+from population_study import Cell
 from tacl_ops.tune.evolution.breeding import tournament
 from tacl_ops.tune.evolution.ecga import Ecga, partition
 from tacl_ops.tune.evolution.ga import Ga, mutate
 from tacl_ops.tune.evolution.gomea import Gomea
 from tacl_ops.tune.evolution.linkage import linkage_tree
 from tacl_ops.tune.evolution.population import WAIT
-from tacl_ops.tune.study import Cell
 
 BITS, TWO_POINT = np.full(12, 2), np.zeros((0, 2), np.int64)
 

@@ -3,17 +3,15 @@
 import numpy as np
 from numpy.random import Generator
 
-from tacl_ops.tune.evolution.population import WAIT, Array, Population, below, compilable, copy
+from tacl_ops.tune.evolution.population import WAIT, Array, Population, below, copy
 
 
-@compilable
 def shuffle(deck: Array, rng: Generator) -> None:
     for last in range(len(deck) - 1, 0, -1):
         other = below(rng, last + 1)
         deck[last], deck[other] = deck[other], deck[last]
 
 
-@compilable
 def tournament(fitness: Array, group: int, count: int, rng: Generator) -> Array:
     """`count` winners, each the fittest of a group dealt from a shuffled deck."""
     deck, dealt, winners = np.arange(len(fitness)), len(fitness), np.zeros(count, np.int64)

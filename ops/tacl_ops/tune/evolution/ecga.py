@@ -7,10 +7,9 @@ from numpy.random import Generator
 
 from tacl_ops.tune.evolution.breeding import Breeder, tournament
 from tacl_ops.tune.evolution.linkage import entropy
-from tacl_ops.tune.evolution.population import Array, all_equal, below, compilable, copy
+from tacl_ops.tune.evolution.population import Array, all_equal, below, copy
 
 
-@compilable
 def partition(genes: Array, weights: Array, levels: Array) -> Array:
     """Each position's group, named after its first position. Groups merge while that shortens the description.
 

@@ -6,16 +6,14 @@ import numpy as np
 from numpy.random import Generator
 
 from tacl_ops.tune.evolution.breeding import Breeder, shuffle
-from tacl_ops.tune.evolution.population import Array, below, compilable, copy
+from tacl_ops.tune.evolution.population import Array, below, copy
 
 
-@compilable
 def swap(one: Array, other: Array, start: int, end: int) -> None:
     for position in range(start, end):
         one[position], other[position] = other[position], one[position]
 
 
-@compilable
 def mutate(child: Array, levels: Array, rng: Generator) -> None:
     """Give each of the L positions another value with probability 1/L. The gaps between them are drawn."""
     scale = 1 / math.log(1 - 1 / len(child)) if len(child) > 1 else 0.0

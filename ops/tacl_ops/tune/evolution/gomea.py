@@ -6,13 +6,12 @@ import numpy as np
 from numpy.random import Generator
 
 from tacl_ops.tune.evolution.linkage import linkage_tree
-from tacl_ops.tune.evolution.population import WAIT, Array, Population, below, compilable, copy
+from tacl_ops.tune.evolution.population import WAIT, Array, Population, below, copy
 
 # What a member's job is doing.
 IDLE, MIXING, FORCING = 0, 1, 2
 
 
-@compilable
 def take(donors: Array, donor: int, subset: Array, into: Array) -> bool:
     """Copy the donor's genes on the subset, and say whether that changed anything."""
     changed = False
@@ -23,7 +22,6 @@ def take(donors: Array, donor: int, subset: Array, into: Array) -> bool:
     return changed
 
 
-@compilable
 def mix(donors: Array, order: Array, subset: Array, into: Array, rng: Generator) -> bool:
     """Take the subset from a donor drawn among those that differ on it, if any does."""
     for drawn in range(len(order)):

@@ -5,10 +5,9 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from tacl_ops.tune.evolution.population import Array, below, compilable, copy
+from tacl_ops.tune.evolution.population import Array, below, copy
 
 
-@compilable
 def entropy(one: Array, one_width: int, other: Array, other_width: int, weights: Array) -> float:
     """The joint entropy in bits of two columns with values below their widths. A `one_width` of 0 leaves `one` out."""
     counts, stride = np.zeros(max(one_width, 1) * other_width, np.int64), np.uint64(other_width if one_width else 0)
@@ -21,7 +20,6 @@ def entropy(one: Array, one_width: int, other: Array, other_width: int, weights:
     return bits
 
 
-@compilable
 def linkage_tree(genes: Array, levels: Array, rng: Generator) -> Array:
     """The single positions, then the clusters in the order that UPGMA makes them, without the root.
 
@@ -50,7 +48,6 @@ def linkage_tree(genes: Array, levels: Array, rng: Generator) -> Array:
     return subsets
 
 
-@compilable
 def most_similar(similarity: Array, clusters: Array, rng: Generator) -> tuple[int, int]:
     best, ties, first, second = -math.inf, 0, 0, 0
     for one in range(len(clusters)):

@@ -1,38 +1,26 @@
 """What the algorithms share: members, and one slot for each in which a solution waits for its fitness."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
 # What `ask` answers when nothing can be offered before the next `tell`.
 WAIT = -1
 
 
-def compilable(function: Function) -> Function:
-    """Plain Python, which compiled code may call too."""
-    jitable: Any = register_jitable
-    return cast(Function, jitable(error_model="numpy")(function))
-
-
-@compilable
 def below(rng: Generator, count: int) -> int:
     return int(rng.random() * count)
 
 
-@compilable
 def copy(source: Array, into: Array) -> None:
     """Compiled, this is several times quicker than assigning a slice."""
     for position in range(len(source)):
         into[position] = source[position]
 
 
-@compilable
 def all_equal(rows: Array, to: Array, width: int) -> bool:
     for row in range(len(rows)):
         for position in range(width):

@@ -2,18 +2,28 @@
 
 from collections.abc import Callable
 from heapq import heappop, heappush
+from inspect import getmembers, isfunction
 from typing import Any, NamedTuple
 
 import numba.experimental
 import numpy as np
+from numba.extending import register_jitable
 
+from tacl_ops.tune.evolution import breeding, ecga, ga, gomea, linkage, population
 from tacl_ops.tune.evolution.ecga import Ecga
 from tacl_ops.tune.evolution.ga import Ga
 from tacl_ops.tune.evolution.gomea import Gomea
-from tacl_ops.tune.evolution.population import WAIT, Array, Population, compilable
+from tacl_ops.tune.evolution.population import WAIT, Array, Population
 
 WINDOW = 5
 LARGEST_POPULATION = 2**20
+
+# It leaves a function plain Python, which compiled code may call too.
+compilable = register_jitable(error_model="numpy")
+for module in (breeding, ecga, ga, gomea, linkage, population):
+    for _, function in getmembers(module, isfunction):
+        if function.__module__ == module.__name__:
+            compilable(function)
 
 
 class Problem(NamedTuple):
@@ -111,14 +121,13 @@ def run(cell: Cell, problem: Problem, size: int, seed: int, *, compiled: bool = 
     if not compiled:
         return solves(make(*arguments), problem, far, near, budget)
     if kind not in _compiled:
-        fields = [(name, _numba.typeof(value)) for name, value in vars(make(*arguments)).items()]
-        _compiled[kind] = _numba.experimental.jitclass(kind, fields)
+        fields = [(name, numba.typeof(value)) for name, value in vars(make(*arguments)).items()]
+        _compiled[kind] = numba.experimental.jitclass(kind, fields)
     return bool(_compiled_solves(_compiled[kind](*arguments), problem, far, near, budget))
 
 
-_numba: Any = numba
 _compiled: dict[type, Any] = {}
-_compiled_solves = _numba.njit(solves, error_model="numpy")
+_compiled_solves = numba.njit(solves, error_model="numpy")
 
 
 def least_population(is_enough: Callable[[int], bool]) -> float:
