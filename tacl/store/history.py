@@ -65,12 +65,13 @@ class History:
 
     def last(self) -> Record | None:
         # Gallop from the last number known, which is gone if the store was restored from a backup.
-        there, step = self._known if self._known and self.files.exists(_key(self._known)) else 0, 1
+        known = self.read(_key(self._known), Record) if self._known else None
+        there, step = known.number if known else 0, 1
         while self.files.exists(_key(there + step)):
             there, step = there + step, step * 2
         there += bisect_left(range(there + 1, there + step), True, key=lambda at: not self.files.exists(_key(at)))
         self._known = there
-        return self.record(there) if there else None
+        return known if there == (known.number if known else 0) else self.record(there)
 
     def records(self, after: int = 0) -> Iterator[Record]:
         """Oldest first."""

@@ -8,13 +8,15 @@ from msgspec.structs import astuple
 from tacl.data.pieces import Piece, Range, joined
 from tacl.data_view import Amount, Hold
 from tacl.errors import TaclError
-from tacl.store import records
+from tacl.store import records, summary
 from tacl.store.history import History, Overtaken
 from tacl.store.records import AnyChange, Listing, Record, Standing
 from tacl.store.scratch import AMOUNT, COLUMNS, SLOTS, scratch_database
 
 # A file with more pieces than this has their ranges kept at hand, so that a long history costs an update nothing.
 MANY_PIECES = 8
+# A start reads the summary, and about this many records at most.
+SUMMARY_RECORDS = 100
 
 _SCHEMA = f"""
 -- state: learnt, held, dropped, or released (to be learnt again). A piece without a version was never in one.
@@ -41,7 +43,7 @@ class Ledger:
         self._db = scratch_database(_SCHEMA)
         self._taken: dict[str, list[Range]] = {}
         self.last: Record | None = None
-        self.learnt_rows = 0
+        self.learnt_rows = self._summarised = 0
 
     @property
     def number(self) -> int:
@@ -58,6 +60,8 @@ class Ledger:
         if self.last and (head is None or head.number < self.number or self.history.record(self.number) != self.last):
             self._tell("1")  # The store was restored from a backup.
             self._start_over()
+        if head and self.last is None and head.number >= SUMMARY_RECORDS:
+            self._take_summary()
         for number in range(self.number + 1, head.number + 1 if head else 0):
             record = head if head and number == head.number else self.history.record(number)
             try:
@@ -66,6 +70,17 @@ class Ledger:
                 self._start_over()  # It may be half applied.
                 raise
             self.last = record
+
+    def summarise(self) -> None:
+        """Write a new summary, if enough records have come since the last."""
+        if self.last and self.number >= self._summarised + SUMMARY_RECORDS:
+            summary.save(self.history, summary.Heading(self.last, self.learnt_rows, _SCHEMA), self._db)
+            self._summarised = self.number
+
+    def _take_summary(self) -> None:
+        if found := summary.load(self.history, _SCHEMA, self._db):
+            self.last, self.learnt_rows, self._summarised = found.last, found.learnt_rows, found.last.number
+            self._tell("1")
 
     def commit(self, change: AnyChange, *, keep: int | None = None) -> Record:
         """Add a record that was decided on this state, or catch up and raise Overtaken."""
@@ -103,8 +118,13 @@ class Ledger:
     def beside(self, folder: str) -> Iterator[str]:
         """The known files in a folder, and under it."""
         query = f"SELECT DISTINCT path FROM pieces WHERE path >= ? AND path < ? AND {_AT_A_PATH}"
-        bounds = (folder + "/", folder + "0") if folder else ("", "\U0010ffff")
-        return (path for (path,) in self._db.execute(query, bounds))
+        return (path for (path,) in self._db.execute(query, (folder + "/", folder + "0")))
+
+    def files(self) -> Iterator[tuple[str, int, str | None]]:
+        """Each known file. One that was taken in a single piece has the size and stamp at which it holds no news."""
+        is_whole = "count(*) = 1 AND rows_before = 0 AND \"end\" = checked AND state != 'released' AND stamp != ''"
+        query = f"SELECT path, checked, iif({is_whole}, stamp, NULL) FROM pieces WHERE {_AT_A_PATH} GROUP BY path"
+        return self._db.execute(query)
 
     def learnt(self, since_s: float | None = None) -> Iterator[Piece]:
         """What the live version has learnt, of data written since then, in the order of its paths."""
@@ -228,7 +248,7 @@ class Ledger:
         if data:
             before = self._db.execute("SELECT ifnull(max(rowid), 0) FROM pieces").fetchone()[0]
             self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, ?, ?, ?)", rows(data.key))
-            self._on_change(path for (path,) in self._db.execute("SELECT path FROM pieces WHERE rowid > ?", (before,)))
+            self._on_change(self._paths("rowid > ?", before))
             self.learnt_rows += data.amount.rows * (state == "learnt")
 
     def _set(self, state: str, hold: int | None, where: str) -> None:
@@ -239,4 +259,9 @@ class Ledger:
     def _tell(self, where: str, *values: object) -> None:
         """Entries are about to change."""
         self._taken.clear()
-        self._on_change(path for (path,) in self._db.execute(f"SELECT path FROM pieces WHERE {where}", values))
+        self._on_change(self._paths(where, *values))
+
+    def _paths(self, where: str, *values: object) -> Iterator[str]:
+        """The query runs only if somebody listens."""
+        for (path,) in self._db.execute(f"SELECT path FROM pieces WHERE {where}", values):
+            yield path

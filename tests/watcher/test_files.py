@@ -9,6 +9,7 @@ import pytest
 
 from learning import table
 from support import eventually
+from tacl.data.reader import Reader
 from tacl_daemon.releases import announcer
 
 
@@ -305,3 +306,21 @@ def test_a_failing_on_publish_raises_an_alert_and_has_no_password(project, monke
     assert eventually(alerts) == ("on_publish fails, and is tried again: it exited with 1: no registry",)
     (own.folder / "up").touch()
     eventually(lambda: not alerts())
+
+
+def test_a_restart_reads_only_the_files_that_have_changed(project, monkeypatch):
+    own = project()
+    for name in ("same", "grows", "released", "replaced"):
+        own.write(f"{name}.csv", table(name))
+        own.learn()
+        if name == "released":
+            own.store.roll_back()
+    own.close()
+    own.ledger().decide("release", None)
+    own.append("grows.csv", "more")
+    own.write("replaced.csv", table("another"))
+    read, paths = Reader.read, set()
+    monkeypatch.setattr(Reader, "read", lambda self, seen, before: paths.add(seen.path) or read(self, seen, before))
+    own.restart()
+    assert own.learn() == ["more", "released"]
+    assert paths == {"grows.csv", "released.csv", "replaced.csv"} and own.view().held.files == 1

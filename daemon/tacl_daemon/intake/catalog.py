@@ -36,10 +36,12 @@ CREATE TABLE files (
 CREATE INDEX by_due ON files (due_s, path) WHERE due_s IS NOT NULL;
 CREATE INDEX troubled ON files (unreadable) WHERE why IS NOT NULL
 """
+# A file that the ledger has whole is looked at only if a scan finds it changed, or does not find it.
+_KNOWN = "INSERT INTO files (path, size, stamp, scan, due_s) VALUES (?1, ?2, ?3, 0, iif(?3 IS NULL, 0, NULL))"
 _LISTED = """
 INSERT INTO files (path, size, stamp, written_s, changed_s, moved_s, scan, due_s) VALUES (?, ?, ?, ?, ?, ?, ?, 0)
 ON CONFLICT DO UPDATE SET scan = ?7, size = ?2, stamp = ?3, written_s = ?4, changed_s = ?5,
-    moved_s = iif(stamp IS ?3, moved_s, ?6), due_s = iif(stamp IS ?3, due_s, 0)
+    moved_s = iif(stamp IS ?3, ifnull(moved_s, ?6), ?6), due_s = iif(stamp IS ?3 AND size = ?2, due_s, 0)
 """
 _TOUCHED = """
 INSERT INTO files (path, scan, due_s, event) VALUES (?, ?, ?, ?)
@@ -84,7 +86,7 @@ class Catalog:
         self._compactions = Compactions(ledger, self._stat)
         self._lost: dict[int, bool] = {}
         self._ahead_s, self._leapt_s = time.time() - time.monotonic(), -math.inf
-        self.touch(ledger.beside(""))
+        self._db.executemany(_KNOWN, ledger.files())
 
     def locate(self) -> None:
         """What was not there before may be a file now, or a folder."""

@@ -31,6 +31,7 @@ class Upkeep:
 
     def discard(self, update: str) -> None:
         self._clear(safe(update))
+        self._ledger().summarise()
 
     def tend(self, open_updates: set[str]) -> None:
         self._expire()
