@@ -3,6 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The benchmark kit, with its judge and scenarios.
 KIT ?= ../shared/bench
+# Many tests wait for other processes, so more run at once than a small machine has cores.
+JOBS ?= 6
+# Tests start Python hundreds of times, and each would compile tacl anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench chaos
 
@@ -13,7 +17,7 @@ test: $(VENV)/.dev
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
 		echo "No redis-server or valkey-server is installed, so the tests that need one will be skipped."
 	$(BIN)/python -c "import tacl.planner; tacl.planner.warm_up()"
-	$(BIN)/pytest -n auto --maxprocesses 8
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import os
+import runpy
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +16,23 @@ from tacl_ops.local import fake_redis
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+SITE = Path(__file__).with_name("site")
+runpy.run_path(str(SITE / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")]))
+
+# These begin first, so that no process is left to run one of them alone at the end.
+LONGEST = """
+    examples/test_examples.py local/test_up.py bus/test_replicas.py scheduler/test_daemon.py chaos/test_chaos.py
+    gangs/test_torchrun.py docs/test_tutorial.py deployment/test_hosts.py monitoring/test_prometheus.py
+    deployment/test_until.py tune/test_command.py store/test_fencing.py faults/test_simulation.py
+    workers/test_sharing.py workers/test_agent.py deployment/test_files.py hook/test_hook.py tune/test_evolution.py
+""".split()  # noqa: SIM905
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.fixture(autouse=True)
