@@ -19,7 +19,8 @@ class _Saved:
         # The memory under it is copied as it lies. Other strides would choose other kernels, which round differently.
         self._tensor = tensor.detach()
         if span is not None:
-            self._tensor = self._tensor.as_strided((span,), (1,)).to("cpu", copy=True)
+            host = torch.empty(span, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
+            self._tensor = host.copy_(self._tensor.as_strided((span,), (1,)))
         self._original = weakref.ref(tensor)
         self._count(size)
 
@@ -38,7 +39,7 @@ class _Saved:
     def fetch(self) -> Any:
         if self._place is not None:
             device, size, stride = self._place
-            return self._tensor.to(device).as_strided(size, stride)
+            return self._tensor.to(device, non_blocking=True).as_strided(size, stride)
         if self._tensor._version != self._version:  # PyTorch leaves this check to whoever hooks its saved tensors.
             raise RuntimeError("a tensor needed for gradient computation has been modified by an inplace operation")
         return self._tensor

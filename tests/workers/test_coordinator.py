@@ -152,6 +152,13 @@ def test_several_neighbours_split_the_share_and_get_all_of_it_once_the_guarantee
     assert neighbour.grant.share == other.grant.share == 1
 
 
+def test_a_share_that_rose_during_a_neighbours_start_up_is_found_anew_when_it_begins_to_train():
+    device = Device(Trainer("g", True), neighbour := Trainer("n", hooked=False))
+    assert device.run(30, lambda: neighbour.grant.share)[-1] == 1
+    neighbour.hooked = True
+    assert device.run(0.5, lambda: neighbour.grant.share)[-1] <= 0.1
+
+
 def test_a_neighbour_that_does_not_shrink_in_ten_seconds_is_ended_and_is_gone_before_the_start():
     device, owner, neighbour = pair()
     neighbour.listening = False

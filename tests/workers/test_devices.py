@@ -146,6 +146,17 @@ def test_a_counter_that_moves_in_steps_or_is_reset_adds_nothing_false(clock):
     assert usage.energy == Energy()
 
 
+def test_a_board_that_was_still_warm_at_the_start_does_not_make_work_free(clock):
+    plug(board("h100", "aa", watts=400.0, joules=1000.0))
+    (slot,) = gpus()
+    usage = Usage(slot, cpu_s=lambda: 0.0)
+    for watts, joules in [(400, 1070), (70, 1140), (300, 1440), (300, 1740)]:
+        change(watts=watts, joules=joules)
+        clock.now_s += 1
+        slot.meters[1].sample_if_due()
+    assert usage.energy == Energy(measured_j=2 * 230)
+
+
 def test_mig_slices_divide_the_boards_energy_as_an_estimate_and_add_their_cpu_share(clock):
     plug(board("h100-mig", "aa", watts=50.0))
     large, _, small, _ = gpus()

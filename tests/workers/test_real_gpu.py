@@ -188,38 +188,50 @@ def test_sharing_a_neighbour_shrinks_and_its_running_out_of_memory_harms_nobody(
     ended = rig.end(owner)
     print(pace, f"left {left_gb:.2f} GB, the neighbour held {held_gb:.2f}", failed, ended, sep="\n")
     assert held_gb < left_gb and (failed.result, ended.result) == ("out_of_memory", "finished")
+    assert ended.energy.measured_j > 500
     assert ended.peak_memory_gb == pytest.approx(pace["peak_gb"], abs=0.7)
     rig.train(update="n", params={"name": "neighbour", "steps": 3}, hurried=True)
 
 
 def test_sharing_holds_the_tolerance_and_reads_utilisation_and_energy(rig):
-    rig.start(worker=WORKER | {"neighbours": 1}, command=[sys.executable, "-c", SHARING])
-    gpu, half_idle = find_gpus()[0][0], {"idle_s": 0.03}
-    apart = [
-        rig.train(params={"name": "a", "steps": 100} | half_idle)[0],
-        rig.train(params={"name": "b", "steps": 100})[0],
-    ]
-    solo_s = [np.diff(notes(rig.folder, name)[5:, 0]).mean() for name in "ab"]
-    idle_w, began_s, began_j = gpu.power_w(), time.monotonic(), gpu.energy_j()
-    legs = [rig.leg(params={"name": "owner"} | half_idle, memory_gb=8)]
-    loaded = eventually(lambda: [e for e in rig.events(Loaded) if e.paced and legs[0].attempt in e.attempts], 40)[0]
-    legs.append(rig.leg(update="n", params={"name": "neighbour"}, guaranteed=False, memory_gb=8))
-    from_s, readings = notes(rig.folder, "neighbour")[0, 0], []
-    for _ in range(20):
-        time.sleep(1)
-        readings.append(rig.heartbeat().workers[0].reading)
-    for name in ("owner", "neighbour"):
-        (rig.folder / f"stop-{name}").touch()
-    shared = [rig.end(leg) for leg in legs]
-    board_j, took_s = gpu.energy_j() - began_j, time.monotonic() - began_s
-    owner_s, neighbour_s = (notes(rig.folder, name)[:, 0] for name in ("owner", "neighbour"))
-    slowdown = np.diff(owner_s[owner_s > from_s]).mean() / solo_s[0] - 1
-    apart_j = sum(e.energy.measured_j * len(each) / 100 for e, each in zip(apart, (owner_s, neighbour_s), strict=True))
-    shared_j = [ended.energy.measured_j for ended in shared]
-    print(f"batches alone: {solo_s}; {loaded}", *readings, sep="\n")
-    print(f"guaranteed: {slowdown:+.1%}; neighbour: {solo_s[1] / np.diff(neighbour_s).mean():.0%} of its solo speed")
-    print(f"shared: {shared_j} J; the same batches apart: {apart_j:.0f} J")
-    print(f"the board: {board_j:.0f} J in {took_s:.1f} s, from {idle_w} W")
-    assert [ended.result for ended in shared] == ["finished"] * 2
-    assert 0.2 < loaded.utilisation < 0.8 and 0 < min(shared_j) < sum(shared_j) < board_j
+    rig.start(worker=WORKER | {"neighbours": 2}, command=[sys.executable, "-c", SHARING])
+    gpu = find_gpus()[0][0]
+    first_j, first_s = gpu.energy_j(), time.monotonic()
+
+    def watch(seconds, *names):
+        """The board's watts above idle, and each trainer's batch time."""
+        began_s, began_j = time.monotonic(), gpu.energy_j()
+        for _ in range(seconds):
+            time.sleep(1)
+            print(rig.heartbeat().workers[0].reading)
+        watts = (gpu.energy_j() - began_j) / (time.monotonic() - began_s) - idle_w
+        ends_s = [notes(rig.folder, name)[:, 0] for name in names]
+        return watts, *((time.monotonic() - began_s) / max(1, (each > began_s).sum()) for each in ends_s)
+
+    neighbour = rig.leg(update="n", params={"name": "neighbour"}, guaranteed=False, memory_gb=8)
+    idle_w = min(time.sleep(0.2) or gpu.power_w() for _ in range(15))
+    notes(rig.folder, "neighbour", 10)
+    neighbour_w, neighbour_s = watch(3, "neighbour")
+    owner = rig.leg(params={"name": "owner", "idle_s": 0.04}, memory_gb=8)
+    loaded = eventually(lambda: [e for e in rig.events(Loaded) if e.paced and owner.attempt in e.attempts], 40)[0]
+    shared_from = len(notes(rig.folder, "owner"))
+    both_w, owner_beside_s, neighbour_beside_s = watch(25, "owner", "neighbour")
+    shared_to = len(notes(rig.folder, "owner"))
+    (rig.folder / "stop-neighbour").touch()
+    ends = [rig.end(neighbour)]
+    alone_from = len(notes(rig.folder, "owner"))
+    owner_w, owner_s = watch(4, "owner")
+    (rig.folder / "stop-owner").touch()
+    ends.append(rig.end(owner))
+    board_j = gpu.energy_j() - first_j - idle_w * (time.monotonic() - first_s)
+    batches_s = np.diff(notes(rig.folder, "owner")[:, 0])
+    slowdown = batches_s[shared_from:shared_to].mean() / batches_s[alone_from:].mean() - 1
+    apart_w = owner_w * owner_s / owner_beside_s + neighbour_w * neighbour_s / neighbour_beside_s
+    legs_j = [ended.energy.measured_j for ended in ends]
+    print(f"alone: {owner_s:.4f} s at {owner_w:.0f} W, and {neighbour_s:.4f} s at {neighbour_w:.0f} W; {loaded}")
+    print(f"guaranteed: {slowdown:+.1%}; neighbour: {neighbour_s / neighbour_beside_s:.1%} of its solo speed")
+    print(f"shared: {both_w:.0f} W above {idle_w:.0f}; the same batches apart: {apart_w:.0f} W")
+    print(f"the legs: {legs_j} J; the board: {board_j:.0f} J", *ends, sep="\n")
+    assert [ended.result for ended in ends] == ["finished"] * 2
+    assert 0.2 < loaded.utilisation < 0.8 and min(legs_j) > 0 and sum(legs_j) == pytest.approx(board_j, rel=0.1)
     assert slowdown <= TOLERANCE

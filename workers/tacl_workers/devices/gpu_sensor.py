@@ -19,7 +19,7 @@ class GpuSensor:
         self._idle_w: float | None = None
         self._crowded = False
         # The counter moves in steps, so one reading can fall short of idle. The next makes up for it.
-        self._owed_j = 0.0
+        self._owed_j = self._owed_for_s = 0.0
         self._watch_idle()
 
     @property
@@ -42,16 +42,21 @@ class GpuSensor:
             joules = (self._power_w + then_w) / 2 * took_s
         else:
             return Energy(estimated_j=BUSY_SHARE * self._limit_w * work)
+        if self._idle_w is not None and self._power_w is not None and self._power_w < self._idle_w:
+            # What passed for idle was a board that was still warm, and legs have followed each other since.
+            self._owed_j = max(0.0, self._owed_j - (self._idle_w - self._power_w) * self._owed_for_s)
+            self._idle_w = self._power_w
         idle_w = IDLE_SHARE * self._limit_w if self._idle_w is None else self._idle_w
         above_j = joules - idle_w * took_s - self._owed_j
         self._owed_j, above_j = max(0.0, -above_j), max(0.0, above_j)
+        self._owed_for_s = self._owed_for_s + took_s if self._owed_j else 0.0
         if self._sliced and self._crowded:
             above_j *= min(1.0, work / took_s)
         exact = not (self._sliced or self._crowded or self._idle_w is None)
         return Energy(measured_j=above_j) if exact else Energy(estimated_j=above_j)
 
     def _watch_idle(self) -> None:
-        self._owed_j, self._crowded = 0.0, self._board.has_processes()
+        self._owed_j, self._owed_for_s, self._crowded = 0.0, 0.0, self._board.has_processes()
         # The lowest reading counts, since a board stays warm for some seconds after work.
         if self._power_w is not None and not self._board.is_working():
             self._idle_w = self._power_w if self._idle_w is None else min(self._idle_w, self._power_w)

@@ -161,7 +161,12 @@ class Coordinator:
         present, before = {seen.leg.attempt: seen for seen in legs}, self._owner
         self._tenants = {attempt: each for attempt, each in self._tenants.items() if attempt in present}
         for attempt, seen in present.items():
-            self._tenants.setdefault(attempt, _Tenant(seen, now_s)).see(seen, now_s)
+            tenant = self._tenants.setdefault(attempt, _Tenant(seen, now_s))
+            if seen.pace and not tenant.hooked and not self._yielding:
+                # Its start-up has left the GPU alone, so the share has risen untested.
+                for probe in self._probes.values():
+                    probe.back_off()
+            tenant.see(seen, now_s)
         claimants = [each for each in self._tenants.values() if each.seen.leg.guaranteed and not self._is_going(each)]
         claimants.sort(key=lambda each: each is not before)
         self._owner = claimants.pop() if claimants else None

@@ -52,6 +52,10 @@ class Probe:
         self._windows, self._solo_s = Windows(), deque[float](maxlen=BASELINE_WINDOWS)
         self._bad = self._hold = 0
 
+    def back_off(self) -> None:
+        """What the share was found for has changed."""
+        self.share = min(self.share, self._step)
+
     @property
     def patience_s(self) -> float:
         """How long the leg may go without ending a batch."""
