@@ -79,8 +79,8 @@ def pair(harm=0.0, **options):
     return device, owner, neighbour
 
 
-def shares_after(batch_times):
-    probe, shares = Probe(0.05), []
+def shares_after(batch_times, yielding=False):
+    probe, shares = Probe(yielding=yielding), []
     totals = [(0, 0.0), (3, 99.0)]
     for batch_s in batch_times:
         totals.append((totals[-1][0] + 5, totals[-1][1] + 5 * batch_s))
@@ -100,6 +100,10 @@ def test_three_bad_windows_in_a_row_bring_a_new_baseline():
     assert shares_after([1, 1, 1, 2, 2, 1, 2, 2])[1][-1] > 0
     probe, shares = shares_after([1, 1, 1, 2, 2, 2, *[2] * 5])
     assert shares[5:] == [0] * 5 + [0.05] and probe.baseline_s == 2
+
+
+def test_beside_yielding_neighbours_a_slow_window_is_bad_only_if_the_mean_is_too():
+    assert shares_after([*[1] * 6, 1.2, 1, 1.3], yielding=True)[1] == [0, 0, 0.25, 0.5, 0.75, 1, 1, 1, 0.5]
 
 
 def test_the_pause_after_bad_windows_lasts_until_the_lost_time_is_made_up():

@@ -15,7 +15,7 @@ from support import eventually
 from tacl.events import Loaded, WorkerLeft
 from tacl.instructions import StopLeg
 from tacl_workers.devices import cpu, nvml, priority
-from tacl_workers.sharing import coordinator, load, probe
+from tacl_workers.sharing import load, probe
 from worker_rig import is_dead, python
 
 # It adds a byte to the file NAME for each batch, until it finds "stop-NAME" or "crash-NAME".
@@ -77,7 +77,7 @@ def start(rig, monkeypatch):
         monkeypatch.setattr(probe, name, value)
     monkeypatch.setattr(probe, "RECKONED_TOLERANCE", 1e6)
     monkeypatch.setattr(probe, "BASELINE_WINDOWS", 1)
-    monkeypatch.setattr(coordinator, "STEP", 0.5)
+    monkeypatch.setattr(probe, "STEP", 0.5)
     monkeypatch.setattr(load, "FIRST_S", 0.1)
     monkeypatch.setattr("tacl_workers.devices.meter.WATTS_WINDOW_S", 0.1)
 

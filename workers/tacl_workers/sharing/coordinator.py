@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tacl.domain import NEVER, Amount, Leg, Value
 from tacl_workers.sharing.memory import MARGIN, SLICE, Need, Trader, divide
-from tacl_workers.sharing.probe import STEP, YIELDING_STEP, Probe
+from tacl_workers.sharing.probe import Probe
 
 # How long a neighbour may take to pause or to shrink.
 ACKNOWLEDGE_S = 10.0
@@ -209,7 +209,7 @@ class Coordinator:
         if owner.seen.power_limit_w != self._power_limit_w:
             self._probes, self._power_limit_w = {}, owner.seen.power_limit_w
         if pace.phase not in self._probes:
-            self._probes[pace.phase] = Probe(YIELDING_STEP if self._yielding else STEP)
+            self._probes[pace.phase] = Probe(yielding=self._yielding)
         probe, takers = self._probes[pace.phase], sum(not each.seen.through for each in self._neighbours())
         if probe.baseline_s and now_s - owner.batch_s > probe.patience_s:
             probe.distrust()

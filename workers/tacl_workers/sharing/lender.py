@@ -59,9 +59,8 @@ class Lender:
         settled = all(seen.running and not seen.dying for seen in legs)
         attempts = tuple(seen.leg.attempt for seen in legs) if settled else ()
         self._gauge.note(now_s, attempts, utilisation(places), free_gb, paced=coordinator.paced)
-        guests = sum(not seen.leg.guaranteed for seen in legs)
-        measuring = guests < len(legs) and coordinator.paced and not coordinator.measured
-        return self._gauge.report(now_s) if attempts and guests < self._neighbours and not measuring else None
+        measuring = any(seen.leg.guaranteed for seen in legs) and coordinator.paced and not coordinator.measured
+        return self._gauge.report(now_s) if 0 < len(attempts) <= self._neighbours and not measuring else None
 
     def _see(self, place: Place, *, crowded: bool) -> Seen:
         run, state = place.run, place.state.run

@@ -37,10 +37,14 @@ class Windows:
 
 
 class Probe:
-    """The neighbours' share during one phase of a guaranteed leg."""
+    """The neighbours' share during one phase of a guaranteed leg.
 
-    def __init__(self, step: float) -> None:
-        self._step = self._boldest_step = step
+    Beside `yielding` neighbours a slow window is mostly chance, so it is bad only once the mean has no room either.
+    """
+
+    def __init__(self, *, yielding: bool) -> None:
+        self._yielding = yielding
+        self._step = self._boldest_step = YIELDING_STEP if yielding else STEP
         # The latest windows' batch times. None is one without neighbours.
         self._recent_s = deque[float | None](maxlen=RECKONED_WINDOWS)
         self.distrust()
@@ -76,7 +80,7 @@ class Probe:
             if len(self._solo_s) == BASELINE_WINDOWS:
                 self.baseline_s, self._bad, self._hold = median(self._solo_s), 0, 0
                 self.share = self._step if lend and self._has_room() else 0.0
-        elif self.baseline_s and batch_s <= (1 + TOLERANCE) * self.baseline_s:
+        elif batch_s <= (1 + TOLERANCE) * (self.baseline_s or 0.0) or (self._yielding and self._has_room()):
             self.share = self.share if self._hold or not self._has_room() else min(1.0, self.share + self._step)
             self._bad, self._hold = 0, max(0, self._hold - 1)
             self._step = self._boldest_step if self.share == 1 else self._step
