@@ -78,7 +78,9 @@ def on_resize_proposed(state: State, event: ResizeProposed) -> list[Instruction]
     if attempt.borrowed or not outlook.is_movable(state, update):
         return _refuse(state, event.update, "runs whole")
     limit = event.power_limit_w
-    if (new_limit := limit != attempt.leg.power_limit_w) and not _can_run(state, update, attempt.worker_class, limit, None):
+    if (new_limit := limit != attempt.leg.power_limit_w) and not _can_run(
+        state, update, attempt.worker_class, limit, None
+    ):
         return _refuse(state, event.update, "cannot run there")
     leg = replace(attempt.leg, until_epoch=legs.end_of(state, update, event.until_epoch), power_limit_w=limit)
     if leg == attempt.leg:

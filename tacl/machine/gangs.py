@@ -3,9 +3,9 @@
 In each class only the most urgent gang holds reservations, so no two ever wait for each other.
 """
 
-from bisect import insort
 from collections import Counter
 from collections.abc import Iterable
+from math import inf
 
 from tacl.instructions import Instruction, Replan
 from tacl.machine import legs, outlook, seating, sharing, updates
@@ -17,24 +17,29 @@ POOL_GRACE_S = 300.0
 
 def enlist(state: State, update: Update, workers: WorkerClass, power_limit_w: float | None) -> None:
     update.muster, update.sealed = Muster(workers.name, power_limit_w), True
-    insort(state.gangs, update.id, key=lambda name: _urgency_s(state.updates[name]))
+    state.gangs.append(update.id)
 
 
 def overtakes(state: State, update: Update, worker_class: str) -> bool:
     """A less urgent gang is gathering in that class."""
     others = map(state.updates.__getitem__, state.gangs)
     rivals = (each for each in others if each.muster and each.muster.worker_class == worker_class)
-    return any(_urgency_s(update) < _urgency_s(each) for each in rivals)
+    return any(_urgency_s(state, update, worker_class) < _urgency_s(state, each, worker_class) for each in rivals)
 
 
-def _urgency_s(update: Update) -> float:
-    return min(update.due_s, update.requests[0].arrival_s + outlook.PATIENCE_S)
+def _urgency_s(state: State, update: Update, worker_class: str) -> float:
+    """Its bound. One that it cannot meet any more counts as none, or it would make those behind it late too."""
+    modes = (mode for mode in outlook.modes(state, update) if mode.worker_class == worker_class and mode.tried)
+    end_s = state.now_s + (update.epochs - update.epochs_done) * min((mode.epoch_s for mode in modes), default=0.0)
+    bounds_s = (request.due_s for request in update.requests if request.due_s >= end_s)
+    return min(*bounds_s, inf, update.requests[0].arrival_s + outlook.PATIENCE_S)
 
 
 def gather(state: State, entry_id: str) -> list[Instruction]:
     """Hand the free workers to the gangs whose turn it is, and launch those that are complete."""
     todo: list[Instruction] = []
     gangs = [(update, update.muster) for update in map(state.updates.__getitem__, state.gangs) if update.muster]
+    gangs.sort(key=lambda gang: _urgency_s(state, gang[0], gang[1].worker_class))
     taken: set[str] = set()
     for update, muster in gangs:
         if not any(mode[:2] == (muster.worker_class, muster.power_limit_w) for mode in outlook.modes(state, update)):

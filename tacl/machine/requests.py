@@ -25,7 +25,10 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
         for name in removed:
             del state.models[name]
     for name, policy in event.models.items():
-        state.models.setdefault(name, Model(policy)).policy = policy
+        model = state.models.setdefault(name, Model(policy))
+        if (model.policy.epochs is None, model.policy.workers) != (policy.epochs is None, policy.workers):
+            _retire_profiles(state, name)
+        model.policy = policy
     state.costs = event.costs
     early, state.early = state.early, {}
     for arrival_s, request in early.values():
@@ -36,6 +39,19 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
         else:
             state.early[request.id] = arrival_s, request
     return [*todo, Replan(None)]
+
+
+def _retire_profiles(state: State, name: str) -> None:
+    """An epoch is another thing with or without the hook, or on more workers. Open updates keep what they had."""
+    former = f"{name}/former"
+    state.models[name].movable = True
+    if name in state.profiles:
+        state.profiles[former] = state.profiles.pop(name)
+    if name in state.scatter:
+        state.scatter[former] = state.scatter.pop(name)
+    for update in state.updates.values():
+        if update.profile == name:
+            update.profile, update.requests = former, [replace(each, profile=former) for each in update.requests]
 
 
 def on_tariff_changed(state: State, event: TariffChanged) -> list[Instruction]:

@@ -267,7 +267,7 @@ class State(Struct):
     stopped: dict[str, Stopped] = {}
     # Those that wait to borrow a worker: the trials of each search, and the updates that wait for each class.
     spare: dict[str, dict[str, None]] = {}
-    # The gangs that reserve workers or wait their turn to, the most urgent first.
+    # The gangs that reserve workers or wait their turn to.
     gangs: list[str] = []
     # How many legs have begun without a proposal of their own, and the latest "lend" timer.
     loans: int = 0
@@ -278,7 +278,7 @@ class State(Struct):
     # By profile name, then hardware: one for each power limit.
     profiles: dict[str, dict[str, list[Profile]]] = {}
     scatter: dict[str, Scatter] = {}
-    # A heap of (time, kind, id). An item is checked when it comes up, and never taken out before.
+    # A heap of (time, kind, id). An item is checked when it comes up, so it may outlive its subject.
     timers: list[tuple[float, Literal["bound", "retry", "lend", "size", "review"], str]] = []
     # When each request ended, so that a repeat is known: this generation of them and the one before.
     ended: dict[str, float] = {}

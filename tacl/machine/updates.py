@@ -14,6 +14,7 @@ Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
 
 # A repeat is known for at least this many later requests.
 REMEMBERED_REQUESTS = 100_000
+SPARE_TIMERS = 1000
 FIRST_REST_S, LONGEST_REST_S = 1.0, 300.0
 # A trial fails once it has given way this often without saving any progress.
 MOST_YIELDS = 20
@@ -122,6 +123,8 @@ def settle(
     if len(state.ended) >= REMEMBERED_REQUESTS:
         state.ended_before, state.ended = state.ended, {}
     state.ended[request.id] = state.now_s
+    if len(state.timers) > 4 * len(state.requests) + SPARE_TIMERS:
+        _drop_dead_timers(state)
     tally = state.tally_of(request)
     tally.outcomes[status] = tally.outcomes.get(status, 0) + 1
     if status == "published":
@@ -133,6 +136,11 @@ def settle(
     run = TrialRun(update.ran_on, update.energy, update.lost_j) if request.trial else None
     latency_s, late = state.now_s - request.arrival_s, state.now_s >= request.missed_s
     return Settle(Outcome(request.id, request.model, status, latency_s, late, update.id, version, reason, metrics, run))
+
+
+def _drop_dead_timers(state: State) -> None:
+    live = {timer for timer in state.timers if not timer[2] or timer[2] in state.requests or timer[2] in state.updates}
+    state.timers = sorted(live)
 
 
 def end(

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from tacl.domain import Costs, Penalty, Tariff
+from tacl.domain import NEVER, Costs, Penalty, Tariff
 from tacl.machine import outlook
 from tacl.machine.outlook import Mode
 from tacl.machine.state import Attempt, State, Update
@@ -41,9 +41,9 @@ class Job(NamedTuple):
     waiting: bool
     running: Running | None = None
     gaps_s: tuple[float, ...] = ()
-    # Whether it has any use for a loan; and for a gang, how it holds each further worker.
     may_borrow: bool = False
-    holds: tuple[Running, ...] = ()
+    # For a gang: a job of one epoch for each further worker that it holds or needs.
+    stand_ins: tuple["Job", ...] = ()
 
     @property
     def fastest_s(self) -> float:
@@ -118,19 +118,28 @@ def _job(state: State, update: Update) -> Job:
 
 def _gang(state: State, update: Update, job: Job) -> Job:
     """The plan finds a gang its first worker, and leaves half its slack for gathering the others."""
-    if job.running:
-        end_s = job.running.boundary_s + (job.epochs - job.epochs_done - 1) * job.running.mode.epoch_s
-        return job._replace(holds=(job.running._replace(boundary_s=end_s),) * (update.workers - 1))
-    if muster := update.muster:
-        ways = [mode for mode in job.modes if mode[:2] == (muster.worker_class, muster.power_limit_w)]
-        left = job.epochs - job.epochs_done
-        holds = [Running(mode, job.epochs, state.now_s + mode.startup_s + left * mode.epoch_s) for mode in ways]
-        return job._replace(modes=[], holds=tuple(holds * len(muster.workers)))
-    early = [
-        bound._replace(due_s=min(bound.due_s, (bound.due_s + bound.arrival_s + job.fastest_s) / 2))
-        for bound in job.bounds
-    ]
-    return job._replace(bounds=tuple(early))
+    left, unbound = job.epochs - job.epochs_done, (Bound(state.now_s, NEVER, 0.0, Penalty()),)
+    blank = job._replace(model=None, epochs=1, epochs_done=0, sealed=True, may_borrow=False, gaps_s=())
+    if running := job.running:
+        end_s = running.boundary_s + (left - 1) * running.mode.epoch_s
+        held = blank._replace(bounds=unbound, running=Running(running.mode, 1, end_s))
+        return job._replace(stand_ins=(held,) * (update.workers - 1))
+    bounds = tuple(
+        each._replace(due_s=min(each.due_s, (each.due_s + each.arrival_s + job.fastest_s) / 2)) for each in job.bounds
+    )
+    muster = update.muster
+    mode = muster and next(
+        (each for each in job.modes if each[:2] == (muster.worker_class, muster.power_limit_w)), None
+    )
+    if not (muster and mode):
+        return job._replace(bounds=bounds)
+    whole = mode._replace(epoch_s=left * mode.epoch_s)
+    needed = blank._replace(bounds=job.bounds[:1], modes=[whole], waiting=True)
+    running = Running(whole, 1, state.now_s + mode.startup_s + whole.epoch_s)
+    held = needed._replace(bounds=unbound, waiting=False, running=running)
+    return job._replace(
+        modes=[], stand_ins=(held,) * len(muster.workers) + (needed,) * (update.workers - len(muster.workers))
+    )
 
 
 def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> Running:

@@ -15,7 +15,7 @@ class Loans:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         # On what each update's last proposal rested.
-        self._asked: dict[str, tuple[str, bool, bool, bool]] = {}
+        self._asked: dict[str, tuple[str, bool, bool]] = {}
 
     def forget(self, name: str) -> None:
         self._asked.pop(name, None)
@@ -45,8 +45,8 @@ class Loans:
                 continue
             usable = (mode.worker_class for mode in job.modes) if urgent else (worker_class,)
             offers = [lenders[each] for each in usable if each in lenders]
-            slack = any(offers) and now_s < slack_until_s(*job.bounds[0][:2], job.fastest_s)
-            if offers and self._asked.get(name) != (grounds := (worker_class, urgent, any(offers), slack)):
+            presses = any(offers) and (urgent or now_s >= slack_until_s(*job.bounds[0][:2], job.fastest_s))
+            if offers and self._asked.get(name) != (grounds := (worker_class, urgent, presses)):
                 self._asked[name] = grounds
                 made.append(LoanProposed(roster.start(row, number, level, job.epochs_done + epochs), start_s, urgent))
         return made

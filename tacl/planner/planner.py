@@ -115,6 +115,7 @@ class Planner:
                 self._touched.add(index)
         for proposal in made:
             self._horizon.dequeue(proposal.update)
+        made = [proposal for proposal in made if not self._stand_ins.is_one(proposal.update)]
         for index in sorted(due) if self._lenders else ():
             made += self._cells[index].loans.proposals(self._idle, self._lenders)
         return made
@@ -147,7 +148,9 @@ class Planner:
 
     def late(self) -> list[str]:
         """The updates that are planned to end after a bound."""
-        return list(dict.fromkeys(name for cell in self._cells for name in cell.late()))
+        return list(
+            dict.fromkeys(name for cell in self._cells for name in cell.late() if not self._stand_ins.is_one(name))
+        )
 
     def _divide(self, setting: Setting) -> None:
         """Share out the workers. Plans are kept while the classes, and roughly the pool's size, stay the same."""

@@ -32,7 +32,7 @@ class Promises:
         self.leader, self.lost_data = None, False
         # By update: its latest leg, and the furthest checkpoint that the log had while its attempt stood.
         self._legs, self._checkpoints = {}, Counter()
-        self._standing = {}
+        self._standing, self._left = {}, set()
         self._burnt, self._training = defaultdict(dict), defaultdict(list)
 
     def backup(self):
@@ -95,7 +95,8 @@ class Promises:
             self._world.faults["(opportunistic legs)"] += not order.guaranteed
             size = self._world.config.models[order.model].workers
             require(len(set(order.workers)) == size, "a gang is whole", f"{order} should have {size} workers")
-            if order.guaranteed:  # Any other may lose its worker at any moment.
+            # Any other may lose its worker at any moment. The log may say so already, ahead of the scheduler.
+            if order.guaranteed and self._left.isdisjoint(order.workers):
                 self._standing[order.attempt] = order
         elif order.guaranteed and not last.guaranteed:
             self._world.faults["(upgrades in place)"] += 1
@@ -109,6 +110,7 @@ class Promises:
             self._standing.pop(event.attempt, None)
         elif isinstance(event, WorkerLeft | WorkerJoined):
             worker = event.worker if isinstance(event, WorkerLeft) else event.worker.id
+            (self._left.add if isinstance(event, WorkerLeft) else self._left.discard)(worker)
             self._standing = {attempt: leg for attempt, leg in self._standing.items() if worker not in leg.workers}
 
     def _on_outcome(self, outcome):

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driver import CPU, Driver
-from tacl.domain import Energy, Hardware
-from tacl.events import Concluded, LegEnded
+from tacl.domain import Energy, Hardware, ModelPolicy
+from tacl.events import Cancelled, Concluded, Configured, LegEnded
 from tacl.machine import outlook
 from tacl.profiles import Line
 
@@ -57,3 +57,23 @@ def test_no_history_gives_a_negative_prediction(points):
     for samples, value in points:
         line.learn(samples, value, fixed_share=0.2)
     assert line.per_sample >= 0 and line.fixed >= 0
+
+
+def test_adding_the_hook_starts_the_profile_afresh_and_open_updates_keep_the_old():
+    d = Driver(epochs=None)
+    d.request("whole")
+    d.feed(LegEnded(d.start("whole").attempt, "finished", 0, 600.0, Energy(1.0)), 600)
+    d.request("open", alone=True)
+    d.feed(Configured({"m": ModelPolicy(epochs=50)}))
+    d.request("hooked", alone=True)
+    assert outlook.is_unknown(d.state, d.state.updates["hooked"])
+    assert outlook.modes(d.state, d.state.updates["open"])[0].epoch_s == pytest.approx(600)
+
+
+def test_the_timers_of_ended_requests_do_not_pile_up():
+    d = Driver(within_s=1e9)
+    d.request("open", alone=True)
+    for number in range(3000):
+        d.request(str(number), alone=True)
+        d.feed(Cancelled(str(number)))
+    assert len(d.state.timers) < 1010 and "open" in [subject for *_, subject in d.state.timers]

@@ -28,8 +28,8 @@ GPU = Hardware("gpu", "gpu", 16.0)
 
 
 def pool(count=1, *, neighbours=1, sites=None, **policy):
-    """Epochs take 10 s at 100 W, in 4 GB."""
-    d = Driver(GPU, **({"device": "gpu", "within_s": 10_000.0} | policy))
+    """Ten epochs take 10 s each at 100 W, in 4 GB. The bound leaves too little slack to be opportunistic."""
+    d = Driver(GPU, **({"device": "gpu", "within_s": 250.0} | policy))
     d.feed(WorkerLeft("w1", "s"))
     for n in range(count):
         info = WorkerInfo(f"w{n}", f"s{n}", GPU, neighbours=neighbours, rendezvous=f"host{n}:1")
@@ -80,7 +80,7 @@ def test_a_queued_update_borrows_and_is_upgraded_in_place(shared):
 def test_a_guest_moves_from_its_checkpoint_when_another_worker_frees(shared):
     d, _, guest = shared
     d.feed(Checkpointed(guest.attempt, 2))
-    d.run(d.state.updates["other"].attempt.leg)
+    d.run(d.state.updates["other"].attempt.leg, epoch_s=10.0)
     todo = d.feed(StartProposed("b", "gpu", None, 10))
     [leg] = legs(todo)
     assert stops(todo) == [("w0", guest.attempt)]
@@ -148,7 +148,7 @@ def test_a_model_with_no_bound_yields_at_once(neighbours):
     [first] = run(d, "a")
     assert not first.guaranteed and not queue(d, "also unbounded")
     d.feed(Cancelled("also unbounded"))
-    todo = queue(d, "b", within_s=5000.0)
+    todo = queue(d, "b", within_s=250.0)
     [second] = legs(d.feed(Pinned("b")))
     assert second.guaranteed and second.workers == first.workers
     assert stops(todo) == ([] if neighbours else [("w0", first.attempt)])
@@ -159,13 +159,21 @@ def test_it_does_not_yield_for_ever_nor_hold_up_a_bound_of_its_own_model():
     d.request("a")
     for n in range(4):
         kinds += [leg.guaranteed for leg in legs(d.feed(StartProposed("a", "gpu", None, 10)) + d.feed(Pinned("a")))]
-        queue(d, f"b{n}", within_s=5000.0)
+        queue(d, f"b{n}", within_s=250.0)
         d.feed(Cancelled(f"b{n}"))
     assert kinds == [False, False, False, True]
     d = pool(within_s=None)
     d.request("a")
     first = d.start("a", "gpu")
-    assert legs(d.request("b", within_s=5000.0)) == [replace(first, guaranteed=True)]
+    assert legs(d.request("b", within_s=250.0)) == [replace(first, guaranteed=True)]
+
+
+def test_work_with_slack_is_opportunistic_where_workers_share_until_the_slack_is_gone():
+    assert run(pool(neighbours=0), "a", within_s=1000.0)[0].guaranteed
+    d = pool()
+    [leg] = run(d, "a", within_s=1000.0)
+    assert not leg.guaranteed and not d.feed(Ticked(), 735)
+    assert legs(d.feed(Ticked(), 10)) == [replace(leg, guaranteed=True)]
 
 
 def test_views_show_shares_and_utilisation(shared):
@@ -194,7 +202,7 @@ def test_a_gang_reserves_lends_meanwhile_and_starts_whole():
 
 def test_the_earliest_bound_takes_over_the_reservations_and_cancelling_frees_them():
     d = pool(3)
-    run(d, "a"), run(d, "late", workers=3), queue(d, "soon", workers=3, within_s=500.0)
+    run(d, "a"), run(d, "late", workers=3), queue(d, "soon", workers=3, within_s=200.0)
     assert [worker.reserved for worker in d.state.workers.values()] == [None, "soon", "soon"]
     d.feed(Cancelled("soon"))
     assert [worker.reserved for worker in d.state.workers.values()] == [None, "late", "late"]

@@ -25,7 +25,7 @@ def pairs(speed):
 
 
 def test_a_neighbour_gets_what_the_tolerance_leaves_and_is_upgraded_in_place(scenario_of, tmp_path):
-    requests = HEAD + "a,light,0,100,30,9000,1\nb,heavy,10,100,30,90000,1"
+    requests = HEAD + "a,light,0,100,30,5000,1\nb,heavy,10,100,30,6500,1"
     scenario = scenario_of(**pool(1), requests=requests, pairs=pairs(0.9))
     host, guest = ledger = simulate(scenario, make_policy("tacl", 0))
     assert (guest.start_s, guest.epochs, guest.guaranteed) == (30, 30, True)

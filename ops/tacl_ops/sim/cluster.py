@@ -93,7 +93,7 @@ class Cluster:
             run.catch_up(self._now_s)
             run.speed = split.speed if split else 0.0
         self._loads.pop(worker.id, None)
-        if len(legs) == 1:
+        if len(legs) == 1 == len(legs[0].workers):
             [leg] = legs
             free_gb = max(worker.hardware.memory_gb - leg.memory_gb, 0.0)
             utilisation = pairs.utilisation(self.scenario, name, leg.profile)

@@ -30,12 +30,17 @@ class PriceRow(msgspec.Struct, frozen=True):
 def read_scenario(folder: Path) -> Scenario:
     if not folder.is_dir():
         raise TaclError(f'{folder} is not a folder; "tacl simulate --example {folder}" writes one to start from')
-    settings = read(folder / "scenario.toml", Settings, if_missing="an empty one gives the default settings")
-    classes = _keyed(folder / "workers.csv", ClassRow, "class", lambda row: row.name)
+    there = {path.name.casefold(): path for path in sorted(folder.iterdir())}
+
+    def file(name: str) -> Path:
+        return there.get(name, folder / name)
+
+    settings = read(file("scenario.toml"), Settings, if_missing="an empty one gives the default settings")
+    classes = _keyed(file("workers.csv"), ClassRow, "class", lambda row: row.name)
     if sum(row.count for row in classes.values()) > MAX_WORKERS:
-        raise TaclError(f"{folder / 'workers.csv'} is over the limit of {MAX_WORKERS:,} workers")
+        raise TaclError(f"{file('workers.csv')} is over the limit of {MAX_WORKERS:,} workers")
     profiles = _keyed(
-        folder / "profiles.csv",
+        file("profiles.csv"),
         ProfileRow,
         "profile, class and power limit",
         lambda row: (row.profile, row.worker_class, row.power_limit_w),
@@ -44,12 +49,12 @@ def read_scenario(folder: Path) -> Scenario:
     ways: dict[str, list[ProfileRow]] = {}
     for row in profiles.values():
         ways.setdefault(row.profile, []).append(row)
-    path = folder / "requests.csv"
+    path = file("requests.csv")
     requests = _keyed(path, RequestRow, "id", lambda row: row.id, lambda row: _request_problem(row, ways, classes))
     if len(requests) > MAX_OPEN_REQUESTS:
         raise TaclError(f"{path} is over the limit of {MAX_OPEN_REQUESTS:,} requests")
     requests = dict(sorted(requests.items(), key=lambda item: item[1].arrival_s))
-    tariff, pairs = _tariff(folder, settings), _pairs(folder / "pairs.csv", profiles)
+    tariff, pairs = _tariff(file("tariff.csv"), settings), _pairs(file("pairs.csv"), profiles)
     return Scenario(folder.resolve().name, settings, classes, profiles, requests, tariff, pairs)
 
 
@@ -133,8 +138,7 @@ def _pairs(path: Path, profiles: Iterable[tuple[str, str, float | None]]) -> dic
     return _keyed(path, PairRow, what, key, problem) if path.exists() else {}
 
 
-def _tariff(folder: Path, settings: Settings) -> Tariff:
-    path = folder / "tariff.csv"
+def _tariff(path: Path, settings: Settings) -> Tariff:
     if not path.exists():
         return Tariff(prices=(settings.energy_price,))
     rows = _keyed(path, PriceRow, "start_s", lambda row: row.start_s)
