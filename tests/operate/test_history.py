@@ -45,6 +45,8 @@ def test_any_log_gives_the_same_history_wherever_it_is_cut(seed):
     told, pieced = whole.so_far(600), joined([*digests, part.so_far(600)])
     assert Counter((each.id, each.status) for each in told.requests if each.end_s is not None) == settled
     assert sum(leg.energy.total_j for leg in told.legs) == pytest.approx(spent_j)
+    admitted_trials = [each for each in told.requests if each.id.startswith("t") and each.profile]
+    assert not add_up([], admitted_trials, Rates(), (0, inf)), "a report counts no trial as a request"
     assert (told.requests, told.pool) == (pieced.requests, pieced.pool)
     facts = [{(leg.attempt, leg.result, leg.end_s, leg.energy) for leg in own.legs} for own in (told, pieced)]
     assert facts[0] == facts[1] and len(told.legs) == len(pieced.legs)
