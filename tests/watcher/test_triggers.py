@@ -155,3 +155,19 @@ def test_a_scheduler_whose_clock_is_ahead_holds_up_no_trigger(project):
     own.restart()
     own.write("b.csv", table("b"))
     assert own.learn() == ["b"]
+
+
+def test_a_quiet_model_sleeps_until_its_schedule_and_one_with_waiting_data_does_not(project):
+    own = project(f'trigger = {{ cron = "0 {far_hour()} * * *" }}')
+    assert own.look() == []
+
+    def pause_s(quiet_s):
+        own.watch.changes.scan_now()
+        while (again_s := own.watch.step(now_s := time.time() + own.ahead_s, quiet_s)) <= now_s:
+            pass
+        return again_s - now_s
+
+    if own.watch.changes.is_notified:
+        assert 9 < pause_s(10) <= 10 and pause_s(1e6) < 86_400
+    own.write("a.csv", table("a"))
+    assert own.look() == [] and pause_s(10) <= 1

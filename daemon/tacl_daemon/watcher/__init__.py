@@ -51,6 +51,7 @@ def run(config: Config, stop: threading.Event) -> None:
                     watchers[name].start()
                 elif reloaded:
                     watchers[name].reconfigure(models[name])
+                watchers[name].among = len(held)
             stop.wait(min(RELOAD_S, lease_s / 4))
             reloaded = _reloaded(reloader)
     finally:

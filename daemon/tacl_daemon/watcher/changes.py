@@ -51,6 +51,7 @@ class Changes(events.FileSystemEventHandler):
         self._folders: deque[str] = deque()
         self._scan: Iterator[None] | None = None
         self._is_full, self._spent_s, self._next_s = True, 0.0, 0.0
+        self._check_s = CHECK_S
         # Why the last scan failed, if it did.
         self.error = ""
 
@@ -73,8 +74,9 @@ class Changes(events.FileSystemEventHandler):
                     self._noted[os.fsdecode(event.dest_path), event.is_directory] = "renamed"
         self._wake()
 
-    def step(self, now_s: float) -> None:
-        """Pass on what was noted, and do a slice of any scan that is due."""
+    def step(self, now_s: float, quiet_s: float) -> None:
+        """Pass on what was noted, and do a slice of any scan that is due. Checks are at least `quiet_s` apart."""
+        self._check_s = max(CHECK_S, quiet_s)
         self._pass_on(now_s)
         try:
             self._scan_on(now_s)
@@ -112,7 +114,7 @@ class Changes(events.FileSystemEventHandler):
     def _pause_s(self) -> float:
         catalog = self._catalog
         if self.is_notified:
-            return max(CHECK_S, self._spent_s / CHECKING_SHARE)
+            return max(self._check_s, self._spent_s / CHECKING_SHARE)
         usual_s = max(FOLDER_POLL_S if catalog.source.is_local else URL_POLL_S, self._spent_s / POLLING_SHARE)
         return usual_s if catalog.model.poll is None else catalog.model.poll
 

@@ -26,6 +26,8 @@ log = structlog.get_logger()
 # How often it looks: while something is under way, when idle, and when idle at a store on S3.
 BUSY_S, IDLE_S, REMOTE_S = 0.2, 1.0, 5.0
 SHOW_S, RETRY_S = 10.0, 2.0
+# Models in which nothing happens share this many looks a second, but each has one at least every SHOW_S.
+QUIET_LOOKS = 3
 # A trigger waits this long for files that are about to be complete, and this long for a backlog of them.
 GATHER_S, BACKLOG_S = 1.0, 600.0
 # With this many requests open, new data gathers until one of them ends.
@@ -73,7 +75,7 @@ class ModelWatch:
         if self.changes:
             self.changes.close()
 
-    def step(self, now_s: float) -> float:
+    def step(self, now_s: float, quiet_s: float = IDLE_S) -> float:
         catalog, offers = self.catalog, self.offers
         if now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
@@ -83,13 +85,19 @@ class ModelWatch:
         if offers.open or offers.failed or not offers.is_synced:
             offers.sync(now_s)
         if catalog and self.changes:
-            self.changes.step(now_s)
+            self.changes.step(now_s, quiet_s)
             if catalog.due_s <= now_s:
                 catalog.examine(now_s)
         if catalog is None or catalog.scanned_s is not None:
             self._consider(now_s)
-        soon_s = now_s + (BUSY_S if offers.open or self._ready_s else IDLE_S)
+        soon_s = now_s + (BUSY_S if offers.open or self._ready_s else self._idle_s(now_s, quiet_s))
         return min(soon_s, catalog.due_s, self.changes.due_s) if catalog and self.changes else soon_s
+
+    def _idle_s(self, now_s: float, quiet_s: float) -> float:
+        """New data wakes it, so with nothing waiting only a rollback or a released hold is seen later for the pause."""
+        if self._triggers is None or self.model.trigger.quality or self.offers.failed or self._unrequested()[0]:
+            return IDLE_S
+        return min(quiet_s, max(self._triggers.tick_s - now_s, IDLE_S))
 
     def _consider(self, now_s: float) -> None:
         due_s = self.catalog.due_s if self.catalog else NEVER
@@ -197,6 +205,8 @@ class ModelWatcher(threading.Thread):
         self._watch: ModelWatch | None = None
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._shown, self._next_view_s = DataView(name, 0.0), 0.0
+        # How many models this process watches.
+        self.among = 1
 
     def reconfigure(self, model: ModelConfig) -> None:
         self._model = model
@@ -227,7 +237,7 @@ class ModelWatcher(threading.Thread):
         if self._watch and self._watch.model != model and not self._watch.take(model):
             self._close()
         self._watch = self._watch or ModelWatch(self.name, model, self._store, self._bus, self._wake)
-        return self._watch.step(time.time())
+        return self._watch.step(time.time(), min(max(self.among / QUIET_LOOKS, IDLE_S), SHOW_S))
 
     def _close(self) -> None:
         if self._watch:
