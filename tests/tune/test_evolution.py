@@ -93,6 +93,13 @@ def test_mutation_changes_one_position_on_average_and_all_alike():
     assert set(children.ravel()) == {0, 1, 2}
 
 
+def test_mutation_reaches_every_other_value_among_the_most_that_a_setting_can_have():
+    rng, children = np.random.default_rng(0), np.full((5000, 1), 254, np.uint8)
+    for child in children:
+        mutate(child, np.full(1, 255), rng)
+    assert set(children.ravel()) == set(range(254))
+
+
 @pytest.mark.parametrize("synchronous", [True, False])
 @pytest.mark.parametrize(("kind", "options"), [(Gomea, [True]), (Ga, [False, TWO_POINT]), (Ecga, [True])])
 def test_only_a_synchronous_population_waits_for_the_slowest(kind, options, synchronous):

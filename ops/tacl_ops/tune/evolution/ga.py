@@ -19,7 +19,7 @@ def mutate(child: Array, levels: Array, rng: Generator) -> None:
     scale = 1 / math.log(1 - 1 / len(child)) if len(child) > 1 else 0.0
     position = int(math.log(1 - rng.random()) * scale)
     while position < len(child):
-        child[position] = (child[position] + 1 + below(rng, levels[position] - 1)) % levels[position]
+        child[position] = (int(child[position]) + 1 + below(rng, levels[position] - 1)) % levels[position]
         position += 1 + int(math.log(1 - rng.random()) * scale)
 
 
