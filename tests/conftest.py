@@ -1,6 +1,5 @@
 import os
 import runpy
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ from support import eventually
 from tacl.bus import Bus
 from tacl.errors import Unreachable
 from tacl_ops.local import fake_redis
+from tacl_ops.local.private_redis import find_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -70,7 +70,7 @@ class RedisServer:
 
 @pytest.fixture
 def redis_program():
-    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    program = find_server()
     if program is None:
         pytest.skip("needs redis-server or valkey-server")
     return program

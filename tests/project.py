@@ -45,6 +45,11 @@ class Project:
         lines = (json.loads(line) for line in self.output.splitlines(keepends=True) if line.endswith("}\n"))
         return [line for line in lines if line["event"] == event]
 
+    def add(self, name):
+        """A table of one row appears in "data"."""
+        (hidden := self.folder / "data" / ".new").write_text(f"row\n{name}\n")
+        hidden.rename(self.folder / "data" / f"{name}.csv")
+
     def status(self):
         return json.loads(self.tacl("status", "--json").stdout)
 

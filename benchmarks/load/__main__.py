@@ -12,7 +12,7 @@ import roles
 from rig import Rig
 
 from tacl.bus import Bus
-from tacl.bus.log import Log
+from tacl.bus.log import Log, in_order
 from tacl.domain import Energy
 from tacl.events import EpochDone, Requested
 from tacl.messages import message, new_id
@@ -30,8 +30,7 @@ def request(bus: Bus, model: str, count: int = 1, **fields: object) -> list[str]
 
 def caught_up(rig: Rig) -> None:
     last = rig.redis.xrevrange("{tacl}:log", count=1)[0][0].decode()
-    order = [int(part) for part in last.split("-")]
-    while [int(part) for part in Log(rig.bus.connection).marks().position.split("-")] < order:
+    while in_order(Log(rig.bus.connection).position()) < in_order(last):
         time.sleep(0.01)
 
 

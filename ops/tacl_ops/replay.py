@@ -18,10 +18,10 @@ def from_file(path: Path) -> list[Segment]:
 
 
 def from_project(config_path: Path | None) -> Iterator[Segment]:
-    """The store's archive, then what is still in Redis. A private Redis that is stopped has archived its log."""
+    """The store's archive, then what is still in Redis."""
     config = load(config_path)
     latest = None
-    if config.redis or config.socket_note.exists():
+    if config.has_redis:
         # First, so that whatever is trimmed meanwhile is in the archive by the time that is listed.
         latest = Log(Bus.of(config).connection).latest_segment()
     yield from Archive(config).segments()

@@ -53,17 +53,21 @@ class Log:
         return map(_lines, self._range("log", after, until))
 
     def latest_segment(self) -> Segment:
+        return self.latest(decisions=True)[1]
+
+    def latest(self, *, decisions: bool) -> tuple[Marks, Segment]:
         """All that the leader has acted on since its last snapshot."""
         while True:
             marks = self.marks()
-            segment = self.segment(marks)
+            segment = self.segment(marks, decisions=decisions)
             if self.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
-                return segment
+                return marks, segment
 
-    def segment(self, marks: Marks) -> Segment:
+    def segment(self, marks: Marks, *, decisions: bool = True) -> Segment:
         span = marks.snapshot_position, marks.position
         lines = [line for batch in self.between(*span) for line in batch]
-        commits = (fields[b"d"] for batch in self._range("decisions", *span) for _, fields in batch)
+        batches = self._range("decisions", *span) if decisions else ()
+        commits = (fields[b"d"] for batch in batches for _, fields in batch)
         return Segment(marks.snapshot, lines, [each for commit in commits for each in decode(commit, list[Decision])])
 
     def _range(self, stream: str, after: str, until: str) -> Iterator[Any]:

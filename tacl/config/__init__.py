@@ -87,6 +87,11 @@ class Config:
         """Where `tacl up` writes its Redis's address. A copy of the project looks under another name."""
         return self.home / f"socket-{zlib.crc32(os.fsencode(self.home.resolve())):08x}"
 
+    @property
+    def has_redis(self) -> bool:
+        """Not so while a private Redis is stopped. It has then archived its log, so the store has all."""
+        return bool(self.redis) or self.socket_note.exists()
+
     def redis_url(self) -> str:
         if self.redis:
             return self.redis

@@ -15,14 +15,11 @@ from tacl.recording import Segment
 
 
 class Reader:
-    """`state` is as of the last entry that a scheduler has acted on. None needs to be running.
-
-    A private Redis that is stopped has archived its log, so then only the store is read.
-    """
+    """`state` is as of the last entry that a scheduler has acted on. None needs to be running."""
 
     def __init__(self, config: Config) -> None:
         self._archive = Archive(config)
-        self.bus = Bus.of(config) if config.redis or config.socket_note.exists() else None
+        self.bus = Bus.of(config) if config.has_redis else None
         self._log = Log(self.bus.connection) if self.bus else None
         self._marks, self._is_live = Marks(None, BEGINNING, BEGINNING), False
         self._chronicle: Chronicle
@@ -80,11 +77,8 @@ class Reader:
     def _load(self) -> None:
         tail = None
         # Redis first, so that whatever is trimmed meanwhile is in the archive by the time that is listed.
-        while self._log:
-            self._marks = marks = self._log.marks()
-            lines = [line for batch in self._log.between(marks.snapshot_position, marks.position) for line in batch]
-            if self._log.marks().snapshot_position == marks.snapshot_position:
-                tail = Segment(marks.snapshot, lines, []) if lines or marks.snapshot else None
-                break
+        if self._log:
+            self._marks, latest = self._log.latest(decisions=False)
+            tail = latest if latest.lines or latest.snapshot else None
         self._is_live = tail is not None
         self.state, self._chronicle = (tail or self._archive.last() or Segment(None, [], [])).replay()

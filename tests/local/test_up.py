@@ -42,11 +42,6 @@ def prepare(project, trainer=TRAINER):
     (project.folder / "train.sh").write_text(trainer)
 
 
-def add(project, name):
-    (hidden := project.folder / "data" / ".new").write_text(f"row\n{name}\n")
-    hidden.rename(project.folder / "data" / f"{name}.csv")
-
-
 def rows(project):
     file = project.folder / "models/m/current/rows"
     return file.read_text().split() if file.exists() else []
@@ -89,7 +84,7 @@ def test_kill_9_midway_publishes_exactly_once(project, victim):
     prepare(project)
     (project.folder / "hold").touch()
     up = project.up()
-    add(project, "first")
+    project.add("first")
     eventually((project.folder / "started").exists)
     parts = {"redis" if "-server" in child.name() else child.cmdline()[4]: child for child in up.children()}
     parts["up"] = up
@@ -100,7 +95,7 @@ def test_kill_9_midway_publishes_exactly_once(project, victim):
         project.up()
     (project.folder / "hold").unlink()
     eventually(lambda: rows(project))
-    add(project, "second")
+    project.add("second")
     eventually(lambda: "second" in rows(project))
     assert rows(project) == ["first", "second"]
     assert [r.change.version for r in project.model("m").records() if isinstance(r.change, Version)] == [1, 2]
@@ -112,7 +107,7 @@ def test_a_start_after_kill_9_waits_for_the_old_worker_to_hand_over(project):
     (project.folder / "tacl.toml").write_text(CONFIG + "epochs = 2\n[worker]\ngrace = '8s'\n")
     (project.folder / "hold").touch()
     up = project.up()
-    add(project, "first")
+    project.add("first")
     eventually((project.folder / "started").exists)
     up.kill()
     up.wait()
@@ -124,7 +119,7 @@ def test_a_start_after_kill_9_waits_for_the_old_worker_to_hand_over(project):
 def test_a_failing_trainer_is_told_in_its_own_words_and_its_data_is_learnt_once_it_is_mended(project):
     prepare(project, "echo 'no column called price' >&2; exit 3")
     project.up()
-    add(project, "first")
+    project.add("first")
     [failure, *_] = eventually(lambda: project.said("failed"))
     assert "no column called price" in failure["reason"]
     eventually(lambda: "no column called price" in project.tacl("status").stdout)
@@ -139,11 +134,11 @@ def test_a_failing_trainer_is_told_in_its_own_words_and_its_data_is_learnt_once_
 def test_when_redis_is_lost_entirely_unlearnt_data_is_requested_again(project):
     prepare(project)
     up = project.up()
-    add(project, "first")
+    project.add("first")
     eventually(lambda: rows(project))
     (project.folder / "hold").touch()
     (project.folder / "started").unlink()
-    add(project, "second")
+    project.add("second")
     eventually((project.folder / "started").exists)
     [redis] = [child for child in up.children() if "-server" in child.name()]
     shutil.rmtree(project.folder / ".tacl/redis/appendonlydir")
@@ -158,7 +153,7 @@ def test_a_model_that_no_worker_fits_is_named_once_and_is_at_risk_without_a_boun
     prepare(project)
     (project.folder / "tacl.toml").write_text(CONFIG.replace('within = "5m"', 'classes = ["absent"]'))
     project.up()
-    add(project, "first")
+    project.add("first")
     eventually(lambda: project.status()["models"]["m"]["condition"] == "at risk")
     [warning] = project.said("needs attention")
     assert "no worker can run it" in warning["what"]

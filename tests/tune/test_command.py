@@ -42,11 +42,6 @@ pathlib.Path(os.environ["TACL_OUT"], "metrics.json").write_text(json.dumps({"acc
 """
 
 
-def add(project, name):
-    (hidden := project.folder / "data" / ".new").write_text(f"row\n{name}\n")
-    hidden.rename(project.folder / "data" / f"{name}.csv")
-
-
 def tune(project, *words):
     done = project.tacl("tune", "m", "--json", *words)
     assert done.stdout, done.stderr
@@ -66,11 +61,11 @@ def test_a_search_survives_kills_and_leaves_the_model_alone(project):
     assert "tacl is not running" in project.tacl("tune", "m").stderr
     up = project.up()
     assert "could not start: there is no data" in project.tacl("tune", "m").stderr
-    add(project, "a")
+    project.add("a")
     eventually(store.live)
     assert len([each for each in tune(project, "--trials", "3")["trials"] if each["status"] != "cancelled"]) == 3
 
-    add(project, "b")
+    project.add("b")
     eventually(lambda: store.live().version == 2)
     hold(project)
     search = project.start("tune", "m")

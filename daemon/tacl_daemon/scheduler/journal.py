@@ -12,7 +12,7 @@ from tacl.instructions import Instruction, Replan, Send, Settle
 from tacl.machine import State, apply
 from tacl.messages import NewerFormat, Undecodable, decode
 from tacl.planner import Changes, observe
-from tacl.recording import Decision, Line
+from tacl.recording import Decision, Line, Segment
 from tacl_daemon.metrics import Metrics
 
 log = structlog.get_logger()
@@ -35,9 +35,7 @@ class Journal:
         self.position = marks.position
         self.entries_since_snapshot = 0
         for lines in source.between(marks.snapshot_position, marks.position):
-            for line in lines:
-                if (entry := line.entry()) and (instructions := apply(self.state, entry)):
-                    self.chronicle.note(entry.event, instructions)
+            Segment(None, lines, []).replay(self.chronicle)
             self.entries_since_snapshot += len(lines)
             lease.renew()
 

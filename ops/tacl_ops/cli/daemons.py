@@ -1,6 +1,7 @@
 """The two daemons, each on its own."""
 
-from tacl_ops.cli.options import ConfigPath, until_signalled
+from tacl_ops.cli.options import ConfigPath
+from tacl_ops.cli.signals import until_signalled
 
 
 def scheduler(config: ConfigPath = None) -> None:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tacl_ops.cli.options import ConfigPath, until_signalled
+from tacl_ops.cli.options import ConfigPath
+from tacl_ops.cli.signals import until_signalled
 
 
 def demo(

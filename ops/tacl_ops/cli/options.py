@@ -1,8 +1,5 @@
 """Options and habits that several commands share."""
 
-import os
-import signal
-import threading
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -80,23 +77,6 @@ def _moment_s(option: str, text: str, now_s: float) -> float:
         if text.strip()[-1:].isalpha():
             return max(now_s - Seconds(text), 0.0)
     raise TaclError(f'{option}: {text!r} is neither a time back such as "7d" nor a date such as "2025-03-01 14:00"')
-
-
-def until_signalled() -> threading.Event:
-    """An event that SIGTERM, SIGHUP or Ctrl-C sets. Under `tacl up`, the death of that process sets it too."""
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        # nohup asks for SIGHUP to be ignored. The thread keeps the handler off a lock that the main thread may hold.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-
-    def follow_parent() -> None:
-        os.read(0, 1)  # The pipe ends when its only writer does.
-        stop.set()
-
-    if os.environ.pop("TACL_SUPERVISED", None):
-        threading.Thread(target=follow_parent, daemon=True).start()
-    return stop
 
 
 def print_json(value: object) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, Exit, ModelName, print_json, until_signalled
+from tacl_ops.cli.options import AsJson, ConfigPath, Exit, ModelName, duration_s, print_json
+from tacl_ops.cli.signals import until_signalled
 
 USUAL_TRIALS = 50
 
@@ -38,7 +39,6 @@ def tune(
 
     from tacl.config import load
     from tacl.history.totals import J_PER_KWH
-    from tacl.units import Seconds
     from tacl_ops.text import printable
     from tacl_ops.tune import result
     from tacl_ops.tune.trials import MOST_TRIALS, Budget, Tuner, tune_of
@@ -47,10 +47,7 @@ def tune(
     def say(line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
-    try:
-        seconds = math.inf if duration is None else Seconds(duration)
-    except ValueError as error:
-        raise TaclError(f"--time: {error}") from None
+    seconds = duration_s("--time", duration)
     if kwh is not None and not 0 < kwh < math.inf:
         raise TaclError(f"--kwh must be a number above 0, not {kwh}")
     trials = trials or (USUAL_TRIALS if duration is None and kwh is None else None)
@@ -64,7 +61,7 @@ def tune(
         tuner.use(on)
     if before := len(tuner.journal.counted()):
         say(f"going on with the search that has {before:,} trials; --fresh begins one on today's data")
-    budget = Budget(trials or MOST_TRIALS, seconds, (kwh or math.inf) * J_PER_KWH)
+    budget = Budget(trials or MOST_TRIALS, math.inf if seconds is None else seconds, (kwh or math.inf) * J_PER_KWH)
     tuner.run(budget, parallel, stop, lambda entry: say(result.progress(entry, tuner.journal, tuner.goal, trials)))
     if stop.is_set():
         say(f'stopped; trials under way go on, and "tacl tune {model}" takes the search up again')

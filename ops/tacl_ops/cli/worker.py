@@ -11,7 +11,8 @@ import typer
 
 from tacl.errors import TaclError
 from tacl.units import Seconds
-from tacl_ops.cli.options import ConfigPath, until_signalled
+from tacl_ops.cli.options import ConfigPath
+from tacl_ops.cli.signals import until_signalled
 
 # No allocation lasts this many seconds, and every Unix time since 2001 is larger.
 FIRST_UNIX_TIME_S = 1e9

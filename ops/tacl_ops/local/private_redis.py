@@ -27,10 +27,13 @@ HOW_TO_GET = (
 )
 
 
+def find_server() -> str | None:
+    return shutil.which("redis-server") or shutil.which("valkey-server")
+
+
 class PrivateRedis:
     def __init__(self, config: Config) -> None:
-        program = shutil.which("redis-server") or shutil.which("valkey-server")
-        if program is None:
+        if (program := find_server()) is None:
             raise TaclError(HOW_TO_GET)
         self._program, self._config = program, config
         self._folder = config.home / "redis"
@@ -40,6 +43,8 @@ class PrivateRedis:
         self._process: psutil.Process | None = None
 
     def is_running(self) -> bool:
+        if isinstance(self._process, psutil.Popen):
+            return self._process.poll() is None
         try:
             return self._process is not None and self._process.is_running() and self._process.status() != "zombie"
         except psutil.NoSuchProcess:
@@ -64,13 +69,11 @@ class PrivateRedis:
     def stop(self) -> None:
         self._config.socket_note.unlink(missing_ok=True)
         if self._process is not None:
-            with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+            with suppress(psutil.NoSuchProcess):
                 self._process.terminate()
                 give_up_s = time.monotonic() + STOP_S
                 while self.is_running() and time.monotonic() < give_up_s:
                     time.sleep(0.02)
-                if isinstance(self._process, psutil.Popen):
-                    self._process.wait(STOP_S)  # Else it lingers as a zombie.
 
     def _left_behind(self) -> psutil.Process | None:
         with suppress(OSError, ValueError, psutil.Error):

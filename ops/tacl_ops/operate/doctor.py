@@ -31,7 +31,7 @@ from tacl.store import RESERVED
 from tacl.store.files import UNFINISHED, files_at
 from tacl.tariff_files import load_tariff
 from tacl.units import show_duration
-from tacl_ops.local.private_redis import HOW_TO_GET
+from tacl_ops.local.private_redis import HOW_TO_GET, find_server
 from tacl_ops.operate.lookup import few
 from tacl_ops.text import counted, table, toned
 from tacl_workers.devices.slots import discover
@@ -103,8 +103,8 @@ def _overheard() -> Iterator[list[str]]:
 
 
 def _redis(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
-    if not config.redis and not config.socket_note.exists():
-        if program := shutil.which("redis-server") or shutil.which("valkey-server"):
+    if not config.has_redis:
+        if program := find_server():
             yield Check("redis", "ok", f'"tacl up" will start {program}')
             yield Check("daemons", "warning", "tacl is not running here", 'start "tacl up"')
         else:
