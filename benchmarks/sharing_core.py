@@ -137,11 +137,11 @@ def main() -> None:
     )
     parser.add_argument("--core", type=int, default=max(os.sched_getaffinity(0)))
     parser.add_argument("--tries", type=int, default=3, help="of a run while other programs take a tenth of the core")
-    parser.add_argument("--priority", choices=["idle", "none"], help="in place of what this machine allows")
+    parser.add_argument("--no-priority", action="store_true", help="as where the kernel's priorities cannot be used")
     options = parser.parse_args()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
-    if options.priority:
-        priority.method = lambda: None if options.priority == "none" else options.priority
+    if options.no_priority:
+        priority.method = lambda: None
     print(f"core {options.core}, priority by {priority.method()}, load {os.getloadavg()[0]:.1f}")
     kinds, rounds = ["alone", "unthrottled", "coordinated"], []
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:

@@ -106,6 +106,11 @@ def test_beside_yielding_neighbours_a_slow_window_is_bad_only_if_the_mean_is_too
     assert shares_after([*[1] * 6, 1.2, 1, 1.3], yielding=True)[1] == [0, 0, 0.25, 0.5, 0.75, 1, 1, 1, 0.5]
 
 
+def test_a_trainer_that_has_become_faster_gets_a_new_baseline():
+    probe, shares = shares_after([2, 2, 2, 2, *[1] * 8])
+    assert shares[6:] == [0] * 5 + [0.05] and probe.baseline_s == 1
+
+
 def test_the_pause_after_bad_windows_lasts_until_the_lost_time_is_made_up():
     shares = shares_after([1, 1, 1, *[1.3] * 3, *[1] * 21])[1]
     assert not any(shares[5:21]) and shares[-1]

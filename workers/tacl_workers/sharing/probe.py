@@ -54,7 +54,7 @@ class Probe:
         self.share = 0.0
         self.baseline_s: float | None = None
         self._windows, self._solo_s = Windows(), deque[float](maxlen=BASELINE_WINDOWS)
-        self._bad = self._hold = 0
+        self._bad = self._fast = self._hold = 0
 
     def back_off(self) -> None:
         """What the share was found for has changed."""
@@ -75,7 +75,12 @@ class Probe:
         if (batch_s := self._windows.close(batches, busy_s)) is None:
             return
         self._recent_s.append(batch_s if self.share else None)
-        if not self.share:
+        fast = self.share and (1 + 2 * TOLERANCE) * batch_s < (self.baseline_s or 0.0)
+        self._fast = self._fast + 1 if fast else 0
+        if self._fast == DISTRUST_WINDOWS:  # As when its data is cached at last. The old baseline would hide harm.
+            self._recent_s.clear()
+            self.distrust()
+        elif not self.share:
             self._solo_s.append(batch_s)
             if len(self._solo_s) == BASELINE_WINDOWS:
                 self.baseline_s, self._bad, self._hold = median(self._solo_s), 0, 0
