@@ -70,7 +70,7 @@ class Pacer:
             return
         self._read(now_s)
         share = self._grant["share"]
-        # A new cap is applied between batches, so it runs on to there even if it is to pause.
+        # Caps are applied between batches, so for a lower one it runs on to there even if it is to pause.
         overdue = share == 0 or self._long or now_s - self._woke_s > LONG_BATCH_S
         idles = share < 1 and (ends_batch or (overdue and not self._must_shrink()))
         if idles:
@@ -106,7 +106,7 @@ class Pacer:
             self._report(paused=not share)
             time.sleep(min(left_s, READ_EVERY_S))
             self._read(now_s := time.monotonic())
-            if self._grant["serial"] != self._fitted["serial"] and (between_batches or not self._must_shrink()):
+            if between_batches and self._grant["serial"] != self._fitted["serial"]:
                 self._fit()
         if now_s > began_s:
             self._counted_s = self._woke_s = now_s
