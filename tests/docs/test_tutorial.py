@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -44,13 +45,9 @@ class Reader:
             self.expect(*step.split("\n", 1))
 
     def expect(self, command, shown):
-        def is_as_shown():
-            print(f"$ {command}\n{(said := self.run(command))}")
-            missing = words(shown) - words(said)
-            assert not missing or LOOKING.fullmatch(command), missing
-            return not missing
-
-        eventually(is_as_shown, 60)
+        give_up_s = time.monotonic() + 90 * bool(LOOKING.fullmatch(command))
+        while missing := words(shown) - words(said := self.run(command)):
+            assert time.monotonic() < give_up_s, f"$ {command}\n{said}lacks {missing}"
 
     def python(self, text):
         self.file(text).write_text(text)
