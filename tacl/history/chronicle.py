@@ -6,7 +6,7 @@ from math import inf, isfinite
 from typing import NamedTuple
 
 from tacl import events
-from tacl.domain import Leg, Outcome, Params
+from tacl.domain import TRIAL_PREFIX, Leg, Outcome, Params
 from tacl.history.records import CAME_TO_NOTHING, Digest, LegRecord, LegResult, RequestRecord, Staff
 from tacl.instructions import Instruction, Replan, Send, Settle
 from tacl.machine.state import Attempt, Request, State, Stopped, Update
@@ -160,7 +160,8 @@ class Chronicle:
             record = _request(request, outcome.update, outcome.status, now_s, outcome.late, outcome.version, reason)
         else:  # It was never admitted.
             facts = outcome.request, outcome.model, outcome.request, outcome.status, now_s - outcome.latency_s
-            record = RequestRecord(*facts, None, now_s, late=False, reason=reason)
+            trial = outcome.request.startswith(TRIAL_PREFIX)
+            record = RequestRecord(*facts, None, now_s, late=False, reason=reason, trial=trial)
         self._digest.requests.append(record)
         self.recent_requests.append(record)
 

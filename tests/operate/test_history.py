@@ -10,7 +10,7 @@ import pytest
 from machine.test_any_history import any_event
 from operate.told import Told
 from tacl import events
-from tacl.domain import CARBON, Energy, Tariff
+from tacl.domain import CARBON, TRIAL_PREFIX, Energy, Tariff, Trial
 from tacl.explain import explain, story_of
 from tacl.history.chronicle import Chronicle
 from tacl.history.records import joined
@@ -91,6 +91,14 @@ def test_a_leg_is_priced_as_the_tariff_stood_while_it_ran():
     told.feed(events.LegEnded(leg.attempt, "finished", 10, 40.0, Energy(J_PER_KWH)), 10)
     told.feed(events.TariffChanged(Tariff(prices=(9.0,), unit=CARBON)))
     assert totals(told).cost.amount == pytest.approx(0.3) and totals(told).carbon.amount is None
+
+
+def test_a_trial_that_is_refused_is_no_request_in_a_report():
+    d = Told()
+    d.feed(events.Requested(f"{TRIAL_PREFIX}1", "unknown", trial=Trial("search")))
+    d.feed(events.Configured({}), 10)
+    [record] = d.chronicle.so_far(d.now_s).requests
+    assert record.status == "rejected" and not add_up([], [record], Rates(), (0, inf))
 
 
 def test_what_is_not_known_is_not_zero():
