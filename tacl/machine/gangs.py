@@ -5,6 +5,7 @@ In each class only the most urgent gang holds reservations, so no two ever wait 
 
 from collections import Counter
 from collections.abc import Iterable
+from heapq import heappush
 from math import inf
 
 from tacl.instructions import Instruction, Replan
@@ -18,6 +19,15 @@ POOL_GRACE_S = 300.0
 def enlist(state: State, update: Update, workers: WorkerClass, power_limit_w: float | None) -> None:
     update.muster, update.sealed = Muster(workers.name, power_limit_w), True
     state.gangs.append(update.id)
+    if state.now_s < (from_s := pressed_s(state, update, workers.name)) < inf:
+        heappush(state.timers, (from_s, "review", update.id))
+
+
+def pressed_s(state: State, update: Update, worker_class: str) -> float:
+    """When half of its slack is gone."""
+    if update.due_s == inf:
+        return inf
+    return (update.requests[0].arrival_s + update.due_s - outlook.run_s(state, update, worker_class)) / 2
 
 
 def overtakes(state: State, update: Update, worker_class: str) -> bool:
@@ -29,8 +39,8 @@ def overtakes(state: State, update: Update, worker_class: str) -> bool:
 
 def _urgency_s(state: State, update: Update, worker_class: str) -> float:
     """Its bound. One that it cannot meet any more counts as none, or it would make those behind it late too."""
-    modes = (mode for mode in outlook.modes(state, update) if mode.worker_class == worker_class and mode.tried)
-    end_s = state.now_s + (update.epochs - update.epochs_done) * min((mode.epoch_s for mode in modes), default=0.0)
+    run_s = outlook.run_s(state, update, worker_class)
+    end_s = state.now_s + (run_s if run_s < inf else 0.0)
     bounds_s = (request.due_s for request in update.requests if request.due_s >= end_s)
     return min(*bounds_s, inf, update.requests[0].arrival_s + outlook.PATIENCE_S)
 
@@ -90,11 +100,25 @@ def _has_site(state: State, update: Update, muster: Muster) -> bool:
     return state.classes[muster.worker_class].sites[state.workers[muster.workers[0]].info.site] >= update.workers
 
 
+def _best_site(state: State, update: Update, muster: Muster, free: list[str]) -> str | None:
+    """The one where it would have the most workers now; of equals, the one whose worker is listed first."""
+    sites = state.classes[muster.worker_class].sites
+    counts = Counter(state.workers[name].info.site for name in (*muster.workers, *free))
+    large = (site for site in counts if sites[site] >= update.workers)
+    return max(large, key=lambda site: min(counts[site], update.workers), default=None)
+
+
 def _reserve(state: State, update: Update, muster: Muster) -> list[Instruction]:
     """The legs that it finds there go on as guests until it starts."""
     workers, todo = state.classes[muster.worker_class], list[Instruction]()
-    for group in (workers.idle, workers.lent, workers.yielding):
-        site = state.workers[muster.workers[0]].info.site if muster.workers else None
+    urgent = state.now_s >= pressed_s(state, update, workers.name)
+    yielding = [
+        name for name in workers.yielding if sharing.can_yield(state, state.workers[name], update, urgent=urgent)
+    ]
+    site = _best_site(state, update, muster, [*workers.idle, *workers.lent, *yielding])
+    if muster.workers and state.workers[muster.workers[0]].info.site != site:
+        seating.unreserve(state, muster)
+    for group in (workers.idle, workers.lent, yielding):
         for worker in members(state, workers, group, update.workers, site)[: update.workers - len(muster.workers)]:
             if worker.attempt and (holder := state.update_of(worker.attempt)).attempt:
                 seating.reseat(state, holder.attempt, borrowed=True)

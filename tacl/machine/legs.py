@@ -70,8 +70,13 @@ def upgrade(state: State, update: Update, until_epoch: int, power_limit_w: float
 
 
 def review(state: State, update_id: str) -> list[Instruction]:
-    """A planned leg that was opportunistic becomes guaranteed in place, once its update has no more reason to yield."""
+    """A planned leg that was opportunistic becomes guaranteed in place, once its update has no more reason to yield.
+
+    A gang that still gathers is planned anew.
+    """
     update = state.updates.get(update_id)
+    if update and update.muster:
+        return [Replan(update.id)]
     if update is None or (attempt := update.attempt) is None or attempt.borrowed or attempt.leg.guaranteed:
         return []
     if _stays_patient(state, update, attempt.worker_class, attempt.leg.power_limit_w):

@@ -40,12 +40,18 @@ def on_loan_proposed(state: State, event: LoanProposed, *, attempt: str) -> list
         return applier.on_start_proposed(state, event.start, attempt=attempt)
     patient = outlook.patient_until_s(state, update, event.start.worker_class, event.start.power_limit_w) > state.now_s
     for mode in [] if patient and (update.due_s == inf or not event.urgent) else _wanted(state, update, event):
-        if yielding := state.classes[mode.worker_class].yielding:
+        workers = state.classes[mode.worker_class]
+        latest = map(state.workers.__getitem__, islice(reversed(workers.yielding), MOST_HOSTS))
+        if worker := next(
+            (each for each in latest if sharing.can_yield(state, each, update, urgent=event.urgent)), None
+        ):
             start = event.start
             if mode.worker_class != start.worker_class:
                 start = replace(start, worker_class=mode.worker_class, power_limit_w=mode.power_limit_w)
             if applier.objection(state, start, now=False) is None:
-                [holder, *_] = state.attempts_on(state.workers[next(reversed(yielding))])
+                if workers.available:  # One has come free since the proposal.
+                    return applier.on_start_proposed(state, start, attempt=attempt)
+                [holder, *_] = state.attempts_on(worker)
                 seating.reseat(state, holder, borrowed=True)
                 return [*applier.on_start_proposed(state, start, attempt=attempt), Replan(holder.leg.update)]
     if outlook.is_movable(state, update) and update.yields < outlook.MOST_YIELDS and not event.start.merge:

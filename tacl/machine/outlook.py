@@ -57,6 +57,12 @@ def kept_epochs(update: Update) -> int:
     return update.epochs_done
 
 
+def run_s(state: State, update: Update, worker_class: str) -> float:
+    """The least that its remaining epochs take there. Infinite if that is not known."""
+    own = (mode for mode in modes(state, update) if mode.worker_class == worker_class and mode.tried)
+    return (update.epochs - update.epochs_done) * min((mode.epoch_s for mode in own), default=inf)
+
+
 def patient_until_s(state: State, update: Update, worker_class: str, power_limit_w: float | None) -> float:
     """Until when a planned leg there may be opportunistic: with no bound, or on a worker that shares, with slack."""
     lane = () if update.alone else state.models[update.model].lane[1:]

@@ -58,6 +58,8 @@ def _remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
         if attempt.closing:
             todo += reports.conclude(state, update, attempt, attempt.closing, gone=name)
             continue
+        if attempt.leg.workers.index(name) in attempt.ended:
+            continue  # Its part is done, and the first rank is still saving.
         ran, progressed = update.phase == "running", update.saved_by(attempt)
         todo += [*updates.stop(state, update, gone=name), Replan(update.id)]
         updates.release_worker(state, update)

@@ -22,8 +22,14 @@ def seat(state: State, attempt: Attempt) -> None:
         refile(state, worker)
 
 
+def seated(state: State, attempt: Attempt) -> list[Worker]:
+    """Its workers, less the members of a gang that have left after their rank's end."""
+    workers = filter(None, map(state.workers.get, attempt.leg.workers))
+    return [worker for worker in workers if attempt.leg.attempt in worker.attempts]
+
+
 def unseat(state: State, attempt: Attempt) -> None:
-    for worker in map(state.workers.__getitem__, attempt.leg.workers):
+    for worker in seated(state, attempt):
         if attempt.borrowed:
             worker.guests.remove(attempt.leg.attempt)
         else:

@@ -1,5 +1,7 @@
 """Who may be beside whom on one worker. The worker's coordinator then shares out the device."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from tacl.domain import TOLERANCE
@@ -9,6 +11,20 @@ from tacl.machine.state import Attempt, State, Update, Worker
 
 # The room, in deviations of the time estimate, that a guaranteed leg keeps before its bound while it has neighbours.
 MARGIN_SIGMAS = 2.0
+# No more unsaved work than this is thrown away for an update that can wait.
+MOST_LOST_S = 60.0
+
+
+def can_yield(state: State, worker: Worker, update: Update, *, urgent: bool) -> bool:
+    """Whether its planned, opportunistic leg should give the worker to the update at once. If not, the plan decides."""
+    [attempt, *_] = state.attempts_on(worker)
+    holder = state.updates[attempt.leg.update]
+    if holder.due_s < inf and (not outlook.is_movable(state, update) or outlook.is_unknown(state, update)):
+        # The worker could not be taken back in time for the holder's own bound.
+        end_s = state.now_s + outlook.run_s(state, update, worker.worker_class)
+        return end_s <= outlook.patient_until_s(state, holder, worker.worker_class, None)
+    stays = worker.info.neighbours and guest_memory_gb(state, holder, worker) is not None
+    return bool(urgent or stays) or state.now_s - attempt.progress_s <= MOST_LOST_S
 
 
 def clear(state: State, worker: Worker, update: Update) -> list[Instruction]:

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tacl.domain import NEVER, Costs, Penalty, Tariff
-from tacl.machine import outlook
+from tacl.machine import gangs, outlook, seating
 from tacl.machine.outlook import Mode
 from tacl.machine.state import Attempt, State, Update
 
@@ -70,11 +70,14 @@ class Changes(NamedTuple):
 
 def observe(state: State, changed: set[str] | None) -> Changes:
     """Copy what is new about these updates, or about everything."""
-    names = state.updates if changed is None else sorted(changed)
+    musters = {name: muster for name in state.gangs if (muster := state.updates[name].muster)}
+    # What these need of the plan changes with the free workers of other sites.
+    confined = {name for name, muster in musters.items() if len(state.classes[muster.worker_class].sites) > 1}
+    names = state.updates if changed is None else sorted(changed | confined)
     jobs = {name: _job(state, each) if (each := state.updates.get(name)) and _matters(each) else None for name in names}
     lanes = {job.model: tuple(state.models[job.model].lane) for job in jobs.values() if job and job.model is not None}
     idle = {name: workers.available for name, workers in state.classes.items()}
-    mustering = {muster.worker_class for name in state.gangs if (muster := state.updates[name].muster)}
+    mustering = {muster.worker_class for muster in musters.values()}
     lenders = {
         name: bool(workers.yielding)
         for name, workers in state.classes.items()
@@ -122,8 +125,11 @@ def _gang(state: State, update: Update, job: Job) -> Job:
     blank = job._replace(model=None, epochs=1, epochs_done=0, sealed=True, may_borrow=False, gaps_s=())
     if running := job.running:
         end_s = running.boundary_s + (left - 1) * running.mode.epoch_s
-        held = blank._replace(bounds=unbound, running=Running(running.mode, 1, end_s))
-        return job._replace(stand_ins=(held,) * (update.workers - 1))
+        others = seating.seated(state, update.attempt)[1:] if update.attempt else ()
+        ways = (running.mode._replace(worker_class=worker.worker_class) for worker in others)
+        return job._replace(
+            stand_ins=tuple(blank._replace(bounds=unbound, running=Running(way, 1, end_s)) for way in ways)
+        )
     bounds = tuple(
         each._replace(due_s=min(each.due_s, (each.due_s + each.arrival_s + job.fastest_s) / 2)) for each in job.bounds
     )
@@ -137,9 +143,14 @@ def _gang(state: State, update: Update, job: Job) -> Job:
     needed = blank._replace(bounds=job.bounds[:1], modes=[whole], waiting=True)
     running = Running(whole, 1, state.now_s + mode.startup_s + whole.epoch_s)
     held = needed._replace(bounds=unbound, waiting=False, running=running)
-    return job._replace(
-        modes=[], stand_ins=(held,) * len(muster.workers) + (needed,) * (update.workers - len(muster.workers))
-    )
+    missing, workers = update.workers - len(muster.workers), state.classes[muster.worker_class]
+    if len(workers.sites) > 1:
+        # The plan knows no sites, and the free workers are of no use to the gang. So only while its bound presses and
+        # can be met, it claims those and more, until one site is complete.
+        presses = gangs.pressed_s(state, update, workers.name) <= state.now_s <= update.due_s - whole.epoch_s
+        missing = min(missing + workers.available, workers.count - len(muster.workers)) * presses
+        needed = needed._replace(bounds=bounds[:1])
+    return job._replace(modes=[], stand_ins=(held,) * len(muster.workers) + (needed,) * missing)
 
 
 def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> Running:

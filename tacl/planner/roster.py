@@ -63,6 +63,10 @@ class Roster:
         movable = job.movable and self.options.legs and not job.unknown
         movable = movable and (job.running is None or job.running.mode in job.modes)
         entry["epochs_done"], entry["startable"], entry["sealed"] = job.epochs_done, job.waiting, job.sealed
+        if job.running and entry["held_class"] == NONE and entry["leg_count"]:
+            # It has begun ahead of the plan. Were its first leg left for later, it would be paused at once.
+            first = self.plan.legs[rows[0], 0]
+            first["stays"] = (first["worker_class"], first["level"]) == held
         entry["movable"], (entry["held_class"], entry["held_level"]) = movable, held
         if job.sealed:
             entry["joined"] = False

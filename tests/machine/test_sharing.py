@@ -8,6 +8,7 @@ from tacl.domain import Checkpoint, Energy, Hardware, Reading, Trial, WorkerInfo
 from tacl.events import (
     Cancelled,
     Checkpointed,
+    Drained,
     EpochDone,
     LegEnded,
     Loaded,
@@ -20,7 +21,7 @@ from tacl.events import (
     WorkerJoined,
     WorkerLeft,
 )
-from tacl.instructions import Publish, Send, Settle, StopLeg
+from tacl.instructions import Publish, Replan, Send, Settle, StopLeg
 from tacl.planner import observe
 from tacl.views import survey, worker_views
 
@@ -176,6 +177,28 @@ def test_work_with_slack_is_opportunistic_where_workers_share_until_the_slack_is
     assert legs(d.feed(Ticked(), 10)) == [replace(leg, guaranteed=True)]
 
 
+@pytest.mark.parametrize(("epochs", "urgent", "yields"), [(10, False, True), (None, False, False), (None, True, True)])
+def test_much_unsaved_work_is_given_up_only_for_a_bound_that_needs_it(epochs, urgent, yields):
+    d = pool(neighbours=0, within_s=None, epochs=epochs)
+    [first] = run(d, "a")
+    d.feed(EpochDone(first.attempt, 1, 3000.0, Energy()), 3000)
+    assert bool(stops(queue(d, "b", within_s=9000.0, urgent=urgent))) == yields
+
+
+@pytest.mark.parametrize(("epochs", "yields"), [(10, True), (90, False)])
+def test_work_with_slack_does_not_yield_to_a_whole_run_that_outlasts_it(epochs, yields):
+    d = pool(2)
+    run(d, "a", within_s=1000.0), run(d, "b", within_s=1000.0)
+    queue(d, "g", workers=2, epochs=epochs, within_s=100_000.0)
+    assert (d.state.updates["g"].attempt is not None) == yields
+
+
+def test_no_leg_yields_once_another_worker_has_come_free():
+    d = pool(2, neighbours=0, within_s=None)
+    run(d, "a"), queue(d, "b", within_s=250.0)
+    assert d.state.updates["b"].last_worker == "w1" and not d.state.updates["a"].attempt.borrowed
+
+
 def test_views_show_shares_and_utilisation(shared):
     d, _, guest = shared
     readings = {"w0": Reading(150.0, 0.9, {guest.attempt: 0.25}), "w1": Reading(100.0, 0.5)}
@@ -228,6 +251,37 @@ def test_a_gang_that_loses_a_member_goes_on_from_its_checkpoint():
     d.feed(LegEnded(leg.attempt, "interrupted", 5, 50.0, Energy(7.0)))
     again = legs(d.feed(StartProposed("g", "gpu", None, 10)))[0]
     assert (again.workers, again.first_epoch, d.state.updates["g"].energy) == (("w0", "w2"), 4, Energy(7.0))
+
+
+def test_a_member_that_has_ended_may_leave_while_the_first_rank_saves():
+    d = pool(2)
+    leg, _ = run(d, "g", workers=2)
+    d.feed(LegEnded(leg.attempt, "finished", 0, 40.0, Energy(), rank=1))
+    assert not stops(d.feed(WorkerLeft("w1", "s1")))
+    d.feed(WorkerJoined(WorkerInfo("w1", "again", GPU, neighbours=1)))
+    [other] = run(d, "a")
+    assert not observe(d.state, None).jobs["g"].stand_ins
+    d.feed(LegEnded(leg.attempt, "paused", 4, 40.0, Energy()))
+    assert (d.state.updates["g"].epochs_done, d.state.workers["w1"].attempt) == (4, other.attempt)
+
+
+def test_a_drained_member_is_not_counted_against_its_former_class():
+    d = pool(3)
+    run(d, "g", workers=2), d.feed(Drained("w1", True))
+    assert [each.running.mode.worker_class for each in observe(d.state, None).jobs["g"].stand_ins] == ["gpu#2"]
+
+
+def test_a_gang_moves_to_the_site_that_is_free_first_and_claims_others_only_when_pressed():
+    d = pool(4, neighbours=0, sites="xyxy")
+    run(d, "a"), run(d, "b"), run(d, "g", workers=2, within_s=1100.0)
+
+    def claims():
+        return sum(each.waiting for each in observe(d.state, set()).jobs["g"].stand_ins)
+
+    assert d.state.updates["g"].muster.workers == ["w2"] and claims() == 0
+    assert Replan("g") in d.feed(Ticked(), 500) and claims() == 2
+    d.run(d.state.updates["b"].attempt.leg)
+    assert d.state.updates["g"].attempt.leg.workers == ("w1", "w3") and list(d.state.classes["gpu"].idle) == ["w2"]
 
 
 def test_a_gang_keeps_to_one_site_and_one_too_large_is_refused():

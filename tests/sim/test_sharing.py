@@ -4,8 +4,10 @@ from itertools import pairwise
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from tacl.errors import TaclError
+from tacl.events import LegEnded, Requested
 from tacl.machine import apply
 from tacl_ops.sim.engine import simulate
 from tacl_ops.sim.ledger import ends_s, measure, write_ledger
@@ -22,6 +24,13 @@ def pool(count):
 def pairs(speed):
     rows = (f"gpu,{one},{other},{speed}" for one in ("light", "heavy") for other in ("light", "heavy"))
     return "\n".join(["class,profile,neighbour,speed", *rows])
+
+
+def unbounded(entry):
+    """A scenario's requests all have bounds, so one of 0 stands for none."""
+    if isinstance(entry.event, Requested) and not entry.event.within_s:
+        return replace(entry, event=replace(entry.event, within_s=None))
+    return entry
 
 
 def test_a_neighbour_gets_what_the_tolerance_leaves_and_is_upgraded_in_place(scenario_of, tmp_path):
@@ -67,6 +76,36 @@ def test_every_request_is_served_whole_and_no_worker_is_overbooked(scenario_of, 
         assert max(sum(change for _, change in edges[:n]) for n in range(len(edges))) <= 2
         solid = sorted((row.start_s, row.end_s) for row in ledger if row.worker == worker and not row.held_s)
         assert all(one[1] <= other[0] + 1e-6 or other[0] == other[1] for one, other in pairwise(solid))
+
+
+@pytest.mark.parametrize(
+    ("hooked", "bound_s", "start_s"), [(True, 9000, 1010), (False, 9000, 3000), (False, 500, 1010)]
+)
+def test_by_default_a_bound_takes_the_worker_of_a_model_with_none_unless_that_wastes_work(
+    scenario_of, hooked, bound_s, start_s
+):
+    scenario = scenario_of(**pool(1), requests=HEAD + f"a,light,0,50,60,0,1\nb,heavy,1010,100,3,{bound_s},1")
+
+    def step(state, entry):
+        if isinstance(entry.event, Requested):
+            state.models[""].movable = hooked
+        return apply(state, unbounded(entry))
+
+    ledger = simulate(scenario, make_policy("tacl", 0), hooked=hooked, step=step)
+    assert [row.start_s for row in ledger if row.requests == "b"] == [start_s]
+    assert len(ledger) == (3 if start_s == 1010 else 2)
+
+
+def test_the_plan_does_not_hand_the_worker_straight_back(scenario_of):
+    scenario, ends = scenario_of(**pool(1), requests=HEAD + "a,light,0,0.01,20,0,1\nb,heavy,0.055,0.01,6,100,1"), []
+
+    def step(state, entry):
+        if isinstance(entry.event, LegEnded):
+            ends.append(entry.event.result)
+        return apply(state, unbounded(entry))
+
+    simulate(scenario, make_policy("tacl", 0), step=step)
+    assert ends == ["interrupted", "finished", "finished"]
 
 
 def test_a_gang_larger_than_the_pool_and_an_unknown_pair_are_refused_by_name(scenario_of):

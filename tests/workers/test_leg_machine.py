@@ -84,6 +84,14 @@ def test_a_leg_that_comes_after_its_stop_or_the_goodbye_does_not_run():
     assert state.gone
 
 
+@pytest.mark.parametrize(("rank", "at_once"), [(0, [m.Kill()]), (1, [])])
+def test_a_gangs_further_ranks_get_the_grace_in_which_the_first_saves(rank, at_once):
+    state = m.State()
+    m.apply(state, m.Ordered(leg(rank=rank)), 0, NONE)
+    assert m.apply(state, m.Leaving(5), 0, NONE) == at_once
+    assert at_once + m.apply(state, m.Ticked(), 5, NONE) == [m.Kill()]
+
+
 attempts = st.sampled_from("abc")
 orders = st.builds(leg, attempts, st.just(4), st.integers(1, 4), power_limit_w=st.sampled_from([None, 200.0]))
 disturbances = st.one_of(

@@ -185,7 +185,9 @@ def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Inst
     if isinstance(event, Leaving):
         state.leaving, state.waiting = True, None
         state.leave_by_s = min(state.leave_by_s, now_s + event.grace_s)
-        nothing_to_save = run and run.phase == "starting" and event.grace_s < NEVER
+        # A gang's further ranks say nothing, and the first needs them to reach its checkpoint.
+        helps = run and run.leg.rank and run.leg.epochs
+        nothing_to_save = run and run.phase == "starting" and not helps and event.grace_s < NEVER
         return _kill(run, "interrupted") if run and nothing_to_save else []
     if run is None:
         return []
