@@ -21,6 +21,11 @@ from tacl.data.source import Source
 from tacl.errors import TaclError
 
 
+def packed(data):
+    """Without the time, which would give a test another name in each process."""
+    return gzip.compress(data, mtime=0)
+
+
 def read(folder, name, content=None, *, still_s=2.0, before=None, event=None, **settings):
     if content is not None:
         (folder / name).write_bytes(content)
@@ -94,11 +99,11 @@ def test_the_config_can_say_whether_there_is_a_header(tmp_path):
         ("a.csv", b"a,b", {1e6: 0}),
         ("a.jsonl", b'{"a": 1}\n\n{"a": 2}', {2: 2}),
         ("a.jsonl", b'{"a": 1}\n{"a": 2', {11: 1, 1e6: 1}),
-        ("a.csv.gz", gzip.compress(b"a,b\n1,2\n3,4"), {0.5: 0, 2: 2}),
-        ("a.csv.gz", gzip.compress(b"a,b\n1,2\n3,4")[:-6], {1e6: 0}),
+        ("a.csv.gz", packed(b"a,b\n1,2\n3,4"), {0.5: 0, 2: 2}),
+        ("a.csv.gz", packed(b"a,b\n1,2\n3,4")[:-6], {1e6: 0}),
         ("a.csv", "a,b\n1,2\n3,4\n".encode("utf-16"), {0.5: 0, 2: 2}),
         ("a.tsv", '\ufeffa\tb\r\n1\t"\u0a0d\n\u2222"\r\n3\t4'.encode("utf-16-be"), {2: 2}),
-        ("a.csv.gz", gzip.compress("a,b\r\n1,2\r\n3,4\r\n".encode("utf-16")), {2: 2}),
+        ("a.csv.gz", packed("a,b\r\n1,2\r\n3,4\r\n".encode("utf-16")), {2: 2}),
         ("a.csv", b"PK\x03\x04\0\0\n\n\n", {2: 1}),
         ("a.png", b"pixels", {0.5: 0, 2: 1}),
         ("a.png", b"", {1e6: 0}),
