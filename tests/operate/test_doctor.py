@@ -37,6 +37,13 @@ def test_each_fault_is_named(tacl, tmp_path, real_redis, keys, said):
     assert code == 1 and len(failed) == 1 and said in failed[0]["detail"] + failed[0]["fix"]
 
 
+def test_a_gang_needs_torchrun_and_enough_workers(tacl, tmp_path, redis_program, monkeypatch):
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
+    model = f'command = "/bin/sh"\nworkers = 4000\nenv = {{ PATH = "{tmp_path}" }}'
+    _, [failed], every = examined(tacl, tmp_path, f"[models.m]\n{model}")
+    assert "torchrun" in failed["detail"] and "needs 4000 workers" in every[-1]["detail"]
+
+
 def test_it_runs_no_command_and_shows_no_password(tacl, tmp_path):
     (tmp_path / "file").write_text("")
     top = f'redis = "unix://:secret@{tmp_path}/none"\nstore = "file/models"'

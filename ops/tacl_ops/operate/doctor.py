@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -130,7 +131,7 @@ def _redis(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
         yield Check(
             "daemons", "ok", f"a scheduler leads, with {workers}" + f", at {status.page_url}" * bool(status.page_url)
         )
-    hardware += [each.hardware for each in Reader(config).state.classes.values()]
+    hardware += [each.info.hardware for each in Reader(config).state.workers.values()]
 
 
 def _store(config: Config) -> Iterator[Check]:
@@ -166,7 +167,8 @@ def _tariff(config: Config) -> Iterator[Check]:
 
 def _devices(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
     slots = discover(config.worker)
-    hardware += [slot.hardware for slot in slots]
+    # This machine's workers may be in the pool already.
+    hardware += (Counter(slot.hardware for slot in slots) - Counter(hardware)).elements()
     if not slots:
         yield Check("devices", "warning", "this machine offers no worker", 'set "cpu_workers" under [worker]')
     for own, source in dict.fromkeys((slot.hardware, slot.energy_source) for slot in slots):
@@ -209,18 +211,25 @@ def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[
     for key, command in commands.items():
         if command and (problem := _problem_of(command, model)):
             yield Check(name, "failed", f"{key}: {problem[0]}", problem[1])
-    fitting = (
+    if model.workers > 1 and model.command and _problem_of(("torchrun",), model):
+        yield Check(
+            name, "failed", "a gang needs torchrun, which is not on the PATH", "install torch beside its trainer"
+        )
+    fitting = Counter(
         each
         for each in hardware
         if model.device in ("any", each.device)
         and each.memory_gb >= (model.memory or 0) / 1e9
         and (not model.classes or any(fnmatchcase(each.name, pattern) for pattern in model.classes))
     )
-    if not any(fitting):
+    if not fitting:
         detail = (
             f"no worker here or in the pool fits it; there are {few(dict.fromkeys(each.name for each in hardware))}"
         )
         yield Check(name, "warning", detail, 'start a worker that does, or mend its "device", "memory" or "classes"')
+    elif (most := max(fitting.values())) < model.workers:
+        detail = f"its gang needs {model.workers} workers of one class, and the largest here or in the pool has {most}"
+        yield Check(name, "warning", detail, 'start more, or lower its "workers"')
 
 
 def _problem_of(command: Command, model: ModelConfig) -> tuple[str, str] | None:
