@@ -237,7 +237,7 @@ def test_on_publish_ends_when_its_model_is_removed(project):
     learn(own, "a")
     eventually((own.folder / "pid").exists)
     own.releases.reconfigure(replace(own.config, models={}))
-    assert not psutil.pid_exists(int((own.folder / "pid").read_text()))
+    eventually(lambda: not psutil.pid_exists(int((own.folder / "pid").read_text())))
 
 
 def test_an_existing_model_becomes_version_1(project, tmp_path):

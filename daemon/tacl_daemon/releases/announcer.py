@@ -114,6 +114,8 @@ class Announcer:
                     stderr=output,
                     start_new_session=True,
                 )
+                if self._stopping.is_set():  # `stop` came as it started.
+                    self._kill()
                 code = self._process.wait(TIMEOUT_S)
             except (OSError, subprocess.TimeoutExpired) as error:
                 self._kill()
