@@ -20,6 +20,8 @@ settings.load_profile("seeded")
 SITE = Path(__file__).with_name("site")
 runpy.run_path(str(SITE / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")]))
+# Idle BLAS threads spin, on cores that other tests need.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 # These begin first, so that no process is left to run one of them alone at the end.
 LONGEST = """

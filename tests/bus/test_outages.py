@@ -33,9 +33,17 @@ def pool(tmp_path, real_redis):
 def test_a_submit_that_timed_out_and_still_landed_is_one_request(tmp_path, real_redis, monkeypatch):
     monkeypatch.setattr(connection, "TIMEOUT_S", 0.2)
     pool = Pool(tmp_path, f"{real_redis.url}?replicas=0")
-    pool.client.has_scheduler()
-    real_redis.process.send_signal(signal.SIGSTOP)
-    threading.Timer(1.5, real_redis.process.send_signal, [signal.SIGCONT]).start()
+    append = Bus.append
+
+    def append_while_frozen(*arguments):
+        monkeypatch.setattr(Bus, "append", append)
+        real_redis.process.send_signal(signal.SIGSTOP)
+        try:
+            return append(*arguments)
+        finally:
+            real_redis.process.send_signal(signal.SIGCONT)
+
+    monkeypatch.setattr(Bus, "append", append_while_frozen)
     request = pool.client.submit("a")
     events = [line.entry().event for line in Log(Bus(pool.url).connection).read(BEGINNING, 0)]
     assert len(events) > 1 and all(isinstance(event, Requested) for event in events)
