@@ -103,6 +103,12 @@ def test_work_goes_on_through_an_ordered_failover_and_the_primarys_death_over_tl
         before = len(requests)
         eventually(lambda: len(requests) > before + 5)
 
+    def refusal():
+        """Another Sentinel may not yet have heard that the failover is over."""
+        with pytest.raises(Unreachable) as refused:
+            Bus(pool.url).append(message(Requested("refused", "a")))
+        return str(refused.value)
+
     _, replica = group.settled()
     with pool.scheduler(), pool.workers():
         (submitter := threading.Thread(target=keep_submitting, daemon=True)).start()
@@ -115,8 +121,7 @@ def test_work_goes_on_through_an_ordered_failover_and_the_primarys_death_over_tl
         group.sentinels[0].kill()
         eventually(lambda: appended(Bus(pool.url)))
         # Alone, the new primary takes reports and no request: the old one might come back and be promoted.
-        with pytest.raises(Unreachable, match="has no replica"):
-            Bus(pool.url).append(message(Requested("refused", "a")))
+        eventually(lambda: "has no replica" in refusal())
         replica.start()
         more_are_acknowledged()
         enough.set()
