@@ -61,7 +61,8 @@ class Project:
         for process in [each for each in self._started if each.is_running()]:
             with suppress(psutil.Error):
                 self._started += process.children(recursive=True)
-        for process in self._started:
+        # Parents first, or `tacl up` might start a dead child again.
+        for process in sorted(self._started, key=lambda each: not isinstance(each, psutil.Popen)):
             with suppress(psutil.Error):
                 process.kill()
         print(self.output)
