@@ -59,16 +59,18 @@ class Log:
         """All that the leader has acted on since its last snapshot."""
         while True:
             marks = self.marks()
-            segment = self.segment(marks, decisions=decisions)
-            if self.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
+            if segment := self.segment(marks, decisions=decisions):
                 return marks, segment
 
-    def segment(self, marks: Marks, *, decisions: bool = True) -> Segment:
+    def segment(self, marks: Marks, *, decisions: bool = True) -> Segment | None:
+        """None if a leader has trimmed the log meanwhile, so that parts may be missing."""
         span = marks.snapshot_position, marks.position
         lines = [line for batch in self.between(*span) for line in batch]
         batches = self._range("decisions", *span) if decisions else ()
         commits = (fields[b"d"] for batch in batches for _, fields in batch)
-        return Segment(marks.snapshot, lines, [each for commit in commits for each in decode(commit, list[Decision])])
+        decided = [each for commit in commits for each in decode(commit, list[Decision])]
+        whole = self.marks().snapshot_position == marks.snapshot_position
+        return Segment(marks.snapshot, lines, decided) if whole else None
 
     def _range(self, stream: str, after: str, until: str) -> Iterator[Any]:
         while after != until:

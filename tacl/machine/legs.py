@@ -5,7 +5,7 @@ from heapq import heappush
 from msgspec.structs import replace
 
 from tacl.domain import Leg
-from tacl.instructions import Instruction, Pin, Replan, Send, StopLeg
+from tacl.instructions import Instruction, Order, Pin, Replan, Send, StopLeg
 from tacl.machine import outlook, seating, sharing
 from tacl.machine.state import Attempt, State, Update
 
@@ -106,10 +106,12 @@ def outstanding(state: State, update: Update) -> list[Instruction]:
         return [Pin(update.id, update.model, batches, len(batches) < len(update.requests), search)]
     if attempt := update.attempt:
         leg = attempt.leg
-        stop = StopLeg(leg.attempt) if attempt.closing else None
+        # A member that has ended answers its leg with its end, which Redis may have lost.
+        stop: list[Order] = [StopLeg(leg.attempt)] if attempt.closing else []
         return [
-            Send(name, state.workers[name].info.session, stop or (replace(leg, rank=rank) if rank else leg))
+            Send(name, state.workers[name].info.session, order)
             for rank, name in attempt.open_ranks
+            for order in (*stop, replace(leg, rank=rank) if rank else leg)
         ]
     return [update.publish] if update.publish else []
 

@@ -68,3 +68,11 @@ def test_the_archive_drops_what_is_too_old_or_too_much(tmp_path, monkeypatch):
     assert days_after_adding(1, 50, 100, 120) == [50, 100, 120]
     monkeypatch.setattr(archive, "KEPT_BYTES", 1)
     assert days_after_adding(121) == [121]
+
+
+def test_a_segment_that_was_trimmed_while_it_was_read_is_not_given_out(real_redis):
+    log = Log(Bus(real_redis.url).connection)
+    marks = log.marks()
+    assert log.segment(marks) is not None
+    redis.from_url(real_redis.url).hset("{tacl}:marks", "snapshot_position", "1-1")
+    assert log.segment(marks) is None

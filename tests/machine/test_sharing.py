@@ -238,7 +238,9 @@ def test_a_gang_is_published_once_with_every_members_energy():
     leg, *_ = run(d, "g", workers=3)
     ends = [LegEnded(leg.attempt, "finished", 10, 100.0, Energy(10.0**rank), rank=rank) for rank in range(3)]
     assert not d.feed(ends[1]) and not d.feed(ends[1])
-    assert stops(d.feed(ends[0])) == [("w2", leg.attempt)]
+    todo = d.feed(ends[0])
+    assert stops(todo) == [("w2", leg.attempt)]
+    assert legs(todo) == [replace(leg, rank=2)], "so that it repeats an end that was lost"
     [publish] = only(Publish, d.feed(replace(ends[2], result="interrupted")))
     assert publish.energy == Energy(111.0) and not any(map(d.feed, ends))
 

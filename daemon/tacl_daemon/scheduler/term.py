@@ -173,7 +173,8 @@ class Term:
         whole, self._archived_all = self._archived_all, False
 
         def archive() -> None:
-            segment = self._log.segment(marks)
+            if (segment := self._log.segment(marks)) is None:
+                raise Deposed("another leader has archived the log")
             try:
                 Archive(self._settings.config).add(segment, digest if whole else None)
             except (OSError, TaclError) as error:
