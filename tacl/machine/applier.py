@@ -78,16 +78,16 @@ def on_resize_proposed(state: State, event: ResizeProposed) -> list[Instruction]
     if attempt.borrowed or not outlook.is_movable(state, update):
         return _refuse(state, event.update, "runs whole")
     limit = event.power_limit_w
-    if (new_limit := limit != attempt.leg.power_limit_w) and not _can_run(
-        state, update, attempt.worker_class, limit, None
-    ):
+    new_limit = limit != attempt.leg.power_limit_w
+    if new_limit and not _can_run(state, update, attempt.worker_class, limit, None):
         return _refuse(state, event.update, "cannot run there")
     leg = replace(attempt.leg, until_epoch=legs.end_of(state, update, event.until_epoch), power_limit_w=limit)
     if leg == attempt.leg:
         return []
     attempt.leg = leg
-    sent = legs.outstanding(state, update) if update.phase == "running" else []
-    return (legs.review(state, update.id) if new_limit else []) or [*sent, Replan(update.id)]
+    if new_limit and (upgraded := legs.review(state, update.id)):
+        return upgraded
+    return [*legs.resend(state, update), Replan(update.id)]
 
 
 def _can_run(state: State, update: Update, worker_class: str, limit: float | None, samples: float | None) -> bool:

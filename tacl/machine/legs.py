@@ -66,7 +66,7 @@ def upgrade(state: State, update: Update, until_epoch: int, power_limit_w: float
     seating.reseat(state, attempt, borrowed=False)
     if attempt.had_company:
         sharing.mind_bound(state, update, attempt)
-    return todo + outstanding(state, update) if update.phase == "running" else todo
+    return todo + resend(state, update)
 
 
 def review(state: State, update_id: str) -> list[Instruction]:
@@ -86,7 +86,7 @@ def review(state: State, update_id: str) -> list[Instruction]:
     seating.refile(state, worker)
     if worker.guests:
         sharing.mind_bound(state, update, attempt)
-    return [*(outstanding(state, update) if update.phase == "running" else ()), Replan(update.id)]
+    return [*resend(state, update), Replan(update.id)]
 
 
 def _stays_patient(state: State, update: Update, worker_class: str, power_limit_w: float | None) -> bool:
@@ -96,6 +96,11 @@ def _stays_patient(state: State, update: Update, worker_class: str, power_limit_
         return False
     heappush(state.timers, (until_s, "review", update.id))
     return True
+
+
+def resend(state: State, update: Update) -> list[Instruction]:
+    """Tell the workers of a change to the leg. One that is still being pinned goes out later, as it is then."""
+    return outstanding(state, update) if update.phase == "running" else []
 
 
 def outstanding(state: State, update: Update) -> list[Instruction]:

@@ -25,7 +25,7 @@ class RollCall:
         # For each session, its last count and when that was new.
         self._heard: dict[str, tuple[int | None, float]] = {}
         # Attempts that their worker's last heartbeat did not show.
-        self._unconfirmed: dict[tuple[str, str], bool] = {}
+        self._unconfirmed: set[tuple[str, str]] = set()
 
     def take(self, state: State, heartbeats: list[Heartbeat], clock_s: float, timeout_s: float) -> Findings:
         found = Findings()
@@ -45,7 +45,7 @@ class RollCall:
         for name, worker in state.workers.items():
             if worker.info.session in silent:
                 found.events.append(WorkerLeft(name, worker.info.session, lost=True))
-        self._unconfirmed = {key: True for key in self._unconfirmed if key[1] in state.attempts}
+        self._unconfirmed = {(name, attempt) for name, attempt in self._unconfirmed if attempt in state.attempts}
         return found
 
     def _compare(self, state: State, heartbeat: Heartbeat, found: Findings) -> None:
@@ -58,11 +58,12 @@ class RollCall:
                 Send(name, heartbeat.session, StopLeg(each)) for each in beat.attempts if each not in wanted
             ]
             for attempt in wanted:
-                suspect = self._unconfirmed.pop((name, attempt), False)
+                suspect = (name, attempt) in self._unconfirmed
+                self._unconfirmed.discard((name, attempt))
                 if attempt in beat.attempts:
                     continue
                 if suspect:  # One heartbeat without it may only be older than the order.
                     owed = outstanding(state, state.update_of(attempt))
                     found.sends += [each for each in owed if isinstance(each, Send) and each.worker == name]
                 elif state.update_of(attempt).phase == "running":
-                    self._unconfirmed[name, attempt] = True
+                    self._unconfirmed.add((name, attempt))
