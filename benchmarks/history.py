@@ -4,13 +4,14 @@ import time
 from itertools import count
 from pathlib import Path
 
-from tacl import config, events
-from tacl.archive import Archive
-from tacl.domain import Energy, Hardware, WorkerInfo
-from tacl.history.chronicle import Chronicle
+from tacl import config
+from tacl.bus.messages import Message, encode
+from tacl.core import events
+from tacl.core.domain import Energy, Hardware, WorkerInfo
 from tacl.machine import State, apply
-from tacl.messages import Message, encode
-from tacl.recording import Decision, Line, Segment
+from tacl.store.archive import Archive
+from tacl.store.recording import Decision, Line, Segment
+from tacl.views.history.chronicle import Chronicle
 
 EPOCHS, SEGMENTS, SPAN_S = 20, 30, 365 * 86_400
 

@@ -21,21 +21,21 @@ import psutil
 from load.rig import Rig
 
 from tacl import config, planner
+from tacl.bus.messages import message, new_id
 from tacl.client import Client
-from tacl.data.reader import Reader, Sighting
-from tacl.data.source import Source
-from tacl.domain import Energy
-from tacl.events import Concluded, EpochDone, Requested
-from tacl.instructions import Discard, Pin, Publish
-from tacl.messages import message, new_id
+from tacl.core.domain import Energy
+from tacl.core.events import Concluded, EpochDone, Requested
+from tacl.core.instructions import Discard, Pin, Publish
 from tacl.serving import Follower
+from tacl.sources.reader import Reader, Sighting
+from tacl.sources.source import Source
 from tacl.store import Store
 from tacl.store.records import Version
 from tacl_daemon.releases import Releases
 from tacl_daemon.watcher.offers import Offer
-from tacl_ops.sim.folder import write_scenario
-from tacl_ops.sim.reference import WORKERS_PER_CLASS, reference_day
-from tacl_ops.tune.sampler import TaclSampler
+from tacl_ops.simulator.folder import write_scenario
+from tacl_ops.simulator.reference import WORKERS_PER_CLASS, reference_day
+from tacl_ops.tuner.sampler import TaclSampler
 from watcher import cpu_s
 from workers import Pool
 

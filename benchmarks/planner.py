@@ -19,7 +19,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tacl.planner import warm_up
-from tacl_ops.sim.folder import read_scenario, write_scenario
+from tacl_ops.simulator.folder import read_scenario, write_scenario
 
 REFERENCE = [f"reference-{load}-{count}" for load, count in product(("low", "mid", "high"), range(100, 501, 100))]
 Verdict = dict[str, Any]

@@ -17,10 +17,10 @@ from statistics import fmean
 from rich.console import Console
 from rich.progress import track
 
-from tacl_ops.sim.folder import read_scenario
-from tacl_ops.sim.ledger import Figures, measure, write_ledger
-from tacl_ops.sim.policies import BUILT_IN, run_policies
-from tacl_ops.sim.reference import LOADS, reference_day
+from tacl_ops.simulator.folder import read_scenario
+from tacl_ops.simulator.ledger import Figures, measure, write_ledger
+from tacl_ops.simulator.policies import BUILT_IN, run_policies
+from tacl_ops.simulator.reference import LOADS, reference_day
 
 DAYS = list(product(LOADS, (100, 200, 300, 400, 500)))
 

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tacl.domain import Tariff
+from tacl.core.domain import Tariff
 from tacl.planner import AnnealingPolicy
 from tacl.tables import read_table
-from tacl_ops.sim import pairs
-from tacl_ops.sim.engine import simulate
-from tacl_ops.sim.folder import write_scenario
-from tacl_ops.sim.ledger import LedgerRow, measure
-from tacl_ops.sim.scenario import ClassRow, PairRow, ProfileRow, RequestRow, Scenario, Settings
+from tacl_ops.simulator import pairs
+from tacl_ops.simulator.engine import simulate
+from tacl_ops.simulator.folder import write_scenario
+from tacl_ops.simulator.ledger import LedgerRow, measure
+from tacl_ops.simulator.scenario import ClassRow, PairRow, ProfileRow, RequestRow, Scenario, Settings
 
 WEEK_S, DAY_S = 7 * 86_400, 86_400
 IDLE_W, FULL_W, EPOCH_S = 40.0, 300.0, 300.0

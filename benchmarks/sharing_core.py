@@ -24,9 +24,9 @@ import structlog
 
 from tacl import config
 from tacl.bus import Bus
-from tacl.domain import Leg
+from tacl.bus.messages import encode, new_id
+from tacl.core.domain import Leg
 from tacl.errors import TaclError
-from tacl.messages import encode, new_id
 from tacl.store import Store
 from tacl.store.records import Pinning
 from tacl_workers import agent

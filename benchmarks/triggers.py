@@ -57,10 +57,10 @@ def compare(stream, home, stack):
     from tacl.bus import Bus
     from tacl.client import Client
     from tacl.config import load as load_config
-    from tacl.data_view import DataView
     from tacl.errors import TaclError
     from tacl.serving import Follower
     from tacl.store import Store
+    from tacl.views.data import DataView
 
     header, *lines = gzip.decompress(stream.read_bytes()).splitlines(keepends=True)
     table, data = np.loadtxt(lines, delimiter=","), home / "stream.csv"

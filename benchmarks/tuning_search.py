@@ -19,8 +19,8 @@ from typing import NamedTuple
 import optuna
 
 from tacl.tables import read_table
-from tacl_ops.tune.search import Search
-from tacl_ops.tune.space import Recipe, Score, Space
+from tacl_ops.tuner.search import Search
+from tacl_ops.tuner.space import Recipe, Score, Space
 
 WORKERS, MOST_TRIALS = 16, 600
 # The metric that each of Zeus's workloads is trained to.

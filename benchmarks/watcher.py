@@ -17,11 +17,11 @@ import psutil
 
 from tacl.bus import Bus
 from tacl.config import load
-from tacl.data_view import DataView
-from tacl.domain import Energy
+from tacl.core.domain import Energy
+from tacl.core.instructions import Pin, Publish
 from tacl.errors import Unreachable
-from tacl.instructions import Pin, Publish
 from tacl.store import Store
+from tacl.views.data import DataView
 from tacl_daemon.releases import Releases
 from tacl_daemon.watcher.offers import Offer
 

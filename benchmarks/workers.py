@@ -19,11 +19,11 @@ import psutil
 from tacl import config, machine
 from tacl.bus import Bus
 from tacl.bus.log import BEGINNING, Log
+from tacl.bus.messages import Message, decode
 from tacl.client import Client
-from tacl.events import Concluded, Configured, Entry, LegEnded, WorkerJoined
-from tacl.instructions import Settle
-from tacl.machine import outlook
-from tacl.messages import Message, decode
+from tacl.core.events import Concluded, Configured, Entry, LegEnded, WorkerJoined
+from tacl.core.instructions import Settle
+from tacl.estimates import outlook
 
 TRAINER = """
 import os, pathlib, numpy as np, tacl

@@ -10,15 +10,15 @@ import msgspec
 from tacl import config as configs
 from tacl.bus import Bus
 from tacl.bus.log import Log
-from tacl.domain import Outcome
+from tacl.bus.messages import Quality, message, new_id
+from tacl.bus.own_pool import require_own_pool
+from tacl.core.domain import Outcome
+from tacl.core.events import Cancelled, Drained, Paused, Requested
+from tacl.core.units import Seconds
 from tacl.errors import Lost, Refused, TaclError, Unreachable
-from tacl.events import Cancelled, Drained, Paused, Requested
-from tacl.messages import Quality, message, new_id
-from tacl.own_pool import require_own_pool
-from tacl.units import Seconds
 
 if TYPE_CHECKING:
-    from tacl.status import Status
+    from tacl.views.status import Status
 
 MAX_KEY_LENGTH = 200
 MAX_METRICS = 100
@@ -124,7 +124,7 @@ class Client:
         return Log(self._bus.connection).has_leader()
 
     def status(self) -> "Status":
-        from tacl import status
+        from tacl.views import status
 
         return status.gather(self._bus, self._config)
 

@@ -1,8 +1,8 @@
 """Feeds events to the scheduler's machine by hand."""
 
-from tacl.domain import Energy, Hardware, Leg, ModelPolicy, WorkerInfo
-from tacl.events import Configured, Entry, EpochDone, LegEnded, Pinned, Requested, StartProposed, WorkerJoined
-from tacl.instructions import Send
+from tacl.core.domain import Energy, Hardware, Leg, ModelPolicy, WorkerInfo
+from tacl.core.events import Configured, Entry, EpochDone, LegEnded, Pinned, Requested, StartProposed, WorkerJoined
+from tacl.core.instructions import Send
 from tacl.machine import State, apply
 
 CPU = Hardware("cpu", "cpu", 16.0)

@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 from tacl.bus import Bus
+from tacl.bus.messages import encode, new_id
 from tacl.config import load
-from tacl.domain import Energy, Outcome
-from tacl.events import Pinned
-from tacl.instructions import Discard, Pin, Publish
-from tacl.messages import encode, new_id
+from tacl.core.domain import Energy, Outcome
+from tacl.core.events import Pinned
+from tacl.core.instructions import Discard, Pin, Publish
 from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl_daemon.releases import Releases

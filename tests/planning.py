@@ -5,8 +5,8 @@ from collections import defaultdict
 from itertools import pairwise
 from random import Random
 
-from tacl.domain import NEVER, Costs, Penalty, Tariff
-from tacl.machine.outlook import Mode
+from tacl.core.domain import NEVER, Costs, Penalty, Tariff
+from tacl.estimates.outlook import Mode
 from tacl.planner import Options, Planner
 from tacl.planner.changes import Bound, Changes, Job, Setting
 

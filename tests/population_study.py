@@ -9,11 +9,11 @@ import numba.experimental
 import numpy as np
 from numba.extending import register_jitable
 
-from tacl_ops.tune.evolution import breeding, ecga, ga, gomea, linkage, population
-from tacl_ops.tune.evolution.ecga import Ecga
-from tacl_ops.tune.evolution.ga import Ga
-from tacl_ops.tune.evolution.gomea import Gomea
-from tacl_ops.tune.evolution.population import WAIT, Array, Population
+from tacl_ops.tuner.evolution import breeding, ecga, ga, gomea, linkage, population
+from tacl_ops.tuner.evolution.ecga import Ecga
+from tacl_ops.tuner.evolution.ga import Ga
+from tacl_ops.tuner.evolution.gomea import Gomea
+from tacl_ops.tuner.evolution.population import WAIT, Array, Population
 
 WINDOW = 5
 LARGEST_POPULATION = 2**20

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tacl.config import Reloader, load
+from tacl.core.units import Bytes, Seconds, show_duration
 from tacl.errors import TaclError
-from tacl.units import Bytes, Seconds, show_duration
 
 GOOD = '[models.m]\ndata = "data"\ncommand = "true"\ntrain_on = "new"\n'
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tacl import extras
+from tacl.system import extras
 
 DECLARED = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tacl.config.section import convert
 from tacl.config.tariff import TariffConfig
+from tacl.config.tariff_files import load_tariff
+from tacl.core.tariff import from_series
 from tacl.errors import TaclError
-from tacl.tariff import from_series
-from tacl.tariff_files import load_tariff
 
 
 def at(text):

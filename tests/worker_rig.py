@@ -13,9 +13,9 @@ from support import eventually
 from tacl import config
 from tacl.bus import Bus
 from tacl.bus.log import BEGINNING, Log
-from tacl.domain import Checkpoint, Leg
-from tacl.events import LegEnded, WorkerJoined
-from tacl.messages import Heartbeat, Message, decode, encode, new_id
+from tacl.bus.messages import Heartbeat, Message, decode, encode, new_id
+from tacl.core.domain import Checkpoint, Leg
+from tacl.core.events import LegEnded, WorkerJoined
 from tacl.store import Inputs, ModelStore, Store
 from tacl.store.records import Pinning
 from tacl_workers import agent
@@ -172,7 +172,7 @@ def rigged(folder, url, monkeypatch):
     monkeypatch.setattr(agent, "RELOAD_S", 0.05)
     monkeypatch.setattr("tacl_workers.link.HEARTBEAT_S", 0.05)
     monkeypatch.setattr("tacl_workers.link.RETRY_S", 0.05)
-    monkeypatch.setattr("tacl_workers.locks.PATIENCE_S", 0.1)
+    monkeypatch.setattr("tacl_workers.devices.locks.PATIENCE_S", 0.1)
     rig = Rig(folder, url, monkeypatch)
     try:
         yield rig

@@ -13,9 +13,9 @@ from rig import Rig
 
 from tacl.bus import Bus
 from tacl.bus.log import Log, in_order
-from tacl.domain import Energy
-from tacl.events import EpochDone, Requested
-from tacl.messages import message, new_id
+from tacl.bus.messages import message, new_id
+from tacl.core.domain import Energy
+from tacl.core.events import EpochDone, Requested
 
 SIDES = ("tacl", "dramatiq", "celery")
 

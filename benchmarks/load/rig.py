@@ -12,8 +12,8 @@ import psutil
 import redis
 
 from tacl.bus import Bus
-from tacl.messages import Heartbeat, decode
-from tacl.views import SchedulerView
+from tacl.bus.messages import Heartbeat, decode
+from tacl.views.scheduler import SchedulerView
 
 CONFIG = """
 redis = "{url}"

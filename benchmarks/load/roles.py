@@ -22,8 +22,9 @@ def note_start(url: str | None = None) -> None:
 
 def scheduler() -> None:
     """The shipped daemon, with a store that answers at once."""
-    from tacl import config, logs
-    from tacl.events import Concluded, Pinned
+    from tacl import config
+    from tacl.core.events import Concluded, Pinned
+    from tacl.system import logs
     from tacl_daemon import releases, scheduler
 
     releases.Releases.pin = lambda self, pin: Pinned(pin.update)

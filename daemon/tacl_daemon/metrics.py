@@ -13,8 +13,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tacl.config.model import ModelConfig
-from tacl.data_view import DataView
-from tacl.views import ClassView, ModelView, SchedulerView
+from tacl.views.data import DataView
+from tacl.views.scheduler import ClassView, ModelView, SchedulerView
 
 LATENCY_BUCKETS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400, 3 * 86_400)
 PLANNING_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)

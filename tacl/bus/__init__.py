@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from tacl.bus.connection import LONGEST_BLOCK_S, Connection
+from tacl.bus.messages import MAX_MESSAGE_BYTES, Heartbeat, Message, Quality, decode, encode
 from tacl.bus.scripts import APPEND, FLEETING, FORGET_LOST_LOG, IS_KNOWN, PREAMBLE
-from tacl.domain import Outcome, WorkerInfo
+from tacl.core.domain import Outcome, WorkerInfo
+from tacl.core.events import Requested
+from tacl.core.instructions import Order
 from tacl.errors import TaclError
-from tacl.events import Requested
-from tacl.instructions import Order
-from tacl.messages import MAX_MESSAGE_BYTES, Heartbeat, Message, Quality, decode, encode
 
 if TYPE_CHECKING:
     from tacl.config import Config

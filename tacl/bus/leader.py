@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from tacl.bus.connection import Connection
 from tacl.bus.log import BEGINNING
+from tacl.bus.messages import FORMAT, Heartbeat, Message, NewerFormat, Undecodable, decode, encode, new_id
 from tacl.bus.scripts import APPEND, FLEETING, FORGET_LOST_LOG, PREAMBLE
-from tacl.domain import REMEMBER_S, Outcome
+from tacl.core.domain import REMEMBER_S, Outcome
+from tacl.core.instructions import Send
 from tacl.errors import TaclError
-from tacl.instructions import Send
-from tacl.messages import FORMAT, Heartbeat, Message, NewerFormat, Undecodable, decode, encode, new_id
-from tacl.recording import Decision, Line
+from tacl.store.recording import Decision, Line
 
 # A queue outlives its worker by this long, and holds no more orders than this. A lost order is sent again.
 QUEUE_TTL_S, QUEUE_LENGTH = 3600, 100

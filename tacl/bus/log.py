@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tacl.bus.connection import LONGEST_BLOCK_S, Connection
-from tacl.messages import decode
-from tacl.recording import Decision, Line, Segment
+from tacl.bus.messages import decode
+from tacl.store.recording import Decision, Line, Segment
 
 BEGINNING = "0-0"
 BATCH = 2000

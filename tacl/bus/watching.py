@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tacl.bus import Bus
+from tacl.bus.messages import new_id
 from tacl.bus.scripts import FLEETING, PREAMBLE
-from tacl.messages import new_id
 
 # ARGV: token, lease in ms, then the models. A model is free once its holder's own key has expired.
 _HOLD = f"""{PREAMBLE}{FLEETING}

@@ -15,10 +15,10 @@ from tacl.config.model import ModelConfig
 from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
 from tacl.config.worker import WorkerConfig
-from tacl.domain import Costs
+from tacl.core.domain import Costs
+from tacl.core.events import Configured
+from tacl.core.units import Seconds
 from tacl.errors import TaclError, Unreachable
-from tacl.events import Configured
-from tacl.units import Seconds
 
 # Safe as a folder, a Redis key, a label and a spreadsheet cell.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")

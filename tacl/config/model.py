@@ -10,8 +10,8 @@ from msgspec.structs import force_setattr
 
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
 from tacl.config.tune import TuneConfig
-from tacl.domain import NEVER, GangSize, ModelPolicy, Params, Penalty
-from tacl.units import Bytes, Seconds
+from tacl.core.domain import NEVER, GangSize, ModelPolicy, Params, Penalty
+from tacl.core.units import Bytes, Seconds
 
 # A string runs through the shell as it stands; a list is the program and its arguments.
 Command = Annotated[str, Meta(min_length=1)] | Annotated[tuple[str, ...], Meta(min_length=1)]

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta
 
 from tacl.config.section import AtLeastOne, Section
-from tacl.domain import CARBON
+from tacl.core.domain import CARBON
 
 Price = Annotated[float, Meta(ge=-1e15, le=1e15)]
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from tacl.config.section import Positive, Section
-from tacl.domain import Neighbours
-from tacl.units import Bytes, Seconds
+from tacl.core.domain import Neighbours
+from tacl.core.units import Bytes, Seconds
 
 MAX_CPU_WORKERS = 1024
 Index = Annotated[int, Meta(ge=0, le=10**6)]

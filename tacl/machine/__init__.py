@@ -4,8 +4,8 @@ from collections.abc import Callable
 from heapq import heappop
 from typing import Any
 
-from tacl import events
-from tacl.instructions import Instruction
+from tacl.core import events
+from tacl.core.instructions import Instruction
 from tacl.machine import applier, gangs, learning, legs, lending, pool, reports, requests, updates
 from tacl.machine.state import State
 

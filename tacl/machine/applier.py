@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from tacl.events import Pinned, ResizeProposed, StartProposed
-from tacl.instructions import Instruction, Replan
-from tacl.machine import gangs, legs, outlook, sharing, updates
+from tacl.core.events import Pinned, ResizeProposed, StartProposed
+from tacl.core.instructions import Instruction, Replan
+from tacl.estimates import outlook
+from tacl.machine import gangs, legs, sharing, updates
 from tacl.machine.state import State, Update
 
 

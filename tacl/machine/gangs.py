@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from heapq import heappush
 from math import inf
 
-from tacl.instructions import Instruction, Replan
-from tacl.machine import legs, outlook, seating, sharing, updates
+from tacl.core.instructions import Instruction, Replan
+from tacl.estimates import outlook
+from tacl.machine import legs, seating, sharing, updates
 from tacl.machine.state import Muster, State, Update, Worker, WorkerClass
 
 # Machines join one by one, so a gang is refused as too large only if the pool is still too small after this long.

@@ -1,10 +1,10 @@
 """Reports become profiles, and the pace of the update that made them."""
 
-from tacl.events import EpochDone, LegEnded, ProfileGiven
-from tacl.instructions import Instruction, Replan
-from tacl.machine import outlook
+from tacl.core.events import EpochDone, LegEnded, ProfileGiven
+from tacl.core.instructions import Instruction, Replan
+from tacl.estimates import outlook
+from tacl.estimates.profiles import Line, Profile, Scatter, follow
 from tacl.machine.state import Attempt, State, Update
-from tacl.profiles import Line, Profile, Scatter, follow
 
 # The planner hears of an update's pace again when it has moved by this share.
 PACE_DRIFT = 0.02

@@ -4,9 +4,10 @@ from heapq import heappush
 
 from msgspec.structs import replace
 
-from tacl.domain import Leg
-from tacl.instructions import Instruction, Order, Pin, Replan, Send, StopLeg
-from tacl.machine import outlook, seating, sharing
+from tacl.core.domain import Leg
+from tacl.core.instructions import Instruction, Order, Pin, Replan, Send, StopLeg
+from tacl.estimates import outlook
+from tacl.machine import seating, sharing
 from tacl.machine.state import Attempt, State, Update
 
 

@@ -6,11 +6,12 @@ from math import inf
 
 from msgspec.structs import replace
 
-from tacl.domain import TOLERANCE
-from tacl.events import Loaded, LoanProposed
-from tacl.instructions import Instruction, Replan
-from tacl.machine import applier, gangs, legs, outlook, seating, sharing, updates
-from tacl.machine.outlook import Mode
+from tacl.core.domain import TOLERANCE
+from tacl.core.events import Loaded, LoanProposed
+from tacl.core.instructions import Instruction, Replan
+from tacl.estimates import outlook
+from tacl.estimates.outlook import Mode
+from tacl.machine import applier, gangs, legs, seating, sharing, updates
 from tacl.machine.state import State, Update, Worker, WorkerClass
 
 # A worker takes a guest while it is less used than this, by a reading no older than that, and one in a window.

@@ -2,9 +2,9 @@
 
 from itertools import count
 
-from tacl.domain import WorkerInfo
-from tacl.events import Drained, WorkerJoined, WorkerLeft
-from tacl.instructions import Instruction, Replan
+from tacl.core.domain import WorkerInfo
+from tacl.core.events import Drained, WorkerJoined, WorkerLeft
+from tacl.core.instructions import Instruction, Replan
 from tacl.machine import reports, seating, updates
 from tacl.machine.state import State, Worker, WorkerClass
 

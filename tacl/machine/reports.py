@@ -1,9 +1,10 @@
 """What workers report of their legs. A report of an attempt that is over adds its energy, and no more."""
 
-from tacl.domain import LARGEST, Checkpoint, Energy
-from tacl.events import Checkpointed, EpochDone, LegEnded
-from tacl.instructions import Instruction, Publish, Replan
-from tacl.machine import learning, legs, outlook, sharing, updates
+from tacl.core.domain import LARGEST, Checkpoint, Energy
+from tacl.core.events import Checkpointed, EpochDone, LegEnded
+from tacl.core.instructions import Instruction, Publish, Replan
+from tacl.estimates import outlook
+from tacl.machine import learning, legs, sharing, updates
 from tacl.machine.state import Attempt, State, Stopped, Update
 
 

@@ -4,9 +4,9 @@ from heapq import heappush
 
 from msgspec.structs import replace
 
-from tacl.domain import NEVER, REMEMBER_S, Outcome
-from tacl.events import Cancelled, Configured, Paused, Requested, TariffChanged
-from tacl.instructions import Instruction, Notice, Replan, Settle
+from tacl.core.domain import NEVER, REMEMBER_S, Outcome
+from tacl.core.events import Cancelled, Configured, Paused, Requested, TariffChanged
+from tacl.core.instructions import Instruction, Notice, Replan, Settle
 from tacl.machine import gangs, legs, updates
 from tacl.machine.state import Model, Request, State, Update
 

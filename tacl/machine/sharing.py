@@ -4,9 +4,10 @@ from math import inf
 
 from msgspec.structs import replace
 
-from tacl.domain import TOLERANCE
-from tacl.instructions import Instruction
-from tacl.machine import outlook, updates
+from tacl.core.domain import TOLERANCE
+from tacl.core.instructions import Instruction
+from tacl.estimates import outlook
+from tacl.machine import updates
 from tacl.machine.state import Attempt, State, Update, Worker
 
 # The room, in deviations of the time estimate, that a guaranteed leg keeps before its bound while it has neighbours.

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tacl.domain import (
+from tacl.core.domain import (
     NEVER,
     Checkpoint,
     Costs,
@@ -19,9 +19,9 @@ from tacl.domain import (
     Trial,
     WorkerInfo,
 )
-from tacl.events import LegEnded, Loaded, LoanProposed, Requested
-from tacl.instructions import Publish
-from tacl.profiles import Profile, Scatter
+from tacl.core.events import LegEnded, Loaded, LoanProposed, Requested
+from tacl.core.instructions import Publish
+from tacl.estimates.profiles import Profile, Scatter
 
 # Ending on the bound, give or take rounding, is on time.
 BOUND_SLACK_S = 0.005

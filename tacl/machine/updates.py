@@ -4,9 +4,9 @@ from heapq import heappush
 from typing import Literal
 from zlib import crc32
 
-from tacl.domain import NEVER, Outcome, TrialRun
-from tacl.events import Concluded, LoanProposed, RolledBack
-from tacl.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
+from tacl.core.domain import NEVER, Outcome, TrialRun
+from tacl.core.events import Concluded, LoanProposed, RolledBack
+from tacl.core.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
 from tacl.machine import seating
 from tacl.machine.state import Request, State, Stopped, Update
 

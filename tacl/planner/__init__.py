@@ -1,8 +1,8 @@
 """The rolling-horizon annealer. It is pure: time comes in the calls, and all randomness from the seed."""
 
-from tacl.domain import Costs, Penalty, Tariff
-from tacl.events import Proposal
-from tacl.machine.outlook import Mode
+from tacl.core.domain import Costs, Penalty, Tariff
+from tacl.core.events import Proposal
+from tacl.estimates.outlook import Mode
 from tacl.machine.state import State
 from tacl.planner.cell import PlannedLeg
 from tacl.planner.changes import Bound, Changes, Job, Setting, observe

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tacl.domain import NEVER
-from tacl.events import Proposal, ResizeProposed, StartProposed
+from tacl.core.domain import NEVER
+from tacl.core.events import Proposal, ResizeProposed, StartProposed
 from tacl.planner import search
 from tacl.planner.changes import Job, Setting
 from tacl.planner.costs import ON_TIME_S, epoch_s_of

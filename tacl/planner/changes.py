@@ -3,9 +3,10 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from tacl.domain import NEVER, Costs, Penalty, Tariff
-from tacl.machine import gangs, outlook, seating
-from tacl.machine.outlook import Mode
+from tacl.core.domain import NEVER, Costs, Penalty, Tariff
+from tacl.estimates import outlook
+from tacl.estimates.outlook import Mode
+from tacl.machine import gangs, seating
 from tacl.machine.state import Attempt, State, Update
 
 

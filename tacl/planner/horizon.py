@@ -3,8 +3,8 @@
 from heapq import heappop, heappush
 from itertools import takewhile
 
-from tacl.domain import NEVER
-from tacl.machine.outlook import PATIENCE_S
+from tacl.core.domain import NEVER
+from tacl.estimates.outlook import PATIENCE_S
 from tacl.planner.changes import Changes, Job
 
 # So many updates may wait in the plan: a number, and more for each worker that could run them.

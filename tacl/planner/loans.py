@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tacl.events import LoanProposed
-from tacl.machine.outlook import slack_until_s
+from tacl.core.events import LoanProposed
+from tacl.estimates.outlook import slack_until_s
 from tacl.planner.roster import Roster
 from tacl.planner.tables import NONE, Table
 

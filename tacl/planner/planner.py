@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tacl.domain import NEVER, Costs, Tariff
-from tacl.events import Proposal
+from tacl.core.domain import NEVER, Costs, Tariff
+from tacl.core.events import Proposal
 from tacl.planner.cell import Cell, PlannedLeg
 from tacl.planner.changes import Changes, Job, Setting
 from tacl.planner.horizon import Horizon

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from tacl.events import StartProposed
-from tacl.machine.outlook import Mode
+from tacl.core.events import StartProposed
+from tacl.estimates.outlook import Mode
 from tacl.planner import terms
 from tacl.planner.changes import Job, Running, Setting
 from tacl.planner.tables import INF, JOB, NONE, Plan, Row, Table, allocate

@@ -4,8 +4,8 @@ from collections import deque
 from statistics import median
 from typing import NamedTuple
 
-from tacl.domain import NEVER, Costs, Penalty
-from tacl.machine.outlook import PATIENCE_S
+from tacl.core.domain import NEVER, Costs, Penalty
+from tacl.estimates.outlook import PATIENCE_S
 from tacl.planner.changes import Bound, Job
 
 J_PER_WH = 3600.0

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from tacl import remote
 from tacl.errors import TaclError
+from tacl.system import remote
 
 UNFINISHED = ".unfinished-"
 

@@ -9,9 +9,9 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from tacl.data.pieces import Piece, Tally
+from tacl.bus.messages import new_id
 from tacl.errors import TaclError
-from tacl.messages import new_id
+from tacl.sources.pieces import Piece, Tally
 from tacl.store import records
 from tacl.store.files import Files, Folder
 from tacl.store.records import AnyChange, Listing, Record, Rejection, Rollback, Standing, Version

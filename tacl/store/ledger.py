@@ -5,13 +5,13 @@ from itertools import chain, groupby, starmap
 
 from msgspec.structs import astuple
 
-from tacl.data.pieces import Piece, Range, joined
-from tacl.data_view import Amount, Hold
 from tacl.errors import TaclError
+from tacl.sources.pieces import Piece, Range, joined
 from tacl.store import records, summary
 from tacl.store.history import History, Overtaken
 from tacl.store.records import AnyChange, Listing, Record, Standing
 from tacl.store.scratch import AMOUNT, COLUMNS, SLOTS, scratch_database
+from tacl.views.data import Amount, Hold
 
 # A file with more pieces than this has their ranges kept at hand, so that a long history costs an update nothing.
 MANY_PIECES = 8

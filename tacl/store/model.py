@@ -6,9 +6,9 @@ from heapq import merge
 from pathlib import Path
 from typing import NamedTuple
 
-from tacl.data.source import Source
-from tacl.domain import TRIAL_PREFIX, Checkpoint
+from tacl.core.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
+from tacl.sources.source import Source
 from tacl.store.files import UNFINISHED, Folder
 from tacl.store.history import History
 from tacl.store.records import Pinning, Version, safe
@@ -60,7 +60,7 @@ class ModelStore(History):
 
     def fetch_inputs(self, update: str, into: Path, *, urls: bool = False) -> Inputs:
         """What was pinned, in the order of its paths. With `urls`, remote files stay where they are if they can."""
-        from tacl.data import copies
+        from tacl.sources import copies
 
         pinning = self.pinning(update)
         if pinning is None:

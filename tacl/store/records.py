@@ -6,10 +6,10 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
-from tacl.data_view import Amount
-from tacl.domain import Energy, Value
+from tacl.bus.messages import NewerFormat
+from tacl.core.domain import Energy, Value
 from tacl.errors import TaclError
-from tacl.messages import NewerFormat
+from tacl.views.data import Amount
 
 FORMAT = 1
 

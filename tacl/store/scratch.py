@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from tacl.data.pieces import Piece
+from tacl.sources.pieces import Piece
 
 COLUMNS = ", ".join(f'"{name}"' for name in Piece.__struct_fields__)
 SLOTS = ", ".join("?" * len(Piece.__struct_fields__))

@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from tacl.domain import Value
+from tacl.core.domain import Value
 from tacl.errors import TaclError
 from tacl.store import records
 from tacl.store.history import History

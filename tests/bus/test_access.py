@@ -17,10 +17,10 @@ from tacl import config
 from tacl.bus import Bus, safety
 from tacl.bus.address import parse
 from tacl.bus.log import Log
+from tacl.bus.messages import message
 from tacl.client import Client
+from tacl.core.events import Ticked
 from tacl.errors import Refused, TaclError, Unreachable
-from tacl.events import Ticked
-from tacl.messages import message
 from tacl_daemon import scheduler, watcher
 from tacl_workers import agent
 

@@ -7,13 +7,14 @@ import redis
 from daemons import Pool, running
 from driver import CPU
 from support import eventually
-from tacl import archive, config
+from tacl import config
 from tacl.bus import Bus
 from tacl.bus.log import Log
-from tacl.domain import WorkerInfo
-from tacl.events import WorkerJoined
-from tacl.messages import Heartbeat, WorkerBeat, message
-from tacl.recording import Line, Segment
+from tacl.bus.messages import Heartbeat, WorkerBeat, message
+from tacl.core.domain import WorkerInfo
+from tacl.core.events import WorkerJoined
+from tacl.store import archive
+from tacl.store.recording import Line, Segment
 from tacl_daemon import watcher
 from tacl_daemon.scheduler import term
 

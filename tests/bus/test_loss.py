@@ -13,11 +13,11 @@ from tacl import bus as buses
 from tacl import config
 from tacl.bus import Bus
 from tacl.bus.log import Log
+from tacl.bus.messages import message
 from tacl.bus.watching import WatcherBus
+from tacl.core.events import Requested, Ticked
 from tacl.errors import Lost, TaclError
-from tacl.events import Requested, Ticked
-from tacl.messages import message
-from tacl.recording import differences
+from tacl.store.recording import differences
 from tacl_daemon import watcher
 
 LOSSES = {

@@ -16,10 +16,10 @@ from support import eventually
 from tacl import config
 from tacl.bus import Bus, connection
 from tacl.bus.log import BEGINNING, Log
-from tacl.domain import WorkerInfo
+from tacl.bus.messages import Heartbeat, WorkerBeat, message
+from tacl.core.domain import WorkerInfo
+from tacl.core.events import Requested, WorkerJoined
 from tacl.errors import Unreachable
-from tacl.events import Requested, WorkerJoined
-from tacl.messages import Heartbeat, WorkerBeat, message
 from tacl_daemon import watcher
 
 WORKER = WorkerInfo("w", "s", CPU)

@@ -13,14 +13,14 @@ from tacl.bus import Bus, connection
 from tacl.bus.address import parse
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import BEGINNING, Log
+from tacl.bus.messages import message
 from tacl.bus.sentinels import Sentinels
 from tacl.client import Client
-from tacl.domain import Outcome
+from tacl.core.domain import Outcome
+from tacl.core.events import Requested, Ticked
+from tacl.core.instructions import Settle
 from tacl.errors import Unreachable
-from tacl.events import Requested, Ticked
-from tacl.instructions import Settle
-from tacl.messages import message
-from tacl.recording import Decision
+from tacl.store.recording import Decision
 
 
 def appended(bus):

@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from chaos.pool import Pool
 from support import eventually
 from tacl.bus import Bus
+from tacl.bus.messages import message
 from tacl.client import Client
+from tacl.core.events import Ticked
 from tacl.errors import Unreachable
-from tacl.events import Ticked
-from tacl.messages import message
 
 
 def measure(program, folder, rounds):

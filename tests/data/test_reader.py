@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tacl.config.model import ModelConfig
-from tacl.data import copies, reader, rows
-from tacl.data.pieces import Piece, Range, joined
-from tacl.data.reader import Reader, Sighting
-from tacl.data.source import Source
 from tacl.errors import TaclError
+from tacl.sources import copies, reader, rows
+from tacl.sources.pieces import Piece, Range, joined
+from tacl.sources.reader import Reader, Sighting
+from tacl.sources.source import Source
 
 
 def packed(data):

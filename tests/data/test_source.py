@@ -1,7 +1,7 @@
 import pytest
 
-from tacl.data import source as sources
-from tacl.data.source import Source, fingerprint
+from tacl.sources import source as sources
+from tacl.sources.source import Source, fingerprint
 
 DATA = ["a.csv", "_DSC1.JPG", "x/b.csv", "x/y/c.csv", "x/y/d.png", "2024-01/e.csv", "set [1]/f.csv"]
 DATA += ["x/room.temp.jsonl", "x/events.csv.20240101"]

@@ -15,7 +15,7 @@ import pytest
 
 from manual import OPS, blocks, program
 from support import eventually
-from tacl.instructions import StopLeg
+from tacl.core.instructions import StopLeg
 from worker_rig import is_dead, rigged
 
 TEAM_TRAINER = """

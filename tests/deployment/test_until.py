@@ -10,11 +10,12 @@ import pytest
 
 from manual import OPS
 from support import eventually
-from tacl.domain import Checkpoint, Energy, Leg
+from tacl.core.domain import Checkpoint, Energy, Leg
+from tacl.core.events import WorkerJoined, WorkerLeft
 from tacl.errors import TaclError
-from tacl.events import WorkerJoined, WorkerLeft
 from tacl_ops.cli.worker import seconds_until
-from tacl_workers import agent, machine
+from tacl_workers import agent
+from tacl_workers.leg import machine
 from worker_rig import HOOKED, python, rigged
 
 NOW_S = datetime(2030, 1, 31, 14).timestamp()

@@ -6,12 +6,12 @@ from typing import get_args
 from msgspec import inspect
 
 from manual import page
+from tacl.bus.messages import Heartbeat, Quality
 from tacl.config import _MainFile
 from tacl.config.model import ModelConfig
-from tacl.domain import Outcome
-from tacl.events import Event
-from tacl.instructions import Order
-from tacl.messages import Heartbeat, Quality
+from tacl.core.domain import Outcome
+from tacl.core.events import Event
+from tacl.core.instructions import Order
 
 
 def keys(info):

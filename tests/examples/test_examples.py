@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tacl import config
-from tacl.events import EpochDone
+from tacl.core.events import EpochDone
 from worker_rig import rigged
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -1,8 +1,8 @@
 """A planner that proposes anything at all that might be allowed. It is quick, and bolder than the real one."""
 
 from faults.kernel import kernel
-from tacl.domain import NEVER
-from tacl.events import LoanProposed, ResizeProposed, StartProposed
+from tacl.core.domain import NEVER
+from tacl.core.events import LoanProposed, ResizeProposed, StartProposed
 
 
 class RandomPlanner:

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from faults.kernel import Broken
 from faults.trainer import PARTS
-from tacl.domain import Energy, Leg, Outcome
-from tacl.events import Checkpointed, LegEnded, WorkerJoined, WorkerLeft
-from tacl.instructions import Order
-from tacl.messages import Message, decode
+from tacl.bus.messages import Message, decode
+from tacl.core.domain import Energy, Leg, Outcome
+from tacl.core.events import Checkpointed, LegEnded, WorkerJoined, WorkerLeft
+from tacl.core.instructions import Order
 from tacl.store import records
 
 PASSWORD, COMMAND = "hunter2", "train-in-secret"

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from tacl import machine
 from tacl.bus import leader
-from tacl.events import Requested
+from tacl.core.events import Requested
 from tacl.machine import reports, requests
 from tacl.store.files import Bucket
 from tacl.store.ledger import Ledger

@@ -8,13 +8,14 @@ import redis
 import structlog
 
 import tacl.client
-import tacl.data.copies  # noqa: F401  The store imports it late.
+import tacl.sources.copies  # noqa: F401  The store imports it late.
 from faults import memory_redis, stdlib, trainer
-from tacl import planner, remote
+from tacl import planner
 from tacl.bus import connection, safety
-from tacl.data import source
-from tacl.domain import NEVER
+from tacl.core.domain import NEVER
 from tacl.machine import lending
+from tacl.sources import source
+from tacl.system import remote
 from tacl_daemon import scheduler, watcher
 from tacl_daemon.releases import upkeep
 from tacl_daemon.scheduler import planning, settings, term

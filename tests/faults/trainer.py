@@ -6,12 +6,12 @@ from contextlib import suppress
 from faults import stdlib
 from faults.kernel import kernel
 from tacl.bus import Bus
-from tacl.domain import Energy, Hardware, WorkerInfo
+from tacl.bus.messages import new_id
+from tacl.core.domain import Energy, Hardware, WorkerInfo
 from tacl.errors import TaclError
-from tacl.messages import new_id
 from tacl.store import Store
-from tacl_workers import leg as legs
-from tacl_workers import machine
+from tacl_workers.leg import machine
+from tacl_workers.leg import run as legs
 from tacl_workers.link import Link
 from tacl_workers.sharing.coordinator import Pace, Seen
 from tacl_workers.worker import Worker

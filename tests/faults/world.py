@@ -13,18 +13,18 @@ from faults.planner import RandomPlanner
 from faults.promises import COMMAND, PASSWORD, Promises, require
 from faults.storm import Storm
 from tacl import config as configs
-from tacl.archive import Archive
 from tacl.bus import Bus
 from tacl.bus.log import Log
+from tacl.bus.messages import message
 from tacl.client import Client
-from tacl.domain import TRIAL_PREFIX, Trial
+from tacl.core.domain import TRIAL_PREFIX, Trial
+from tacl.core.events import Cancelled, Requested, RolledBack
 from tacl.errors import TaclError, Unreachable
-from tacl.events import Cancelled, Requested, RolledBack
-from tacl.messages import message
 from tacl.planner import Planner
-from tacl.recording import differences
 from tacl.store import Store
+from tacl.store.archive import Archive
 from tacl.store.ledger import Ledger
+from tacl.store.recording import differences
 from tacl_daemon import scheduler, watcher
 
 STORM_S, PATIENCE_S = 20.0, 300.0

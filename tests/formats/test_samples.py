@@ -12,27 +12,26 @@ import msgspec
 import pytest
 
 from learning import Project
-from tacl import messages
-from tacl.archive import Archive
-from tacl.bus import Bus
+from tacl.bus import Bus, messages
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
-from tacl.data.pieces import Piece
-from tacl.domain import Leg, Outcome
+from tacl.bus.messages import Heartbeat, Message, NewerFormat, Quality
+from tacl.core.domain import Leg, Outcome
+from tacl.core.events import EpochDone, LegEnded, StartProposed
+from tacl.core.instructions import Discard, Notice, Send
 from tacl.errors import TaclError
-from tacl.events import EpochDone, LegEnded, StartProposed
-from tacl.history.records import Digest
 from tacl.hook import randomness
-from tacl.instructions import Discard, Notice, Send
 from tacl.machine import State
-from tacl.messages import Heartbeat, Message, NewerFormat, Quality
-from tacl.recording import Decision, Segment, differences, unpack
+from tacl.sources.pieces import Piece
 from tacl.store import records
+from tacl.store.archive import Archive
+from tacl.store.recording import Decision, Segment, differences, unpack
+from tacl.views.history.records import Digest
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.journal import Journal
 from tacl_daemon.watcher.offers import Offer
-from tacl_ops import replay
-from tacl_ops.tune import journal as searches
+from tacl_ops.operate import replay
+from tacl_ops.tuner import journal as searches
 
 SAMPLES = Path(__file__).with_name("samples")
 FILES = sorted(file for file in SAMPLES.rglob("*") if file.is_file())

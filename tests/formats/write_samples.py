@@ -18,13 +18,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import learning
 from project import Project
 from support import eventually
-from tacl import messages
-from tacl.bus import Bus
+from tacl.bus import Bus, messages
 from tacl.client import Client
 from tacl.config import load
-from tacl.events import Paused
+from tacl.core.events import Paused
+from tacl.core.instructions import Discard
 from tacl.hook import randomness
-from tacl.instructions import Discard
 from tacl.store.records import Version
 from tacl_daemon.watcher.offers import Offer
 from tacl_ops.local import fake_redis

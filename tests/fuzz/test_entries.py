@@ -9,15 +9,15 @@ import pytest
 from msgspec.msgpack import Ext
 
 from machine.test_any_history import any_event, check
-from tacl import events
-from tacl.domain import Costs, ModelPolicy, Penalty, Tariff
-from tacl.history.chronicle import Chronicle
-from tacl.instructions import Order, Replan
+from tacl.bus.messages import Heartbeat, Message, NewerFormat, Undecodable, decode, encode
+from tacl.core import events
+from tacl.core.domain import Costs, ModelPolicy, Penalty, Tariff
+from tacl.core.instructions import Order, Replan
 from tacl.machine import State, apply
-from tacl.messages import Heartbeat, Message, NewerFormat, Undecodable, decode, encode
 from tacl.planner import Planner, observe
-from tacl.recording import Decision, Line
-from tacl.views import survey
+from tacl.store.recording import Decision, Line
+from tacl.views.history.chronicle import Chronicle
+from tacl.views.scheduler import survey
 
 NUMBERS = [math.nan, math.inf, -math.inf, -1.0, 0.0, 5e-324, 1e-300, 1e18, 1e308, -1, 0, 10**9, 2**63, 2**64 - 1]
 OTHERS = [None, True, "", "x" * 5000, "\0\n../", b"\xff", [], {}, {1: 2}, [[]], Ext(1, b"x")]

@@ -7,13 +7,13 @@ import pytest
 from driver import CPU, Driver
 from tacl.bus import Bus
 from tacl.bus.log import BEGINNING, Log
+from tacl.bus.messages import MAX_MESSAGE_BYTES, encode
 from tacl.client import Client
-from tacl.domain import Energy, WorkerInfo
+from tacl.core.domain import Energy, WorkerInfo
+from tacl.core.events import MAX_PARAMS_DEPTH, EpochDone, Ticked, WorkerJoined
 from tacl.errors import TaclError
-from tacl.events import MAX_PARAMS_DEPTH, EpochDone, Ticked, WorkerJoined
 from tacl.machine import requests
-from tacl.messages import MAX_MESSAGE_BYTES, encode
-from tacl.recording import Line
+from tacl.store.recording import Line
 
 
 def nested(depth):

@@ -6,12 +6,12 @@ from contextlib import closing, suppress
 
 import pytest
 
-from tacl.domain import Energy, Leg
+from tacl.bus.messages import Message, decode, encode
+from tacl.core.domain import Energy, Leg
+from tacl.core.events import EpochDone, LegEnded, Report
 from tacl.errors import TaclError
-from tacl.events import EpochDone, LegEnded, Report
-from tacl.messages import Message, decode, encode
-from tacl_workers import machine, trainer
-from tacl_workers.protocol import LONGEST_LINE_BYTES, Pipes, parse
+from tacl_workers.leg import machine, trainer
+from tacl_workers.leg.protocol import LONGEST_LINE_BYTES, Pipes, parse
 
 LINES = [b"start", b"saved", b"done", b"epoch -1", b"epoch 9999999999", b"epoch " + b"9" * 5000, b"epoch nan", b""]
 LINES += [b"epoch \xd9\xa1", b"\xff\xfe\0", b"epoch 1 epoch 2", b"\r", b"\xed\xa0\x80", b"x" * 40_000]

@@ -10,10 +10,11 @@ import pytest
 
 import tacl
 from support import eventually
-from tacl import events, machine
-from tacl.domain import ModelPolicy
-from tacl.instructions import Pin, Publish, Send
-from tacl.messages import message
+from tacl import machine
+from tacl.bus.messages import message
+from tacl.core import events
+from tacl.core.domain import ModelPolicy
+from tacl.core.instructions import Pin, Publish, Send
 from tacl.store.records import Pinning
 from worker_rig import rigged
 

@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from tacl import events
-from tacl.domain import Energy, Hardware, ModelPolicy, Trial, WorkerInfo
-from tacl.history.chronicle import Chronicle
-from tacl.instructions import Publish, Settle
+from tacl.bus.messages import decode, encode
+from tacl.core import events
+from tacl.core.domain import Energy, Hardware, ModelPolicy, Trial, WorkerInfo
+from tacl.core.instructions import Publish, Settle
 from tacl.machine import State, apply
-from tacl.messages import decode, encode
-from tacl.views import survey
+from tacl.views.history.chronicle import Chronicle
+from tacl.views.scheduler import survey
 
 HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
 RESULTS = ["finished", "finished", "paused", "interrupted", "failed", "out_of_memory"]

@@ -1,8 +1,8 @@
 import pytest
 
 from driver import CPU, Driver, legs, only
-from tacl.domain import REMEMBER_S, Checkpoint, Energy, Hardware, ModelPolicy, WorkerInfo
-from tacl.events import (
+from tacl.core.domain import REMEMBER_S, Checkpoint, Energy, Hardware, ModelPolicy, WorkerInfo
+from tacl.core.events import (
     Cancelled,
     Checkpointed,
     Concluded,
@@ -20,8 +20,8 @@ from tacl.events import (
     WorkerJoined,
     WorkerLeft,
 )
-from tacl.instructions import Notice, Pin, Publish, Replan, Send, Settle, StopLeg
-from tacl.views import Forecast, survey
+from tacl.core.instructions import Notice, Pin, Publish, Replan, Send, Settle, StopLeg
+from tacl.views.scheduler import Forecast, survey
 
 
 def outcomes(todo):

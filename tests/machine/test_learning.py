@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driver import CPU, Driver
-from tacl.domain import Energy, Hardware, ModelPolicy
-from tacl.events import Cancelled, Concluded, Configured, LegEnded
-from tacl.machine import outlook
-from tacl.profiles import Line
+from tacl.core.domain import Energy, Hardware, ModelPolicy
+from tacl.core.events import Cancelled, Concluded, Configured, LegEnded
+from tacl.estimates import outlook
+from tacl.estimates.profiles import Line
 
 
 def train(d, name, samples, epoch_s, on="cpu"):

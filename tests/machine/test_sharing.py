@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from driver import Driver, legs, only
-from tacl.domain import Checkpoint, Energy, Hardware, Reading, Trial, WorkerInfo
-from tacl.events import (
+from tacl.core.domain import Checkpoint, Energy, Hardware, Reading, Trial, WorkerInfo
+from tacl.core.events import (
     Cancelled,
     Checkpointed,
     Drained,
@@ -21,9 +21,9 @@ from tacl.events import (
     WorkerJoined,
     WorkerLeft,
 )
-from tacl.instructions import Publish, Replan, Send, Settle, StopLeg
+from tacl.core.instructions import Publish, Replan, Send, Settle, StopLeg
 from tacl.planner import observe
-from tacl.views import survey, worker_views
+from tacl.views.scheduler import survey, worker_views
 
 GPU = Hardware("gpu", "gpu", 16.0)
 

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from manual import page
 from tacl.config.model import ModelConfig, Trigger
-from tacl.data_view import DataView
 from tacl.machine.state import Tally
-from tacl.views import ClassView, ModelView, SchedulerView
+from tacl.views.data import DataView
+from tacl.views.scheduler import ClassView, ModelView, SchedulerView
 from tacl_daemon.metrics import Metrics
 
 IDLE = ModelView(0, 0, "", Tally())

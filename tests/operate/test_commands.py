@@ -12,18 +12,19 @@ import typer.main
 
 from daemons import MODELS, Pool
 from support import eventually
-from tacl import archive, config, views
+from tacl import config
 from tacl.config.tariff import unit_name
-from tacl.domain import CARBON
+from tacl.core.domain import CARBON
+from tacl.core.tariff import mean_price
 from tacl.errors import TaclError
-from tacl.history.rates import rates_of
-from tacl.history.reader import Reader
-from tacl.store import Store
-from tacl.tariff import mean_price
+from tacl.store import Store, archive
+from tacl.views import scheduler as views
+from tacl.views.history.rates import rates_of
+from tacl.views.history.reader import Reader
 from tacl_daemon.scheduler import term
 from tacl_ops import cli
 from tacl_ops.operate import report
-from tacl_ops.sim.folder import read_scenario
+from tacl_ops.simulator.folder import read_scenario
 
 NASTY = '=1+1 <b>"x" \x1b]0;title\x07'
 PRICES = '[tariff]\nprice = 20\nunit = "p/kWh"\n[report.carbon]\nprice = 400\nunit = "g/kWh"'

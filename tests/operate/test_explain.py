@@ -3,10 +3,10 @@
 import pytest
 
 from operate.told import Told
-from tacl import events
-from tacl.domain import Hardware, Tariff
-from tacl.status import ModelStatus, condition_of
-from tacl.views import Forecast, Stretch, survey
+from tacl.core import events
+from tacl.core.domain import Hardware, Tariff
+from tacl.views.scheduler import Forecast, Stretch, survey
+from tacl.views.status import ModelStatus, condition_of
 
 
 def pool(within_s):

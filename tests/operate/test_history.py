@@ -9,21 +9,21 @@ import pytest
 
 from machine.test_any_history import any_event
 from operate.told import Told
-from tacl import events
-from tacl.domain import CARBON, TRIAL_PREFIX, Energy, Tariff, Trial
-from tacl.explain import explain, story_of
-from tacl.history.chronicle import Chronicle
-from tacl.history.records import joined
-from tacl.history.totals import J_PER_KWH, Rates, add_up, summed
-from tacl.history.updates import updates_of
-from tacl.instructions import Settle
+from tacl.bus.messages import decode, encode
+from tacl.core import events
+from tacl.core.domain import CARBON, TRIAL_PREFIX, Energy, Tariff, Trial
+from tacl.core.instructions import Settle
 from tacl.machine import State, apply
-from tacl.messages import decode, encode
 from tacl.planner import AnnealingPolicy
+from tacl.views.explain import explain, story_of
+from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.records import joined
+from tacl.views.history.totals import J_PER_KWH, Rates, add_up, summed
+from tacl.views.history.updates import updates_of
 from tacl_ops.operate.history_text import explanation_text
-from tacl_ops.sim.engine import simulate
-from tacl_ops.sim.ledger import measure
-from tacl_ops.sim.reference import reference_day
+from tacl_ops.simulator.engine import simulate
+from tacl_ops.simulator.ledger import measure
+from tacl_ops.simulator.reference import reference_day
 
 
 @pytest.mark.parametrize("seed", range(15))

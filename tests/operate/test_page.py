@@ -13,9 +13,9 @@ from daemons import Pool, running
 from operate.told import Told
 from support import eventually
 from tacl import config
-from tacl.domain import Hardware, WorkerInfo
-from tacl.events import WorkerJoined
-from tacl.views import survey
+from tacl.core.domain import Hardware, WorkerInfo
+from tacl.core.events import WorkerJoined
+from tacl.views.scheduler import survey
 from tacl_daemon import scheduler
 from tacl_daemon.web import Site
 from tacl_daemon.web.scene import Scene

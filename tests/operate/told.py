@@ -1,8 +1,8 @@
 """The hand-fed machine, with a chronicle looking on."""
 
 from driver import Driver
-from tacl.explain import explain, story_of
-from tacl.history.chronicle import Chronicle
+from tacl.views.explain import explain, story_of
+from tacl.views.history.chronicle import Chronicle
 
 
 class Told(Driver):

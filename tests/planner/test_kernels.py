@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from planning import checked_cost, energy_cost, job_of, planned, problem_of, random_problem
-from tacl.machine.outlook import Mode
+from tacl.estimates.outlook import Mode
 from tacl.planner import costs, insertion, prices, rebuild, search, settle, shift, windows
 from tacl.planner.tables import INF, NONE
 

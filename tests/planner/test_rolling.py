@@ -9,16 +9,16 @@ from msgspec import structs
 from typer.testing import CliRunner
 
 from driver import Driver
-from tacl.domain import NEVER, Hardware, Tariff
-from tacl.events import Concluded, Pinned, ProfileGiven, StartProposed, WorkerLeft
+from tacl.core.domain import NEVER, Hardware, Tariff
+from tacl.core.events import Concluded, Pinned, ProfileGiven, StartProposed, WorkerLeft
 from tacl.planner import AnnealingPolicy, Planner, horizon, observe
 from tacl_ops import cli
-from tacl_ops.sim.engine import simulate
-from tacl_ops.sim.folder import write_scenario
-from tacl_ops.sim.ledger import measure
-from tacl_ops.sim.offline import plan_once
-from tacl_ops.sim.policies import make_policy
-from tacl_ops.sim.reference import reference_day
+from tacl_ops.simulator.engine import simulate
+from tacl_ops.simulator.folder import write_scenario
+from tacl_ops.simulator.ledger import measure
+from tacl_ops.simulator.offline import plan_once
+from tacl_ops.simulator.policies import make_policy
+from tacl_ops.simulator.reference import reference_day
 
 SMALL, BIG = Hardware("small", "cpu", 16.0), Hardware("big", "cpu", 16.0)
 

@@ -10,8 +10,8 @@ import pytest
 
 from learning import Project, table
 from support import eventually
+from tacl.core.instructions import Discard
 from tacl.errors import TaclError
-from tacl.instructions import Discard
 from tacl.store.history import History
 from tacl_daemon.releases import announcer, pinning, upkeep
 

@@ -9,12 +9,12 @@ from structlog.testing import capture_logs
 
 from daemons import MODELS, Pool
 from support import eventually
-from tacl.archive import Archive
 from tacl.bus import Bus
 from tacl.bus.log import Log
 from tacl.client import Client
 from tacl.errors import TaclError
-from tacl.recording import differences
+from tacl.store.archive import Archive
+from tacl.store.recording import differences
 from tacl_daemon.scheduler import term
 
 

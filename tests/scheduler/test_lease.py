@@ -7,12 +7,12 @@ from driver import CPU
 from tacl.bus import Bus, safety
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import BEGINNING, Log
-from tacl.domain import WorkerInfo
+from tacl.bus.messages import FORMAT, NewerFormat, encode, message
+from tacl.core.domain import WorkerInfo
+from tacl.core.events import Requested, Ticked
+from tacl.core.instructions import Send, StopLeg
 from tacl.errors import TaclError, Unreachable
-from tacl.events import Requested, Ticked
-from tacl.instructions import Send, StopLeg
-from tacl.messages import FORMAT, NewerFormat, encode, message
-from tacl.recording import Line
+from tacl.store.recording import Line
 
 WORKER = WorkerInfo("w", "s", CPU)
 ORDER = Send("w", "s", StopLeg("a"))

@@ -1,8 +1,8 @@
 from driver import CPU, Driver
-from tacl.domain import WorkerInfo
-from tacl.events import WorkerJoined, WorkerLeft
-from tacl.instructions import Send, StopLeg
-from tacl.messages import Heartbeat, WorkerBeat
+from tacl.bus.messages import Heartbeat, WorkerBeat
+from tacl.core.domain import WorkerInfo
+from tacl.core.events import WorkerJoined, WorkerLeft
+from tacl.core.instructions import Send, StopLeg
 from tacl_daemon.scheduler.roll_call import RollCall
 
 W1 = WorkerInfo("w1", "s", CPU)

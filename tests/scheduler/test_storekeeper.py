@@ -3,8 +3,8 @@ import threading
 
 from learning import Project
 from support import eventually
-from tacl.events import Pinned
-from tacl.instructions import Pin
+from tacl.core.events import Pinned
+from tacl.core.instructions import Pin
 from tacl_daemon.scheduler import storekeeper
 
 

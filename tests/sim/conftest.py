@@ -1,6 +1,6 @@
 import pytest
 
-from tacl_ops.sim.folder import read_scenario
+from tacl_ops.simulator.folder import read_scenario
 
 SMALL = {
     "scenario": "handover_s = 7",

@@ -7,10 +7,10 @@ import pytest
 from msgspec import structs
 
 from tacl.errors import TaclError
-from tacl_ops.sim.engine import simulate
-from tacl_ops.sim.ledger import measure
-from tacl_ops.sim.policies import BASELINES, BUILT_IN, make_policy, run_policies
-from tacl_ops.sim.snapshot import FunctionPolicy
+from tacl_ops.simulator.engine import simulate
+from tacl_ops.simulator.ledger import measure
+from tacl_ops.simulator.policies import BASELINES, BUILT_IN, make_policy, run_policies
+from tacl_ops.simulator.snapshot import FunctionPolicy
 
 REQUESTS = "id,model,profile,arrival_s,samples,epochs,bound_s,slowdown\n"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from tacl.errors import TaclError
-from tacl_ops import reports
-from tacl_ops.sim.folder import read_scenario, write_scenario
-from tacl_ops.sim.ledger import LedgerRow
-from tacl_ops.sim.policies import BUILT_IN, make_policy, run_policies
-from tacl_ops.sim.reference import reference_day
+from tacl_ops.simulator import report as reports
+from tacl_ops.simulator.folder import read_scenario, write_scenario
+from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.policies import BUILT_IN, make_policy, run_policies
+from tacl_ops.simulator.reference import reference_day
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 REQUESTS = "id,profile,arrival_s,samples,epochs,bound_s\n"

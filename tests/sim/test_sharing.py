@@ -6,12 +6,12 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from tacl.core.events import LegEnded, Requested
 from tacl.errors import TaclError
-from tacl.events import LegEnded, Requested
 from tacl.machine import apply
-from tacl_ops.sim.engine import simulate
-from tacl_ops.sim.ledger import ends_s, measure, write_ledger
-from tacl_ops.sim.policies import make_policy
+from tacl_ops.simulator.engine import simulate
+from tacl_ops.simulator.ledger import ends_s, measure, write_ledger
+from tacl_ops.simulator.policies import make_policy
 
 HEAD = "id,profile,arrival_s,samples,epochs,bound_s,workers\n"
 PROFILES = "profile,class,seconds_per_sample,watts\nlight,gpu,1,100\nheavy,gpu,1,200"

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from tacl.messages import new_id
+from tacl.bus.messages import new_id
 
 
 @pytest.fixture(scope="session")

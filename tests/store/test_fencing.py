@@ -9,9 +9,9 @@ import pytest
 from driver import CPU, Driver, only
 from learning import Project, table
 from support import eventually
-from tacl.domain import Energy
-from tacl.events import Checkpointed, LegEnded, WorkerLeft
-from tacl.instructions import Discard, Publish, Replan
+from tacl.core.domain import Energy
+from tacl.core.events import Checkpointed, LegEnded, WorkerLeft
+from tacl.core.instructions import Discard, Publish, Replan
 from tacl.store.files import UNFINISHED
 from tacl_daemon.releases import Releases, upkeep
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from learning import Project, table
 from support import eventually
-from tacl.domain import Checkpoint
+from tacl.bus.messages import NewerFormat
+from tacl.core.domain import Checkpoint
 from tacl.errors import TaclError
-from tacl.messages import NewerFormat
 from tacl.serving import Follower
 from tacl.store import Store
 from tacl.store.history import Overtaken

@@ -7,12 +7,12 @@ import pytest
 
 import population_study as study
 from population_study import Cell
-from tacl_ops.tune.evolution.breeding import tournament
-from tacl_ops.tune.evolution.ecga import Ecga, partition
-from tacl_ops.tune.evolution.ga import Ga, mutate
-from tacl_ops.tune.evolution.gomea import Gomea
-from tacl_ops.tune.evolution.linkage import linkage_tree
-from tacl_ops.tune.evolution.population import WAIT
+from tacl_ops.tuner.evolution.breeding import tournament
+from tacl_ops.tuner.evolution.ecga import Ecga, partition
+from tacl_ops.tuner.evolution.ga import Ga, mutate
+from tacl_ops.tuner.evolution.gomea import Gomea
+from tacl_ops.tuner.evolution.linkage import linkage_tree
+from tacl_ops.tuner.evolution.population import WAIT
 
 BITS, TWO_POINT = np.full(12, 2), np.zeros((0, 2), np.int64)
 

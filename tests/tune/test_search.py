@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tacl.config.tune import Algorithm
-from tacl_ops.tune.search import Search
-from tacl_ops.tune.space import Score, Space
+from tacl_ops.tuner.search import Search
+from tacl_ops.tuner.space import Score, Space
 
 ALGORITHMS = get_args(Algorithm)
 
@@ -91,7 +91,7 @@ def test_only_sorted_numbers_are_ordered():
 @pytest.mark.parametrize("algorithm", ["gp", "gomea"])
 def test_as_an_optuna_sampler(algorithm):
     optuna = pytest.importorskip("optuna")
-    from tacl_ops.tune.sampler import TaclSampler
+    from tacl_ops.tuner.sampler import TaclSampler
 
     def objective(trial):
         rate, depth = trial.suggest_float("rate", 1e-5, 1, log=True), trial.suggest_int("depth", 2, 20, step=3)

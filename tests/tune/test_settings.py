@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from tacl.config import load
 from tacl.config.model import ModelConfig
 from tacl.config.tune import Range, TuneConfig
-from tacl.domain import Energy
+from tacl.core.domain import Energy
 from tacl.errors import TaclError
-from tacl_ops.tune.journal import Entry, Goal, Journal, Subject
-from tacl_ops.tune.result import alternatives, result_of, summary
-from tacl_ops.tune.trials import tune_of
+from tacl_ops.tuner.journal import Entry, Goal, Journal, Subject
+from tacl_ops.tuner.result import alternatives, result_of, summary
+from tacl_ops.tuner.trials import tune_of
 
 
 @given(

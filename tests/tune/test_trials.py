@@ -5,12 +5,12 @@ from msgspec import to_builtins
 
 from driver import CPU, Driver, legs, only
 from learning import Project, table
-from tacl.domain import Energy, Hardware, Trial, TrialRun
-from tacl.events import Checkpointed, EpochDone, LegEnded, Pinned, ProfileGiven, Requested, StartProposed, Ticked
-from tacl.instructions import Discard, Notice, Pin, Publish, Send, Settle, StopLeg
+from tacl.core.domain import Energy, Hardware, Trial, TrialRun
+from tacl.core.events import Checkpointed, EpochDone, LegEnded, Pinned, ProfileGiven, Requested, StartProposed, Ticked
+from tacl.core.instructions import Discard, Notice, Pin, Publish, Send, Settle, StopLeg
 from tacl.machine.updates import MOST_YIELDS
 from tacl.planner import observe
-from tacl.views import survey
+from tacl.views.scheduler import survey
 
 
 def trial(driver, name="t", hardware=None, search="s"):

@@ -9,7 +9,7 @@ import pytest
 
 from learning import table
 from support import eventually
-from tacl.data.reader import Reader
+from tacl.sources.reader import Reader
 from tacl_daemon.releases import announcer
 
 
@@ -252,7 +252,7 @@ def test_a_mount_that_was_away_for_a_while_changes_nothing(project):
 
 
 def test_a_network_mount_is_polled_and_its_files_must_stand_still_for_longer(project, monkeypatch):
-    monkeypatch.setattr("tacl.data.source.is_mounted_remotely", lambda folder: True)
+    monkeypatch.setattr("tacl.sources.source.is_mounted_remotely", lambda folder: True)
     own = project()
     own.write("a.bin", b"half")
     assert (own.look(20), own.watch.changes.is_notified) == ([], False)

@@ -10,8 +10,8 @@ from learning import table
 from support import eventually
 from tacl.bus import Bus
 from tacl.config import load
-from tacl.data_view import DataView
 from tacl.errors import Unreachable
+from tacl.views.data import DataView
 from tacl_daemon import watcher
 from tacl_daemon.watcher.offers import Offer
 
@@ -83,8 +83,8 @@ def test_an_unreachable_redis_at_the_start_is_one_error(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells when a file is closed")
 def test_notifications_alone_find_other_users_files_and_new_folders(start, tmp_path, fake_redis_url, monkeypatch):
     monkeypatch.setattr("tacl_daemon.watcher.changes.CHECK_S", 1e6)
-    monkeypatch.setattr("tacl.data.reader.BLIND_SETTLE_S", 1e6)
-    monkeypatch.setattr("tacl.data.reader.has_writer", lambda descriptor: None)
+    monkeypatch.setattr("tacl.sources.reader.BLIND_SETTLE_S", 1e6)
+    monkeypatch.setattr("tacl.sources.reader.has_writer", lambda descriptor: None)
     (tmp_path / "elsewhere/deep").mkdir(parents=True)
     (tmp_path / "elsewhere/deep/a.bin").write_text("a")
     os.utime(tmp_path / "elsewhere/deep/a.bin", (5, 5))

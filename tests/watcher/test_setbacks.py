@@ -6,8 +6,8 @@ import random
 import pytest
 
 from learning import table
+from tacl.core.events import Pinned
 from tacl.errors import TaclError
-from tacl.events import Pinned
 
 
 def work(own, seconds=6, *, breaks=lambda rows: "bad" in rows):

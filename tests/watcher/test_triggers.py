@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from learning import table
+from tacl.bus.messages import Quality
 from tacl.config.model import QualityTrigger
 from tacl.errors import TaclError
-from tacl.messages import Quality
-from tacl_daemon.triggers import QualityWatch
+from tacl_daemon.watcher.triggers import QualityWatch
 
 
 @pytest.mark.parametrize(("key", "limit"), [("rows", 4), ("files", 2), ("bytes", 16)])

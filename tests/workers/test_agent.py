@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from support import eventually
-from tacl.domain import Checkpoint
+from tacl.core.domain import Checkpoint
+from tacl.core.events import Checkpointed, EpochDone, LegEnded, WorkerJoined, WorkerLeft
+from tacl.core.instructions import StopLeg
 from tacl.errors import TaclError, Unreachable
-from tacl.events import Checkpointed, EpochDone, LegEnded, WorkerJoined, WorkerLeft
-from tacl.instructions import StopLeg
 from tacl.store import ModelStore
-from tacl_workers import agent, machine
+from tacl_workers import agent
+from tacl_workers.leg import machine
 from worker_rig import HOOKED, is_dead, python
 
 FAMILY = "echo $$ > pids; sleep 600 & echo $! >> pids; (setsid sh -c 'echo $$ >> pids; exec sleep 600' &); wait"

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tacl.domain import TOLERANCE, Leg
-from tacl.events import Loaded
+from tacl.core.domain import TOLERANCE, Leg
+from tacl.core.events import Loaded
 from tacl_workers.sharing.coordinator import Coordinator, Grant, Pace, Seen
 from tacl_workers.sharing.load import Gauge
 from tacl_workers.sharing.probe import Probe

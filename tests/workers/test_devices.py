@@ -15,9 +15,9 @@ import fake_nvml
 from fake_nvml import board, boards, change, plug
 from support import eventually
 from tacl.config.worker import WorkerConfig
-from tacl.domain import Energy
+from tacl.core.domain import Energy
+from tacl.core.events import EpochDone
 from tacl.errors import TaclError
-from tacl.events import EpochDone
 from tacl_workers.devices import cpu, gpu_sensor, meter, nvml, slots
 from tacl_workers.devices.meter import Meter
 from tacl_workers.devices.slots import Usage, discover

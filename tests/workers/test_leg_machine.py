@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tacl.domain import NEVER, Checkpoint, Energy, Leg
-from tacl.events import Checkpointed, EpochDone, LegEnded
-from tacl.instructions import StopLeg
-from tacl_workers import machine as m
-from tacl_workers.protocol import parse
+from tacl.core.domain import NEVER, Checkpoint, Energy, Leg
+from tacl.core.events import Checkpointed, EpochDone, LegEnded
+from tacl.core.instructions import StopLeg
+from tacl_workers.leg import machine as m
+from tacl_workers.leg.protocol import parse
 
 NONE = Energy()
 

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 from support import eventually
-from tacl.domain import TOLERANCE
-from tacl.events import Loaded
+from tacl.core.domain import TOLERANCE
+from tacl.core.events import Loaded
 from tacl.hook import pacing
 from tacl_workers.devices.nvml import find_gpus
 

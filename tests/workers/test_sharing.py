@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 import fake_nvml
 from support import eventually
-from tacl.events import Loaded, WorkerLeft
-from tacl.instructions import StopLeg
+from tacl.core.events import Loaded, WorkerLeft
+from tacl.core.instructions import StopLeg
 from tacl_workers.devices import cpu, nvml, priority
 from tacl_workers.sharing import load, probe
 from worker_rig import is_dead, python

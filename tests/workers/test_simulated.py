@@ -4,9 +4,9 @@ import time
 import pytest
 
 from support import eventually
-from tacl.domain import Energy, Leg, Reading
+from tacl.core.domain import Energy, Leg, Reading
+from tacl.core.events import EpochDone, LegEnded, WorkerJoined, WorkerLeft
 from tacl.errors import Unreachable
-from tacl.events import EpochDone, LegEnded, WorkerJoined, WorkerLeft
 from tacl_workers import link, simulated
 from tacl_workers.simulated import Pace, Pool, alike
 

@@ -9,12 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 from support import eventually
-from tacl.domain import Checkpoint
+from tacl.core.domain import Checkpoint
+from tacl.core.events import Checkpointed, EpochDone
 from tacl.errors import TaclError
-from tacl.events import Checkpointed, EpochDone
 from tacl.store import ModelStore
 from tacl_ops import cli
-from tacl_workers import trainer
+from tacl_workers.leg import trainer
 from worker_rig import HOOKED, is_dead, python
 
 WRITE = 'echo model > "$TACL_OUT/model"'
@@ -210,7 +210,7 @@ def test_a_store_that_is_away_is_tried_again_and_a_full_one_fails_the_leg(rig, m
 
 
 def test_logs_can_be_read_while_a_trainer_runs_and_after(rig, monkeypatch):
-    monkeypatch.setattr("tacl_workers.leg.LOG_EVERY_S", 0.0)
+    monkeypatch.setattr("tacl_workers.leg.run.LOG_EVERY_S", 0.0)
     rig.start(command=f"echo early; while [ -e hold-0 ]; do sleep 0.02; done; echo late >&2; {WRITE}")
 
     def logs(*more):

@@ -11,17 +11,18 @@ import structlog
 from msgspec.structs import replace
 
 from tacl.bus import Bus, safety
+from tacl.bus.messages import new_id
 from tacl.config import Config, Reloader, locate
 from tacl.config.worker import WorkerConfig
-from tacl.domain import NEVER, WorkerInfo
+from tacl.core.domain import NEVER, WorkerInfo
+from tacl.core.units import show_duration
 from tacl.errors import TaclError
-from tacl.messages import new_id
 from tacl.store import Store
-from tacl.units import show_duration
-from tacl_workers import gang, locks, machine
+from tacl_workers.devices import locks
 from tacl_workers.devices.slots import Slot, discover
+from tacl_workers.leg import gang, machine
+from tacl_workers.leg.process import Seat
 from tacl_workers.link import Link
-from tacl_workers.process import Seat
 from tacl_workers.worker import Worker
 
 TICK_S, RELOAD_S = 0.25, 1.0

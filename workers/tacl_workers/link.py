@@ -8,11 +8,11 @@ from itertools import count, islice
 import structlog
 
 from tacl.bus import Bus
-from tacl.domain import Reading, WorkerInfo
+from tacl.bus.messages import Heartbeat, Message, NewerFormat, Undecodable, WorkerBeat, message
+from tacl.core.domain import Reading, WorkerInfo
+from tacl.core.events import Checkpointed, EpochDone, LegEnded, Loaded, Report, WorkerJoined, WorkerLeft
+from tacl.core.instructions import Order
 from tacl.errors import TaclError
-from tacl.events import Checkpointed, EpochDone, LegEnded, Loaded, Report, WorkerJoined, WorkerLeft
-from tacl.instructions import Order
-from tacl.messages import Heartbeat, Message, NewerFormat, Undecodable, WorkerBeat, message
 
 HEARTBEAT_S = 2.0
 RETRY_S = 0.5

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tacl.bus import Bus
-from tacl.domain import NEVER, Energy, Hardware, Leg, Reading, WorkerInfo
-from tacl.events import Report
-from tacl.instructions import Order, StopLeg
-from tacl.messages import new_id
-from tacl_workers import machine, seats
+from tacl.bus.messages import new_id
+from tacl.core.domain import NEVER, Energy, Hardware, Leg, Reading, WorkerInfo
+from tacl.core.events import Report
+from tacl.core.instructions import Order, StopLeg
+from tacl_workers.leg import machine
 from tacl_workers.link import Link
+from tacl_workers.sharing import seats
 
 GOODBYE_S = 3.0
 RULES = machine.Rules()

@@ -9,21 +9,22 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
+from tacl.bus.messages import new_id
 from tacl.config.model import ModelConfig
-from tacl.domain import NEVER, Energy, Leg, Reading
+from tacl.core.domain import NEVER, Energy, Leg, Reading
+from tacl.core.events import LegEnded, Report
+from tacl.core.instructions import Order, StopLeg
+from tacl.core.units import show_duration, show_energy
 from tacl.errors import TaclError
-from tacl.events import LegEnded, Report
-from tacl.instructions import Order, StopLeg
-from tacl.messages import new_id
 from tacl.store import Store
-from tacl.units import show_duration, show_energy
-from tacl_workers import machine, seats
 from tacl_workers.devices.slots import Slot, Usage
-from tacl_workers.leg import LegRun
+from tacl_workers.leg import machine
+from tacl_workers.leg.process import Seat
+from tacl_workers.leg.run import LegRun
 from tacl_workers.link import Link
-from tacl_workers.place import Place, utilisation
-from tacl_workers.process import Seat
+from tacl_workers.sharing import seats
 from tacl_workers.sharing.lender import Lender
+from tacl_workers.sharing.place import Place, utilisation
 
 log = structlog.get_logger()
 

@@ -4,9 +4,9 @@ import errno
 from contextlib import suppress
 
 from tacl.config import Config
+from tacl.core.events import Concluded, Pinned
+from tacl.core.instructions import Discard, Pin, Publish
 from tacl.errors import TaclError
-from tacl.events import Concluded, Pinned
-from tacl.instructions import Discard, Pin, Publish
 from tacl.store import Store
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger

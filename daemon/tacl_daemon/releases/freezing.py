@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tacl.bus.messages import new_id
 from tacl.config.model import ModelConfig
-from tacl.data.source import Source
-from tacl.events import Concluded
-from tacl.messages import new_id
+from tacl.core.events import Concluded
+from tacl.sources.source import Source
 from tacl.store import ModelStore
 from tacl.store.records import Listing, Pinning
 

@@ -7,24 +7,24 @@ from itertools import chain, groupby
 
 from msgspec.structs import replace
 
-from tacl import remote
+from tacl.bus.messages import new_id
 from tacl.config.model import ModelConfig
-from tacl.data.pieces import Piece, Range, joined
-from tacl.data.reader import DOUBT_S, SETTLE_S, SHRUNK_S
-from tacl.data.source import Source, Stat
-from tacl.domain import REMEMBER_S
+from tacl.core.domain import REMEMBER_S
+from tacl.core.events import Concluded, Pinned
+from tacl.core.instructions import Pin
 from tacl.errors import TaclError
-from tacl.events import Concluded, Pinned
-from tacl.instructions import Pin
-from tacl.messages import new_id
+from tacl.sources.pieces import Piece, Range, joined
+from tacl.sources.reader import DOUBT_S, SETTLE_S, SHRUNK_S
+from tacl.sources.source import Source, Stat
 from tacl.store import ModelStore
 from tacl.store.ledger import Ledger
 from tacl.store.records import Pinning
-from tacl_daemon.intake.catalog import Catalog
-from tacl_daemon.intake.identity import Identity
-from tacl_daemon.intake.unlearnt import Unlearnt
+from tacl.system import remote
 from tacl_daemon.releases.freezing import frozen
 from tacl_daemon.releases.publishing import conclusion
+from tacl_daemon.watcher.catalogue.catalog import Catalog
+from tacl_daemon.watcher.catalogue.identity import Identity
+from tacl_daemon.watcher.catalogue.unlearnt import Unlearnt
 
 
 def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> Pinned | Concluded:

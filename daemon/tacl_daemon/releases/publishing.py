@@ -10,18 +10,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tacl import remote
+from tacl.bus.messages import new_id
 from tacl.config.model import Gate, ModelConfig
-from tacl.data.pieces import Piece
-from tacl.domain import REMEMBER_S
+from tacl.core.domain import REMEMBER_S
+from tacl.core.events import Concluded
+from tacl.core.instructions import Publish
 from tacl.errors import TaclError
-from tacl.events import Concluded
-from tacl.instructions import Publish
-from tacl.messages import new_id
+from tacl.sources.pieces import Piece
 from tacl.store import ModelStore, files, records
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.records import Rejection, Version
+from tacl.system import remote
 
 
 def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Ledger) -> Concluded:

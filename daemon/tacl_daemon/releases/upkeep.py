@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from tacl.domain import TRIAL_PREFIX
+from tacl.core.domain import TRIAL_PREFIX
 from tacl.store import ModelStore
 from tacl.store.files import UNFINISHED, Folder
 from tacl.store.history import Overtaken

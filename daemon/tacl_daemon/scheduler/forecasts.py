@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tacl.planner import Planner
-from tacl.views import Forecast, Stretch
+from tacl.views.scheduler import Forecast, Stretch
 
 MOST_LATE = 1000
 

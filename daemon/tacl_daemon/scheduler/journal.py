@@ -7,12 +7,12 @@ import structlog
 
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
-from tacl.history.chronicle import Chronicle
-from tacl.instructions import Instruction, Replan, Send, Settle
+from tacl.bus.messages import NewerFormat, Undecodable, decode
+from tacl.core.instructions import Instruction, Replan, Send, Settle
 from tacl.machine import State, apply
-from tacl.messages import NewerFormat, Undecodable, decode
 from tacl.planner import Changes, observe
-from tacl.recording import Decision, Line, Segment
+from tacl.store.recording import Decision, Line, Segment
+from tacl.views.history.chronicle import Chronicle
 from tacl_daemon.metrics import Metrics
 
 log = structlog.get_logger()

@@ -2,9 +2,9 @@
 
 import structlog
 
-from tacl.domain import Leg
-from tacl.instructions import Instruction, Notice, Send, Settle
-from tacl.units import show_duration
+from tacl.core.domain import Leg
+from tacl.core.instructions import Instruction, Notice, Send, Settle
+from tacl.core.units import show_duration
 
 log = structlog.get_logger()
 

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-from tacl.events import Event
+from tacl.core.events import Event
 from tacl.planner import Changes, Planner
-from tacl.views import Forecast
+from tacl.views.scheduler import Forecast
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.forecasts import forecasts_of
 

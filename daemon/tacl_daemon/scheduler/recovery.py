@@ -10,15 +10,15 @@ from typing import TypeVar
 
 import structlog
 
-from tacl.archive import Archive
 from tacl.bus.leader import Lease
 from tacl.bus.log import BEGINNING, Log, in_order
+from tacl.bus.messages import encode, message
 from tacl.config import Config
+from tacl.core.events import RolledBack, Ticked
 from tacl.errors import TaclError
-from tacl.events import RolledBack, Ticked
 from tacl.machine import State
-from tacl.messages import encode, message
 from tacl.store import Store
+from tacl.store.archive import Archive
 
 T = TypeVar("T")
 # No entry has an earlier position.

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from tacl.domain import Reading
-from tacl.events import Event, WorkerJoined, WorkerLeft
-from tacl.instructions import Send, StopLeg
+from tacl.bus.messages import Heartbeat
+from tacl.core.domain import Reading
+from tacl.core.events import Event, WorkerJoined, WorkerLeft
+from tacl.core.instructions import Send, StopLeg
 from tacl.machine import State
 from tacl.machine.legs import outstanding
-from tacl.messages import Heartbeat
 
 
 @dataclass

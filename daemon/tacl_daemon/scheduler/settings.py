@@ -7,11 +7,11 @@ from collections.abc import Callable
 import structlog
 
 from tacl.config import Config, Reloader
+from tacl.config.tariff_files import load_tariff
+from tacl.core.events import Configured, Event, TariffChanged
 from tacl.errors import TaclError
-from tacl.events import Configured, Event, TariffChanged
 from tacl.machine import State
 from tacl.machine.requests import needs_config
-from tacl.tariff_files import load_tariff
 
 RELOAD_S = 1.0
 

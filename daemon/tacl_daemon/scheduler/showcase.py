@@ -6,9 +6,9 @@ from contextlib import suppress
 import structlog
 
 from tacl.bus import Bus
-from tacl.data_view import DataView
-from tacl.messages import NewerFormat, Undecodable
-from tacl.views import NO_FIT, Question, UpdateView, survey
+from tacl.bus.messages import NewerFormat, Undecodable
+from tacl.views.data import DataView
+from tacl.views.scheduler import NO_FIT, Question, UpdateView, survey
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.planning import Planning
 from tacl_daemon.web.scene import WANTED_S, Scene

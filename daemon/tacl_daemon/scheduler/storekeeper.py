@@ -10,9 +10,9 @@ from functools import partial
 import structlog
 
 from tacl.config import Config
+from tacl.core.events import Concluded, Event
+from tacl.core.instructions import Discard, Pin, Publish
 from tacl.errors import TaclError
-from tacl.events import Concluded, Event
-from tacl.instructions import Discard, Pin, Publish
 from tacl_daemon.releases import Releases
 
 THREADS = 8

@@ -12,15 +12,15 @@ from functools import partial
 
 import structlog
 
-from tacl.archive import Archive
 from tacl.bus import Bus
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
+from tacl.bus.messages import encode, message
+from tacl.core.events import Event, Ticked, WorkerLeft
+from tacl.core.instructions import Discard, Instruction, Pin, Publish, Replan, Send, Settle
 from tacl.errors import TaclError
-from tacl.events import Event, Ticked, WorkerLeft
-from tacl.instructions import Discard, Instruction, Pin, Publish, Replan, Send, Settle
 from tacl.machine.legs import outstanding
-from tacl.messages import encode, message
+from tacl.store.archive import Archive
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.journal import Journal
 from tacl_daemon.scheduler.narration import narrate

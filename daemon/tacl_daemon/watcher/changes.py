@@ -12,9 +12,9 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
-from tacl import remote
-from tacl.data.reader import SETTLE_S, Event
-from tacl_daemon.intake.catalog import Catalog
+from tacl.sources.reader import SETTLE_S, Event
+from tacl.system import remote
+from tacl_daemon.watcher.catalogue.catalog import Catalog
 
 log = structlog.get_logger()
 

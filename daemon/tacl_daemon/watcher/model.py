@@ -7,19 +7,19 @@ from collections.abc import Iterable
 import structlog
 from msgspec.structs import replace
 
-from tacl import remote
 from tacl.bus import Bus
 from tacl.config.model import ModelConfig
-from tacl.data_view import REJECTIONS_TO_ALERT, Amount, DataView, Hold
-from tacl.domain import NEVER
+from tacl.core.domain import NEVER
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.ledger import Ledger
-from tacl_daemon.intake.catalog import Catalog
+from tacl.system import remote
+from tacl.views.data import REJECTIONS_TO_ALERT, Amount, DataView, Hold
 from tacl_daemon.releases import announcer
-from tacl_daemon.triggers import Triggers
+from tacl_daemon.watcher.catalogue.catalog import Catalog
 from tacl_daemon.watcher.changes import Changes
 from tacl_daemon.watcher.offers import Offers
+from tacl_daemon.watcher.triggers import Triggers
 
 log = structlog.get_logger()
 

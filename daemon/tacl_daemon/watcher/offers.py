@@ -6,15 +6,15 @@ import structlog
 from msgspec.structs import replace
 
 from tacl.bus import Bus
-from tacl.data_view import Amount
-from tacl.domain import Outcome, Value
-from tacl.events import Requested
-from tacl.messages import message, new_id
+from tacl.bus.messages import message, new_id
+from tacl.core.domain import Outcome, Value
+from tacl.core.events import Requested
 from tacl.store import ModelStore
 from tacl.store.history import Overtaken
 from tacl.store.records import Held
-from tacl_daemon.intake.catalog import Catalog
-from tacl_daemon.intake.unlearnt import UNREQUESTED, Unlearnt
+from tacl.views.data import Amount
+from tacl_daemon.watcher.catalogue.catalog import Catalog
+from tacl_daemon.watcher.catalogue.unlearnt import UNREQUESTED, Unlearnt
 
 log = structlog.get_logger()
 

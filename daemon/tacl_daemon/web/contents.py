@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple, TypeVar, get_args
 
-from tacl.explain import explain, remaining, story_of
-from tacl.history.records import LegRecord, RequestRecord
-from tacl.history.totals import add_up, summed
-from tacl.history.updates import updates_of
-from tacl.status import BAD, NEEDS_ATTENTION, Condition, ModelStatus, absentees, condition_of
 from tacl.store.records import Trained, Version
-from tacl.views import SchedulerView, UpdateView, is_past, name_order, update_view, worker_views
+from tacl.views.explain import explain, remaining, story_of
+from tacl.views.history.records import LegRecord, RequestRecord
+from tacl.views.history.totals import add_up, summed
+from tacl.views.history.updates import updates_of
+from tacl.views.scheduler import SchedulerView, UpdateView, is_past, name_order, update_view, worker_views
+from tacl.views.status import BAD, NEEDS_ATTENTION, Condition, ModelStatus, absentees, condition_of
 from tacl_daemon.web import drawing
 from tacl_daemon.web.drawing import Row, Window
 from tacl_daemon.web.memory import LIVE_S, LONGEST_LIVE_S, Memory, Past

@@ -6,11 +6,11 @@ from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
-from tacl.domain import Reading
-from tacl.history.records import LegRecord, RequestRecord
-from tacl.units import show_duration, show_power
-from tacl.views import Stretch
-from tacl.ways import label
+from tacl.core.domain import Reading
+from tacl.core.units import show_duration, show_power
+from tacl.views.alternatives import label
+from tacl.views.history.records import LegRecord, RequestRecord
+from tacl.views.scheduler import Stretch
 
 # How far back a timeline reaches. It looks two thirds as far ahead, with a tick at every third.
 SPANS_S = {"90s": 90, "6m": 360, "45m": 2700, "3h": 3 * 3600, "12h": 12 * 3600, "3d": 3 * 86_400}

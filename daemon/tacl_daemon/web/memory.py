@@ -5,15 +5,15 @@ from collections.abc import Callable, Hashable
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-from tacl.archive import Archive
 from tacl.errors import TaclError
-from tacl.history.chronicle import RECENT
-from tacl.history.rates import rates_of
-from tacl.history.records import Digest, LegRecord, RequestRecord, joined
-from tacl.history.totals import Rates
-from tacl.status import LiveVersion, live_versions
 from tacl.store import Store
+from tacl.store.archive import Archive
 from tacl.store.records import Record
+from tacl.views.history.chronicle import RECENT
+from tacl.views.history.rates import rates_of
+from tacl.views.history.records import Digest, LegRecord, RequestRecord, joined
+from tacl.views.history.totals import Rates
+from tacl.views.status import LiveVersion, live_versions
 from tacl_daemon.web.scene import Scene
 
 T = TypeVar("T")

@@ -12,9 +12,9 @@ from urllib.parse import parse_qsl, urlencode
 
 import jinja2
 
-from tacl import units
-from tacl.domain import CARBON
-from tacl.ways import label
+from tacl.core import units
+from tacl.core.domain import CARBON
+from tacl.views.alternatives import label
 from tacl_daemon.web import drawing
 from tacl_daemon.web.contents import Contents
 from tacl_daemon.web.memory import Memory

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tacl.config import Config
-from tacl.data_view import DataView
-from tacl.domain import Reading
-from tacl.history.chronicle import Chronicle
-from tacl.history.totals import Rates
+from tacl.core.domain import Reading
 from tacl.machine import State
-from tacl.views import Forecast, SchedulerView
+from tacl.views.data import DataView
+from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.totals import Rates
+from tacl.views.scheduler import Forecast, SchedulerView
 
 # An update that a page has shown keeps its forecast for this long.
 WANTED_S, MOST_WANTED = 30.0, 1000

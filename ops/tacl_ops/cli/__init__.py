@@ -55,7 +55,7 @@ def run() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(Exit.FAILED)
     except (TaclError, OSError) as error:
-        from tacl_ops.text import printable
+        from tacl_ops.operate.text import printable
 
         print(f"tacl: {printable(str(error), lines=True)}", file=sys.stderr)
         sys.exit(Exit.NOT_RUNNING if isinstance(error, Unreachable) else Exit.FAILED)

@@ -28,7 +28,7 @@ def report(
 ) -> None:
     """Add up energy, cost, carbon and bounds, by model and period."""
     from tacl.config import load
-    from tacl.history.reader import Reader
+    from tacl.views.history.reader import Reader
     from tacl_ops.operate import report
 
     if as_csv and as_json:
@@ -51,10 +51,10 @@ def export(
     import shlex
 
     from tacl.config import load
-    from tacl.history.reader import Reader
+    from tacl.views.history.reader import Reader
     from tacl_ops.operate.export import scenario_of
-    from tacl_ops.sim.folder import write_scenario
-    from tacl_ops.text import printable
+    from tacl_ops.operate.text import printable
+    from tacl_ops.simulator.folder import write_scenario
 
     reader = Reader(load(config))
     from_s, to_s = period_s(since, until, reader.now_s())

@@ -30,10 +30,10 @@ def drain(
     """Let workers end their legs, and give them no more, also after they restart."""
     from tacl.client import Client
     from tacl.config import load
-    from tacl.history.reader import Reader
     from tacl.machine import State
+    from tacl.views.history.reader import Reader
     from tacl_ops.operate.steering import see_heeded, wait_until, workers_named
-    from tacl_ops.text import printable
+    from tacl_ops.operate.text import printable
 
     timeout_s, client, reader = duration_s("--timeout", timeout), Client(config), Reader(load(config))
     workers = workers_named(reader.state, names)
@@ -56,7 +56,7 @@ def drain(
 def _set_paused(models: list[str], config: ConfigPath, *, paused: bool) -> None:
     from tacl.client import Client
     from tacl.config import load
-    from tacl.history.reader import Reader
+    from tacl.views.history.reader import Reader
     from tacl_ops.operate.steering import see_heeded
 
     loaded = load(config)

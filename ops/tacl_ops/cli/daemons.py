@@ -6,9 +6,9 @@ from tacl_ops.cli.signals import until_signalled
 
 def scheduler(config: ConfigPath = None) -> None:
     """Run the scheduler. A second one stands by, and takes over if the first dies."""
-    from tacl import logs
+    from tacl.bus.own_pool import require_own_pool
     from tacl.config import load
-    from tacl.own_pool import require_own_pool
+    from tacl.system import logs
 
     logs.configure("scheduler")
     loaded, stop = load(config), until_signalled()
@@ -20,9 +20,9 @@ def scheduler(config: ConfigPath = None) -> None:
 
 def watch(config: ConfigPath = None) -> None:
     """Run the watcher, which requests an update when a model's trigger fires."""
-    from tacl import logs
+    from tacl.bus.own_pool import require_own_pool
     from tacl.config import load
-    from tacl.own_pool import require_own_pool
+    from tacl.system import logs
     from tacl_daemon.watcher import run
 
     logs.configure("watcher")

@@ -39,8 +39,8 @@ def up(
     ] = None,
 ) -> None:
     """Run everything on this machine: Redis if none is named, the scheduler, the watcher and the workers."""
-    from tacl import logs
     from tacl.config import load
+    from tacl.system import logs
     from tacl_ops.local import up
 
     logs.configure("up")

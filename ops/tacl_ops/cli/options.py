@@ -49,7 +49,7 @@ Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Give up w
 
 
 def duration_s(option: str, text: str | None) -> float | None:
-    from tacl.units import Seconds
+    from tacl.core.units import Seconds
 
     try:
         return None if text is None else float(Seconds(text))
@@ -69,7 +69,7 @@ def period_s(since: str | None, until: str | None, now_s: float) -> tuple[float,
 def _moment_s(option: str, text: str, now_s: float) -> float:
     from datetime import datetime
 
-    from tacl.units import Seconds
+    from tacl.core.units import Seconds
 
     with suppress(ValueError, OverflowError, OSError):
         return max(datetime.fromisoformat(text.strip()).timestamp(), 0.0)

@@ -22,9 +22,9 @@ def plan(
         raise TaclError(f"--budget is {budget:g}; give a number of seconds from 0 to {LONGEST_BUDGET_S:,}")
     from rich.console import Console
 
-    from tacl_ops import reports
-    from tacl_ops.sim.folder import read_scenario
-    from tacl_ops.sim.offline import plan_once
+    from tacl_ops.simulator import report as reports
+    from tacl_ops.simulator.folder import read_scenario
+    from tacl_ops.simulator.offline import plan_once
 
     scenario = read_scenario(folder)
     out.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ import typer
 
 from tacl.errors import TaclError
 from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, print_json
-from tacl_ops.text import clock, table
+from tacl_ops.operate.text import clock, table
 
 if TYPE_CHECKING:
     from tacl.config import Config
@@ -40,8 +40,8 @@ def rollback(
 ) -> None:
     """Make an earlier version live again. The data learnt since is held."""
     from tacl.bus import Bus
-    from tacl.events import RolledBack
-    from tacl.messages import message
+    from tacl.bus.messages import message
+    from tacl.core.events import RolledBack
 
     settings, store = _open(config, model)
     record = store.roll_back(version)

@@ -17,7 +17,7 @@ def replay(
     config: ConfigPath = None,
 ) -> None:
     """Run the log through the state machine again, without the planner, and check that it decides the same."""
-    from tacl_ops import replay
+    from tacl_ops.operate import replay
 
     segments = replay.from_file(recording) if recording else replay.from_project(config)
     if not replay.check(segments, save, show=show):

@@ -56,9 +56,9 @@ def cancel(
     """Cancel open requests, and stop their training. Their data stays unlearnt."""
     from tacl.client import Client
     from tacl.config import load
-    from tacl.history.reader import Reader
+    from tacl.views.history.reader import Reader
     from tacl_ops.operate.steering import open_requests
-    from tacl_ops.text import counted, printable
+    from tacl_ops.operate.text import counted, printable
 
     client, reader = Client(config), Reader(loaded := load(config))
     requests = list(dict.fromkeys(request for name in names for request in open_requests(reader, loaded, name)))
@@ -105,7 +105,7 @@ def retry(
     """Ask again for an update that came to nothing, with its bound and parameters, and any data held for failing."""
     from tacl.client import Client
     from tacl.config import load
-    from tacl.history.reader import Reader
+    from tacl.views.history.reader import Reader
     from tacl_ops.operate.steering import prepare_retry
 
     timeout_s, client, loaded = duration_s("--timeout", timeout), Client(config), load(config)
@@ -116,7 +116,7 @@ def retry(
 
 
 def _see_through(client: "Client", request: str, timeout_s: float | None, *, wait: bool, as_json: bool) -> None:
-    from tacl.units import show_duration
+    from tacl.core.units import show_duration
 
     if not as_json:
         print(request, flush=True)

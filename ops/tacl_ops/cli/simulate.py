@@ -30,10 +30,10 @@ def simulate(
     from rich.markup import escape
     from rich.progress import Progress
 
-    from tacl_ops import reports
-    from tacl_ops.sim.folder import read_scenario, write_scenario
-    from tacl_ops.sim.policies import BASELINES, BUILT_IN, run_policies
-    from tacl_ops.sim.reference import reference_day
+    from tacl_ops.simulator import report as reports
+    from tacl_ops.simulator.folder import read_scenario, write_scenario
+    from tacl_ops.simulator.policies import BASELINES, BUILT_IN, run_policies
+    from tacl_ops.simulator.reference import reference_day
 
     if example:
         write_scenario(reference_day(), example)

@@ -10,8 +10,8 @@ from tacl.errors import TaclError, Unreachable
 from tacl_ops.cli.options import AsJson, ConfigPath, Exit, Since, SomeModels, model_names, period_s, print_json
 
 if TYPE_CHECKING:
-    from tacl.history.records import RequestRecord
-    from tacl.status import Status
+    from tacl.views.history.records import RequestRecord
+    from tacl.views.status import Status
 
 WATCH_S = 1.0
 
@@ -29,7 +29,7 @@ def status(
     """
     from tacl.bus import Bus
     from tacl.config import load
-    from tacl.status import NEEDS_ATTENTION, gather
+    from tacl.views.status import NEEDS_ATTENTION, gather
     from tacl_ops.operate.status_text import status_text
 
     loaded, bus = load(config), None
@@ -71,7 +71,7 @@ def explain(
 ) -> None:
     """Say why an update waits or ran where it did, when it ends, and what a looser bound would save."""
     from tacl.config import load
-    from tacl.history.reader import Reader
+    from tacl.views.history.reader import Reader
     from tacl_ops.operate.history_text import explanation_text
     from tacl_ops.operate.lookup import explained
 
@@ -96,8 +96,8 @@ def history(
 ) -> None:
     """List updates: how each ended, what it took and where it ran."""
     from tacl.config import load
-    from tacl.history.reader import Reader
-    from tacl.history.updates import updates_of
+    from tacl.views.history.reader import Reader
+    from tacl.views.history.updates import updates_of
     from tacl_ops.operate.history_text import history_text
 
     def wanted(request: "RequestRecord") -> bool:
@@ -118,10 +118,10 @@ def history(
 def workers(config: ConfigPath = None, as_json: AsJson = False) -> None:
     """List the workers, and what each is doing."""
     from tacl.config import load
-    from tacl.history.reader import Reader
-    from tacl.units import show_duration, show_moment
-    from tacl.views import WorkerView, name_order, worker_views
-    from tacl_ops.text import table, toned
+    from tacl.core.units import show_duration, show_moment
+    from tacl.views.history.reader import Reader
+    from tacl.views.scheduler import WorkerView, name_order, worker_views
+    from tacl_ops.operate.text import table, toned
 
     reader = Reader(load(config))
     if not reader.has_scheduler():

@@ -38,11 +38,11 @@ def tune(
     import math
 
     from tacl.config import load
-    from tacl.history.totals import J_PER_KWH
-    from tacl_ops.text import printable
-    from tacl_ops.tune import result
-    from tacl_ops.tune.trials import MOST_TRIALS, Budget, Tuner, tune_of
-    from tacl_workers import locks
+    from tacl.views.history.totals import J_PER_KWH
+    from tacl_ops.operate.text import printable
+    from tacl_ops.tuner import result
+    from tacl_ops.tuner.trials import MOST_TRIALS, Budget, Tuner, tune_of
+    from tacl_workers.devices import locks
 
     def say(line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
+from tacl.core.units import Seconds
 from tacl.errors import TaclError
-from tacl.units import Seconds
 from tacl_ops.cli.options import ConfigPath
 from tacl_ops.cli.signals import until_signalled
 
@@ -37,8 +37,9 @@ def worker(
     stop, drain = until_signalled(), threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: drain.set())
 
-    from tacl import config, logs
-    from tacl.own_pool import require_own_pool
+    from tacl import config
+    from tacl.bus.own_pool import require_own_pool
+    from tacl.system import logs
     from tacl_workers import agent
 
     logs.configure("worker")

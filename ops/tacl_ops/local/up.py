@@ -12,11 +12,11 @@ import structlog
 
 from tacl.bus import Bus, safety
 from tacl.bus.log import Log
+from tacl.bus.own_pool import require_own_pool
 from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
-from tacl.own_pool import require_own_pool
 from tacl_ops.local.private_redis import PrivateRedis
-from tacl_workers import locks
+from tacl_workers.devices import locks
 
 POLL_S = 0.25
 # A part that gives up this soon after `tacl up` began has found something wrong that a restart will not mend.

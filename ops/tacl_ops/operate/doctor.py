@@ -17,24 +17,24 @@ from typing import Any, Literal
 import structlog
 from msgspec import Struct
 
-from tacl import extras, remote
 from tacl.bus import Bus, safety
+from tacl.bus.messages import new_id
 from tacl.config import Config, load
 from tacl.config.model import Command, ModelConfig
-from tacl.data.source import Source
-from tacl.domain import Hardware
+from tacl.config.tariff_files import load_tariff
+from tacl.core.domain import Hardware
+from tacl.core.units import show_duration
 from tacl.errors import TaclError
-from tacl.history.rates import rates_of
-from tacl.history.reader import Reader
-from tacl.messages import new_id
-from tacl.status import gather
+from tacl.sources.source import Source
 from tacl.store import RESERVED
 from tacl.store.files import UNFINISHED, files_at
-from tacl.tariff_files import load_tariff
-from tacl.units import show_duration
+from tacl.system import extras, remote
+from tacl.views.history.rates import rates_of
+from tacl.views.history.reader import Reader
+from tacl.views.status import gather
 from tacl_ops.local.private_redis import HOW_TO_GET, find_server
 from tacl_ops.operate.lookup import few
-from tacl_ops.text import counted, table, toned
+from tacl_ops.operate.text import counted, table, toned
 from tacl_workers.devices.slots import discover
 
 MOST_SKEW_S, LEAST_FREE_BYTES = 30.0, 10**9

@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import fmean, median
 
-from tacl.domain import Energy, Penalty, Tariff
+from tacl.core.domain import Energy, Penalty, Tariff
+from tacl.core.tariff import between
 from tacl.errors import TaclError
-from tacl.history.records import Digest, RequestRecord
-from tacl.history.updates import updates_of
 from tacl.machine import State
-from tacl.tariff import between
-from tacl_ops.sim.scenario import ClassRow, ProfileRow, RequestRow, Scenario, Settings
-from tacl_ops.text import clock, counted
+from tacl.views.history.records import Digest, RequestRecord
+from tacl.views.history.updates import updates_of
+from tacl_ops.operate.text import clock, counted
+from tacl_ops.simulator.scenario import ClassRow, ProfileRow, RequestRow, Scenario, Settings
 
 # A scenario has no request without a bound.
 NO_BOUND_S = 7 * 86_400.0

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from textwrap import indent
 
-from tacl.explain import Explanation
-from tacl.history.records import LegRecord
-from tacl.history.updates import UpdateRecord
-from tacl.units import show_duration, show_energy, show_moment
-from tacl.ways import label
-from tacl_ops.text import UNKNOWN, Toned, clock, counted, first_line, paint, table, toned
+from tacl.core.units import show_duration, show_energy, show_moment
+from tacl.views.alternatives import label
+from tacl.views.explain import Explanation
+from tacl.views.history.records import LegRecord
+from tacl.views.history.updates import UpdateRecord
+from tacl_ops.operate.text import UNKNOWN, Toned, clock, counted, first_line, paint, table, toned
 
 SHOWN_LEGS, SHOWN_WAYS = 30, 12
 

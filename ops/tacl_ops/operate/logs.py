@@ -9,8 +9,8 @@ import msgspec
 
 from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
-from tacl.history.reader import Reader
 from tacl.store import Log, Store
+from tacl.views.history.reader import Reader
 from tacl_ops.operate.lookup import story
 
 POLL_S = 0.5

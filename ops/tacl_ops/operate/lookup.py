@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from tacl.config import Config
 from tacl.errors import TaclError
-from tacl.explain import Explanation, explain, story_of
-from tacl.history.reader import Reader
-from tacl.history.records import LegRecord, RequestRecord
-from tacl.machine import outlook
-from tacl.views import Forecast, Question, SchedulerView
+from tacl.estimates import outlook
+from tacl.views.explain import Explanation, explain, story_of
+from tacl.views.history.reader import Reader
+from tacl.views.history.records import LegRecord, RequestRecord
+from tacl.views.scheduler import Forecast, Question, SchedulerView
 
 # Only a random id may be cut short. The start of a key could be another key.
 PREFIX = re.compile(r"[0-9a-f]{4,}")

@@ -10,12 +10,12 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from tacl.config import Config
-from tacl.domain import CARBON
-from tacl.history.rates import currency_of, rates_of
-from tacl.history.reader import Reader
-from tacl.history.totals import J_PER_KWH, Priced, Totals, add_up, summed
-from tacl.units import show_amount, show_duration, show_energy
-from tacl_ops.text import UNKNOWN, Toned, clock, counted, table
+from tacl.core.domain import CARBON
+from tacl.core.units import show_amount, show_duration, show_energy
+from tacl.views.history.rates import currency_of, rates_of
+from tacl.views.history.reader import Reader
+from tacl.views.history.totals import J_PER_KWH, Priced, Totals, add_up, summed
+from tacl_ops.operate.text import UNKNOWN, Toned, clock, counted, table
 
 # History is not kept for longer, so no earlier period is worked out.
 LONGEST_S = 1000 * 86_400

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from textwrap import indent
 
-from tacl.status import NEEDS_ATTENTION, ModelStatus, Status
-from tacl.units import show_moment, show_power
-from tacl.views import ClassView, UpdateView
-from tacl_ops.text import UNKNOWN, Toned, paint, table, toned
+from tacl.core.units import show_moment, show_power
+from tacl.views.scheduler import ClassView, UpdateView
+from tacl.views.status import NEEDS_ATTENTION, ModelStatus, Status
+from tacl_ops.operate.text import UNKNOWN, Toned, paint, table, toned
 
 SHOWN_UPDATES, SHOWN_TROUBLES = 20, 10
 

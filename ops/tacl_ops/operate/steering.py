@@ -7,11 +7,11 @@ from math import inf
 
 from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
-from tacl.history.reader import Reader
-from tacl.history.records import CAME_TO_NOTHING, RequestRecord
 from tacl.machine import State
 from tacl.store import Store
 from tacl.store.ledger import Ledger
+from tacl.views.history.reader import Reader
+from tacl.views.history.records import CAME_TO_NOTHING, RequestRecord
 from tacl_ops.operate.lookup import completed, few, story
 
 HEEDED_S, LONGEST_POLL_S = 10.0, 0.5

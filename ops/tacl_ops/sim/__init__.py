@@ -1,1 +1,1 @@
-"""What tacl, or another policy, would do on a cluster that a folder of tables describes."""
+"""What users' simulator policies import. The simulator itself is in tacl_ops.simulator."""

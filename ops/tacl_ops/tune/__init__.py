@@ -1,1 +1,1 @@
-"""The search for a better recipe: its space, its algorithms, and its trials on the scheduler."""
+"""What users import to run a search from Python. The tuner itself is in tacl_ops.tuner."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from tacl.domain import Energy
+from tacl.core.domain import Energy
 
 POWERCAP = Path("/sys/class/powercap")
 CGROUP = Path("/sys/fs/cgroup")

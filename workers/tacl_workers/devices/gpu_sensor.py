@@ -2,7 +2,7 @@
 
 import time
 
-from tacl.domain import Energy
+from tacl.core.domain import Energy
 from tacl_workers.devices.nvml import Gpu
 
 # Shares of the power limit, for a board that has not been seen idle and for one with no sensor; and a limit to assume.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from tacl.domain import Energy
+from tacl.core.domain import Energy
 
 BUSY_EVERY_S, IDLE_EVERY_S = 0.2, 2.0
 WATTS_WINDOW_S = 1.0

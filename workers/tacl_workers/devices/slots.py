@@ -13,7 +13,7 @@ import structlog
 from msgspec.structs import replace
 
 from tacl.config.worker import MAX_CPU_WORKERS, WorkerConfig
-from tacl.domain import Energy, Hardware
+from tacl.core.domain import Energy, Hardware
 from tacl.errors import TaclError
 from tacl_workers.devices import cpu, limits, priority
 from tacl_workers.devices.gpu_sensor import GpuSensor

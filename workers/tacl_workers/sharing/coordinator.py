@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tacl.domain import NEVER, Amount, Leg, Value
+from tacl.core.domain import NEVER, Amount, Leg, Value
 from tacl_workers.sharing.memory import MARGIN, SLICE, Need, Trader, divide
 from tacl_workers.sharing.probe import Probe
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import structlog
 from msgspec.structs import replace
 
-from tacl.events import Loaded
+from tacl.core.events import Loaded
 from tacl_workers.devices.slots import Slot
-from tacl_workers.place import Place, utilisation
 from tacl_workers.sharing.coordinator import Coordinator, Grant, Seen
 from tacl_workers.sharing.load import Gauge
+from tacl_workers.sharing.place import Place, utilisation
 
 log = structlog.get_logger()
 

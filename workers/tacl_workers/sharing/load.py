@@ -3,7 +3,7 @@
 from collections import deque
 from statistics import fmean
 
-from tacl.events import Loaded
+from tacl.core.events import Loaded
 
 FIRST_S, EVERY_S, WINDOW_S = 3.0, 15.0, 30.0
 

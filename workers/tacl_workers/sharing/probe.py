@@ -3,7 +3,7 @@
 from collections import deque
 from statistics import fmean, median
 
-from tacl.domain import TOLERANCE
+from tacl.core.domain import TOLERANCE
 
 WINDOW_S, WINDOW_BATCHES = 1.0, 5
 WARM_UP_BATCHES, BASELINE_WINDOWS = 3, 3

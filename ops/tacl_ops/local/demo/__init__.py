@@ -9,11 +9,11 @@ from importlib.util import find_spec
 from rich.console import Console
 from rich.status import Status as Spinner
 
-from tacl import extras
 from tacl.client import Client
+from tacl.core.units import show_duration
 from tacl.errors import TaclError
-from tacl.status import Status
-from tacl.units import show_duration
+from tacl.system import extras
+from tacl.views.status import Status
 from tacl_ops.local.demo.stage import Stage
 
 TILTS = (0, 10, 20, 30, 40, 50)

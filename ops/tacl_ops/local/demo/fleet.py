@@ -14,20 +14,21 @@ from random import Random
 import msgspec
 
 from tacl import planner
-from tacl.domain import CARBON, Reading, Tariff
-from tacl.events import Entry
-from tacl.history.chronicle import Chronicle
-from tacl.history.totals import Rates
-from tacl.instructions import Instruction
-from tacl.machine import State, apply, outlook
-from tacl.tariff import from_schedule
-from tacl.views import survey
+from tacl.core.domain import CARBON, Reading, Tariff
+from tacl.core.events import Entry
+from tacl.core.instructions import Instruction
+from tacl.core.tariff import from_schedule
+from tacl.estimates import outlook
+from tacl.machine import State, apply
+from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.totals import Rates
+from tacl.views.scheduler import survey
 from tacl_daemon.scheduler.forecasts import forecasts_of
 from tacl_daemon.web import Site
 from tacl_daemon.web.scene import Scene
-from tacl_ops.sim import reference
-from tacl_ops.sim.engine import simulate
-from tacl_ops.sim.scenario import RequestRow, Scenario
+from tacl_ops.simulator import reference
+from tacl_ops.simulator.engine import simulate
+from tacl_ops.simulator.scenario import RequestRow, Scenario
 
 DAY_S, DAYS, SPEED, RENEW_S = 86_400, 8, 300, 0.5
 TASKS = ("defects", "faces", "leaves", "plates", "receipts", "retina", "roofs", "shelves", "signs", "waste")

@@ -1,0 +1,123 @@
+"""A scenario's workers. They alone know how long an epoch really takes, and the ledger is what they report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tacl.core.domain import NEVER, Leg, WorkerInfo
+from tacl.core.events import EpochDone, LegEnded, Loaded, Report
+from tacl.core.instructions import StopLeg
+from tacl_ops.simulator import pairs
+from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.scenario import Scenario
+from tacl_workers.leg import machine
+from tacl_workers.simulated import Pace, Pool, Split
+
+# No worker fails in a scenario, so a guaranteed leg needs a checkpoint only for a pause.
+RULES = machine.Rules(checkpoint_every_s=NEVER)
+
+
+@dataclass(slots=True)
+class _Run:
+    """An attempt under way on one worker. Its epochs are counted in `row`, and its speed is as of `since_s`."""
+
+    row: LedgerRow
+    slowdown: float
+    handover_s: float
+    until_epoch: int
+    since_s: float
+    speed: float = 1.0
+
+    def catch_up(self, now_s: float) -> None:
+        self.row.held_s += (now_s - self.since_s) * (1 - self.speed)
+        self.row.end_s = self.since_s = now_s
+
+
+class Cluster:
+    """Unless `hooked`, its trainers run whole and report no epochs."""
+
+    def __init__(self, scenario: Scenario, on_report: Callable[[Report, float], None], *, hooked: bool) -> None:
+        self.scenario, self._on_report, self._hooked = scenario, on_report, hooked
+        self.ledger: list[LedgerRow] = []
+        self._pool = Pool(list(scenario.workers.values()), self._pace, self._heard, split_of=self._split)
+        self._now_s = 0.0
+        # By worker and attempt.
+        self._runs: dict[tuple[str, str], _Run] = {}
+        # The last row of each paused update, by its requests.
+        self._paused: dict[str, LedgerRow] = {}
+        # What each worker with a place for a neighbour would report.
+        self._loads: dict[str, Loaded] = {}
+
+    def advance(self, limit_s: float) -> float | None:
+        """Pass the next instant at which a worker does anything, and return it; None if none comes by `limit_s`."""
+        now_s = self._pool.wake_s
+        if now_s > limit_s or now_s == NEVER:
+            return None
+        self._now_s = now_s
+        self._pool.advance(now_s)
+        return now_s
+
+    def take(self, worker: str, leg: Leg, requests: list[str], now_s: float) -> None:
+        """Start the leg, or pass on a change to one that runs."""
+        self._now_s = now_s
+        if (worker, leg.attempt) not in self._runs:
+            names = "+".join(requests)
+            row = self._paused.pop(names, None)
+            unbroken = row is not None and (row.worker, row.end_s) == (worker, now_s)
+            handover_s = self.scenario.settings.handover_s if leg.resume and not unbroken else 0.0
+            if row is None or not unbroken:
+                row = self._open(LedgerRow(names, worker, leg.power_limit_w, now_s, now_s, 0, rank=leg.rank))
+            slowdown = max(self.scenario.requests[name].slowdown for name in requests)
+            self._runs[worker, leg.attempt] = _Run(row, slowdown, handover_s, leg.until_epoch, now_s)
+        self._runs[worker, leg.attempt].row.guaranteed = leg.guaranteed
+        self._pool.order(worker, leg if self._hooked else replace(leg, epochs=None), now_s, RULES)
+
+    def stop(self, worker: str, order: StopLeg, now_s: float) -> None:
+        self._now_s = now_s
+        self._pool.order(worker, order, now_s)
+
+    def loads(self) -> list[Loaded]:
+        return list(self._loads.values())
+
+    def _pace(self, worker: WorkerInfo, leg: Leg) -> Pace:
+        run = self._runs[worker.id, leg.attempt]
+        profile = self.scenario.profiles[leg.profile, worker.hardware.name, leg.power_limit_w]
+        step_s = profile.epoch_s(leg.samples) * run.slowdown * (1 if self._hooked else run.until_epoch)
+        return Pace(step_s, self.scenario.watts_above_idle(profile), run.handover_s)
+
+    def _split(self, worker: WorkerInfo, legs: list[Leg]) -> list[Split | None]:
+        splits, name = pairs.split(self.scenario, worker.hardware.name, legs), worker.hardware.name
+        for leg, split in zip(legs, splits, strict=True):
+            run = self._runs[worker.id, leg.attempt]
+            run.catch_up(self._now_s)
+            run.speed = split.speed if split else 0.0
+        self._loads.pop(worker.id, None)
+        if len(legs) == 1 == len(legs[0].workers):
+            [leg] = legs
+            free_gb = max(worker.hardware.memory_gb - leg.memory_gb, 0.0)
+            utilisation = pairs.utilisation(self.scenario, name, leg.profile)
+            self._loads[worker.id] = Loaded(worker.id, (leg.attempt,), utilisation, free_gb)
+        return splits
+
+    def _heard(self, worker: str, reports: list[Report], gone: bool) -> None:
+        now_s = self._now_s
+        for report in reports:
+            if type(report) is EpochDone:
+                run = self._runs[worker, report.attempt]
+                row, limit = run.row, report.power_limit_w
+                if row.epochs and row.power_limit_w != limit:
+                    row = run.row = self._open(LedgerRow(row.requests, worker, limit, row.end_s, now_s, 0))
+                run.catch_up(now_s)
+                row.power_limit_w, row.epochs = limit, row.epochs + 1
+            elif type(report) is LegEnded and (ended := self._runs.pop((worker, report.attempt), None)):
+                ended.catch_up(now_s)
+                if report.result == "paused":
+                    self._paused[ended.row.requests] = ended.row
+                elif not self._hooked:
+                    ended.row.epochs = ended.until_epoch
+            self._on_report(report, now_s)
+
+    def _open(self, row: LedgerRow) -> LedgerRow:
+        self.ledger.append(row)
+        return row

@@ -1,0 +1,140 @@
+"""Drives the scheduler's own state machine through a scenario, in simulated time."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Protocol
+
+from tacl.core.domain import NEVER, Leg
+from tacl.core.events import Concluded, Entry, Event, Pinned, Proposal, Ticked
+from tacl.core.instructions import Instruction, Pin, Publish, Replan, Send, Settle, StopLeg
+from tacl.errors import TaclError
+from tacl.machine import State, apply
+from tacl.machine.lending import WINDOW_S
+from tacl_ops.simulator.cluster import Cluster
+from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.scenario import Scenario
+
+# At one instant, a policy is asked again at most this often without starting anything.
+FRUITLESS_ROUNDS = 20
+# With nothing running, a policy may put off its start this often in a row.
+IDLE_WAKES = 20_000
+
+Step = Callable[[State, Entry], list[Instruction]]
+
+
+class Policy(Protocol):
+    def propose(self, state: State, changed: set[str] | None) -> Sequence[Proposal]:
+        """What to do now. `changed` holds the updates with news since the last call; None means everything."""
+
+    @property
+    def wake_s(self) -> float:
+        """When it next wants to be asked, even if there is no news."""
+
+
+def simulate(
+    scenario: Scenario,
+    policy: Policy,
+    on_served: Callable[[], object] = lambda: None,
+    *,
+    hooked: bool = True,
+    step: Step = apply,
+) -> list[LedgerRow]:
+    """Run until every request is served. The policy sees no request before it arrives.
+
+    A policy that only ever starts whole updates needs no epoch reports, and runs much faster with `hooked=False`.
+    A `step` that wraps the machine's `apply` can look on, and set the pace.
+    """
+    return _Simulation(scenario, policy, on_served, hooked, step).run()
+
+
+class _Simulation:
+    def __init__(
+        self, scenario: Scenario, policy: Policy, on_served: Callable[[], object], hooked: bool, step: Step
+    ) -> None:
+        self._step = step
+        self.scenario, self.policy, self.on_served = scenario, policy, on_served
+        self.state = State()
+        self.cluster = Cluster(scenario, self._apply, hooked=hooked)
+        self._changed: set[str] | None = None
+        self._news = True
+        self._entry_ids = map(str, count())
+
+    def run(self) -> list[LedgerRow]:
+        state, cluster, scenario = self.state, self.cluster, self.scenario
+        for event in scenario.opening_events():
+            self._apply(event, 0.0)
+        arrivals = list(reversed(scenario.requests.values()))
+        wake_s, idle_wakes = NEVER, 0
+        while arrivals or state.updates:
+            outside_s = min(arrivals[-1].arrival_s if arrivals else NEVER, wake_s)
+            # Only those that wait to borrow have a use for the workers' readings.
+            loads_s = (state.now_s // WINDOW_S + 1) * WINDOW_S if state.spare and cluster.loads() else NEVER
+            now_s = self._train_until(min(outside_s, loads_s))
+            idle_wakes = idle_wakes + 1 if not arrivals and not state.attempts else 0
+            if now_s == NEVER or idle_wakes > IDLE_WAKES:
+                raise self._stuck()
+            while arrivals and arrivals[-1].arrival_s <= now_s:
+                self._apply(scenario.requested(arrivals.pop()), now_s)
+            if state.now_s < now_s:
+                self._apply(Ticked(), now_s)
+            for load in cluster.loads() if now_s == loads_s else ():
+                self._apply(load, now_s)
+            self._ask()
+            wake_s = self.policy.wake_s if self.policy.wake_s > now_s else NEVER
+        return cluster.ledger
+
+    def _train_until(self, limit_s: float) -> float:
+        """Apply the workers' reports up to `limit_s`, or to the first instant with news, and return that time."""
+        self._news = False
+        while (now_s := self.cluster.advance(limit_s)) is not None:
+            if self._news:
+                return now_s
+        return limit_s
+
+    def _ask(self) -> None:
+        fruitless = 0
+        while fruitless < FRUITLESS_ROUNDS:
+            changed, self._changed = self._changed, set()
+            running = len(self.state.attempts)
+            proposals = self.policy.propose(self.state, changed)
+            if not proposals:
+                return
+            for proposal in proposals:
+                self._apply(proposal, self.state.now_s)
+            fruitless += len(self.state.attempts) == running
+
+    def _apply(self, event: Event, at_s: float) -> None:
+        if instructions := self._step(self.state, Entry(next(self._entry_ids), at_s, event)):
+            self._carry_out(instructions)
+
+    def _carry_out(self, instructions: list[Instruction]) -> None:
+        state = self.state
+        for instruction in instructions:
+            match instruction:
+                case Replan(update):
+                    self._news = True
+                    if update is None:
+                        self._changed = None
+                    elif self._changed is not None:
+                        self._changed.add(update)
+                case Send(worker, _, Leg() as leg):
+                    requests = [request.id for request in state.updates[leg.update].requests]
+                    self.cluster.take(worker, leg, requests, state.now_s)
+                case Send(worker, _, StopLeg() as order):
+                    self.cluster.stop(worker, order, state.now_s)
+                case Pin():
+                    self._apply(Pinned(instruction.update), state.now_s)
+                case Publish():
+                    version = state.models[instruction.model].tally.outcomes.get("published", 0) + 1
+                    self._apply(Concluded(instruction.update, "published", version), state.now_s)
+                case Settle():
+                    self.on_served()
+
+    def _stuck(self) -> TaclError:
+        waiting = list(self.state.updates)
+        names = ", ".join(waiting[:5]) + (f" and {len(waiting) - 5:,} more" if len(waiting) > 5 else "")
+        refused = ", ".join(f"{why} ({times:,})" for why, times in self.state.refusals.items())
+        return TaclError(
+            f"the policy never starts {names}, although every worker is free at {self.state.now_s:,.0f} s"
+            + (f"; its proposals were refused for: {refused}" if refused else "")
+        )

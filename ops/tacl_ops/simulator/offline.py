@@ -1,0 +1,60 @@
+"""Plan a scenario once, with every request known beforehand."""
+
+import time
+from collections import defaultdict
+from heapq import heapreplace
+
+from tacl.core.events import Entry
+from tacl.errors import TaclError
+from tacl.machine import State, apply
+from tacl.planner import Changes, Options, PlannedLeg, Planner, observe, warm_up
+from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.scenario import Scenario
+
+
+def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed: int = 0) -> list[LedgerRow]:
+    """The budget is wall time for the search, including the first placing of the requests, which always finishes."""
+    if gang := next((request for request in scenario.requests.values() if request.workers > 1), None):
+        raise TaclError(
+            f'request "{gang.id}" is a gang, which gathers its workers as they come free; use "tacl simulate"'
+        )
+    warm_up()
+    planner, changes = Planner(seed, Options(legs=not whole, merging=not whole, live=False)), all_known(scenario)
+    began_s = time.perf_counter()
+    planner.absorb(changes)
+    if budget_s:
+        planner.improve_until(lambda: (time.perf_counter() - began_s) / budget_s)
+    return on_workers(scenario, planner.legs())
+
+
+def all_known(scenario: Scenario) -> Changes:
+    """Every request as the scheduler would see it, but at time 0 and with its slowdown."""
+    state = State()
+    for event in scenario.opening_events():
+        apply(state, Entry("", 0.0, event))
+    for request in scenario.requests.values():
+        apply(state, Entry("", request.arrival_s, scenario.requested(request)))
+        state.updates[request.id].pace = request.slowdown
+    return observe(state, None)._replace(now_s=0.0)
+
+
+def on_workers(scenario: Scenario, legs: list[PlannedLeg]) -> list[LedgerRow]:
+    """Give each leg, in order of start, the worker of its class that is free first."""
+    free: dict[str, list[tuple[float, int, str]]] = defaultdict(list)
+    for number, (name, worker) in enumerate(scenario.workers.items()):
+        free[worker.hardware.name].append((0.0, number, name))
+    ledger, started, lane_free_s = list[LedgerRow](), set[str](), dict[tuple[str, str], float]()
+    for leg in legs:
+        requests = [scenario.requests[name] for name in leg.updates]
+        first, (free_s, number, name) = requests[0], free[leg.worker_class][0]
+        profile = scenario.profiles[first.profile, leg.worker_class, leg.power_limit_w]
+        # A merged update runs at its slowest request's pace. The plan took its first's, so later legs may have to wait.
+        epoch_s = profile.epoch_s(sum(each.samples for each in requests)) * max(each.slowdown for each in requests)
+        lane = (first.model, "" if first.model else first.id)
+        start_s = max(leg.start_s, free_s, lane_free_s.get(lane, 0.0))
+        end_s = start_s + leg.epochs * epoch_s + (scenario.settings.handover_s if first.id in started else 0.0)
+        started.add(first.id)
+        lane_free_s[lane] = end_s
+        heapreplace(free[leg.worker_class], (end_s, number, name))
+        ledger.append(LedgerRow("+".join(leg.updates), name, leg.power_limit_w, start_s, end_s, leg.epochs))
+    return ledger

@@ -1,0 +1,79 @@
+"""What a simulated or planned run leaves behind: its ledger, its figures, and a page that shows them."""
+
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+
+import jinja2
+import msgspec
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from tacl.core.units import show_duration, show_energy
+from tacl_ops.simulator.ledger import Figures, LedgerRow, ends_s, late_s, measure, write_ledger
+from tacl_ops.simulator.report import charts, timeline
+from tacl_ops.simulator.scenario import Scenario
+
+SUMMARY_FORMAT = 1
+LATEST_LISTED = 10
+
+# Each column's title, and its value and text for a policy.
+COLUMNS: dict[str, Callable[[Figures], tuple[float, str]]] = {
+    "Bounds missed": lambda run: (run.late_share, "<0.1%" if 0 < run.late_share < 0.001 else f"{run.late_share:.1%}"),
+    "Energy per request": lambda run: (run.wh_per_request, show_energy(3600 * run.wh_per_request)),
+    "Energy cost": lambda run: (run.energy_cost, _figure(run.energy_cost)),
+    "Mean latency": lambda run: (run.mean_latency_s, show_duration(run.mean_latency_s)),
+    "On time per kWh": lambda run: (run.on_time_per_kwh or 0.0, _figure(run.on_time_per_kwh)),
+    "Legs per update": lambda run: (run.legs_per_update, f"{run.legs_per_update:.2f}"),
+}
+
+
+def write(out: Path, scenario: Scenario, ledgers: dict[str, list[LedgerRow]], seed: int) -> dict[str, Figures]:
+    """Write legs.csv for the first policy, and summary.json and report.html for all of them."""
+    figures = {name: measure(scenario, ledger) for name, ledger in ledgers.items()}
+    policy = next(iter(ledgers))
+    summary = {"format": SUMMARY_FORMAT, "scenario": scenario.name, "policy": policy, "seed": seed, "policies": figures}
+    out.mkdir(parents=True, exist_ok=True)
+    write_ledger(out / "legs.csv", ledgers[policy])
+    (out / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    (out / "report.html").write_text(_page(scenario, ledgers, figures, seed), encoding="utf-8")
+    return figures
+
+
+def terminal_table(figures: dict[str, Figures]) -> Table:
+    table = Table("Policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.columns[0].no_wrap = True
+    for title in COLUMNS:
+        table.add_column("\n".join(textwrap.wrap(title, 8)), justify="right", overflow="fold")
+    for name, run in figures.items():
+        table.add_row(Text(name), *(column(run)[1] for column in COLUMNS.values()))
+    return table
+
+
+def _page(scenario: Scenario, ledgers: dict[str, list[LedgerRow]], figures: dict[str, Figures], seed: int) -> str:
+    policy, ledger = next(iter(ledgers.items()))
+    over_s = {name: late_s(scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items()}
+    late = sorted((name for name in over_s if over_s[name]), key=lambda name: -over_s[name])
+    clock = charts.time_axis(max(row.end_s for rows in ledgers.values() for row in rows))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"duration": show_duration, "energy": show_energy, "count": "{:,}".format}
+    return environment.get_template("page.html").render(
+        scenario=scenario,
+        policy=policy,
+        seed=seed,
+        figures=figures,
+        columns={title: [column(run) for run in figures.values()] for title, column in COLUMNS.items()},
+        power=charts.power(scenario, ledgers, clock),
+        price=charts.price(scenario, clock),
+        lateness=charts.lateness(scenario, ledgers),
+        busy=charts.busy(scenario, ledger, clock),
+        timeline=timeline.timeline(scenario, ledger, set(late), clock),
+        latest=[(scenario.requests[name], over_s[name]) for name in late[:LATEST_LISTED]],
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -1,0 +1,169 @@
+"""A scenario: a cluster, its profiles and its requests, and how they reach the scheduler's machine as events."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Literal, cast, get_args
+
+from msgspec import Meta, Struct, field
+
+from tacl.config.section import NotNegative, Positive, Section
+from tacl.config.tariff import Price
+from tacl.core import events
+from tacl.core.domain import Costs, GangSize, Hardware, ModelPolicy, Penalty, Tariff, WorkerInfo
+
+PenaltyKind = Literal["default", "indicator", "linear", "exponential"]
+# Bounded so that a hundredth of a second still counts in a float.
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+MAX_WORKERS = 1_000_000
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    """scenario.toml."""
+
+    handover_s: Time = 30.0
+    energy_price: Price = 1.0
+    miss_cost: NotNegative = 100.0
+    late_cost_per_hour: NotNegative = 10.0
+    penalty: PenaltyKind = "default"
+    penalty_eta: NotNegative = 10.0
+    penalty_scale_s: Positive = 3600.0
+
+
+class ClassRow(Struct, frozen=True, kw_only=True):
+    """A row of workers.csv."""
+
+    name: str = field(name="class")
+    count: Annotated[int, Meta(ge=0, le=MAX_WORKERS)]
+    memory_gb: NotNegative
+    idle_watts: NotNegative = 0.0
+
+    def __post_init__(self) -> None:
+        _check_name("class", self.name)
+
+
+class ProfileRow(Struct, frozen=True, kw_only=True):
+    """A row of profiles.csv. `watts` is all that the worker draws, idle power included."""
+
+    profile: str
+    worker_class: str = field(name="class")
+    power_limit_w: Positive | None = None
+    seconds_per_sample: Time
+    seconds_per_epoch: Time = 0.0
+    watts: NotNegative
+    memory_gb: NotNegative = 0.0
+    memory_gb_per_sample: NotNegative = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.seconds_per_sample and not self.seconds_per_epoch:
+            raise ValueError("an epoch would take no time; give seconds_per_sample or seconds_per_epoch")
+
+    def epoch_s(self, samples: float) -> float:
+        return self.seconds_per_sample * samples + self.seconds_per_epoch
+
+    def needs_gb(self, samples: float) -> float:
+        return self.memory_gb_per_sample * samples + self.memory_gb
+
+
+class PairRow(Struct, frozen=True, kw_only=True):
+    """A row of pairs.csv: a profile's speed beside an unthrottled neighbour, over that alone. 0: they do not fit."""
+
+    worker_class: str = field(name="class")
+    profile: str
+    neighbour: str
+    speed: Annotated[float, Meta(ge=0, le=2)]
+
+
+class RequestRow(Struct, frozen=True, kw_only=True):
+    """A row of requests.csv. Only the simulated worker may look at `slowdown`."""
+
+    id: str
+    model: str = ""
+    profile: str
+    arrival_s: Time
+    samples: Annotated[float, Meta(ge=0, le=1e12)]
+    epochs: Annotated[int, Meta(ge=1, le=10**6)]
+    bound_s: Time
+    weight: NotNegative = 1.0
+    slowdown: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    penalty: str | None = None
+    penalty_eta: NotNegative | None = None
+    penalty_scale_s: Positive | None = None
+    workers: GangSize = 1
+
+    def __post_init__(self) -> None:
+        _check_name("id", self.id)
+        if self.penalty and self.penalty.lower() not in get_args(PenaltyKind):
+            raise ValueError(f"penalty: {self.penalty!r} is not one of {', '.join(get_args(PenaltyKind))}")
+
+    @property
+    def due_s(self) -> float:
+        return self.arrival_s + self.bound_s
+
+
+@dataclasses.dataclass(frozen=True)
+class Scenario:
+    name: str
+    settings: Settings
+    classes: dict[str, ClassRow]
+    # By profile, class and power limit.
+    profiles: dict[tuple[str, str, float | None], ProfileRow]
+    # By id, in order of arrival.
+    requests: dict[str, RequestRow]
+    tariff: Tariff
+    # By class, profile and neighbour. The workers of a class that has any take one neighbour.
+    pairs: dict[tuple[str, str, str], PairRow] = dataclasses.field(default_factory=dict)
+
+    @cached_property
+    def workers(self) -> dict[str, WorkerInfo]:
+        workers: dict[str, WorkerInfo] = {}
+        for name, row in self.classes.items():
+            limits = {limit for _, worker_class, limit in self.profiles if worker_class == name and limit}
+            hardware = Hardware(name, "gpu", row.memory_gb, tuple(sorted(limits)))
+            neighbours = int(any(pair[0] == name for pair in self.pairs))
+            names = (f"{name}-{n}" for n in range(1, row.count + 1))
+            workers |= {each: WorkerInfo(each, "simulated", hardware, neighbours=neighbours) for each in names}
+        return workers
+
+    def watts_above_idle(self, row: ProfileRow) -> float:
+        return row.watts - self.classes[row.worker_class].idle_watts
+
+    def penalty(self, request: RequestRow) -> Penalty:
+        usual = self.settings
+        return Penalty(
+            cast(PenaltyKind, (request.penalty or usual.penalty).lower()),
+            usual.penalty_eta if request.penalty_eta is None else request.penalty_eta,
+            request.penalty_scale_s or usual.penalty_scale_s,
+        )
+
+    def opening_events(self) -> Iterator[events.Event]:
+        """All that the scheduler knows at time 0. Requests that stand alone belong to the model ""."""
+        settings = self.settings
+        models = dict.fromkeys((request.model for request in self.requests.values()), ModelPolicy(device="any"))
+        yield events.Configured(models, Costs(settings.miss_cost, settings.late_cost_per_hour, settings.handover_s))
+        yield events.TariffChanged(self.tariff)
+        for (profile, name, limit), row in self.profiles.items():
+            times, memory = (row.seconds_per_sample, row.seconds_per_epoch), (row.memory_gb, row.memory_gb_per_sample)
+            yield events.ProfileGiven(profile, name, limit, *times, self.watts_above_idle(row), *memory)
+        yield from map(events.WorkerJoined, self.workers.values())
+
+    def requested(self, request: RequestRow) -> events.Requested:
+        """The event to apply at the request's arrival."""
+        return events.Requested(
+            request.id,
+            request.model,
+            request.samples,
+            within_s=request.bound_s,
+            epochs=request.epochs,
+            weight=request.weight,
+            penalty=self.penalty(request),
+            profile=request.profile,
+            alone=not request.model,
+            workers=request.workers,
+        )
+
+
+def _check_name(column: str, name: str) -> None:
+    """These names go into legs.csv, where "+" joins ids and a spreadsheet must find no formula."""
+    if not name[:1].isalnum() or "+" in name or not name.isprintable() or len(name) > 200:
+        raise ValueError(f"{column}: {name[:40]!r} must start with a letter or digit, hold no '+' and fit on a line")

@@ -1,0 +1,1 @@
+"""The search for a better recipe: its space, its algorithms, and its trials on the scheduler."""

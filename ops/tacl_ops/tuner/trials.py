@@ -1,0 +1,249 @@
+"""Carries out a search: recipes go to the scheduler as trials, and each step is in the store before it is taken."""
+
+import math
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tacl.bus import Bus
+from tacl.bus.log import Log
+from tacl.bus.messages import message
+from tacl.config import Config
+from tacl.config.tune import TuneConfig
+from tacl.core.domain import Outcome, Params, Trial
+from tacl.core.events import Cancelled, Requested
+from tacl.errors import TaclError, Unreachable
+from tacl.store import Store
+from tacl.views.scheduler import SchedulerView
+from tacl_ops.tuner.journal import EPOCHS, Entry, Goal, Journal, Subject, is_same
+from tacl_ops.tuner.search import Search
+from tacl_ops.tuner.space import Recipe, Space
+
+JOURNAL = "search.json"
+MOST_TRIALS = 10_000
+POLL_S, LOOK_S = 0.1, 3.0
+# How long the outcomes of cancelled trials, with their energy, are waited for.
+CANCEL_S = 5.0
+LONGEST_REASON = 500
+
+
+class Budget(NamedTuple):
+    """Trials and joules count over the whole search, and seconds from this start."""
+
+    trials: int = MOST_TRIALS
+    seconds: float = math.inf
+    joules: float = math.inf
+
+
+def tune_of(config: Config, name: str) -> TuneConfig:
+    model = config.model(name)
+    if model.tune is None:
+        example = f'[models.{name}.tune]\nmaximize = "accuracy"\nspace = {{ batch = [32, 64] }}'
+        raise TaclError(f'model "{name}" has nothing to tune; add to tacl.toml, for example:\n{example}')
+    counts = model.tune.values().get(EPOCHS, ()) if model.epochs else ()
+    if not all(type(count) is int and 1 <= count <= 10**9 for count in counts):
+        raise TaclError(f"models.{name}.tune: space.{EPOCHS} must hold whole numbers from 1, not {counts}")
+    return model.tune
+
+
+class Tuner:
+    """Goes on with the model's search, or with `fresh` begins another. `say` gets a line when it is held up."""
+
+    def __init__(
+        self, config: Config, name: str, say: Callable[[str], None], *, fresh: bool = False, seed: int | None = None
+    ) -> None:
+        self.tune, self._name, self._say = tune_of(config, name), name, say
+        self._bus, self._store = Bus.of(config), Store(config.store).model(name)
+        self._hooked, self._values = config.model(name).epochs is not None, self.tune.values()
+        self._said, self._pool = "", Counter[str]()
+        # What open trials had used when they were last seen.
+        self._used_j: dict[str, float] = {}
+        subject, journal = Subject.of(config.model(name), self.tune), self._store.read(JOURNAL, Journal)
+        if journal and not fresh and journal.subject != subject:
+            changed = [
+                key for key in subject.__struct_fields__ if getattr(subject, key) != getattr(journal.subject, key)
+            ]
+            what = ", ".join(changed).replace("current", "params or epochs")
+            raise TaclError(f'the {what} of "{name}" changed since its search began; --fresh begins a new one')
+        if journal and fresh:
+            self._cancel([entry for entry in journal.trials if entry.status == "open"])
+        if journal is None or fresh:
+            journal = Journal(secrets.token_hex(4), subject, secrets.randbits(32) if seed is None else seed)
+            self._store.write(JOURNAL, journal)
+            self._store.files.remove("searches")
+        self.journal: Journal = journal
+
+    @property
+    def goal(self) -> Goal:
+        return Goal.of(self.tune, self.journal)
+
+    def use(self, hardware: str) -> None:
+        if self.journal.hardware not in (None, hardware) and self.journal.counted():
+            raise TaclError(f'the search runs on "{self.journal.hardware}"; --fresh begins one on "{hardware}"')
+        if (pool := _pool_of(self._view())) and hardware not in pool:
+            raise TaclError(f'no worker is of the class "{hardware}"; there are: {", ".join(pool)}')
+        self.journal.hardware = hardware
+
+    def run(self, budget: Budget, parallel: int | None, stop: threading.Event, ended: Callable[[Entry], None]) -> None:
+        """Return when the budget or the space is used up, or at `stop`, which leaves the open trials to go on."""
+        journal, until_s = self.journal, time.monotonic() + budget.seconds
+        search, look_s = None, 0.0
+        while not stop.is_set():
+            try:
+                if time.monotonic() >= look_s:
+                    self._look()
+                    look_s = time.monotonic() + LOOK_S
+                for entry in self._collect():
+                    ended(entry)
+                    if search and (recipe := self._recipe(entry)):
+                        search.tell(recipe, self.goal.score(entry))
+                under_way_j = sum(self._used_j.get(entry.request, 0.0) for entry in self._open())
+                if time.monotonic() >= until_s or journal.spent.total_j + under_way_j >= budget.joules:
+                    self._wind_up(ended)
+                    return
+                if journal.baseline is None:
+                    self._submit(journal.open({}))
+                elif journal.baseline.status != "open":
+                    workers = parallel or self._pool[journal.hardware or ""] or 1
+                    search = search or self._resume(workers)
+                    while self._has_room(budget, workers) and (recipe := search.ask()):
+                        self._submit(journal.open(self._params(recipe)))
+                if not self._open():
+                    return
+            except Unreachable as error:
+                if time.monotonic() >= until_s:
+                    return
+                self._held_up(str(error))
+                look_s = 0.0
+            stop.wait(POLL_S)
+
+    def _open(self) -> list[Entry]:
+        return [entry for entry in self.journal.trials if entry.status == "open"]
+
+    def _has_room(self, budget: Budget, workers: int) -> bool:
+        """An open trial is expected to take what the others took on average."""
+        trials, under_way = self.journal.counted(), len(self._open())
+        expected_j = self.journal.spent.total_j * (len(trials) + 1) / (len(trials) - under_way)
+        return under_way < workers and len(trials) < budget.trials and expected_j <= budget.joules
+
+    def _resume(self, workers: int) -> Search:
+        tune, names, baseline = self.tune, list(self._values), self.journal.baseline
+        if tune.reach == "current" and baseline and baseline.metric is None:
+            way_out = 'mend it and use --fresh, or give "reach" a number'
+            raise TaclError(f"there is nothing to reach, as the current recipe failed: {baseline.reason}; {way_out}")
+        groups: list[list[int]] | None = None if tune.crossover == "uniform" else []
+        if not isinstance(tune.crossover, str):
+            groups = [[names.index(name) for name in group] for group in tune.crossover]
+        search = Search(
+            Space.of(list(self._values.values())),
+            tune.algorithm,
+            seed=self.journal.seed,
+            workers=workers,
+            population=tune.population,
+            generational=tune.selection == "generational",
+            groups=groups,
+        )
+        goal = self.goal
+        for entry in self.journal.counted():
+            if recipe := self._recipe(entry):
+                search.expect(recipe)
+                if entry.status != "open":
+                    search.tell(recipe, goal.score(entry))
+        return search
+
+    def _params(self, recipe: Recipe) -> Params:
+        pairs = zip(self._values.items(), recipe, strict=True)
+        return self.journal.changes({name: values[gene] for (name, values), gene in pairs})
+
+    def _recipe(self, entry: Entry) -> Recipe | None:
+        """None if it lies outside the space, as the current recipe may, or one from before the space changed."""
+        params = self.journal.subject.current | entry.params
+        genes = [
+            next((gene for gene, value in enumerate(values) if is_same(value, params.get(name))), -1)
+            for name, values in self._values.items()
+        ]
+        return None if -1 in genes or entry.params.keys() - self._values.keys() else tuple(genes)
+
+    def _submit(self, entry: Entry) -> None:
+        self._store.write(JOURNAL, self.journal)
+        self._request(entry)
+
+    def _request(self, entry: Entry) -> None:
+        epochs = (self.journal.subject.current | entry.params)[EPOCHS] if self._hooked else None
+        trial = Trial(self.journal.id, self.journal.hardware)
+        request = Requested(entry.request, self._name, cause="tune", epochs=epochs, params=entry.params, trial=trial)
+        self._bus.append(message(request))
+
+    def _look(self) -> None:
+        """Send again what Redis never got or has lost, and say what holds the search up."""
+        for entry in self._open():
+            if not self._bus.knows(entry.request):
+                self._request(entry)
+        view, own = self._view(), {entry.request for entry in self._open()}
+        updates = [update for update in view.updates if update.id in own] if view else []
+        self._used_j = {update.id: update.energy.total_j for update in updates}
+        waits = [update.why for update in updates]
+        if not Log(self._bus.connection).has_leader():
+            self._held_up("no scheduler is running; the search goes on when one does")
+        else:
+            self._held_up(waits[0] if waits and all(waits) else "")
+        self._pool = _pool_of(view)
+
+    def _held_up(self, why: str) -> None:
+        if why and why != self._said:
+            self._say(f"waiting: {why}")
+        self._said = why
+
+    def _view(self) -> SchedulerView | None:
+        return self._bus.views(["scheduler"], SchedulerView).get("scheduler")
+
+    def _collect(self) -> list[Entry]:
+        """The trials that have just ended. One that could not start at all is no fault of its recipe's."""
+        entries = self._open()
+        outcomes = self._bus.outcomes([entry.request for entry in entries]) if entries else {}
+        ended = [self._note(entry, outcomes[entry.request]) for entry in entries if entry.request in outcomes]
+        if ended:
+            self._store.write(JOURNAL, self.journal)
+        for entry in ended:
+            if entry.status == "cancelled" != outcomes[entry.request].status:
+                raise TaclError(f'a trial of "{self._name}" could not start: {entry.reason}')
+        return ended
+
+    def _note(self, entry: Entry, outcome: Outcome) -> Entry:
+        run, name = outcome.trial, self.tune.metric
+        entry.status = outcome.status if run and run.hardware else "cancelled"
+        cause, _, last_words = outcome.reason.strip().partition("\n")
+        entry.reason = " ".join([cause, last_words.rpartition("\n")[2]]).strip()[:LONGEST_REASON]
+        if run:
+            entry.spent, entry.joules = run.energy, run.energy.total_j - run.lost_j
+            self.journal.hardware = self.journal.hardware or run.hardware
+        if entry.status == "finished" and math.isfinite(outcome.metrics.get(name, math.nan)):
+            entry.metric = outcome.metrics[name]
+        elif entry.status == "finished":
+            there = ", ".join(f"{key} = {value:g}" for key, value in outcome.metrics.items()) or "none"
+            entry.status = "failed"
+            entry.reason = f'its metrics.json has no finite "{name}"; it has: {there}'[:LONGEST_REASON]
+        return entry
+
+    def _cancel(self, entries: list[Entry]) -> None:
+        if entries:
+            self._bus.append(*(message(Cancelled(entry.request)) for entry in entries))
+
+    def _wind_up(self, ended: Callable[[Entry], None]) -> None:
+        self._cancel(self._open())
+        give_up_s = time.monotonic() + CANCEL_S
+        while self._open() and time.monotonic() < give_up_s:
+            time.sleep(POLL_S)
+            for entry in self._collect():
+                ended(entry)
+
+
+def _pool_of(view: SchedulerView | None) -> Counter[str]:
+    """Workers by hardware."""
+    pool = Counter[str]()
+    for each in view.classes if view else ():
+        pool[each.name.partition("#")[0]] += each.workers
+    return pool

@@ -1,0 +1,277 @@
+"""Everything that the scheduler's decisions depend on. The log is a sequence of these, and any may come twice."""
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+from tacl.core.domain import (
+    Amount,
+    Costs,
+    Count,
+    Energy,
+    Epochs,
+    GangSize,
+    ModelPolicy,
+    Name,
+    Params,
+    Penalty,
+    Signed,
+    Tariff,
+    Trial,
+    Value,
+    WorkerInfo,
+)
+
+MAX_PARAMS_DEPTH = 32
+
+
+class Tagged(Value, tag=True, frozen=True, omit_defaults=True):
+    """Base of the events. The class name is the tag on the wire."""
+
+
+class Ticked(Tagged, frozen=True):
+    """Time passed, and something was waiting for it."""
+
+
+class Configured(Tagged, frozen=True):
+    models: dict[str, ModelPolicy]
+    costs: Costs = Costs()
+
+
+class TariffChanged(Tagged, frozen=True):
+    tariff: Tariff
+
+
+class ProfileGiven(Tagged, frozen=True):
+    """A profile known beforehand, as in a scenario. Only its scatter is learnt. `watts` is above idle."""
+
+    profile: str
+    hardware: str
+    power_limit_w: Amount | None
+    seconds_per_sample: Amount
+    seconds_per_epoch: Amount
+    watts: Signed
+    memory_gb: Amount = 0.0
+    memory_gb_per_sample: Amount = 0.0
+
+
+class Requested(Tagged, frozen=True):
+    """A model has data to learn. Fields left at None come from the model's policy."""
+
+    id: Name
+    model: str
+    # What the data adds to an epoch. None: not counted, so taken to be as much as last time.
+    samples: Amount | None = None
+    # The watcher's list of that data, in the store. None: whatever is unlearnt when the update starts.
+    batch: str | None = None
+    # Older samples that an epoch also passes over, as with `train_on = "all"`. Merging counts them once.
+    old_samples: Amount = 0.0
+    cause: str = ""
+    within_s: Amount | None = None
+    epochs: Epochs | None = None
+    weight: Amount | None = None
+    penalty: Penalty | None = None
+    profile: str | None = None
+    # It runs beside its model's other updates, and merges with none.
+    alone: bool = False
+    params: Params = {}
+    # A trial runs alone, has no bound and is never published. Its model learns and counts nothing of it.
+    trial: Trial | None = None
+    workers: GangSize | None = None
+
+    def __post_init__(self) -> None:
+        level: list[object] = list(self.params.values())
+        for _ in range(MAX_PARAMS_DEPTH):
+            if not level:
+                return
+            level = [inner for value in level for inner in _inside(value)]
+        if level:
+            raise ValueError(f"params are nested more than {MAX_PARAMS_DEPTH} deep")
+
+
+def _inside(value: object) -> Iterable[object]:
+    """What a JSON value holds."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return value.values()
+    if isinstance(value, list | tuple):
+        return value
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return ()
+    raise ValueError(f"params must be JSON, which has no {value!r:.60}")
+
+
+class Cancelled(Tagged, frozen=True):
+    """Cancel a request. If it shares a started update with others, they are queued again."""
+
+    request: str
+
+
+class Paused(Tagged, frozen=True):
+    """While a model is paused it starts no leg. Its requests gather, and their bounds run on."""
+
+    model: str
+    paused: bool = True
+
+
+class Drained(Tagged, frozen=True):
+    """A drained worker ends its leg and is given no other, also after it restarts."""
+
+    worker: str
+    drained: bool = True
+
+
+class WorkerJoined(Tagged, frozen=True):
+    worker: WorkerInfo
+
+
+class WorkerLeft(Tagged, frozen=True):
+    """It said goodbye, or it is `lost`: its heartbeats stopped."""
+
+    worker: str
+    session: str
+    lost: bool = False
+
+
+class StartProposed(Tagged, frozen=True):
+    """Start an update's next leg on a class. The id of this entry becomes the attempt.
+
+    `merge` names the updates right behind it in its model's lane, in order, and is for a first leg only.
+    `worker` is a wish: without it, or if that one is busy, the applier picks.
+    """
+
+    update: str
+    worker_class: str
+    power_limit_w: Amount | None
+    until_epoch: int
+    merge: tuple[str, ...] = ()
+    worker: str | None = None
+
+
+class ResizeProposed(Tagged, frozen=True):
+    """Stop or extend the running leg, or change its power limit in place, from the next epoch boundary."""
+
+    update: str
+    until_epoch: int
+    power_limit_w: Amount | None
+
+
+class LoanProposed(Tagged, frozen=True):
+    """The update waits only for a busy class, so it may as well begin on what is left over or only lent.
+
+    `start` is what the plan has for it at `start_s`. One that is `urgent` is planned to end late, so it takes any
+    class that is fast enough, whatever the energy.
+    """
+
+    start: StartProposed
+    start_s: Amount
+    urgent: bool = False
+
+    @property
+    def update(self) -> str:
+        return self.start.update
+
+
+class Loaded(Tagged, frozen=True):
+    """A worker that takes neighbours has run these `attempts`, and no others, for a while.
+
+    `utilisation` is its mean from 0 to 1, and `free_gb` the least memory that was free. `paced`: its guaranteed leg,
+    if it has one, reports batch times.
+    """
+
+    worker: str
+    attempts: tuple[str, ...]
+    utilisation: Amount
+    free_gb: Amount
+    paced: bool = True
+
+
+class Pinned(Tagged, frozen=True):
+    """The store has fixed the update's data and parent. An epoch passes over `samples`, if they can be counted."""
+
+    update: str
+    samples: Amount | None = None
+
+
+class EpochDone(Tagged, frozen=True):
+    """`epoch` epochs of the update are done, the last one in `epoch_s`. `energy` is the attempt's running total."""
+
+    attempt: str
+    epoch: Count
+    epoch_s: Amount
+    energy: Energy
+    power_limit_w: Amount | None = None
+
+
+class Checkpointed(Tagged, frozen=True):
+    """The store holds, whole, this attempt's checkpoint after `epoch` epochs."""
+
+    attempt: str
+    epoch: Count
+
+
+class LegEnded(Tagged, frozen=True):
+    """The worker is free again. `busy_s` and `energy` cover the whole attempt.
+
+    finished: the model is in the store. paused: a checkpoint after `epoch` epochs is.
+    interrupted: stopped through no fault of the trainer, with nothing new saved.
+    """
+
+    attempt: str
+    result: Literal["finished", "paused", "interrupted", "failed", "out_of_memory"]
+    epoch: Count
+    busy_s: Amount
+    energy: Energy
+    peak_memory_gb: Amount | None = None
+    metrics: dict[str, float] = {}
+    # What the gate's command gave the candidate and the live version.
+    scores: tuple[float, float] | None = None
+    error: str = ""
+    # Each member of a gang reports its own end and energy.
+    rank: Count = 0
+
+
+class Concluded(Tagged, frozen=True):
+    """The store's answer to Pin or Publish, if it ends the update.
+
+    stale: its parent is no longer live, so it starts again. Pin answers "published" for data that is learnt already.
+    """
+
+    update: str
+    status: Literal["published", "rejected", "cancelled", "failed", "stale"]
+    version: Count | None = None
+    reason: str = ""
+
+
+class RolledBack(Tagged, frozen=True):
+    """The live version went back, so the model's started update must start again."""
+
+    model: str
+
+
+Proposal = StartProposed | ResizeProposed | LoanProposed
+Report = EpochDone | Checkpointed | LegEnded | Loaded
+Event = (
+    Ticked
+    | Configured
+    | TariffChanged
+    | ProfileGiven
+    | Requested
+    | Cancelled
+    | Paused
+    | Drained
+    | WorkerJoined
+    | WorkerLeft
+    | Proposal
+    | Pinned
+    | Report
+    | Concluded
+    | RolledBack
+)
+
+
+class Entry(Value, frozen=True):
+    """One line of the log. The sender draws `id` at random, and Redis stamps `at_s`."""
+
+    id: str
+    at_s: float
+    event: Event

@@ -1,0 +1,81 @@
+"""What the scheduler's state machine wants done. Whoever drives it does the I/O."""
+
+from tacl.core.domain import Energy, Leg, Outcome, Value
+
+
+class Tagged(Value, tag=True, frozen=True):
+    """Base of the instructions. The class name is the tag on the wire."""
+
+
+class StopLeg(Tagged, frozen=True):
+    """Kill the attempt now. Nothing that it saves or reports will be used."""
+
+    attempt: str
+
+
+Order = Leg | StopLeg
+
+
+class Send(Tagged, frozen=True):
+    """Put an order in a worker's queue."""
+
+    worker: str
+    session: str
+    order: Order
+
+
+class Pin(Tagged, frozen=True):
+    """Fix the update's parent and data in the store, once. The answer is Pinned or Concluded.
+
+    The data is that of `batches`, or with `everything` all that there is, less what the parent has learnt.
+    A trial gets what the first trial of its `search` got.
+    """
+
+    update: str
+    model: str
+    batches: tuple[str, ...]
+    everything: bool
+    search: str | None = None
+
+
+class Publish(Tagged, frozen=True):
+    """Commit the attempt's output as the model's next version, once. The answer is Concluded."""
+
+    update: str
+    model: str
+    attempt: str
+    requests: tuple[str, ...]
+    energy: Energy
+    metrics: dict[str, float]
+    scores: tuple[float, float] | None
+
+
+class Discard(Tagged, frozen=True):
+    """The update is over: its checkpoints and unpublished output may go."""
+
+    update: str
+    model: str
+
+
+class Settle(Tagged, frozen=True):
+    """Tell whoever waits for a request how it ended."""
+
+    outcome: Outcome
+
+
+class Replan(Tagged, frozen=True):
+    """The planner's picture of an update is out of date; with None, its picture of everything."""
+
+    update: str | None
+
+
+class Notice(Tagged, frozen=True):
+    """Something went wrong that a person should hear of now."""
+
+    what: str
+    model: str
+    subject: str
+    detail: str = ""
+
+
+Instruction = Send | Pin | Publish | Discard | Settle | Replan | Notice

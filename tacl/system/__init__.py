@@ -1,0 +1,1 @@
+"""Logging, optional packages and remote file systems, set up once for every process."""

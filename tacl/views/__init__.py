@@ -1,0 +1,1 @@
+"""Status, explanations and history, as the command line, the page and the metrics show them."""

@@ -1,0 +1,66 @@
+"""What the watcher says of a model's data, for `tacl status` and the metrics."""
+
+from tacl.core.domain import Value
+
+# This many rejected versions in a row raise an alert.
+REJECTIONS_TO_ALERT = 3
+
+
+class Amount(Value, frozen=True):
+    """A file whose rows cannot be counted adds one row, so `rows` is also the number of samples."""
+
+    files: int = 0
+    rows: int = 0
+    bytes: int = 0
+
+    def __bool__(self) -> bool:
+        return self.files > 0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.files + other.files, self.rows + other.rows, self.bytes + other.bytes)
+
+    def __str__(self) -> str:
+        files = f"{self.files:,} file{'s' * (self.files != 1)}"
+        return files if self.rows == self.files else f"{self.rows:,} rows in {files}"
+
+
+class Hold(Value, frozen=True):
+    """Data that is kept from training. `id` is the number of the record that held it."""
+
+    id: int
+    # rollback, failed, rewritten or compacted; or rejected, which joins the next update by itself.
+    reason: str
+    amount: Amount
+    # The first few.
+    paths: tuple[str, ...]
+    detail: str = ""
+
+
+class DataView(Value, frozen=True):
+    """Shown under "watcher:MODEL" when it changes, and at least every ten seconds."""
+
+    model: str
+    shown_s: float
+    # When the source was last looked at; None until the first scan ends.
+    scanned_s: float | None = None
+    # Complete data that no trigger has fired for yet, and since when its oldest part has waited.
+    unrequested: Amount = Amount()
+    oldest_s: float | None = None
+    # In open requests.
+    requested: Amount = Amount()
+    # In requests that failed, and when the first of it is offered again.
+    failed: Amount = Amount()
+    retry_s: float | None = None
+    held: Amount = Amount()
+    # The latest few. `held` leaves out rejected data, which needs nobody's decision.
+    holds: tuple[Hold, ...] = ()
+    # Files still being written, and files that cannot be read: how many, and the first few with the reason.
+    unfinished_files: int = 0
+    unreadable_files: int = 0
+    unfinished: dict[str, str] = {}
+    unreadable: dict[str, str] = {}
+    # As in "1,200 more rows, or 3h more".
+    waits_for: str = ""
+    rejections_in_a_row: int = 0
+    # What a person should look into, a sentence each.
+    alerts: tuple[str, ...] = ()

@@ -1,0 +1,159 @@
+"""One update's whole story: what ran where and why, what it waits for, its plan, and what more time would save."""
+
+from math import inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tacl.core.domain import Energy
+from tacl.core.units import show_duration, show_moment
+from tacl.estimates import outlook
+from tacl.machine.state import Request, State, Update
+from tacl.views.alternatives import Saving, Way, savings_of, ways_of
+from tacl.views.history.records import LegRecord, RequestRecord
+from tacl.views.scheduler import Forecast, Stretch, is_past, update_view
+
+
+class Explanation(Struct):
+    """`status` is its phase or its outcome. `start_s` and `end_s` are planned where they lie after `at_s`."""
+
+    at_s: float
+    update: str
+    model: str
+    status: str
+    summary: str
+    start_s: float | None
+    end_s: float | None
+    due_s: float | None
+    requests: list[RequestRecord]
+    legs: list[LegRecord]
+    planned: list[Stretch]
+    energy: Energy
+    error: str
+    # With the profiles and the workers as they are now.
+    ways: list[Way] = []
+    obstacles: dict[str, str] = {}
+    looser_bounds: list[Saving] = []
+
+    @property
+    def is_late(self) -> bool:
+        """It was, is or is planned to be."""
+        planned = self.requests[0].end_s is None and is_past(self.end_s, self.due_s)
+        return planned or any(request.late for request in self.requests)
+
+
+def story_of(
+    name: str, legs: list[LegRecord], requests: list[RequestRecord]
+) -> tuple[list[RequestRecord], list[LegRecord]]:
+    """The requests and the legs of the latest update that this id names, by itself or by one of its requests."""
+    named = next((each for each in reversed(requests) if name in (each.id, each.update)), None)
+    if named is None and (started := next((leg for leg in legs if leg.update == name), None)):
+        named = next((each for each in reversed(requests) if each.id == started.request), None)
+    if named is None:
+        return [], []
+    own = [each for each in requests if (each.update, each.end_s) == (named.update, named.end_s)]
+    ids, from_s, to_s = {each.id for each in own}, min(each.arrival_s for each in own), named.end_s or inf
+    return own, [leg for leg in legs if leg.request in ids and from_s <= leg.start_s <= to_s]
+
+
+def explain(
+    state: State, requests: list[RequestRecord], legs: list[LegRecord], now_s: float, forecast: Forecast | None
+) -> Explanation:
+    """Give it what `story_of` found."""
+    first = requests[0]
+    told = Explanation(
+        at_s=now_s,
+        update=first.update,
+        model=first.model,
+        status=first.status,
+        summary="",
+        start_s=legs[0].start_s if legs else None,
+        end_s=first.end_s,
+        due_s=min((each.due_s for each in requests if each.due_s is not None), default=None),
+        requests=[replace(each, params={}) for each in requests],
+        legs=legs,
+        planned=[],
+        energy=sum((leg.energy for leg in legs), Energy()),
+        error=first.reason,
+    )
+    if update := state.updates.get(first.update) if first.end_s is None else None:
+        _tell_open(told, state, update, forecast)
+    else:
+        told.summary = _ending(told, first)
+        update = (
+            _likeness(requests, legs) if first.profile and first.model in state.models and not first.trial else None
+        )
+    if update:
+        told.ways = ways_of(state, update)
+        usable = {way.worker_class for way in told.ways}
+        told.obstacles = {
+            name: outlook.obstacle(state, update, workers) or "has too little memory or time"
+            for name, workers in state.classes.items()
+            if name not in usable
+        }
+        told.looser_bounds = savings_of(state, update, update.due_s - first.arrival_s)
+    return told
+
+
+def remaining(state: State, update: Update, now_s: float, forecast: Forecast | None) -> list[Stretch]:
+    """The plan from now on, beginning with the rest of the leg that runs. Empty while its times are mere guesses."""
+    if forecast is None or outlook.is_unknown(state, update):
+        return []
+    legs = [leg for leg in forecast.legs if leg.end_s > now_s]
+    if (attempt := update.attempt) is None or attempt.borrowed:
+        return legs
+    way, left = (attempt.worker_class, attempt.leg.power_limit_w), update.epochs - update.epochs_done
+    mode = next((mode for mode in outlook.modes(state, update) if mode[:2] == way), None)
+    end_s = forecast.end_s
+    if legs and mode:
+        left -= sum(leg.epochs for leg in legs)
+        end_s = min(attempt.progress_s + max(left, 1) * mode.epoch_s + mode.handover_s, legs[0].start_s)
+        if (legs[0].worker_class, legs[0].power_limit_w) == way and legs[0].start_s <= max(end_s, now_s):
+            left, end_s = left + legs[0].epochs, legs.pop(0).end_s
+    return [Stretch(*way, now_s, max(end_s, now_s), max(left, 0)), *legs]
+
+
+def _tell_open(told: Explanation, state: State, update: Update, forecast: Forecast | None) -> None:
+    now_s = told.at_s
+    view = update_view(state, update, now_s, forecast)
+    told.planned, told.error = remaining(state, update, now_s, forecast), update.error
+    told.start_s, told.end_s = told.start_s or view.start_s, view.end_s and max(view.end_s, now_s)
+    sentences = [view.doing]
+    if view.worker is None and view.start_s is not None and view.start_s > now_s:
+        sentences.append(f"it {'goes on' if told.legs else 'starts'} {show_moment(view.start_s, now_s)}")
+    if told.end_s is not None:
+        sentences.append(f"it should end {show_moment(told.end_s, now_s)}{_against(told.end_s, told.due_s)}")
+    else:
+        if outlook.modes(state, update) and outlook.is_unknown(state, update):
+            sentences.append("its end cannot be told before a first run has been timed")
+        if told.due_s is not None:
+            sentences.append(f"its bound {'is' if told.due_s > now_s else 'passed'} {show_moment(told.due_s, now_s)}")
+    told.summary = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
+
+
+def _ending(told: Explanation, first: RequestRecord) -> str:
+    end_s = first.end_s or told.at_s
+    what = f"Published as version {first.version}" if first.status == "published" else first.status.capitalize()
+    served = first.status in ("published", "finished")
+    after = f"{show_duration(end_s - first.arrival_s)} after its request{_against(end_s, told.due_s) * served}"
+    return f"{what} {show_moment(end_s, told.at_s)}: {after}."
+
+
+def _against(end_s: float, due_s: float | None) -> str:
+    if due_s is None:
+        return ""
+    if is_past(end_s, due_s):
+        return f", {show_duration(max(end_s - due_s, 0.1))} past its bound"
+    return f", {show_duration(due_s - end_s)} before its bound" if due_s - end_s >= 0.05 else ", just in time"
+
+
+def _likeness(requests: list[RequestRecord], legs: list[LegRecord]) -> Update:
+    """An ended update as it was when it waited, to weigh the ways again."""
+    first, again = requests[0], []
+    for each in requests:
+        due_s, sizes = inf if each.due_s is None else each.due_s, (each.samples, each.old_samples)
+        facts = each.weight, each.penalty, *sizes, None, each.epochs, each.profile, each.alone
+        again.append(Request(each.id, each.model, each.arrival_s, due_s, *facts, {}, workers=each.workers))
+    epochs = max(each.epochs or 0 for each in requests)
+    samples = legs[-1].samples if legs else first.old_samples + sum(each.samples for each in requests)
+    return Update(first.update, first.model, first.profile, again, epochs or 1, epochs > 0, samples, first.alone)

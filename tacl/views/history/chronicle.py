@@ -1,0 +1,214 @@
+"""Looks on while entries go through the machine, and notes what ends. Live and in a replay it notes the same."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from math import inf, isfinite
+from typing import NamedTuple
+
+from tacl.core import events
+from tacl.core.domain import TRIAL_PREFIX, Leg, Outcome, Params
+from tacl.core.instructions import Instruction, Replan, Send, Settle
+from tacl.core.tariff import between, mean_price, splice
+from tacl.machine.state import Attempt, Request, State, Stopped, Update
+from tacl.views.alternatives import Choice, choice_of
+from tacl.views.history.records import CAME_TO_NOTHING, Digest, LegRecord, LegResult, RequestRecord, Staff
+
+# So many of the latest legs, and of the latest requests, stay at hand after a cut.
+RECENT = 20_000
+LONGEST_TEXT = 2000
+_NO_PARAMS: Params = {}
+
+
+class _Running(NamedTuple):
+    """The machine's own objects, which still hold their last figures once it has let go of them."""
+
+    update: Update
+    attempt: Attempt
+    hardware: str
+    choice: Choice
+
+
+class Chronicle:
+    def __init__(self, state: State) -> None:
+        """Begin with what is open in this state."""
+        self.state, self._tariff = state, state.tariff
+        self._digest = Digest(state.now_s)
+        self._requests: dict[str, Request] = {}
+        self._running: dict[str, _Running] = {}
+        # Legs since the last cut that were stopped or lost, and whose workers may yet report their last energy.
+        self._unheard: dict[str, tuple[LegRecord, Stopped]] = {}
+        self.recent_legs: deque[LegRecord] = deque(maxlen=RECENT)
+        self.recent_requests: deque[RequestRecord] = deque(maxlen=RECENT)
+        self._adopt(state.updates.values())
+        self._count_pool()
+        for update in state.updates.values():
+            self._begin_leg(update)
+
+    def note(self, event: events.Event, instructions: list[Instruction]) -> None:
+        """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
+        if isinstance(event, events.EpochDone) and not any(isinstance(each, Send) for each in instructions):
+            return
+        if isinstance(event, events.LegEnded) and event.attempt in self._unheard:
+            record, stopped = self._unheard[event.attempt]
+            record.energy, record.reported_later = stopped.energy, not stopped.unheard
+        updates, admits = self.state.updates, isinstance(event, events.Requested | events.Configured)
+        if isinstance(event, events.WorkerJoined):
+            self._count_pool()
+        elif isinstance(event, events.TariffChanged):
+            self._tariff = splice(self._tariff, event.tariff, self.state.now_s)
+        for each in instructions:
+            if isinstance(each, Replan):
+                self._end_leg(each.update, event)
+                if admits and each.update is None:
+                    self._adopt(updates.values())
+                elif admits and each.update in updates:
+                    self._adopt([updates[each.update]])
+            elif isinstance(each, Send) and isinstance(each.order, Leg):
+                self._end_leg(each.order.update, event)
+                if each.order.update not in self._running:
+                    self._begin_leg(updates[each.order.update])
+            elif isinstance(each, Settle):
+                self._end_request(each.outcome)
+
+    def cut(self) -> Digest:
+        """All that has ended since the last cut."""
+        now_s, digest, self._unheard = self.state.now_s, self._digest, {}
+        digest.tariff = between(self._tariff, digest.from_s, now_s)
+        oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
+        self._digest, self._tariff = Digest(now_s), between(self._tariff, oldest_s, inf)
+        self._count_pool()
+        return digest
+
+    def so_far(self, now_s: float) -> Digest:
+        """All since the last cut, with what is still open, and the prices that are yet to come."""
+        digest, updates = self._digest, self.state.updates.values()
+        legs = digest.legs + self.running_legs(max(now_s, self.state.now_s))
+        return Digest(digest.from_s, legs, digest.requests + self.open_requests(updates), digest.pool, self._tariff)
+
+    def running_legs(self, now_s: float) -> list[LegRecord]:
+        return [self._leg(running, "running", now_s) for running in self._running.values()]
+
+    def open_requests(self, updates: Iterable[Update]) -> list[RequestRecord]:
+        now_s = self.state.now_s
+        return [
+            _request(request, update.id, update.phase, None, late=request.missed_s <= now_s)
+            for update in updates
+            for request in update.requests
+        ]
+
+    def _adopt(self, updates: Iterable[Update]) -> None:
+        self._requests |= {request.id: request for update in updates for request in update.requests}
+
+    def _begin_leg(self, update: Update) -> None:
+        if update.phase == "running" and (attempt := update.attempt):
+            hardware = self.state.classes[attempt.worker_class].hardware.name
+            self._running[update.id] = _Running(update, attempt, hardware, choice_of(self.state, update, attempt))
+
+    def _end_leg(self, update_id: str | None, event: events.Event) -> None:
+        running = self._running.get(update_id) if update_id else None
+        if running is None or running.update.attempt is running.attempt:
+            return
+        del self._running[running.update.id]
+        attempt, leg = running.attempt, running.attempt.leg
+        own = attempt.closing or (
+            event if isinstance(event, events.LegEnded) and event.attempt == leg.attempt else None
+        )
+        gave_way = not leg.guaranteed and running.update.id in self.state.updates
+        result: LegResult = own.result if own else "interrupted" if gave_way else "stopped"
+        if not own and isinstance(event, events.WorkerLeft) and event.worker in leg.workers:
+            result = "lost" if event.lost else "interrupted"
+        elif not own and isinstance(event, events.WorkerJoined) and event.worker.id in leg.workers:
+            result = "lost"
+        record = self._leg(running, result, self.state.now_s)
+        record.error = _clipped(own.error) if own else ""
+        if stopped := self.state.stopped.get(record.attempt):
+            self._unheard[record.attempt] = record, stopped
+        self._digest.legs.append(record)
+        self.recent_legs.append(record)
+
+    def _leg(self, running: _Running, result: LegResult, end_s: float) -> LegRecord:
+        update, attempt, hardware, choice = running
+        leg, unit = attempt.leg, self._tariff.unit
+        last_epoch = update.epochs if result == "finished" else update.epochs_done
+        return LegRecord(
+            attempt=leg.attempt,
+            update=update.id,
+            request=update.requests[0].id,
+            model=update.model,
+            workers=leg.workers,
+            hardware=hardware,
+            start_s=attempt.started_s,
+            end_s=end_s,
+            result=result,
+            first_epoch=leg.first_epoch,
+            last_epoch=last_epoch,
+            epochs=leg.epochs,
+            samples=leg.samples,
+            energy=attempt.energy,
+            why=choice.why,
+            power_limit_w=leg.power_limit_w,
+            price=None if unit is None else mean_price(self._tariff, attempt.started_s, end_s),
+            unit=unit,
+            saved_j=choice.saved_j(last_epoch - leg.first_epoch),
+            trial=update.trial is not None,
+            guaranteed=leg.guaranteed,
+        )
+
+    def _end_request(self, outcome: Outcome) -> None:
+        now_s, reason = self.state.now_s, _clipped(outcome.reason)
+        if request := self._requests.pop(outcome.request, None):
+            record = _request(request, outcome.update, outcome.status, now_s, outcome.late, outcome.version, reason)
+        else:  # It was never admitted.
+            facts = outcome.request, outcome.model, outcome.request, outcome.status, now_s - outcome.latency_s
+            trial = outcome.request.startswith(TRIAL_PREFIX)
+            record = RequestRecord(*facts, None, now_s, late=False, reason=reason, trial=trial)
+        self._digest.requests.append(record)
+        self.recent_requests.append(record)
+
+    def _count_pool(self) -> None:
+        pool, counts = self._digest.pool, Counter[str]()
+        for workers in self.state.classes.values():
+            name = workers.hardware.name
+            counts[name] += workers.count
+            if name not in pool or counts[name] > pool[name].workers:
+                pool[name] = Staff(workers.hardware, counts[name])
+
+
+def _request(
+    request: Request,
+    update: str,
+    status: str,
+    end_s: float | None,
+    late: bool,
+    version: int | None = None,
+    reason: str = "",
+) -> RequestRecord:
+    return RequestRecord(
+        id=request.id,
+        model=request.model,
+        update=update,
+        status=status,
+        arrival_s=request.arrival_s,
+        due_s=request.due_s if isfinite(request.due_s) else None,
+        end_s=end_s,
+        late=late,
+        cause=request.cause,
+        version=version,
+        reason=reason,
+        profile=request.profile,
+        samples=request.samples,
+        old_samples=request.old_samples,
+        epochs=request.epochs,
+        weight=request.weight,
+        penalty=request.penalty,
+        alone=request.alone,
+        trial=request.trial is not None,
+        workers=request.workers,
+        params=request.params if status in CAME_TO_NOTHING and not request.trial else _NO_PARAMS,
+    )
+
+
+def _clipped(text: str) -> str:
+    """A trainer's error has its cause first and its last words last."""
+    half = LONGEST_TEXT // 2
+    return text if len(text) <= LONGEST_TEXT else f"{text[:half]}\n…\n{text[-half:]}"

@@ -1,0 +1,84 @@
+"""History as a command reads it: the log that is still in Redis, replayed, and the archive's digests before that."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain
+from math import inf
+
+from tacl.bus import Bus
+from tacl.bus.log import BEGINNING, Log, Marks
+from tacl.config import Config
+from tacl.store.archive import Archive
+from tacl.store.recording import Segment
+from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.records import Digest, RequestRecord, joined
+
+
+class Reader:
+    """`state` is as of the last entry that a scheduler has acted on. None needs to be running."""
+
+    def __init__(self, config: Config) -> None:
+        self._archive = Archive(config)
+        self.bus = Bus.of(config) if config.has_redis else None
+        self._log = Log(self.bus.connection) if self.bus else None
+        self._marks, self._is_live = Marks(None, BEGINNING, BEGINNING), False
+        self._chronicle: Chronicle
+        self._load()
+
+    def now_s(self) -> float:
+        return self.bus.now_s() if self.bus else time.time()
+
+    def has_scheduler(self) -> bool:
+        return self._log is not None and self._log.has_leader()
+
+    def catch_up(self) -> None:
+        if self._log is None or (marks := self._log.marks()).position == self._marks.position:
+            return
+        if marks.snapshot_position == self._marks.snapshot_position and self._is_live:
+            for lines in self._log.between(self._marks.position, marks.position):
+                Segment(None, lines, []).replay(self._chronicle)
+            self._marks = marks
+            if self._log.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
+                return
+        self._load()
+
+    def newest_first(self, since_s: float = -inf) -> Iterator[Digest]:
+        """The first also has all that is open. No record comes twice, but some may be older than asked for."""
+        first: set[object] | None = None
+        last: set[object] = set()
+        now_s = self.now_s() if self.has_scheduler() else self.state.now_s
+        for digest in chain([self._chronicle.so_far(now_s)], self._archive.digests(since_s)):
+            # Only neighbours overlap, after a crash; and the first may have been archived meanwhile.
+            seen = last | (first or set())
+            last = {each.key for each in digest.legs} | {each.key for each in digest.requests}
+            first = last if first is None else first
+            digest.legs = [each for each in digest.legs if each.key not in seen]
+            digest.requests = [each for each in digest.requests if each.key not in seen]
+            yield digest
+
+    def since(self, since_s: float) -> Digest:
+        return joined(reversed(list(self.newest_first(since_s))))
+
+    def find(self, wanted: Callable[[RequestRecord], bool], updates: int, since_s: float = -inf) -> Digest:
+        """At least the latest so many updates that have a wanted request, each whole. It reads no further back."""
+        found: list[Digest] = []
+        count, arrivals_s = 0, dict[str, float]()
+        for digest in self.newest_first():
+            matching = (each for each in digest.requests if (each.end_s or inf) >= since_s and wanted(each))
+            own = {(each.update, each.end_s) for each in matching} if count < updates else set()
+            requests = [each for each in digest.requests if (each.update, each.end_s) in own]
+            count += len(own)
+            arrivals_s |= {each.id: each.arrival_s for each in requests}
+            found.append(Digest(digest.from_s, [leg for leg in digest.legs if leg.request in arrivals_s], requests))
+            if (count >= updates or digest.from_s < since_s) and digest.from_s < min(arrivals_s.values(), default=inf):
+                break
+        return joined(reversed(found))
+
+    def _load(self) -> None:
+        tail = None
+        # Redis first, so that whatever is trimmed meanwhile is in the archive by the time that is listed.
+        if self._log:
+            self._marks, latest = self._log.latest(decisions=False)
+            tail = latest if latest.lines or latest.snapshot else None
+        self._is_live = tail is not None
+        self.state, self._chronicle = (tail or self._archive.last() or Segment(None, [], [])).replay()

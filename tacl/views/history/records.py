@@ -1,0 +1,116 @@
+"""The facts that history is made of. Each stands alone, so stretches of history can simply be joined."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from tacl.core.domain import Energy, Hardware, Params, Penalty, Tariff
+from tacl.core.tariff import splice
+
+# Beyond a worker's own report: lost with its worker, stopped by the scheduler, or still running.
+LegResult = Literal["finished", "paused", "interrupted", "failed", "out_of_memory", "lost", "stopped", "running"]
+CAME_TO_NOTHING = ("failed", "rejected", "cancelled")
+
+
+class LegRecord(Struct, omit_defaults=True, gc=False):
+    """`request` is the update's first, which outlives the update's id when it starts again."""
+
+    attempt: str
+    update: str
+    request: str
+    model: str
+    workers: tuple[str, ...]
+    hardware: str
+    start_s: float
+    end_s: float
+    result: LegResult
+    # The epochs that were done before it, that were kept after it, and that the update has. None: it runs whole.
+    first_epoch: int
+    last_epoch: int
+    epochs: int | None
+    samples: float
+    energy: Energy
+    why: str
+    power_limit_w: float | None = None
+    # The tariff's mean while it ran, per kWh, and what that counts in. See `Tariff.unit`.
+    price: float | None = None
+    unit: str | None = None
+    # By the profiles, against running each request alone on the fastest class. None: there was no profile yet.
+    saved_j: float | None = None
+    error: str = ""
+    trial: bool = False
+    # As it was at its end.
+    guaranteed: bool = True
+    # It was stopped or lost, and its worker's last report came afterwards.
+    reported_later: bool = False
+
+    @property
+    def key(self) -> object:
+        return self.attempt, self.start_s
+
+
+class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
+    """While it is open, `status` is its update's phase and `end_s` is None."""
+
+    id: str
+    model: str
+    update: str
+    status: str
+    arrival_s: float
+    due_s: float | None
+    end_s: float | None
+    late: bool
+    cause: str = ""
+    version: int | None = None
+    reason: str = ""
+    profile: str = ""
+    samples: float = 0.0
+    old_samples: float = 0.0
+    epochs: int | None = None
+    weight: float = 1.0
+    penalty: Penalty = Penalty()
+    alone: bool = False
+    trial: bool = False
+    workers: int = 1
+    # Kept only if it came to nothing, for a retry.
+    params: Params = {}
+
+    @property
+    def key(self) -> object:
+        """An id may come again, a week after it ended."""
+        return self.id, self.arrival_s
+
+
+class Staff(Struct, frozen=True):
+    """The most workers of one hardware that were there at once."""
+
+    hardware: Hardware
+    workers: int
+
+
+class Digest(Struct):
+    """What ended in a stretch of the log, in that order. `tariff` holds from `from_s` on."""
+
+    from_s: float = 0.0
+    legs: list[LegRecord] = []
+    requests: list[RequestRecord] = []
+    pool: dict[str, Staff] = {}
+    tariff: Tariff = Tariff()
+
+
+def joined(digests: Iterable[Digest]) -> Digest:
+    """One for all, given the oldest first. What a crash left in two of them counts once."""
+    legs: dict[object, LegRecord] = {}
+    requests: dict[object, RequestRecord] = {}
+    whole: Digest | None = None
+    for digest in digests:
+        legs |= {leg.key: leg for leg in digest.legs}
+        requests |= {request.key: request for request in digest.requests}
+        whole = whole or Digest(digest.from_s, tariff=digest.tariff)
+        whole.tariff = splice(whole.tariff, digest.tariff, digest.from_s)
+        for name, staff in digest.pool.items():
+            whole.pool[name] = max(staff, whole.pool.get(name, staff), key=lambda each: each.workers)
+    whole = whole or Digest()
+    whole.legs, whole.requests = list(legs.values()), list(requests.values())
+    return whole

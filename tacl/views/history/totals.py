@@ -1,0 +1,133 @@
+"""Energy, cost, carbon and bounds, added up. What is not known stays None."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from math import isnan
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from tacl.core.domain import CARBON, Energy, Tariff
+from tacl.core.tariff import mean_price
+from tacl.views.history.records import LegRecord, RequestRecord
+
+J_PER_KWH = 3.6e6
+
+
+class Rates(NamedTuple):
+    """Prices that override the tariff that a leg ran under. Without `cost`, only legs priced in `currency` count."""
+
+    cost: Tariff | None = None
+    carbon: Tariff | None = None
+    currency: str | None = None
+
+
+class Priced(Struct):
+    """An amount, and the energy that it covers."""
+
+    amount: float | None = None
+    covered_j: float = 0.0
+
+    def add(self, price: float | None, joules: float) -> None:
+        if price is not None and joules:
+            self.amount = (self.amount or 0.0) + price * joules / J_PER_KWH
+            self.covered_j += joules
+
+    def merge(self, other: "Priced") -> None:
+        if other.amount is not None:
+            self.add(other.amount * J_PER_KWH / other.covered_j, other.covered_j)
+
+
+class Totals(Struct):
+    """A request counts when it ends. One that is open counts only once it is late, and only among the bounds."""
+
+    requests: int = 0
+    published: int = 0
+    # Failed or rejected.
+    failed: int = 0
+    bounds: int = 0
+    bounds_met: int = 0
+    busy_s: float = 0.0
+    measured_j: float = 0.0
+    estimated_j: float = 0.0
+    # The part of those two that went into tuning trials, which are not counted as requests.
+    tuning_j: float = 0.0
+    # Legs that were lost or stopped, and whose last joules were never reported.
+    cut_short: int = 0
+    cost: Priced = field(default_factory=Priced)
+    carbon: Priced = field(default_factory=Priced)
+    saved_j: float | None = None
+
+    @property
+    def energy(self) -> Energy | None:
+        """None if legs ran and none of them reported any."""
+        return (
+            Energy(self.measured_j, self.estimated_j)
+            if self.measured_j or self.estimated_j or not self.busy_s
+            else None
+        )
+
+    def coverage(self, priced: Priced) -> float:
+        total_j = self.measured_j + self.estimated_j
+        return min(priced.covered_j / total_j, 1.0) if total_j else 0.0
+
+    def add_request(self, request: RequestRecord) -> None:
+        served = request.status in ("published", "finished")
+        self.requests += request.end_s is not None
+        self.published += request.status == "published"
+        self.failed += request.status in ("failed", "rejected")
+        if request.late or (request.due_s is not None and request.end_s is not None and request.status != "cancelled"):
+            self.bounds += 1
+            self.bounds_met += served and not request.late
+
+    def add_leg(self, leg: LegRecord, share: float, cost: float | None, carbon: float | None) -> None:
+        self.busy_s += share * (leg.end_s - leg.start_s)
+        self.measured_j += share * leg.energy.measured_j
+        self.estimated_j += share * leg.energy.estimated_j
+        self.tuning_j += share * leg.energy.total_j * leg.trial
+        self.cost.add(cost, share * leg.energy.total_j)
+        self.carbon.add(carbon, share * leg.energy.total_j)
+        if leg.saved_j is not None:
+            self.saved_j = (self.saved_j or 0.0) + share * leg.saved_j
+
+
+def add_up(
+    legs: Iterable[LegRecord], requests: Iterable[RequestRecord], rates: Rates, edges_s: Sequence[float]
+) -> dict[tuple[int, str], Totals]:
+    """By period and model. Period n runs from edge n to the next, and a leg is shared out among periods by time."""
+    totals: defaultdict[tuple[int, str], Totals] = defaultdict(Totals)
+    periods = len(edges_s) - 1
+    for request in requests:
+        at_s = request.end_s if request.end_s is not None else request.due_s if request.late else None
+        if at_s is not None and not request.trial and 0 <= (period := bisect_right(edges_s, at_s) - 1) < periods:
+            totals[period, request.model].add_request(request)
+    for leg in legs:
+        first = bisect_right(edges_s, leg.start_s) - 1
+        last = max(bisect_left(edges_s, leg.end_s) - 1, first)
+        for period in range(max(first, 0), min(last + 1, periods)):
+            span_s = max(leg.start_s, edges_s[period]), min(leg.end_s, edges_s[period + 1])
+            share = (span_s[1] - span_s[0]) / (leg.end_s - leg.start_s) if first < last else 1.0
+            cost, carbon = _price(leg, span_s, rates.cost, rates.currency), _price(leg, span_s, rates.carbon, CARBON)
+            total = totals[period, leg.model]
+            total.add_leg(leg, share, cost, carbon)
+            total.cut_short += period == last and leg.result in ("lost", "stopped") and not leg.reported_later
+    return dict(totals)
+
+
+def summed(parts: Iterable[Totals]) -> Totals:
+    whole = Totals()
+    for part in parts:
+        for name in Totals.__struct_fields__:
+            own, other = getattr(whole, name), getattr(part, name)
+            if isinstance(own, Priced):
+                own.merge(other)
+            elif other is not None:
+                setattr(whole, name, (own or 0) + other)
+    return whole
+
+
+def _price(leg: LegRecord, span_s: tuple[float, float], given: Tariff | None, unit: str | None) -> float | None:
+    if given is None:
+        return leg.price if leg.unit == unit else None
+    return None if isnan(price := mean_price(given, *span_s)) else price

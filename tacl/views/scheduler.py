@@ -1,0 +1,295 @@
+"""The state as people want to see it: what is fresh, what is waiting, and why."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from heapq import nsmallest
+from math import inf, isfinite
+
+from msgspec import Struct, field
+
+from tacl.core.domain import Energy, Reading
+from tacl.core.tariff import mean_price
+from tacl.estimates import outlook
+from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
+
+LISTED_UPDATES = 200
+NOT_READ = Reading()
+NO_FIT = "no worker can run it: "
+
+
+def name_order(name: str) -> list[str | int]:
+    """A key that puts gpu-9 before gpu-10."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,9})", name.lower()))]
+
+
+def is_past(end_s: float | None, due_s: float | None) -> bool:
+    return end_s is not None and due_s is not None and end_s > due_s + BOUND_SLACK_S
+
+
+class Stretch(Struct, frozen=True):
+    """Epochs that are planned for a class. The worker is picked when they start."""
+
+    worker_class: str
+    power_limit_w: float | None
+    start_s: float
+    end_s: float
+    epochs: int
+
+
+class Forecast(Struct, frozen=True):
+    """The plan for an update's remaining work. `leader` is the first of the updates that will merge with it."""
+
+    start_s: float
+    end_s: float
+    worker_class: str
+    legs: tuple[Stretch, ...] = ()
+    leader: str | None = None
+
+
+class Question(Struct):
+    """Somebody wants these updates listed, although they are not among the most urgent."""
+
+    at_s: float
+    updates: list[str]
+
+
+class UpdateView(Struct):
+    id: str
+    model: str
+    phase: str
+    requests: int
+    epochs_done: int
+    epochs: int | None
+    worker: str | None
+    due_s: float | None
+    start_s: float | None
+    end_s: float | None
+    why: str
+    energy: Energy
+    plan: Forecast | None = None
+    # For a leg that runs: its kind, and the share of the time in which it may compute if it is throttled.
+    opportunistic: bool = False
+    share: float | None = None
+
+    @property
+    def doing(self) -> str:
+        if self.worker:
+            epochs = f", {self.epochs_done} of {self.epochs} epochs" if self.epochs else ""
+            share = "" if self.share is None else f" at a {self.share:.0%} share"
+            return f"training on {self.worker}{epochs}" + f", opportunistic{share}" * self.opportunistic
+        return f"waiting: {self.why}" if self.why else self.phase
+
+    @property
+    def will_be_late(self) -> bool:
+        return is_past(self.end_s, self.due_s)
+
+
+class ModelView(Struct):
+    open_requests: int
+    # Open requests whose bound has passed.
+    overdue: int
+    error: str
+    tally: Tally
+    # The earliest bound among them, and how many others are planned to end late or have nowhere to run.
+    due_s: float | None = None
+    at_risk: int = 0
+    paused: bool = False
+    # Tuning trials count here alone.
+    open_trials: int = 0
+    trials: Tally = field(default_factory=Tally)
+
+
+class ClassView(Struct):
+    name: str
+    device: str
+    workers: int
+    busy: int
+    # Above idle. None if a busy worker has not said.
+    watts: float | None
+    # The mean over all its workers, from 0 to 1. None if a busy one has not said.
+    utilisation: float | None = None
+    # Workers that wait, with no leg, for the rest of a gang.
+    reserved: int = 0
+    # Its legs by kind, a gang's once for each member; and the throttled ones' shares, added up and counted.
+    guaranteed: int = 0
+    opportunistic: int = 0
+    shares: float = 0.0
+    throttled: int = 0
+
+
+class NeighbourView(Struct):
+    model: str
+    update: str
+    share: float | None
+
+
+class WorkerView(Struct):
+    """`state` is idle, reserved, busy, draining or drained. `model` and `update` are those of its first leg."""
+
+    id: str
+    worker_class: str
+    state: str
+    model: str | None = None
+    update: str | None = None
+    since_s: float | None = None
+    watts: float | None = None
+    until_s: float | None = None
+    utilisation: float | None = None
+    neighbours: list[NeighbourView] = []
+
+
+class SchedulerView(Struct):
+    at_s: float
+    models: dict[str, ModelView]
+    classes: list[ClassView]
+    # The most urgent of the open updates, and how many there are in each phase.
+    updates: list[UpdateView]
+    phases: dict[str, int]
+    refusals: dict[str, int]
+    url: str | None = None
+    store: str | None = None
+
+
+def survey(
+    state: State,
+    now_s: float,
+    forecasts: Mapping[str, Forecast],
+    readings: Mapping[str, Reading],
+    asked: Collection[str] = (),
+) -> SchedulerView:
+    """`readings` are the busy workers' latest. This looks at all that is open, so it is not for every event."""
+    models = {
+        name: ModelView(0, 0, model.error, model.tally.copy(), paused=model.paused, trials=model.trials.copy())
+        for name, model in state.models.items()
+    }
+    for update in state.updates.values():
+        if update.trial:
+            models[update.model].open_trials += 1
+            continue
+        model, end_s = models[update.model], _feared_end_s(state, update, forecasts.get(update.id))
+        model.open_requests += len(update.requests)
+        for request in update.requests:
+            if request.due_s < inf:
+                missed_s = request.missed_s
+                model.overdue += missed_s <= state.now_s
+                model.at_risk += state.now_s < missed_s < end_s
+                if model.due_s is None or request.due_s < model.due_s:
+                    model.due_s = request.due_s
+            else:
+                model.at_risk += end_s == inf
+    classes = _class_views(state, readings)
+    urgent = nsmallest(LISTED_UPDATES, state.updates.values(), key=lambda update: update.due_s)
+    listed = dict.fromkeys([*(update.id for update in urgent), *(name for name in asked if name in state.updates)])
+    updates = [update_view(state, state.updates[name], now_s, forecasts.get(name)) for name in listed]
+    for view in updates:
+        if (attempt := state.updates[view.id].attempt) and view.opportunistic:
+            view.share = readings.get(attempt.leg.workers[0], NOT_READ).shares.get(attempt.leg.attempt)
+    phases = Counter(update.phase for update in state.updates.values())
+    return SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
+
+
+def _class_views(state: State, readings: Mapping[str, Reading]) -> list[ClassView]:
+    views = {
+        name: ClassView(name, each.hardware.device, each.count, 0, 0.0, 0.0) for name, each in state.classes.items()
+    }
+    for name, worker in state.workers.items():
+        view = views[worker.worker_class]
+        if not (worker.attempt or worker.guests):
+            view.reserved += worker.reserved is not None
+            continue
+        reading, use = readings.get(name, NOT_READ), view.utilisation
+        view.busy += 1
+        view.watts = None if view.watts is None or reading.watts is None else view.watts + reading.watts
+        view.utilisation = (
+            None if use is None or reading.utilisation is None else use + reading.utilisation / view.workers
+        )
+        for attempt in state.attempts_on(worker):
+            view.guaranteed += attempt.leg.guaranteed
+            view.opportunistic += not attempt.leg.guaranteed
+        view.shares += sum(reading.shares.values())
+        view.throttled += len(reading.shares)
+    return list(views.values())
+
+
+def worker_views(state: State, readings: Mapping[str, Reading]) -> list[WorkerView]:
+    views = []
+    for name, worker in state.workers.items():
+        resting = "drained" if name in state.drained else "reserved" if worker.reserved else "idle"
+        view = WorkerView(name, worker.worker_class, resting, until_s=worker.info.until_s)
+        if attempts := state.attempts_on(worker):
+            first, reading = attempts[0], readings.get(name, NOT_READ)
+            view.state = "draining" if name in state.drained else "busy"
+            view.model, view.update, view.since_s = first.leg.model, first.leg.update, first.started_s
+            view.watts, view.utilisation = reading.watts, reading.utilisation
+            others = (each.leg for each in attempts[1:])
+            view.neighbours = [NeighbourView(leg.model, leg.update, reading.shares.get(leg.attempt)) for leg in others]
+        views.append(view)
+    return views
+
+
+def update_view(state: State, update: Update, now_s: float, forecast: Forecast | None) -> UpdateView:
+    attempt = update.attempt
+    return UpdateView(
+        id=update.id,
+        model=update.model,
+        phase=update.phase,
+        requests=len(update.requests),
+        epochs_done=update.epochs_done,
+        epochs=update.epochs if update.hooked else None,
+        worker=", ".join(attempt.leg.workers) if attempt else None,
+        due_s=update.due_s if isfinite(update.due_s) else None,
+        start_s=attempt.started_s if attempt else forecast.start_s if forecast else None,
+        end_s=forecast.end_s if forecast and not outlook.is_unknown(state, update) else None,
+        why=_why_waiting(state, update, now_s, forecast),
+        energy=update.energy,
+        plan=forecast,
+        opportunistic=attempt is not None and not attempt.leg.guaranteed,
+    )
+
+
+def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> float:
+    """Its planned end where that is a measured one, never if nothing may run it, and else no reason to worry."""
+    if forecast:
+        return forecast.end_s if forecast.end_s > update.due_s and not outlook.is_unknown(state, update) else 0.0
+    if update.phase != "waiting":
+        return 0.0
+    return inf if all(outlook.obstacle(state, update, workers) for workers in state.classes.values()) else 0.0
+
+
+def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None) -> str:
+    if update.phase == "resting":
+        return f"pausing after failed attempt {update.failures}"
+    if update.phase != "waiting":
+        return ""
+    if state.models[update.model].paused:
+        return "its model is paused"
+    if not state.classes:
+        return 'there is no worker; start "tacl worker"'
+    modes = outlook.modes(state, update)
+    if not modes:
+        return NO_FIT + "; ".join(
+            f"{name} {outlook.obstacle(state, update, workers) or 'has too little memory or time'}"
+            for name, workers in state.classes.items()
+        )
+    if not update.alone and state.models[update.model].lane[0] != update.id:
+        merging = forecast is not None and forecast.leader not in (None, update.id)
+        return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
+    if update.trial:
+        return "a trial runs only on what live updates leave over"
+    if muster := update.muster:
+        return f"its gang has reserved {len(muster.workers)} of {update.workers} workers of {muster.worker_class}"
+    if not any(state.classes[mode.worker_class].available for mode in modes):
+        return "every worker that can run it is busy"
+    if forecast is None:
+        return "it has no plan yet"
+    if forecast.start_s <= now_s:
+        return "about to start"
+    if forecast.worker_class in state.classes and not state.classes[forecast.worker_class].available:
+        return f"cheaper on {forecast.worker_class}, which is busy"
+    takes_s = forecast.end_s - forecast.start_s
+    if mean_price(state.tariff, forecast.start_s, forecast.end_s) < mean_price(state.tariff, now_s, now_s + takes_s):
+        return "the tariff is lower later"
+    if len(state.updates) == 1 and not (update.alone or update.sealed):
+        return "a further request may come and share its run"
+    return "a later start is cheaper for the pool"

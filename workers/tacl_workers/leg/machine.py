@@ -1,0 +1,337 @@
+"""A leg's life on one worker: events in, instructions out, with no I/O, clock or randomness.
+
+The driver answers every Launch with one Exited, also after Kill, and gives any Stored for that attempt before it.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tacl.core.domain import NEVER, Energy, Leg, Value
+from tacl.core.events import Checkpointed, EpochDone, LegEnded, Report
+from tacl.core.instructions import StopLeg
+from tacl.core.units import show_duration
+
+Result = Literal["finished", "paused", "interrupted", "failed", "out_of_memory"]
+
+REMEMBERED_ATTEMPTS = 16
+LONGEST_CAUSE = 1000
+# Without `stall`, a trainer hangs once it has shown no sign of life for this long,
+LIFELESS_S = 3600.0
+# or once an epoch has taken both this long and this many times its longest one.
+SHORTEST_STALL_S, STALL_FACTOR = 1800.0, 20
+# How long a trainer that was told to exit may take over it.
+EXIT_S = 20.0
+# An opportunistic leg may be stopped at any moment, so it saves at least this often.
+OPPORTUNISTIC_CHECKPOINT_S = 30.0
+
+
+class Rules(Value, frozen=True):
+    """The worker's own settings for a model."""
+
+    checkpoint_every_s: float = 300.0
+    timeout_s: float = NEVER
+    stall_s: float | None = None
+
+
+class Ordered(Value, frozen=True):
+    leg: Leg
+    rules: Rules = Rules()
+
+
+class Leaving(Value, frozen=True):
+    """Take no more legs, and hand over the running one within `grace_s`. With NEVER, it runs to its end."""
+
+    grace_s: float
+
+
+class Ticked(Value, frozen=True):
+    """Time passed. `active`: the leg printed or computed something, or it is the worker's turn to work.
+
+    `held_s` of it count towards no limit, since the leg was made to give way.
+    """
+
+    active: bool = False
+    held_s: float = 0.0
+
+
+class Said(Value, frozen=True):
+    """A line of the trainer's protocol. Each gets one Answer, or a Kill."""
+
+    attempt: str
+    word: Literal["start", "epoch", "saved", "done"]
+    epoch: int = 0
+
+
+class Stored(Value, frozen=True):
+    attempt: str
+    epoch: int
+
+
+class Logged(Value, frozen=True):
+    """The log holds the Checkpointed of this epoch."""
+
+    attempt: str
+    epoch: int
+
+
+class Broke(Value, frozen=True):
+    """The leg cannot go on, though its trainer may still run."""
+
+    attempt: str
+    error: str
+
+
+class Trained(Value, frozen=True):
+    """The trainer ended well. The gate and the upload are still to come."""
+
+    attempt: str
+
+
+class Exited(Value, frozen=True):
+    """No process of the leg is left. "finished" means that its model is in the store."""
+
+    attempt: str
+    result: Result
+    cause: str = ""
+    last_lines: str = ""
+    peak_memory_gb: float | None = None
+    metrics: dict[str, float] = {}
+    scores: tuple[float, float] | None = None
+
+
+class Launch(Value, frozen=True):
+    leg: Leg
+
+
+class Answer(Value, frozen=True):
+    word: Literal["go", "save", "exit"]
+
+
+class StoreCheckpoint(Value, frozen=True):
+    """Take what the trainer has just saved, and put it in the store. The answer is Stored or Broke."""
+
+    epoch: int
+
+
+class SetLimit(Value, frozen=True):
+    """None puts the device back as it was."""
+
+    power_limit_w: float | None
+
+
+class Kill(Value, frozen=True):
+    """End the running leg's processes, and wait for nothing else."""
+
+
+Event = Ordered | StopLeg | Leaving | Ticked | Said | Stored | Logged | Broke | Trained | Exited
+Instruction = Launch | Answer | StoreCheckpoint | SetLimit | Kill | Report
+
+
+class Run(Struct):
+    leg: Leg
+    rules: Rules
+    started_s: float
+    # When the trainer was last answered, last gave a sign of life, and last saved.
+    answered_s: float
+    active_s: float
+    saved_s: float
+    epoch: int
+    saved_epoch: int
+    stored_epoch: int
+    logged_epoch: int
+    power_limit_w: float | None
+    phase: Literal["starting", "looping", "saving", "pausing", "closing", "trained"] = "starting"
+    longest_epoch_s: float = 0.0
+    # How long it was held back: in all, and since it was last answered.
+    held_s: float = 0.0
+    lately_held_s: float = 0.0
+    # Why it was killed, if it was.
+    verdict: tuple[Result, str] | None = None
+
+
+class State(Struct):
+    run: Run | None = None
+    # The leg that starts once the killed one is gone.
+    waiting: Ordered | None = None
+    ended: dict[str, LegEnded] = {}
+    leaving: bool = False
+    leave_by_s: float = NEVER
+    # When Leaving will come, if that is known. A trainer is paused after the last epoch that should end before.
+    until_s: float = NEVER
+
+    @property
+    def attempt(self) -> str | None:
+        """What its heartbeat shows."""
+        waiting, run = self.waiting, self.run
+        return waiting.leg.attempt if waiting else run.leg.attempt if run else None
+
+    @property
+    def gone(self) -> bool:
+        return self.leaving and self.run is None
+
+
+def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Instruction]:
+    """Change `state` in place. `now_s` is any steady clock, and `energy` is the running attempt's total."""
+    run = state.run
+    if isinstance(event, Ordered):
+        return _on_ordered(state, event, now_s)
+    if isinstance(event, StopLeg):
+        if run and run.leg.attempt == event.attempt:
+            return _kill(run, "interrupted")
+        _never_run(state, event.attempt)
+        return []
+    if isinstance(event, Leaving):
+        state.leaving, state.waiting = True, None
+        state.leave_by_s = min(state.leave_by_s, now_s + event.grace_s)
+        # A gang's further ranks say nothing, and the first needs them to reach its checkpoint.
+        helps = run and run.leg.rank and run.leg.epochs
+        nothing_to_save = run and run.phase == "starting" and not helps and event.grace_s < NEVER
+        return _kill(run, "interrupted") if run and nothing_to_save else []
+    if run is None:
+        return []
+    if isinstance(event, Ticked):
+        return _on_ticked(state, run, event, now_s)
+    if event.attempt != run.leg.attempt:
+        return []
+    match event:
+        case Said():
+            return [] if run.verdict else _on_said(state, run, event, now_s, energy)
+        case Stored():
+            run.stored_epoch = max(run.stored_epoch, event.epoch)
+            return [Checkpointed(event.attempt, event.epoch)]
+        case Logged():
+            run.logged_epoch = max(run.logged_epoch, event.epoch)
+            return []
+        case Broke():
+            return _kill(run, "failed", event.error)
+        case Trained():
+            if run.phase != "pausing" and not run.verdict:
+                run.phase, run.active_s = "trained", now_s
+            return []
+        case Exited():
+            return _on_exited(state, run, event, now_s, energy)
+
+
+def _on_ordered(state: State, event: Ordered, now_s: float) -> list[Instruction]:
+    leg, run = event.leg, state.run
+    if leg.attempt in state.ended:
+        return [replace(state.ended[leg.attempt], rank=leg.rank)]
+    if run and run.leg.attempt == leg.attempt:
+        run.leg = leg
+        return []
+    if state.leaving:
+        return []  # Its goodbye gives the leg back.
+    if run:
+        if state.waiting and state.waiting.leg.attempt != leg.attempt:
+            _never_run(state, state.waiting.leg.attempt)
+        state.waiting = event
+        return _kill(run, "interrupted")
+    first = leg.first_epoch
+    state.run = Run(leg, event.rules, now_s, now_s, now_s, now_s, first, first, first, first, leg.power_limit_w)
+    return [Launch(leg)] if leg.power_limit_w is None else [SetLimit(leg.power_limit_w), Launch(leg)]
+
+
+def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) -> list[Instruction]:
+    leg, took_s = run.leg, now_s - run.answered_s
+    if run.phase == "pausing":
+        return [Answer("exit")]
+    run.answered_s, run.active_s, run.lately_held_s = now_s, now_s, 0.0
+    if leg.epochs is None:
+        return [Answer("go")]
+    todo: list[Instruction] = []
+    next_epoch_s = max(run.longest_epoch_s, took_s if event.word == "epoch" else 0.0)
+    must_pause = state.leave_by_s < NEVER or now_s + next_epoch_s > state.until_s
+    match event.word, run.phase:
+        case "start", "starting":
+            run.phase, run.saved_s = "looping", now_s
+        case "done", "looping" | "closing":
+            run.phase = "closing"
+        case "epoch", "looping" if event.epoch == run.epoch + 1:
+            run.epoch, run.longest_epoch_s = event.epoch, max(run.longest_epoch_s, took_s)
+            todo.append(EpochDone(leg.attempt, run.epoch, took_s, energy, run.power_limit_w))
+            # The store keeps only the latest few. Saving on while cut off would drop the one that the scheduler names.
+            every_s = min(run.rules.checkpoint_every_s, NEVER if leg.guaranteed else OPPORTUNISTIC_CHECKPOINT_S)
+            due = now_s - run.saved_s >= every_s and run.logged_epoch == run.saved_epoch
+            if run.epoch >= leg.epochs:
+                run.phase = "closing"
+            elif due or must_pause or run.epoch >= leg.until_epoch:
+                run.phase = "saving"
+                return [*todo, Answer("save")]
+        case "saved", "saving":
+            run.phase, run.saved_epoch, run.saved_s = "looping", run.epoch, now_s
+            todo.append(StoreCheckpoint(run.epoch))
+            if must_pause or run.epoch >= leg.until_epoch:
+                run.phase = "pausing"
+                return [*todo, Answer("exit")]
+        case _:
+            said = f"epoch {event.epoch}" if event.word == "epoch" else event.word
+            turns = {"starting": '"start"', "looping": f'"epoch {run.epoch + 1}"', "saving": '"saved"'}
+            expected = turns.get(run.phase, "its exit: a trainer has one hooked loop")
+            return _kill(run, "failed", f'the trainer said "{said}" where tacl expected {expected}')
+    if run.phase == "looping" and leg.power_limit_w != run.power_limit_w:
+        run.power_limit_w = leg.power_limit_w
+        todo.append(SetLimit(leg.power_limit_w))
+    return [*todo, Answer("go")]
+
+
+def _on_ticked(state: State, run: Run, event: Ticked, now_s: float) -> list[Instruction]:
+    run.held_s, run.lately_held_s = run.held_s + event.held_s, run.lately_held_s + event.held_s
+    run.active_s = now_s if event.active else run.active_s + event.held_s
+    rules, silent_s = run.rules, now_s - run.answered_s
+    if now_s >= state.leave_by_s:
+        return _kill(run, "interrupted")
+    if run.phase == "pausing":
+        return _kill(run, "interrupted") if silent_s > EXIT_S and run.stored_epoch == run.epoch else []
+    if now_s - run.started_s - run.held_s > rules.timeout_s:
+        return _kill(run, "failed", f'the leg ran past its "timeout" of {show_duration(rules.timeout_s)}')
+    way_out = 'set a longer "stall" if that is normal'
+    if run.phase in ("looping", "saving"):
+        usual_s = max(SHORTEST_STALL_S, STALL_FACTOR * run.longest_epoch_s) if run.longest_epoch_s else NEVER
+        if silent_s - run.lately_held_s > (limit_s := rules.stall_s or usual_s):
+            return _kill(run, "failed", f"the trainer hung: no epoch ended for {show_duration(limit_s)}; {way_out}")
+    if now_s - run.active_s > (limit_s := rules.stall_s or LIFELESS_S):
+        idle = show_duration(limit_s)
+        return _kill(run, "failed", f"the trainer hung: it printed and computed nothing for {idle}; {way_out}")
+    return []
+
+
+def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Energy) -> list[Instruction]:
+    result, cause = event.result, event.cause
+    if run.phase == "pausing" and run.stored_epoch == run.epoch:
+        result = "paused"
+    elif run.verdict and not (result == "finished" and run.phase == "trained"):
+        result, cause = run.verdict
+    elif result == "paused" or run.phase == "pausing":
+        result = "interrupted"  # Whatever it left behind is half trained, and its checkpoint is not stored.
+    # A file's name in the cause may not be valid text.
+    cause = " ".join(cause[:LONGEST_CAUSE].encode(errors="replace").decode().split())
+    error = f"{cause}\n{event.last_lines}".rstrip() if result in ("failed", "out_of_memory") else ""
+    metrics, scores = (event.metrics, event.scores) if result == "finished" else ({}, None)
+    figures = run.epoch, now_s - run.started_s, energy, event.peak_memory_gb
+    ended = LegEnded(event.attempt, result, *figures, metrics, scores, error, run.leg.rank)
+    _remember(state, ended)
+    todo: list[Instruction] = [ended] if run.power_limit_w is None else [SetLimit(None), ended]
+    waiting, state.run, state.waiting = state.waiting, None, None
+    return todo + _on_ordered(state, waiting, now_s) if waiting else todo
+
+
+def _kill(run: Run, result: Result, cause: str = "") -> list[Instruction]:
+    if run.verdict:
+        return []
+    run.verdict = result, cause
+    return [Kill()]
+
+
+def _never_run(state: State, attempt: str) -> None:
+    if state.waiting and state.waiting.leg.attempt == attempt:
+        state.waiting = None
+    if attempt not in state.ended:
+        _remember(state, LegEnded(attempt, "interrupted", 0, 0.0, Energy()))
+
+
+def _remember(state: State, ended: LegEnded) -> None:
+    state.ended[ended.attempt] = ended
+    if len(state.ended) > REMEMBERED_ATTEMPTS:
+        del state.ended[next(iter(state.ended))]

@@ -1,0 +1,340 @@
+"""The I/O of one leg, in a thread of its own: fetch, train, score and upload. The machine makes every decision."""
+
+import errno
+import queue
+import selectors
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import msgspec
+import structlog
+
+from tacl.config.model import Command, ModelConfig
+from tacl.core.domain import Leg
+from tacl.errors import TaclError
+from tacl.hook import pacing
+from tacl.store import Store
+from tacl_workers.devices.slots import Slot
+from tacl_workers.leg import gang, trainer
+from tacl_workers.leg.machine import Broke, Event, Exited, Result, Stored, Trained
+from tacl_workers.leg.process import Process, Seat
+from tacl_workers.leg.protocol import Pipes, parse
+from tacl_workers.sharing.coordinator import Grant, Pace, Seen
+
+T = TypeVar("T")
+
+# How long a store that does not answer is tried: before any training is at stake, and after.
+FETCH_PATIENCE_S, SAVE_PATIENCE_S = 30.0, 900.0
+_LASTING = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EACCES,
+    errno.EPERM,
+    errno.ENOENT,
+    errno.EROFS,
+    errno.ENOTDIR,
+    errno.EFBIG,
+}
+LOG_EVERY_S, LAST_LOG_S = 3.0, 2.0
+# Less than this share of a core is no sign of life: hung programs have threads that poll.
+LIVELY_CORES, LIVELY_WINDOW_S = 0.01, 10.0
+
+log = structlog.get_logger()
+
+
+class _Ended(Exception):
+    def __init__(self, result: Result, cause: str = "") -> None:
+        self.result, self.cause = result, cause
+
+
+class _Errands:
+    """Runs jobs in order, on a thread that nobody has to wait for: a call to the store cannot be cut short."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        self._jobs.put((job, future := Future[T]()))
+        return future
+
+    def close(self) -> None:
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        for job, future in iter(self._jobs.get, None):
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_exception(error)
+
+
+class LegRun:
+    """`feed` takes the machine's events. The other public methods carry out its instructions, and never block.
+
+    On a `shared` worker, the trainer starts only once it has been granted that.
+    """
+
+    def __init__(
+        self,
+        leg: Leg,
+        model: ModelConfig | None,
+        *,
+        store: Store,
+        slot: Slot,
+        seat: Seat,
+        root: Path,
+        feed: Callable[[Event], None],
+        shared: bool = False,
+    ) -> None:
+        self.leg, self._model, self._slot, self._seat, self._feed = leg, model, slot, seat, feed
+        self._store, self._folder = store, trainer.Folder(root)
+        self._transfers, self._logging = _Errands(), _Errands()
+        self._killed: Future[None] = Future()
+        self._processes: list[Process] = []
+        self._pipes: Pipes | None = None
+        self._paused = self._through = False
+        self._admitted: Future[None] | None = Future() if shared else None
+        self._granted: Grant | None = None
+        self._lively = (time.monotonic(), 0.0, 0)
+        self._log_kept: Future[None] | None = None
+        self._log_kept_s, self._log_kept_bytes = time.monotonic(), 0
+        self.thread = threading.Thread(target=self._main, daemon=True)
+
+    def cpu_s(self) -> float:
+        for process in self._processes:
+            process.sample()
+        return sum(process.cpu_s for process in self._processes)
+
+    @property
+    def pids(self) -> set[int]:
+        return {pid for process in self._processes for pid in process.pids}
+
+    def observe(self) -> Seen:
+        if not self._processes or self._processes[-1].ending:
+            return Seen(self.leg, through=self._through)
+        pace = None
+        with suppress(OSError, msgspec.DecodeError):
+            if self._pipes:  # Else it is the gate's command that runs.
+                pace = msgspec.json.decode((self._folder.root / pacing.REPORT).read_bytes(), type=Pace)
+        return Seen(self.leg, running=True, used_gb=self._processes[-1].resident_bytes / 1e9, pace=pace)
+
+    def obey(self, grant: Grant) -> None:
+        assert self._admitted is not None
+        if grant != self._granted:
+            with suppress(OSError):  # Its folder may not be made yet, or be gone.
+                pacing.post(self._folder.root / pacing.GRANT, msgspec.json.encode(grant))
+                self._granted = grant
+        if grant.admitted and not self._admitted.done():
+            self._admitted.set_result(None)
+        if self._processes and not self._processes[-1].ending:
+            self._processes[-1].hold(grant.share if grant.signalled else 1.0, yielding=grant.yielding)
+
+    def answer(self, word: str) -> None:
+        self._paused |= word == "exit"
+        if self._pipes:
+            self._pipes.answer(word)
+
+    def kill(self) -> None:
+        if not self._killed.done():
+            self._killed.set_result(None)
+        for process in self._processes:
+            process.kill()
+
+    def store_checkpoint(self, epoch: int) -> None:
+        leg, taken = self.leg, self._folder.take_checkpoint(epoch)
+
+        def upload() -> None:
+            save = self._store.model(leg.model).save_checkpoint
+            try:
+                self._persist("save the checkpoint", lambda: save(leg.update, leg.attempt, epoch, taken))
+            except Exception as error:
+                self._feed(Broke(leg.attempt, str(error)))
+            else:
+                self._feed(Stored(leg.attempt, epoch))
+            shutil.rmtree(taken, ignore_errors=True)
+
+        self._transfers.submit(upload)
+
+    def tend(self) -> bool:
+        """Pass on the log as it grows, and say whether the leg has shown signs of life."""
+        if not self._processes or self._processes[-1].ending:
+            return True
+        now_s, (then_s, cpu_then_s, bytes_then) = time.monotonic(), self._lively
+        cpu_s, size = sum(process.cpu_s for process in self._processes), bytes_then
+        with suppress(OSError):
+            size = self._folder.log.stat().st_size
+        self._folder.trim_logs()
+        # Each upload is of the whole log, so a long one goes less often.
+        due = now_s - self._log_kept_s > LOG_EVERY_S + min(size, trainer.LARGEST_LOG_BYTES) / 100_000
+        if due and size != self._log_kept_bytes and (self._log_kept is None or self._log_kept.done()):
+            self._log_kept, self._log_kept_s, self._log_kept_bytes = self._logging.submit(self._keep_log), now_s, size
+        computed = cpu_s - cpu_then_s > LIVELY_CORES * max(now_s - then_s, 2.0)
+        lively = computed or size != bytes_then
+        if lively or now_s - then_s > LIVELY_WINDOW_S:
+            self._lively = now_s, cpu_s, size
+        return lively
+
+    def _main(self) -> None:
+        attempt, lines = self.leg.attempt, ""
+        metrics: dict[str, float] = {}
+        result: Result = "finished"
+        scores, cause = None, ""
+        try:
+            metrics, scores = self._work()
+        except _Ended as ended:
+            result, cause = ended.result, ended.cause
+        except (TaclError, OSError) as error:
+            result, cause = "failed", str(error)
+        except Exception as error:
+            log.exception("leg broke", model=self.leg.model)
+            result, cause = "failed", f"the worker broke: {error!r}"
+        for process in self._processes:
+            process.kill()
+            while not process.ending:
+                process.listen()
+        self._pipes, self._through = None, True
+        wait([self._transfers.submit(lambda: None), self._killed], return_when=FIRST_COMPLETED)
+        if self._processes:
+            lines = self._folder.last_lines()
+            wait([self._logging.submit(self._keep_log)], LAST_LOG_S)
+        peak_gb = self._processes[0].peak_bytes / 1e9 if self._processes else None
+        self._feed(Exited(attempt, result, cause, lines, peak_gb, metrics, scores))
+        self._folder.remove()
+        self._transfers.submit(self._folder.remove)  # Again, after any download that was left running.
+        self._transfers.close()
+        self._logging.close()
+
+    def _work(self) -> tuple[dict[str, float], tuple[float, float] | None]:
+        leg, model, folder = self.leg, self._model, self._folder
+        if model is None or model.command is None:
+            raise TaclError(f'the tacl.toml of worker {self._slot.id} has no command for "{leg.model}"')
+        folder.make()
+        base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, FETCH_PATIENCE_S))
+        env = self._slot.defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
+        sharing = {"TACL_SHARE": str(folder.root)} if self._admitted else {}
+        self._await_admission()
+        with folder.log.open("ab", buffering=0) as output:
+            with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
+                self._train(model.command, model.workdir, env | sharing, output)
+            self._pipes = None
+            if leg.rank:
+                self._feed(Trained(leg.attempt))
+                return {}, None
+            if self._paused:
+                raise _Ended("paused")
+            folder.check_output()
+            self._feed(Trained(leg.attempt))
+            try:
+                metrics = trainer.read_metrics(folder.out)
+            except ValueError as error:
+                metrics = {}
+                output.write(f"tacl: metrics.json was not read: {error}\n".encode())
+                log.warning("metrics.json was not read", model=leg.model, why=str(error))
+            scores = None
+            if model.gate and model.gate.command and base:
+                gate = (model.gate.command, model.workdir, env | {"TACL_EPOCHS": ""}, output)
+                scores = self._score("the candidate", folder.out, *gate), self._score("the live version", base, *gate)
+        self._through = True
+        save = self._store.model(leg.model).save_output
+        self._await(lambda: self._persist("save the model", lambda: save(leg.update, leg.attempt, folder.out)))
+        return metrics, scores
+
+    def _await_admission(self) -> None:
+        if self._admitted:
+            wait([self._admitted, self._killed], return_when=FIRST_COMPLETED)
+            if self._killed.done():
+                raise _Ended("interrupted")
+
+    def _train(self, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]) -> None:
+        if len(self.leg.workers) == 1:
+            self._run("the trainer", command, workdir, env, output, output)
+            return
+        who = f"the trainer of rank {self.leg.rank}, on {self._slot.id},"
+        with self._folder.launcher_log.open("wb") as launcher:
+            self._run(who, gang.command(self.leg, command), workdir, gang.environment(self.leg, env), output, launcher)
+
+    def _fetch(self) -> tuple[Path | None, Path | None]:
+        assert self._model is not None
+        leg, root, store = self.leg, self._folder.root, self._store.model(self.leg.model)
+        for name in ("inputs", "resume"):
+            shutil.rmtree(root / name, ignore_errors=True)
+        inputs = store.fetch_inputs(leg.update, root / "inputs", urls=self._model.data_as == "urls")
+        resume = store.fetch_checkpoint(leg.update, leg.resume, root / "resume") if leg.resume else None
+        self._folder.write_inputs(inputs.data, self._model.params | leg.params, resume)
+        return inputs.base, resume
+
+    def _score(
+        self, which: str, model: Path, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]
+    ) -> float:
+        printed = self._folder.printed
+        output.write(f"tacl: scoring {which}\n".encode())
+        with printed.open("wb") as stdout:
+            self._run(f"the gate, on {which},", command, workdir, env | {"TACL_MODEL": str(model)}, stdout, output)
+        output.write(f"{trainer.last_lines(printed)}\n".encode())
+        return trainer.read_score(printed)
+
+    def _run(
+        self, who: str, command: Command, workdir: str, env: dict[str, str], stdout: IO[bytes], stderr: IO[bytes]
+    ) -> None:
+        oom_kills = trainer.oom_kills()
+        if self._killed.done():
+            raise _Ended("interrupted")
+        process = Process(command, workdir=workdir, env=env, seat=self._seat, stdout=stdout, stderr=stderr)
+        self._processes.append(process)
+        if self._killed.done():
+            process.kill()
+        with selectors.PollSelector() as selector:
+            selector.register(process.fileno(), selectors.EVENT_READ)
+            if self._pipes:
+                selector.register(self._pipes.fileno(), selectors.EVENT_READ)
+            while not process.ending:
+                ready = {key.fd for key, _ in selector.select()}
+                if self._pipes and self._pipes.fileno() in ready:
+                    for line in self._pipes.lines():
+                        self._feed(parse(self.leg.attempt, line))
+                if process.fileno() in ready:
+                    process.listen()
+        if self._killed.done() or process.ending.signalled:
+            raise _Ended("interrupted")
+        if status := process.ending.status:
+            lines = self._folder.last_lines()
+            cause = trainer.describe_exit(who, status, lines)
+            if trainer.ran_out_of_memory(status, lines, oom_kills):
+                raise _Ended("out_of_memory", f"out of memory on {self._slot.hardware.name}: {cause}")
+            raise _Ended("failed", cause)
+
+    def _await(self, job: Callable[[], T]) -> T:
+        future: Future[Any] = self._transfers.submit(job)
+        wait([future, self._killed], return_when=FIRST_COMPLETED)
+        if not future.done():
+            raise _Ended("interrupted")
+        result: T = future.result()
+        return result
+
+    def _persist(self, what: str, job: Callable[[], T], patience_s: float = SAVE_PATIENCE_S) -> T:
+        give_up_s, pause_s = time.monotonic() + patience_s, 0.25
+        while True:
+            try:
+                return job()
+            except OSError as error:
+                lasting = error.errno in _LASTING or isinstance(error, FileNotFoundError | PermissionError)
+                if lasting or time.monotonic() > give_up_s or wait([self._killed], pause_s).done:
+                    raise TaclError(f"worker {self._slot.id} could not {what}: {error}") from None
+                if pause_s == 0.25:
+                    log.warning(f"cannot {what}; trying again", model=self.leg.model, why=str(error))
+                pause_s = min(2 * pause_s, 15.0)
+
+    def _keep_log(self) -> None:
+        leg = self.leg
+        name = f"{leg.attempt}-rank{leg.rank}" if leg.rank else leg.attempt
+        try:
+            self._store.model(leg.model).save_log(leg.update, name, self._folder.log_to_keep())
+        except (OSError, TaclError) as error:
+            log.warning("log not saved", model=self.leg.model, why=str(error))

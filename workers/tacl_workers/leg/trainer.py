@@ -1,0 +1,197 @@
+"""What a trainer is given, and how what it leaves behind is read."""
+
+import ctypes
+import json
+import math
+import os
+import re
+import shutil
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import tacl
+from tacl.config import SECRET_VARIABLES
+from tacl.config.model import ModelConfig
+from tacl.core.domain import Leg
+from tacl.errors import TaclError
+
+KEPT_PARAMS = "tacl-params.json"
+LAST_LINES, LAST_BYTES = 20, 4000
+LARGEST_LOG_BYTES = 10_000_000
+LARGEST_METRICS_BYTES, MOST_METRICS = 1_000_000, 200
+# FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+_PUNCH_HOLE = 3
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError\b|out of memory|bad_alloc|can(no|')t allocate memory|RESOURCE_?EXHAUSTED", re.IGNORECASE
+)
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Settings of the agent, which a trainer has no use for and which may hold a password.
+_OWN = SECRET_VARIABLES | {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE"}
+
+
+class Folder:
+    """An attempt's files on this machine."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.out, self.checkpoint, self.log = root / "out", root / "checkpoint", root / "log"
+        self.reports, self.answers = root / "reports", root / "answers"
+        self.data, self.params, self.python = root / "data.txt", root / "params.json", root / "python"
+        self.launcher_log, self.printed = root / "launcher-log", root / "printed"
+        self._params = ""
+
+    def make(self) -> None:
+        self.root.mkdir(0o700, parents=True)
+        for folder in (self.out, self.checkpoint, self.python):
+            folder.mkdir()
+        # A trainer's own Python finds tacl here, and nothing else of the worker's environment.
+        (self.python / "tacl").symlink_to(Path(tacl.__file__).parent)
+
+    def write_inputs(self, data: list[str], params: Mapping[str, object], resume: Path | None) -> None:
+        """An update keeps the parameters that it began with, whatever has become of tacl.toml since."""
+        if torn := next((name for name in data if "\n" in name), None):
+            raise TaclError(f"the data file {torn!r} has a line break in its name; rename it")
+        self.data.write_bytes(b"".join(os.fsencode(name) + b"\n" for name in data))
+        self._params = (resume / KEPT_PARAMS).read_text() if resume else json.dumps(params, default=str)
+        self.params.write_text(self._params)
+
+    def take_checkpoint(self, epoch: int) -> Path:
+        """Move what the trainer saved out of its way."""
+        if not any(self.checkpoint.iterdir()):
+            raise TaclError('the trainer said "saved", but TACL_CHECKPOINT is empty')
+        taken = self.checkpoint.rename(self.root / f"checkpoint-{epoch}")
+        self.checkpoint.mkdir()
+        (taken / KEPT_PARAMS).write_text(self._params)
+        return taken
+
+    def log_to_keep(self) -> Path:
+        """The log, or the start and the end of one that is too long."""
+        size, half = self.log.stat().st_size, LARGEST_LOG_BYTES // 2
+        if size <= LARGEST_LOG_BYTES:
+            return self.log
+        with self.log.open("rb") as log:
+            start = log.read(half)
+            log.seek(size - half)
+            short = self.root / "short-log"
+            short.write_bytes(start + f"\ntacl: {size - 2 * half:,} bytes left out\n".encode() + log.read(half))
+        return short
+
+    def trim_logs(self) -> None:
+        """Give the disk back the middle of whatever is too long to keep. The writer and the size are not disturbed."""
+        for file in (self.log, self.launcher_log, self.printed) if sys.platform == "linux" else ():
+            with suppress(OSError):
+                if (found := file.stat()).st_blocks * 512 > 2 * LARGEST_LOG_BYTES < found.st_size:
+                    with file.open("r+b") as log:
+                        middle = LARGEST_LOG_BYTES // 2, found.st_size - LARGEST_LOG_BYTES * 3 // 2 - LAST_BYTES
+                        ctypes.CDLL(None).fallocate(log.fileno(), _PUNCH_HOLE, *map(ctypes.c_int64, middle))
+
+    def check_output(self) -> None:
+        any_file = False
+        for top, _, names in os.walk(self.out, followlinks=True):
+            for file in (Path(top, name) for name in names):
+                if not os.path.exists(file):
+                    raise TaclError(
+                        f"{str(file.relative_to(self.out))!r} in TACL_OUT is a link to {os.readlink(file)!r}, which "
+                        "leads to no file; write the file itself, or remove the link"
+                    )
+                any_file |= file.is_file()
+        if not any_file:
+            raise TaclError("the trainer exited with status 0 but wrote nothing to the folder in TACL_OUT")
+
+    def last_lines(self) -> str:
+        """The trainer's own. What torchrun adds to a failure says less, unless the trainer never got to speak."""
+        return last_lines(self.log) or last_lines(self.launcher_log)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+
+
+def environment(
+    leg: Leg, model: ModelConfig, folder: Folder, *, base: Path | None, resume: Path | None
+) -> dict[str, str]:
+    env = {"PYTHONUNBUFFERED": "1"} | {name: value for name, value in os.environ.items() if name not in _OWN}
+    env |= model.env
+    env["PATH"] = os.pathsep.join([env.get("PATH") or os.defpath, os.path.dirname(sys.executable)])
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder.python), env.get("PYTHONPATH")]))
+    own = {
+        "DATA": folder.data,
+        "BASE": base or "",
+        "OUT": folder.out,
+        "PARAMS": folder.params,
+        "UPDATE_ID": leg.update,
+        "EPOCHS": leg.epochs or "",
+        "FIRST_EPOCH": leg.first_epoch,
+        "RESUME": resume or "",
+        "CHECKPOINT": folder.checkpoint,
+        "REPORTS": folder.reports,
+        "ANSWERS": folder.answers,
+    }
+    return env | {f"TACL_{name}": str(value) for name, value in own.items()}
+
+
+def last_lines(file: Path) -> str:
+    """As a terminal would have left them: a progress bar is its last state."""
+    try:
+        with file.open("rb") as opened:
+            opened.seek(max(0, file.stat().st_size - LAST_BYTES))
+            text = opened.read(LAST_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+    lines = (_ESCAPES.sub("", line.rstrip().rpartition("\r")[2]) for line in text.split("\n"))
+    return "\n".join([line for line in lines if line.strip()][-LAST_LINES:])
+
+
+def oom_kills() -> int | None:
+    """How many processes the kernel has killed for memory since it started, where it says."""
+    try:
+        found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    except OSError:
+        return None
+    return int(found[1]) if found else None
+
+
+def ran_out_of_memory(status: int, lines: str, oom_kills_before: int | None) -> bool:
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return oom_kills() != oom_kills_before
+    # Only its very last words count: it may have survived an earlier shortage.
+    return bool(_OUT_OF_MEMORY.search("\n".join(lines.split("\n")[-6:])))
+
+
+def describe_exit(who: str, status: int, lines: str) -> str:
+    """One line, which ends with the command's own last one."""
+    names = {number.value: number.name for number in signal.Signals}
+    # A shell reports a signal as 128 + its number.
+    name = names.get(-status if status < 0 else status - 128)
+    last = lines.rpartition("\n")[2].strip()[:200]
+    return f"{who} was killed by {name}" if name else f"{who} exited with status {status}{': ' + last if last else ''}"
+
+
+def read_metrics(out: Path) -> dict[str, float]:
+    """The finite numbers at the top level of metrics.json. Raises ValueError if it is not an object of JSON."""
+    file = out / "metrics.json"
+    if not file.is_file():
+        return {}
+    if file.stat().st_size > LARGEST_METRICS_BYTES:
+        raise ValueError(f"it is over the limit of {LARGEST_METRICS_BYTES:,} bytes")
+    try:
+        found = json.loads(file.read_bytes(), parse_int=float)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(found, dict):
+        raise ValueError('it must be an object, such as {"accuracy": 0.9}')
+    numbers = [(name, value) for name, value in found.items() if isinstance(value, float) and math.isfinite(value)]
+    return {name[:200].encode(errors="replace").decode(): value for name, value in numbers[:MOST_METRICS]}
+
+
+def read_score(printed: Path) -> float:
+    last = last_lines(printed).rpartition("\n")[2].strip()
+    try:
+        score = float(last)
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        raise TaclError(f"the gate's command must print its score as its last line, and printed {last[:200]!r}")
+    return score
