@@ -19,6 +19,8 @@ Epochs = Annotated[int, Meta(ge=1, le=10**9)]
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 GangSize = Annotated[int, Meta(ge=1, le=4096)]
 Neighbours = Annotated[int, Meta(ge=0, le=8)]
+PackedLegs = Annotated[int, Meta(ge=1, le=256)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 
 NEVER = math.inf
 CARBON = "kg CO₂e"
@@ -115,6 +117,8 @@ class Hardware(Value, frozen=True):
     memory_gb: Amount
     # The limits that the operator lets tacl set, besides leaving the device as it is.
     power_limits_w: tuple[Amount, ...] = ()
+    # It is a MIG slice of a GPU. NCCL does not run between those, so they join no gang.
+    sliced: bool = False
 
 
 class WorkerInfo(Value, frozen=True):
@@ -133,6 +137,13 @@ class WorkerInfo(Value, frozen=True):
     rendezvous: str = ""
     # It joins gangs only with workers of the same site: its host, or "" for all that can reach each other.
     site: str = ""
+    # How many packed legs it may run at once. With 1, it packs none.
+    most_legs: PackedLegs = 1
+    # For a GPU, its share of its host's cores and memory, which its packed legs must fit too. 0 is no limit.
+    cores: Amount = 0.0
+    host_memory_gb: Amount = 0.0
+    # A first guess of the watts above idle that it draws once while in use, however many legs it runs.
+    awake_watts: Amount = 0.0
 
 
 class Reading(Value, frozen=True, omit_defaults=True):
@@ -181,6 +192,10 @@ class Leg(Value, frozen=True, tag=True):
     # In a gang: this copy's place in `workers`, and where they meet. Only rank 0 reports epochs and saves.
     rank: int = 0
     rendezvous: str = ""
+    # It may run beside other packed legs. None of them displaces or throttles another, whichever are guaranteed.
+    packed: bool = False
+    # The share of its worker that it is expected to keep busy when alone; 1 if that is not known.
+    load: float = 1.0
 
     @property
     def first_epoch(self) -> int:

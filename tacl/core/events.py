@@ -15,6 +15,7 @@ from tacl.core.domain import (
     Name,
     Params,
     Penalty,
+    Share,
     Signed,
     Tariff,
     Trial,
@@ -228,6 +229,11 @@ class LegEnded(Tagged, frozen=True):
     error: str = ""
     # Each member of a gang reports its own end and energy.
     rank: Count = 0
+    # Means over the time in which its trainer ran: the share of its worker that it kept busy, and the cores that it
+    # used. Then the peak of its memory on the host, where `peak_memory_gb` is a GPU's. None is not known.
+    load: Share | None = None
+    cores: Amount | None = None
+    host_memory_gb: Amount | None = None
 
 
 class Concluded(Tagged, frozen=True):

@@ -295,6 +295,11 @@ class State(Struct):
     def attempts_on(self, worker: Worker) -> list[Attempt]:
         return [attempt for name in worker.attempts if (attempt := self.update_of(name).attempt)]
 
+    def packed_with(self, attempt: Attempt) -> list[Attempt]:
+        """The other packed legs on a packed leg's worker."""
+        company = self.attempts_on(self.workers[attempt.leg.workers[0]]) if attempt.leg.packed else []
+        return [each for each in company if each.leg.packed and each is not attempt]
+
     def next_attempt(self, entry_id: str) -> str:
         self.loans += 1
         return f"{entry_id}-{self.loans}"

@@ -71,13 +71,16 @@ class UpdateView(Struct):
     # For a leg that runs: its kind, and the share of the time in which it may compute if it is throttled.
     opportunistic: bool = False
     share: float | None = None
+    # The models of the legs that are packed with it on its worker.
+    packed_with: list[str] = []
 
     @property
     def doing(self) -> str:
         if self.worker:
             epochs = f", {self.epochs_done} of {self.epochs} epochs" if self.epochs else ""
             share = "" if self.share is None else f" at a {self.share:.0%} share"
-            return f"training on {self.worker}{epochs}" + f", opportunistic{share}" * self.opportunistic
+            company = f", packed with {', '.join(self.packed_with)}" if self.packed_with else ""
+            return f"training on {self.worker}{epochs}{company}" + f", opportunistic{share}" * self.opportunistic
         return f"waiting: {self.why}" if self.why else self.phase
 
     @property
@@ -116,6 +119,8 @@ class ClassView(Struct):
     opportunistic: int = 0
     shares: float = 0.0
     throttled: int = 0
+    # Its legs that are packed with at least one other.
+    packed: int = 0
 
 
 class NeighbourView(Struct):
@@ -137,6 +142,8 @@ class WorkerView(Struct):
     until_s: float | None = None
     utilisation: float | None = None
     neighbours: list[NeighbourView] = []
+    # The legs that are packed with its first.
+    packed: list[NeighbourView] = []
 
 
 class SchedulerView(Struct):
@@ -204,7 +211,9 @@ def _class_views(state: State, readings: Mapping[str, Reading]) -> list[ClassVie
         view.utilisation = (
             None if use is None or reading.utilisation is None else use + reading.utilisation / view.workers
         )
-        for attempt in state.attempts_on(worker):
+        attempts = state.attempts_on(worker)
+        view.packed += packed if (packed := sum(each.leg.packed for each in attempts)) > 1 else 0
+        for attempt in attempts:
             view.guaranteed += attempt.leg.guaranteed
             view.opportunistic += not attempt.leg.guaranteed
         view.shares += sum(reading.shares.values())
@@ -222,8 +231,9 @@ def worker_views(state: State, readings: Mapping[str, Reading]) -> list[WorkerVi
             view.state = "draining" if name in state.drained else "busy"
             view.model, view.update, view.since_s = first.leg.model, first.leg.update, first.started_s
             view.watts, view.utilisation = reading.watts, reading.utilisation
-            others = (each.leg for each in attempts[1:])
-            view.neighbours = [NeighbourView(leg.model, leg.update, reading.shares.get(leg.attempt)) for leg in others]
+            for leg in (each.leg for each in attempts[1:]):
+                group = view.packed if leg.packed else view.neighbours
+                group.append(NeighbourView(leg.model, leg.update, reading.shares.get(leg.attempt)))
         views.append(view)
     return views
 
@@ -245,6 +255,7 @@ def update_view(state: State, update: Update, now_s: float, forecast: Forecast |
         energy=update.energy,
         plan=forecast,
         opportunistic=attempt is not None and not attempt.leg.guaranteed,
+        packed_with=[each.leg.model for each in state.packed_with(attempt)] if attempt else [],
     )
 
 
