@@ -45,7 +45,7 @@ while time.monotonic() - began_s < own["seconds"] and not os.path.exists(own["na
     time.sleep(own["idle_s"]); batches += 1
     tacl.pace()
 note(own["name"] + ".ended", [batches, time.monotonic() - began_s, time.process_time() - cpu_s])
-open(os.environ.get("TACL_OUT", ".") + "/model", "w")
+open(os.environ.get("TACL_OUT", ".") + "/model", "w").write("weights")
 """
 
 

@@ -1,8 +1,11 @@
+from datetime import datetime
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tacl.config import Reloader, load
+from tacl.config.model import Trigger
 from tacl.core.units import Bytes, Seconds, show_duration
 from tacl.errors import TaclError
 
@@ -31,6 +34,17 @@ def written(folder, text, name="tacl.toml"):
         (GOOD.replace("models.m", "model.m"), 'did you mean "models"?'),
         (GOOD + GOOD.replace(".m", ".M"), 'model "M" is already defined'),
         (GOOD + 'within = "5m"\nWithin = "9m"', 'unknown key "Within"'),
+        *((GOOD + f'{key} = "0s"', f'"{key}" must be more than 0') for key in ("timeout", "stall", "poll", "within")),
+        (GOOD.replace('"new"', '"0d"'), "a window that holds nothing"),
+        (GOOD.replace('"true"', '" "'), '"command" is blank'),
+        (GOOD + 'env = { "A=B" = "c" }', "'A=B' cannot be set"),
+        (GOOD + 'gate = { metric = "x", at_least = 2, at_most = 1 }', "no candidate could pass"),
+        (GOOD + 'gate = { metric = "x", at_least = nan }', '"at_least" must be a number'),
+        (GOOD + 'trigger.quality = { metric = "x", below = 2, above = 1 }', "every report would fire it"),
+        (GOOD + 'trigger.cron = "*/90 * * * *"', "*/90 steps by more than 60 minutes"),
+        (GOOD + 'trigger.cron = "0 3,*/36 * * *"', "more than 24 hours"),
+        (GOOD + 'trigger.cron = "0 0 */45 * *"', "more than 31 days"),
+        ('worker.address = "0.0.0.0:29500"', "means every interface"),
         (GOOD + "within = 30m", "line 5"),
         (GOOD.replace('"data"', '"models/m/data"'), "models.m.data: tacl keeps its own files in"),
         ('store = "data"\n' + GOOD, "models.m.data: tacl keeps its own files in"),
@@ -116,3 +130,19 @@ def test_another_encoding_is_refused_with_its_line(tmp_path, encoding, line):
     (tmp_path / "tacl.toml").write_text(GOOD + "# Prévisions", encoding)
     with pytest.raises(TaclError, match=f"line {line}: TOML must be in UTF-8"):
         load(tmp_path / "tacl.toml")
+
+
+@pytest.mark.parametrize("cron", ["30 2 * * *", "*/20 * * * *", "15 1-3 * * *", "45 */2 * * *", "*/15 1,2 * * *"])
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [
+        ("Europe/Berlin", "2025-10-26T01:00Z"),
+        ("Europe/Berlin", "2025-03-30T01:00Z"),
+        ("America/New_York", "2025-11-02T06:00Z"),
+        ("Australia/Lord_Howe", "2025-04-05T15:00Z"),
+    ],
+)
+def test_the_next_time_of_a_schedule_is_in_the_future_while_clocks_change(cron, zone, change):
+    trigger, change_s = Trigger(cron=cron, timezone=zone), datetime.fromisoformat(change).timestamp()
+    for now_s in range(int(change_s) - 7200, int(change_s) + 7200, 150):
+        assert now_s < trigger.next_tick_s(now_s) <= now_s + 25 * 3600

@@ -1,5 +1,7 @@
 """The `[models.NAME]` tables."""
 
+import math
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -30,6 +32,7 @@ class QualityTrigger(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.below is None and self.above is None and self.drift is None:
             raise ValueError('say when it fires, with "below", "above" or "drift"')
+        _require_range(self, "below", "above", "every report would fire it")
 
 
 class Trigger(Section, frozen=True, kw_only=True):
@@ -46,8 +49,11 @@ class Trigger(Section, frozen=True, kw_only=True):
     cooldown: Seconds = Seconds(0)
 
     def __post_init__(self) -> None:
+        if self.bytes == 0:
+            raise ValueError('"bytes" must be more than 0')
         try:
             self.next_tick_s(0.0)
+            _check_steps(self.cron or "")
         except (CronSimError, StopIteration) as error:
             raise ValueError(f'cron = {self.cron!r} is not a schedule such as "30 2 * * MON": {error}') from None
         except (ZoneInfoNotFoundError, OSError, ValueError):
@@ -58,7 +64,26 @@ class Trigger(Section, frozen=True, kw_only=True):
         if self.cron is None:
             return NEVER
         zone = UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
-        return next(CronSim(self.cron, datetime.fromtimestamp(after_s, zone))).timestamp()
+        # In the hour that comes twice in autumn, a fixed time of day means its first coming, which may be past.
+        ticks_s = (tick.timestamp() for tick in CronSim(self.cron, datetime.fromtimestamp(after_s, zone)))
+        return next(tick_s for tick_s in ticks_s if tick_s > after_s)
+
+
+def _check_steps(cron: str) -> None:
+    """A step counts within its own field, so a longer one would fire once in each round of that field."""
+    spans = {"days of the week": 7, "months": 12, "days": 31, "hours": 24, "minutes": 60, "seconds": 60}
+    for field, (unit, span) in zip(reversed(cron.split()), spans.items(), strict=False):
+        if any(int(step) > span for step in re.findall(r"/(\d+)", field)):
+            raise CronSimError(f"{field} steps by more than {span} {unit}, which cron cannot do")
+
+
+def _require_range(section: Section, lower: str, upper: str, otherwise: str) -> None:
+    low, high = getattr(section, lower), getattr(section, upper)
+    for key, value in ((lower, low), (upper, high)):
+        if value is not None and math.isnan(value):
+            raise ValueError(f'"{key}" must be a number, not nan')
+    if low is not None and high is not None and low > high:
+        raise ValueError(f"{lower} = {low:g} is more than {upper} = {high:g}, so {otherwise}")
 
 
 class Gate(Section, frozen=True, kw_only=True):
@@ -77,6 +102,14 @@ class Gate(Section, frozen=True, kw_only=True):
             raise ValueError('"metric" and a limit on it, "at_least" or "at_most", go together')
         if self.metric is None and self.command is None:
             raise ValueError('it checks nothing: give a "metric" with a limit, or a "command"')
+        _require_range(self, "at_least", "at_most", "no candidate could pass")
+        _require_command(self.command, "command")
+
+
+def _require_command(command: Command | None, key: str) -> None:
+    words = [command] if isinstance(command, str) else command
+    if words and (not words[0].strip() or "\0" in "".join(words)):
+        raise ValueError(f'"{key}" is blank, or has a NUL character')
 
 
 class ModelConfig(Section, frozen=True, kw_only=True):
@@ -141,8 +174,18 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             raise ValueError(f"train_on = {self.train_on!r} is not understood: write {choices}") from None
         if self.data is None and (self.trigger.rows or self.trigger.files or self.trigger.bytes):
             raise ValueError('its trigger counts data, but "data" is missing')
-        if not self.penalty_scale:
-            raise ValueError('"penalty_scale" must be more than 0')
+        for key in ("timeout", "stall", "poll", "within", "penalty_scale"):
+            if getattr(self, key) == 0:
+                raise ValueError(f'"{key}" must be more than 0; leave it out for the default')
+        if self.window_s == 0:
+            raise ValueError(f"train_on = {self.train_on!r} is a window that holds nothing: write {choices}")
+        if self.start_from == "":
+            raise ValueError('"start_from" is empty; leave it out to start from nothing')
+        for name, value in self.env.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise ValueError(f'env: {name!r} cannot be set: it is empty, or has "=" or a NUL character')
+        _require_command(self.command, "command")
+        _require_command(self.on_publish, "on_publish")
 
     @property
     def window_s(self) -> float | None:

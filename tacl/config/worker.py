@@ -45,6 +45,12 @@ class WorkerConfig(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.address is not None and not re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\])(:[1-5]?\d{4})?", self.address):
             raise ValueError(f'address = {self.address!r} is not a host, or a host and a port like "10.0.0.5:29500"')
+        if re.fullmatch(r"(0(\.0){0,3}|\[[0:]+\])(:\d+)?", self.address or ""):
+            raise ValueError(
+                f"address = {self.address!r} means every interface; write the one that other machines reach"
+            )
+        if self.memory == 0:
+            raise ValueError('"memory" must be more than 0; leave it out for all there is')
         for key in ("name", "cpu_class", "gpu_class"):
             if (value := getattr(self, key)) is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", value):
                 raise ValueError(f"{key} = {value!r} cannot be a name; use up to 100 letters, digits, '_', '-' and '.'")

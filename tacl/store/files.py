@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -52,8 +53,9 @@ class Folder:
 
     def upload(self, source: Path, key: str) -> None:
         """Store a folder, or a file in a folder of its own. Links in it become what they lead to."""
+        files_in(source)
         with self._draft(key) as draft:
-            copy_in(source, draft)
+            _copy_in(source, draft)
             for folder, _, names in os.walk(draft):
                 for name in (*names, "."):
                     _sync(os.path.join(folder, name))
@@ -127,12 +129,10 @@ class Bucket:
         self.put(key, [target.encode()])
 
     def upload(self, source: Path, key: str) -> None:
-        names = [Path(top, name) for top, _, names in os.walk(source, followlinks=True) for name in names]
-        base, names = (source, names) if source.is_dir() else (source.parent, [source])
         # What an earlier try left is written over: a deletion that timed out could land on the finished folder.
         with remote.as_os_errors(self._url):
-            for name in names:
-                self._system.put_file(str(name), self.url(f"{key}/{name.relative_to(base)}"))
+            for name, file in files_in(source).items():
+                self._system.put_file(str(file), self.url(f"{key}/{name}"))
 
     def download(self, key: str, into: Path) -> None:
         download(self.url(key), into)
@@ -158,16 +158,44 @@ def files_at(url: str) -> Files:
     return Bucket(url) if path is None else Folder(path)
 
 
-def copy_in(source: Path, folder: Path) -> None:
-    """Make `folder` a copy of a folder, or a folder with one file. It is as readable as the umask allows."""
-    folder.mkdir(parents=True, exist_ok=True)
+def files_in(source: Path, what: str = "") -> dict[str, Path]:
+    """The files under a folder by their relative paths, or one file by its name. Links are followed.
+
+    Raises TaclError for anything that cannot be stored, and calls the folder `what` there.
+    """
+    return dict(_walk(source, "", (), what or str(source))) if source.is_dir() else {source.name: source}
+
+
+def _walk(folder: Path, prefix: str, above: tuple[Path, ...], what: str) -> Iterator[tuple[str, Path]]:
+    above = (*above, folder.resolve())
+    for entry in sorted(folder.iterdir()):
+        name = prefix + entry.name
+        if entry.is_file():
+            yield name, entry
+        elif entry.is_dir() and not any(each.is_relative_to(entry.resolve()) for each in above):
+            yield from _walk(entry, f"{name}/", above, what)
+        elif entry.is_symlink():
+            leads = "leads back to a folder above it" if entry.is_dir() else "leads to no file"
+            raise TaclError(
+                f"{name!r} in {what} is a link to {os.readlink(entry)!r}, which {leads}; "
+                "write the file itself, or remove the link"
+            )
+        else:
+            raise TaclError(f"{name!r} in {what} is a socket, a pipe or a device, which cannot be stored; remove it")
+
+
+def _copy_in(source: Path, folder: Path) -> None:
+    """Make `folder` a copy of a folder, or a folder with one file. Modes are kept, and hold before any content does."""
+    folder.mkdir()
+    if source.is_dir():
+        folder.chmod(source.stat().st_mode & 0o777 | folder.stat().st_mode & stat.S_ISGID | stat.S_IRWXU)
     for entry in source.iterdir() if source.is_dir() else [source]:
         if entry.is_dir():
-            copy_in(entry, folder / entry.name)
+            _copy_in(entry, folder / entry.name)
         else:
-            shutil.copyfile(entry, folder / entry.name)
-            if entry.stat().st_mode & 0o100:
-                os.chmod(folder / entry.name, folder.stat().st_mode & 0o777)
+            (copy := folder / entry.name).touch(0o600)
+            shutil.copyfile(entry, copy)
+            copy.chmod(entry.stat().st_mode & 0o777)
 
 
 def download(url: str, into: Path) -> None:

@@ -1,6 +1,5 @@
 """One model's part of the store: its history, and the files of its updates."""
 
-import os
 from functools import partial
 from heapq import merge
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from tacl.core.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
 from tacl.sources.source import Source
-from tacl.store.files import UNFINISHED, Folder
+from tacl.store.files import UNFINISHED, Folder, files_in
 from tacl.store.history import History
 from tacl.store.records import Pinning, Version, safe
 
@@ -66,16 +65,26 @@ class ModelStore(History):
         if pinning is None:
             where = self.files.url(self.update_key(update))
             raise TaclError(f'{where} is missing; the worker and the scheduler must have the same "store"')
-        data, base = [], None
+        data = []
         listings = [listing for listing in (pinning.old, pinning.new) if listing]
         if pinning.place and listings:
             pieces = merge(*(self.pieces(listing.key) for listing in listings), key=lambda piece: piece.path)
             count = sum(listing.amount.files for listing in listings)
             data = copies.fetch(Source(pinning.place), pieces, count, into.absolute() / "data", urls=urls)
-        if pinning.parent:
-            # A copy, since a trainer may well write where it has read.
-            self.files.download(pinning.base or self.version(pinning.parent).folder, base := into.absolute() / "base")
+        base = self._copy_base(pinning, into.absolute() / "base")
         return Inputs(data, base, pinning.parent, pinning.new.amount.rows if pinning.new else 0)
+
+    def fetch_base(self, update: str, into: Path) -> Path | None:
+        """A fresh copy of the update's parent, if it has one."""
+        pinning = self.pinning(update)
+        return self._copy_base(pinning, into) if pinning else None
+
+    def _copy_base(self, pinning: Pinning, into: Path) -> Path | None:
+        """A copy, since a trainer may well write where it has read."""
+        if not pinning.parent:
+            return None
+        self.files.download(pinning.base or self.version(pinning.parent).folder, into)
+        return into
 
     def fetch_version(self, version: Version, into: Path) -> Path:
         """A folder to read the version from: its own in a local store, and else `into`."""
@@ -96,7 +105,7 @@ class ModelStore(History):
         return into
 
     def save_output(self, update: str, attempt: str, folder: Path) -> None:
-        if not any(names for _, _, names in os.walk(folder, followlinks=True)):
+        if not files_in(folder, "TACL_OUT"):
             raise TaclError("the trainer left no file in TACL_OUT")
         # By this note, output that comes after its update has ended is found and cleared away.
         self.write(f"{self.update_key(update)}/output.json", update)

@@ -37,8 +37,8 @@ class Trained(Change, frozen=True, kw_only=True):
     joined: tuple[int, ...] = ()
     requests: tuple[str, ...] = ()
     metrics: dict[str, float] = {}
-    # What the gate's command gave it and its parent.
-    scores: tuple[float, float] | None = None
+    # What the gate's command gave it and its parent, which may have no score.
+    scores: tuple[float, float | None] | None = None
     energy: Energy = Energy()
 
 
@@ -47,6 +47,8 @@ class Version(Trained, frozen=True, kw_only=True):
 
     version: int
     folder: str
+    # The key of its files' checksums. Release 0.1 kept none.
+    checksums: str | None = None
 
 
 class Rejection(Trained, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Whatever a trainer writes, its leg ends with a report that the scheduler can read."""
 
+import math
 import os
 import random
 from contextlib import closing, suppress
@@ -10,7 +11,8 @@ from tacl.bus.messages import Message, decode, encode
 from tacl.core.domain import Energy, Leg
 from tacl.core.events import EpochDone, LegEnded, Report
 from tacl.errors import TaclError
-from tacl_workers.leg import machine, trainer
+from tacl.system.masking import Mask
+from tacl_workers.leg import machine, output, trainer
 from tacl_workers.leg.protocol import LONGEST_LINE_BYTES, Pipes, parse
 
 LINES = [b"start", b"saved", b"done", b"epoch -1", b"epoch 9999999999", b"epoch " + b"9" * 5000, b"epoch nan", b""]
@@ -43,13 +45,13 @@ def test_any_bytes_in_any_chunks_count_each_epoch_once_or_fail_the_leg(seed, tmp
     assert len(ended.error) < 1000
 
 
-def test_any_metrics_or_score_are_finite_numbers_or_refused(tmp_path):
+def test_any_metrics_are_finite_and_any_score_is_a_number_or_they_are_refused(tmp_path):
     draw, file = random.Random(0), tmp_path / "metrics.json"
     for _ in range(300):
         pairs = map(": ".join, zip(['"score"', VALUES[6]], draw.choices(VALUES, k=2), strict=True))
         file.write_text(draw.choice(["{" + ", ".join(pairs) + "}", draw.choice(VALUES)]))
-        with suppress(ValueError):
-            report = LegEnded("a", "finished", 0, 1.0, Energy(), metrics=trainer.read_metrics(tmp_path))
+        with suppress(ValueError, TaclError):
+            report = LegEnded("a", "finished", 0, 1.0, Energy(), metrics=output.read_metrics(tmp_path))
             assert logged(report) == report and set(report.metrics.values()) <= {0.5}
         with suppress(TaclError):
-            assert trainer.read_score(file) == 0.5
+            assert (score := trainer.read_score(file, Mask({}))) == 0.5 or not math.isfinite(score)

@@ -28,7 +28,7 @@ for epoch in tacl.epochs(save=lambda folder: (folder / "state").touch(), load=la
     while epoch == 1 and Path(name).exists():
         time.sleep(0.01)
         tacl.pace()
-Path(os.environ["TACL_OUT"], "model").touch()
+Path(os.environ["TACL_OUT"], "model").write_text("weights")
 """
 
 

@@ -110,6 +110,8 @@ def test_an_update_whose_parent_is_no_longer_live_is_stale(project, meanwhile):
         ('command = "score", tolerance = 0.01', {"scores": (0.88, 0.9)}, "candidate at 0.88"),
         ('command = "score", better = "lower"', {"scores": (0.88, 0.9)}, ""),
         ('command = "score"', {"scores": (math.nan, 0.9)}, "candidate at nan"),
+        ('command = "score"', {"scores": (0.1, math.nan)}, ""),
+        ('command = "score"', {"scores": (0.1, math.inf)}, ""),
         ('command = "score"', {}, "did not run the gate"),
     ],
 )

@@ -59,20 +59,20 @@ def test_an_unreachable_redis_is_one_error_at_start(real_rig, real_redis):
 
 
 def test_a_reload_announces_new_models_and_a_bad_edit_changes_nothing(rig):
-    rig.start(command='touch "$TACL_OUT/old"')
+    rig.start(command='echo > "$TACL_OUT/old"')
     with capture_logs() as lines:
-        rig.configure(command='touch "$TACL_OUT/old"')
+        rig.configure(command='echo > "$TACL_OUT/old"')
         (rig.folder / "tacl.toml").write_text("models = [")
         eventually(lambda: any("not reloaded" in line["event"] for line in lines))
     assert (rig.train()[1] / "old").exists()
-    rig.configure({"cpu_workers": 1}, 'models.n = {command = "true"}', command='touch "$TACL_OUT/new"')
+    rig.configure({"cpu_workers": 1}, 'models.n = {command = "true"}', command='echo > "$TACL_OUT/new"')
     (again,) = eventually(lambda: rig.events(WorkerJoined)[1:])
     assert again.worker == replace(rig.workers[0], models=("m", "n"))
     assert (rig.train()[1] / "new").exists()
 
 
 def test_a_leg_sent_again_runs_once_and_its_end_is_repeated(rig):
-    rig.start(command='echo ran >> runs; while [ -e hold-0 ]; do sleep 0.02; done; touch "$TACL_OUT/model"')
+    rig.start(command='echo ran >> runs; while [ -e hold-0 ]; do sleep 0.02; done; echo > "$TACL_OUT/model"')
     rig.hold(0)
     leg = rig.leg()
     rig.send(b"not an order")
@@ -98,7 +98,7 @@ def test_a_running_leg_is_extended_or_cut_short(rig, first, then, result, monkey
 
 
 def test_a_new_attempt_replaces_one_that_was_given_up(rig):
-    rig.start(command=f'[ -e pids ] || {{ {FAMILY}; }}; touch "$TACL_OUT/model"')
+    rig.start(command=f'[ -e pids ] || {{ {FAMILY}; }}; echo > "$TACL_OUT/model"')
     old = rig.leg()
     pids = rig.pids(3)
     assert rig.train()[0].result == "finished"

@@ -1,8 +1,6 @@
 """GPUs through a fake NVML, and RAPL through a fake /sys."""
 
-import os
 import secrets
-from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -18,7 +16,7 @@ from tacl.config.worker import WorkerConfig
 from tacl.core.domain import Energy
 from tacl.core.events import EpochDone
 from tacl.errors import TaclError
-from tacl_workers.devices import cpu, gpu_sensor, meter, nvml, slots
+from tacl_workers.devices import cgroup, cpu, cuda, gpu_sensor, meter, nvml, slots
 from tacl_workers.devices.meter import Meter
 from tacl_workers.devices.slots import Usage, discover
 from worker_rig import HOOKED, python
@@ -96,19 +94,44 @@ def test_hardware_that_is_not_there_is_named():
 )
 def test_cpu_workers_get_equal_shares(monkeypatch, workers, suffix, cores):
     monkeypatch.setattr(cpu, "allowed_cores", lambda: list(range(8)))
-    monkeypatch.setattr(cpu, "quota_cores", lambda: 64.0)
+    monkeypatch.setattr(cgroup, "quota_cores", lambda: 64.0)
     found = discover(WorkerConfig(memory=48 * 10**9), workers)
     (hardware,) = {slot.hardware for slot in found}
     assert (hardware.name.rpartition("-")[2], hardware.memory_gb) == (suffix, 48 / workers)
     assert list(found[-1].cores) == cores
 
 
-def test_a_containers_limits_size_its_workers(tmp_path, monkeypatch):
-    if not os.path.exists("/proc/self/cgroup") or "::/" not in Path("/proc/self/cgroup").read_text():
-        pytest.skip("needs cgroup v2")
-    monkeypatch.setattr(cpu, "CGROUP", tmp_path)
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    (tmp_path / "memory.max").write_text("500000000\n")
+def test_numbers_of_visible_gpus_of_several_kinds_mean_what_cuda_means(monkeypatch):
+    plug(board("2080", "aa"), board("h100", "bb"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    assert [slot.id[-2:] for slot in gpus()] == ["aa"]
+    monkeypatch.delenv("CUDA_DEVICE_ORDER")
+    with monkeypatch.context() as patch:
+        patch.setattr(cuda, "visible_uuids", lambda: ("GPU-bb",))
+        assert [slot.id[-2:] for slot in gpus()] == ["bb"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+    with pytest.raises(TaclError, match="write UUIDs there"):
+        gpus()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"membership": "0::/pod/own", "pod/cpu.max": "50000 100000", "pod/own/cpu.max": "max 100000"}
+        | {"memory.max": "500000000"},
+        {"membership": "4:memory:/job/step\n2:cpu,cpuacct:/docker/1\n0::/", "cpu/cpu.cfs_quota_us": "50000"}
+        | {"cpu/cpu.cfs_period_us": "100000", "memory/job/memory.limit_in_bytes": "500000000"}
+        | {"memory/job/step/memory.limit_in_bytes": "9223372036854771712"},
+    ],
+    ids=["version 2", "version 1"],
+)
+def test_a_containers_limits_size_its_workers(tmp_path, monkeypatch, files):
+    monkeypatch.setattr(cgroup, "ROOT", tmp_path)
+    monkeypatch.setattr(cgroup, "MEMBERSHIP", tmp_path / "membership")
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
     (slot,) = discover(WorkerConfig())
     assert (slot.hardware.name[-5:], slot.hardware.memory_gb, slot.defaults) == ("-0.5c", 0.5, {"OMP_NUM_THREADS": "1"})
 

@@ -36,7 +36,8 @@ until_s = time.monotonic() + json.load(open(os.environ["TACL_PARAMS"]))["seconds
 while time.monotonic() < until_s:
     x @ x; torch.cuda.synchronize()
 seen = {"gpus": torch.cuda.device_count(), "gb": torch.cuda.max_memory_reserved() / 1e9}
-json.dump(seen, open(os.environ["TACL_OUT"] + "/metrics.json", "w"))
+for name in ("model", "metrics.json"):
+    json.dump(seen, open(os.environ["TACL_OUT"] + "/" + name, "w"))
 """
 
 
@@ -58,7 +59,7 @@ with open(name, "w", buffering=1) as notes:
         time.sleep(own.get("idle_s", 0)); steps += 1
         if os.path.exists(f"jump-{name}"):
             torch.empty(8 * 10**9, dtype=torch.uint8, device="cuda")
-open(os.environ.get("TACL_OUT", ".") + "/model", "w")
+open(os.environ.get("TACL_OUT", ".") + "/model", "w").write("weights")
 """
 
 
@@ -97,7 +98,7 @@ def test_energy_and_memory_agree_with_other_readings(rig):
 
 def test_a_leg_that_leaves_the_gpu_alone_is_charged_next_to_nothing_for_it(rig):
     time.sleep(5)  # It cools down from the last test.
-    rig.start(worker=WORKER, command='sleep 5; touch "$TACL_OUT/model"')
+    rig.start(worker=WORKER, command='sleep 5; echo > "$TACL_OUT/model"')
     ended, _ = rig.train()
     print(ended)
     assert ended.energy.total_j < 10 * ended.busy_s

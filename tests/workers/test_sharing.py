@@ -14,7 +14,7 @@ import fake_nvml
 from support import eventually
 from tacl.core.events import Loaded, WorkerLeft
 from tacl.core.instructions import StopLeg
-from tacl_workers.devices import cpu, nvml, priority
+from tacl_workers.devices import cgroup, nvml, priority
 from tacl_workers.sharing import load, probe
 from worker_rig import is_dead, python
 
@@ -121,7 +121,7 @@ def test_the_load_is_told_and_a_neighbours_crash_leaves_the_guaranteed_leg_alone
 @pytest.mark.parametrize("grouped", [False, True])
 def test_an_upgraded_leg_keeps_its_process_and_gets_its_priority_back(rig, start, monkeypatch, grouped):
     if grouped:
-        monkeypatch.setattr(cpu, "is_grouped", lambda: True)
+        monkeypatch.setattr(cgroup, "is_grouped", lambda: True)
     monkeypatch.setattr(priority, "method", priority.method.__wrapped__)
     start()
     neighbour, owner = Trainer(rig, "n").goes_on(), Trainer(rig, "g", guaranteed=True, hurried=True).goes_on()

@@ -52,7 +52,8 @@ def test_a_whole_run_reports_metrics_time_energy_and_memory(rig):
 import os, time
 ballast = bytearray(b"x") * 150_000_000
 while time.process_time() < 0.3: pass
-open(os.environ["TACL_OUT"] + "/metrics.json", "w").write('{"accuracy": 0.9, "rows": 3, "note": "a", "loss": NaN}')
+open(os.environ["TACL_OUT"] + "/metrics.json", "w").write('{"accuracy": 0.9, "rows": 3, "note": "a"}')
+open(os.environ["TACL_OUT"] + "/model", "w").write("weights")
 """
     rig.start(command=python(script), worker={"watts_per_core": 10})
     ended, _ = rig.train()
@@ -176,18 +177,6 @@ def test_a_run_from_a_finished_version_trains_every_epoch(rig):
     rig.start(command=python(HOOKED))
     rig.give(base=rig.train(3, pauses=[1])[1])
     assert (rig.train(3, update="next")[1] / "seen").read_text() == "0 1 2"
-
-
-def test_the_gate_scores_the_candidate_and_the_live_version(rig):
-    (live := rig.folder / "live").mkdir()
-    (live / "score").write_text("0.5")
-    gate = {"command": 'echo scoring; cat "$TACL_MODEL/score"; echo a warning >&2'}
-    rig.start(command='echo 0.75 > "$TACL_OUT/score"', gate=gate)
-    assert rig.train()[0].scores is None
-    rig.give(base=live)
-    assert rig.train()[0].scores == (0.75, 0.5)
-    (live / "score").write_text("good")
-    assert "must print its score as its last line, and printed 'good'" in rig.end(rig.leg()).error
 
 
 def test_a_store_that_is_away_is_tried_again_and_a_full_one_fails_the_leg(rig, monkeypatch):

@@ -15,6 +15,8 @@ from tacl.config.model import ModelConfig
 from tacl.errors import TaclError
 from tacl.store import ModelStore
 from tacl.store.records import Record, Rollback, Version
+from tacl.system.masking import Mask
+from tacl.system.shell import argv_of
 
 log = structlog.get_logger()
 
@@ -105,8 +107,7 @@ class Announcer:
             inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
             try:
                 self._process = subprocess.Popen(
-                    model.on_publish,
-                    shell=isinstance(model.on_publish, str),
+                    argv_of(model.on_publish),
                     cwd=model.workdir,
                     env=inherited | model.env | own,
                     stdin=subprocess.DEVNULL,
@@ -120,8 +121,9 @@ class Announcer:
             except (OSError, subprocess.TimeoutExpired) as error:
                 self._kill()
                 return str(error)
-            output.seek(max(output.seek(0, os.SEEK_END) - 2000, 0))
-            return f"it exited with {code}\n{output.read().decode(errors='replace')}".strip() if code else None
+            size = output.seek(0, os.SEEK_END)
+            last = Mask(os.environ | model.env).read(output, size - 2000, size).decode(errors="replace")
+            return f"it exited with {code}\n{last}".strip() if code else None
 
     def _kill(self) -> None:
         if (process := self._process) and process.poll() is None:

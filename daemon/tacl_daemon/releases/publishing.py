@@ -49,7 +49,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     if pinning.new:
         moves = [move for change in since if isinstance(change, records.Noticed) for move in change.moves]
         data = store.write_pieces(f"data/{new_id()}.jsonl", _followed(store.pieces(pinning.new.key), moves))
-    scores = publish.scores if publish.scores and all(map(math.isfinite, publish.scores)) else None
+    own, live = (score if math.isfinite(score) else None for score in publish.scores or (math.nan, math.nan))
     facts: dict[str, Any] = {
         "update": publish.update,
         "parent": pinning.parent,
@@ -58,10 +58,10 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "requests": tuple(request for request, version in earlier.items() if version is None),
         # JSON has no NaN.
         "metrics": {name: value for name, value in publish.metrics.items() if math.isfinite(value)},
-        "scores": scores,
+        "scores": None if own is None else (own, live),
         "energy": publish.energy,
     }
-    reason = model.gate and objection(model.gate, publish, has_parent=pinning.parent is not None)
+    reason = model.gate and objection(model.gate, publish)
     version = standing.last_version + 1
     result = Rejection(reason=reason, **facts) if reason else Version(version=version, folder=folder, **facts)
     try:
@@ -82,7 +82,7 @@ def conclusion(update: str, result: records.Result) -> Concluded:
     return Concluded(update, "rejected", reason=result.reason)
 
 
-def objection(gate: Gate, candidate: Publish, *, has_parent: bool) -> str | None:
+def objection(gate: Gate, candidate: Publish) -> str | None:
     """Why the candidate may not go live. What cannot be checked does not pass."""
     if gate.metric is not None:
         value = candidate.metrics.get(gate.metric)
@@ -95,15 +95,15 @@ def objection(gate: Gate, candidate: Publish, *, has_parent: bool) -> str | None
             return f"{gate.metric} is {value:.6g}, and must be at least {gate.at_least:g}"
         if gate.at_most is not None and value > gate.at_most:
             return f"{gate.metric} is {value:.6g}, and must be at most {gate.at_most:g}"
-    if gate.command is None or not has_parent:
+    if gate.command is None:
         return None
     if candidate.scores is None:
         return 'the worker did not run the gate\'s command; its tacl.toml needs the same "gate"'
     own, live = candidate.scores
     worse_by = live - own if gate.better == "higher" else own - live
-    if math.isfinite(own) and (
-        math.isnan(live) or worse_by <= gate.tolerance or math.isclose(worse_by, gate.tolerance)
-    ):
+    if not math.isfinite(own):
+        return f"the gate scores the candidate at {own}"
+    if not math.isfinite(live) or worse_by <= gate.tolerance or math.isclose(worse_by, gate.tolerance):
         return None
     return (
         f"the gate scores the candidate at {own:.6g} and the live version at {live:.6g}; "

@@ -1,12 +1,17 @@
 """How a command that runs until it is stopped hears of that."""
 
+import gc
 import os
 import signal
 import threading
 
+USUAL_GC_THRESHOLD = 700, 10, 10
+
 
 def until_signalled() -> threading.Event:
     """An event that SIGTERM, SIGHUP or Ctrl-C sets. Under `tacl up`, the death of that process sets it too."""
+    # A short command puts off looking for cycles, and one that runs for months must not.
+    gc.set_threshold(*USUAL_GC_THRESHOLD)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         # nohup asks for SIGHUP to be ignored. The thread keeps the handler off a lock that the main thread may hold.

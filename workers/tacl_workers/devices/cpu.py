@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from tacl.core.domain import Energy
+from tacl_workers.devices import cgroup
 
 POWERCAP = Path("/sys/class/powercap")
-CGROUP = Path("/sys/fs/cgroup")
 # The machine counts as idle over a window this long, if it kept no more than this many cores busy.
 IDLE_WINDOW_S, IDLE_CORES = 1.0, 0.2
 
@@ -34,33 +34,8 @@ def allowed_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
 
 
-def _cgroup_limits(name: str) -> list[list[str]]:
-    """The words of a limit's file, in this process's control group and those above it, where it is set."""
-    found = []
-    with suppress(OSError):
-        own = CGROUP / Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
-        for folder in (own, *own.parents):
-            if (folder / name).exists() and (words := (folder / name).read_text().split())[0] != "max":
-                found.append(words)
-    return found
-
-
-def is_grouped() -> bool:
-    """Whether a control group decides this process's part of the processor, as in a container."""
-    groups = Path("/proc/self/cgroup").read_text()
-    if old := re.search(r"^\d+:(?:\w+,)*cpu(?:,\w+)*:(.*)$", groups, re.MULTILINE):
-        # A container may see its own group as the root, but only the real root has this file.
-        return old[1] != "/" or not (CGROUP / "cpu" / "release_agent").exists()
-    return bool(_cgroup_limits("cpu.weight"))
-
-
-def quota_cores() -> float:
-    """How many cores' worth of time a container allows."""
-    return min((int(quota) / int(period) for quota, period in _cgroup_limits("cpu.max")), default=float("inf"))
-
-
 def memory_bytes() -> int:
-    return min([psutil.virtual_memory().total, *(int(words[0]) for words in _cgroup_limits("memory.max"))])
+    return int(min(psutil.virtual_memory().total, cgroup.memory_limit_bytes()))
 
 
 def machine_busy_s() -> float:

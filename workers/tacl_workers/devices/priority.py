@@ -12,7 +12,7 @@ from typing import Literal
 
 import psutil
 
-from tacl_workers.devices import cpu
+from tacl_workers.devices import cgroup
 
 CAP_SYS_NICE, NICEST = 23, 19
 # Without privileges, the kernel takes a session's niceness ten times a second on the whole machine.
@@ -25,7 +25,7 @@ def method() -> Literal["session", "idle"] | None:
     if sys.platform != "linux":
         return None
     with suppress(OSError):
-        if Path("/proc/sys/kernel/sched_autogroup_enabled").read_text().strip() == "1" and not cpu.is_grouped():
+        if Path("/proc/sys/kernel/sched_autogroup_enabled").read_text().strip() == "1" and not cgroup.is_grouped():
             return "session"
     # Anyone may take SCHED_IDLE, but an upgraded leg must leave it again.
     limit = resource.getrlimit(resource.RLIMIT_NICE)[0]

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tacl.config.worker import MAX_CPU_WORKERS, WorkerConfig
 from tacl.core.domain import Energy, Hardware
 from tacl.errors import TaclError
-from tacl_workers.devices import cpu, limits, priority
+from tacl_workers.devices import cgroup, cpu, cuda, limits, priority
 from tacl_workers.devices.gpu_sensor import GpuSensor
 from tacl_workers.devices.meter import Meter
 from tacl_workers.devices.nvml import Gpu, find_gpus
@@ -167,7 +167,7 @@ def _cpu_slots(config: WorkerConfig, host: str, number: int, meter: Meter, sourc
         return []
     # Every worker gets as many, so that they are one class. Where that is under one core, all share them all.
     each = len(cores) // number
-    worth = min(each or len(cores) / number, cpu.quota_cores() / number)
+    worth = min(each or len(cores) / number, cgroup.quota_cores() / number)
     name = config.cpu_class or f"cpu-{_slug(cpu.chip_name())}-{round(worth, 2):g}c"
     hardware = Hardware(name, "cpu", round((config.memory or cpu.memory_bytes()) / number / 1e9, 2))
     defaults = {"OMP_NUM_THREADS": str(max(1, int(worth)))} if worth < (os.cpu_count() or 1) else {}
@@ -205,6 +205,9 @@ def _chosen_gpus(config: WorkerConfig) -> list[Gpu]:
         log.warning("a GPU cannot be used", why=problem)
     if wanted is None:
         return gpus
+    numbered = config.gpus is None and any(str(name).isdecimal() for name in wanted)
+    if numbered and len({gpu.board.name for gpu in gpus}) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        wanted = cuda.visible_uuids()
     chosen: dict[Gpu, None] = {}
     for name in map(str, wanted):
         found = [

@@ -1,13 +1,21 @@
 """Each member of a gang is a node of its own to torchrun, so one host or many make no difference."""
 
+import os
+import re
 import socket
-import sys
 from contextlib import ExitStack
+from ipaddress import ip_address
+from pathlib import Path
+
+import psutil
 
 from tacl.config.model import Command
 from tacl.core.domain import Leg
+from tacl.errors import TaclError
+from tacl.system.shell import argv_of
 
 LOOPBACK = "127.0.0.1"
+_RENDEZVOUS_SITE = Path(__file__).with_name("rendezvous")
 
 
 def site(address: str | None) -> str:
@@ -27,12 +35,45 @@ def meeting_places(address: str | None, count: int) -> list[str]:
 def command(leg: Leg, trainer: Command) -> Command:
     """All that the trainer prints goes to standard output, which leaves standard error to torchrun."""
     place = f"--nnodes={len(leg.workers)}", "--nproc-per-node=1", f"--node-rank={leg.rank}"
-    argv = ("/bin/sh", "-c", trainer) if isinstance(trainer, str) else trainer
+    argv = argv_of(trainer)
     merged = "/bin/sh", "-c", 'exec "$@" 2>&1', "sh"
     return "torchrun", *place, f"--rdzv-endpoint={leg.rendezvous}", "--max-restarts=0", "--no-python", *merged, *argv
 
 
 def environment(leg: Leg, env: dict[str, str]) -> dict[str, str]:
-    local = leg.rendezvous.startswith(f"{LOOPBACK}:") and sys.platform == "linux"
-    defaults = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if local else {}
-    return defaults | env | {"TACL_RANK": str(leg.rank)}
+    """With it, the meeting point listens at its address alone, and each rank on the interface that leads there."""
+    host, _, port = leg.rendezvous.rpartition(":")
+    meeting_ip, own_ip = _route_to(host.strip("[]"), int(port))
+    interfaces = psutil.net_if_addrs().items()
+    interface = next((name for name, own in interfaces if any(each.address == own_ip for each in own)), None)
+    defaults = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface) if interface else {}
+    own = {"TACL_RANK": str(leg.rank)}
+    if not leg.rank:
+        own |= {"TACL_LISTEN": f"{meeting_ip}:{port}"}
+        own |= {"PYTHONPATH": os.pathsep.join([str(_RENDEZVOUS_SITE), env["PYTHONPATH"]])}
+    return defaults | env | own
+
+
+def trainer_status(launcher_log: Path) -> int | None:
+    """How the trainer ended, by torchrun's report. torchrun itself exits with 1 for any failure."""
+    with launcher_log.open("rb") as log:
+        log.seek(max(launcher_log.stat().st_size - 20_000, 0))
+        found = re.findall(rb"exitcode *: (-?\d+)", log.read())
+    return int(found[-1]) if found else None
+
+
+def _route_to(host: str, port: int) -> tuple[str, str]:
+    """The host's IP address, and this machine's own on the way there. No packet is sent."""
+    try:
+        family, kind, _, _, place = min(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM))
+        with socket.socket(family, kind) as probe:
+            probe.connect(place)
+            meeting_ip, own_ip = str(place[0]), probe.getsockname()[0]
+    except OSError as error:
+        raise TaclError(f'the gang cannot reach {host}: {error}; see "address" under [worker]') from None
+    if ip_address(meeting_ip).is_loopback and host not in (meeting_ip, "localhost"):
+        raise TaclError(
+            f"{host} means {meeting_ip} on this machine, where no other can reach it; "
+            'write an IP address as "address" under [worker]'
+        )
+    return meeting_ip, own_ip

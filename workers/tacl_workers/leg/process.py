@@ -14,6 +14,7 @@ from typing import IO, NamedTuple
 
 import psutil
 
+from tacl.system.shell import argv_of
 from tacl_workers.devices.priority import Priority
 
 GUARD = str(Path(__file__).with_name("guard.py"))
@@ -47,7 +48,7 @@ class Process:
         stdout: IO[bytes],
         stderr: IO[bytes],
     ) -> None:
-        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+        argv = argv_of(command)
         self.cpu_s, self.resident_bytes, self.peak_bytes = 0.0, 0, 0
         self._held, self._yielding, self._priority = b"1\n", False, Priority()
         self._family: list[psutil.Process] = []

@@ -1,6 +1,8 @@
 """The I/O of one leg, in a thread of its own: fetch, train, score and upload. The machine makes every decision."""
 
 import errno
+import math
+import os
 import queue
 import selectors
 import shutil
@@ -9,6 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -16,13 +19,16 @@ import msgspec
 import structlog
 
 from tacl.config.model import Command, ModelConfig
-from tacl.core.domain import Leg
+from tacl.core.domain import TRIAL_PREFIX, Leg
 from tacl.errors import TaclError
 from tacl.hook import pacing
 from tacl.store import Store
+from tacl.system.masking import Mask
 from tacl_workers.devices.slots import Slot
 from tacl_workers.leg import gang, trainer
+from tacl_workers.leg.container import MemoryWatch
 from tacl_workers.leg.machine import Broke, Event, Exited, Result, Stored, Trained
+from tacl_workers.leg.output import read_metrics, require_model
 from tacl_workers.leg.process import Process, Seat
 from tacl_workers.leg.protocol import Pipes, parse
 from tacl_workers.sharing.coordinator import Grant, Pace, Seen
@@ -40,6 +46,8 @@ _LASTING = {
     errno.EROFS,
     errno.ENOTDIR,
     errno.EFBIG,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
 }
 LOG_EVERY_S, LAST_LOG_S = 3.0, 2.0
 # Less than this share of a core is no sign of life: hung programs have threads that poll.
@@ -49,8 +57,8 @@ log = structlog.get_logger()
 
 
 class _Ended(Exception):
-    def __init__(self, result: Result, cause: str = "") -> None:
-        self.result, self.cause = result, cause
+    def __init__(self, result: Result, cause: str = "", status: int = 0) -> None:
+        self.result, self.cause, self.status = result, cause, status
 
 
 class _Errands:
@@ -219,6 +227,7 @@ class LegRun:
         base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, FETCH_PATIENCE_S))
         env = self._slot.defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
         sharing = {"TACL_SHARE": str(folder.root)} if self._admitted else {}
+        folder.mask, is_trial = Mask(os.environ | env), leg.update.startswith(TRIAL_PREFIX)
         self._await_admission()
         with folder.log.open("ab", buffering=0) as output:
             with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
@@ -229,18 +238,18 @@ class LegRun:
                 return {}, None
             if self._paused:
                 raise _Ended("paused")
-            folder.check_output()
+            if not is_trial:  # A trial needs only its metrics.
+                require_model(folder.out)
             self._feed(Trained(leg.attempt))
             try:
-                metrics = trainer.read_metrics(folder.out)
+                metrics = read_metrics(folder.out)
             except ValueError as error:
                 metrics = {}
                 output.write(f"tacl: metrics.json was not read: {error}\n".encode())
                 log.warning("metrics.json was not read", model=leg.model, why=str(error))
             scores = None
-            if model.gate and model.gate.command and base:
-                gate = (model.gate.command, model.workdir, env | {"TACL_EPOCHS": ""}, output)
-                scores = self._score("the candidate", folder.out, *gate), self._score("the live version", base, *gate)
+            if model.gate and model.gate.command and not is_trial:
+                scores = self._scores(base, model.gate.command, model.workdir, env | {"TACL_EPOCHS": ""}, output)
         self._through = True
         save = self._store.model(leg.model).save_output
         self._await(lambda: self._persist("save the model", lambda: save(leg.update, leg.attempt, folder.out)))
@@ -270,6 +279,28 @@ class LegRun:
         self._folder.write_inputs(inputs.data, self._model.params | leg.params, resume)
         return inputs.base, resume
 
+    def _scores(
+        self, base: Path | None, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]
+    ) -> tuple[float, float]:
+        """The candidate's and the live version's. The second is NaN if there is none, or the gate cannot score it."""
+        own = self._score("the candidate", self._folder.out, command, workdir, env, output)
+        if base is None:
+            return own, math.nan
+        # The trainer may have written its own weights over its copy.
+        fetch = partial(self._store.model(self.leg.model).fetch_base, self.leg.update, self._folder.root / "live")
+        live = self._await(lambda: self._persist("fetch the live version", fetch)) or base
+        try:
+            return own, self._score("the live version", live, command, workdir, env, output)
+        except TaclError as error:
+            why = str(error)
+        except _Ended as ended:
+            # A gate that was killed, or ran out of memory, says nothing of the live version.
+            if ended.result != "failed" or not 0 < ended.status < 128:
+                raise
+            why = ended.cause
+        output.write(f"tacl: the live version has no score: {why}\n".encode())
+        return own, math.nan
+
     def _score(
         self, which: str, model: Path, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]
     ) -> float:
@@ -277,8 +308,8 @@ class LegRun:
         output.write(f"tacl: scoring {which}\n".encode())
         with printed.open("wb") as stdout:
             self._run(f"the gate, on {which},", command, workdir, env | {"TACL_MODEL": str(model)}, stdout, output)
-        output.write(f"{trainer.last_lines(printed)}\n".encode())
-        return trainer.read_score(printed)
+        output.write(f"{trainer.last_lines(printed, self._folder.mask)}\n".encode())
+        return trainer.read_score(printed, self._folder.mask)
 
     def _run(
         self, who: str, command: Command, workdir: str, env: dict[str, str], stdout: IO[bytes], stderr: IO[bytes]
@@ -290,12 +321,14 @@ class LegRun:
         self._processes.append(process)
         if self._killed.done():
             process.kill()
+        memory = MemoryWatch(process)
         with selectors.PollSelector() as selector:
             selector.register(process.fileno(), selectors.EVENT_READ)
             if self._pipes:
                 selector.register(self._pipes.fileno(), selectors.EVENT_READ)
             while not process.ending:
-                ready = {key.fd for key, _ in selector.select()}
+                ready = {key.fd for key, _ in selector.select(memory.poll_s)}
+                memory.check()
                 if self._pipes and self._pipes.fileno() in ready:
                     for line in self._pipes.lines():
                         self._feed(parse(self.leg.attempt, line))
@@ -303,12 +336,16 @@ class LegRun:
                     process.listen()
         if self._killed.done() or process.ending.signalled:
             raise _Ended("interrupted")
+        if memory.ran_out:
+            raise _Ended("out_of_memory", f"out of memory on {self._slot.hardware.name}: {who} filled its container")
         if status := process.ending.status:
+            if self._pipes and len(self.leg.workers) > 1:
+                status = gang.trainer_status(self._folder.launcher_log) or status
             lines = self._folder.last_lines()
             cause = trainer.describe_exit(who, status, lines)
             if trainer.ran_out_of_memory(status, lines, oom_kills):
                 raise _Ended("out_of_memory", f"out of memory on {self._slot.hardware.name}: {cause}")
-            raise _Ended("failed", cause)
+            raise _Ended("failed", cause, status)
 
     def _await(self, job: Callable[[], T]) -> T:
         future: Future[Any] = self._transfers.submit(job)

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import math
 import os
 import re
 import shutil
@@ -17,16 +16,17 @@ from tacl.config import SECRET_VARIABLES
 from tacl.config.model import ModelConfig
 from tacl.core.domain import Leg
 from tacl.errors import TaclError
+from tacl.system.masking import Mask
 
 KEPT_PARAMS = "tacl-params.json"
 LAST_LINES, LAST_BYTES = 20, 4000
 LARGEST_LOG_BYTES = 10_000_000
-LARGEST_METRICS_BYTES, MOST_METRICS = 1_000_000, 200
 # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 _PUNCH_HOLE = 3
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError\b|out of memory|bad_alloc|can(no|')t allocate memory|RESOURCE_?EXHAUSTED", re.IGNORECASE
 )
+_CHILD_KILLED = re.compile(r"SIGKILL|\bKilled\b|(signal|code|status|Error):? (-?9|137)\b")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Settings of the agent, which a trainer has no use for and which may hold a password.
 _OWN = SECRET_VARIABLES | {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE"}
@@ -42,6 +42,8 @@ class Folder:
         self.data, self.params, self.python = root / "data.txt", root / "params.json", root / "python"
         self.launcher_log, self.printed = root / "launcher-log", root / "printed"
         self._params = ""
+        # Hides the secrets of the trainer's environment in all that is read of its logs.
+        self.mask = Mask({})
 
     def make(self) -> None:
         self.root.mkdir(0o700, parents=True)
@@ -68,16 +70,15 @@ class Folder:
         return taken
 
     def log_to_keep(self) -> Path:
-        """The log, or the start and the end of one that is too long."""
-        size, half = self.log.stat().st_size, LARGEST_LOG_BYTES // 2
-        if size <= LARGEST_LOG_BYTES:
-            return self.log
+        """A masked copy of the log, or of the start and the end of one that is too long."""
+        size, half, kept = self.log.stat().st_size, LARGEST_LOG_BYTES // 2, self.root / "kept-log"
         with self.log.open("rb") as log:
-            start = log.read(half)
-            log.seek(size - half)
-            short = self.root / "short-log"
-            short.write_bytes(start + f"\ntacl: {size - 2 * half:,} bytes left out\n".encode() + log.read(half))
-        return short
+            if size <= LARGEST_LOG_BYTES:
+                kept.write_bytes(self.mask.read(log, 0, size))
+            else:
+                gap = f"\ntacl: {size - 2 * half:,} bytes left out\n".encode()
+                kept.write_bytes(self.mask.read(log, 0, half) + gap + self.mask.read(log, size - half, size))
+        return kept
 
     def trim_logs(self) -> None:
         """Give the disk back the middle of whatever is too long to keep. The writer and the size are not disturbed."""
@@ -85,25 +86,12 @@ class Folder:
             with suppress(OSError):
                 if (found := file.stat()).st_blocks * 512 > 2 * LARGEST_LOG_BYTES < found.st_size:
                     with file.open("r+b") as log:
-                        middle = LARGEST_LOG_BYTES // 2, found.st_size - LARGEST_LOG_BYTES * 3 // 2 - LAST_BYTES
+                        middle = LARGEST_LOG_BYTES * 3 // 4, found.st_size - LARGEST_LOG_BYTES * 3 // 2 - LAST_BYTES
                         ctypes.CDLL(None).fallocate(log.fileno(), _PUNCH_HOLE, *map(ctypes.c_int64, middle))
-
-    def check_output(self) -> None:
-        any_file = False
-        for top, _, names in os.walk(self.out, followlinks=True):
-            for file in (Path(top, name) for name in names):
-                if not os.path.exists(file):
-                    raise TaclError(
-                        f"{str(file.relative_to(self.out))!r} in TACL_OUT is a link to {os.readlink(file)!r}, which "
-                        "leads to no file; write the file itself, or remove the link"
-                    )
-                any_file |= file.is_file()
-        if not any_file:
-            raise TaclError("the trainer exited with status 0 but wrote nothing to the folder in TACL_OUT")
 
     def last_lines(self) -> str:
         """The trainer's own. What torchrun adds to a failure says less, unless the trainer never got to speak."""
-        return last_lines(self.log) or last_lines(self.launcher_log)
+        return last_lines(self.log, self.mask) or last_lines(self.launcher_log, self.mask)
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
@@ -132,12 +120,12 @@ def environment(
     return env | {f"TACL_{name}": str(value) for name, value in own.items()}
 
 
-def last_lines(file: Path) -> str:
+def last_lines(file: Path, mask: Mask) -> str:
     """As a terminal would have left them: a progress bar is its last state."""
     try:
         with file.open("rb") as opened:
-            opened.seek(max(0, file.stat().st_size - LAST_BYTES))
-            text = opened.read(LAST_BYTES).decode(errors="replace")
+            size = file.stat().st_size
+            text = mask.read(opened, size - LAST_BYTES, size).decode(errors="replace")
     except OSError:
         return ""
     lines = (_ESCAPES.sub("", line.rstrip().rpartition("\r")[2]) for line in text.split("\n"))
@@ -156,6 +144,9 @@ def oom_kills() -> int | None:
 def ran_out_of_memory(status: int, lines: str, oom_kills_before: int | None) -> bool:
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return oom_kills() != oom_kills_before
+    # A launcher whose child the kernel killed exits with a status of its own.
+    if _CHILD_KILLED.search(lines) and oom_kills() != oom_kills_before:
+        return True
     # Only its very last words count: it may have survived an earlier shortage.
     return bool(_OUT_OF_MEMORY.search("\n".join(lines.split("\n")[-6:])))
 
@@ -166,32 +157,15 @@ def describe_exit(who: str, status: int, lines: str) -> str:
     # A shell reports a signal as 128 + its number.
     name = names.get(-status if status < 0 else status - 128)
     last = lines.rpartition("\n")[2].strip()[:200]
+    if name == "SIGPIPE":
+        return f"{who} was killed by SIGPIPE: one part of its pipeline stopped reading before another had ended"
     return f"{who} was killed by {name}" if name else f"{who} exited with status {status}{': ' + last if last else ''}"
 
 
-def read_metrics(out: Path) -> dict[str, float]:
-    """The finite numbers at the top level of metrics.json. Raises ValueError if it is not an object of JSON."""
-    file = out / "metrics.json"
-    if not file.is_file():
-        return {}
-    if file.stat().st_size > LARGEST_METRICS_BYTES:
-        raise ValueError(f"it is over the limit of {LARGEST_METRICS_BYTES:,} bytes")
+def read_score(printed: Path, mask: Mask) -> float:
+    """It may be NaN or infinite."""
     try:
-        found = json.loads(file.read_bytes(), parse_int=float)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    if not isinstance(found, dict):
-        raise ValueError('it must be an object, such as {"accuracy": 0.9}')
-    numbers = [(name, value) for name, value in found.items() if isinstance(value, float) and math.isfinite(value)]
-    return {name[:200].encode(errors="replace").decode(): value for name, value in numbers[:MOST_METRICS]}
-
-
-def read_score(printed: Path) -> float:
-    last = last_lines(printed).rpartition("\n")[2].strip()
-    try:
-        score = float(last)
+        return float(last_lines(printed, Mask({})).rpartition("\n")[2])
     except ValueError:
-        score = math.nan
-    if not math.isfinite(score):
-        raise TaclError(f"the gate's command must print its score as its last line, and printed {last[:200]!r}")
-    return score
+        last = last_lines(printed, mask).rpartition("\n")[2].strip()[:200]
+        raise TaclError(f"the gate's command must print its score as its last line, and printed {last!r}") from None

@@ -1,0 +1,51 @@
+"""The sizes and digests of a version's files, and how a copy or the store's own folder differs from them."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+from tacl.store.files import files_in
+
+
+class Checksum(NamedTuple):
+    size: int
+    sha256: str
+
+
+# By each file's path in the version, percent-encoded, since a file's name need not be valid text.
+Checksums = dict[str, Checksum]
+
+
+def checksums_of(source: Path) -> Checksums:
+    return {quote(os.fsencode(name)): _checksum(file) for name, file in files_in(source).items()}
+
+
+def by_path(checksums: Checksums) -> dict[str, Checksum]:
+    return {unquote(name, errors="surrogateescape"): checksum for name, checksum in checksums.items()}
+
+
+def difference_in_sizes(checksums: Checksums, sizes: Mapping[str, int]) -> str | None:
+    """The first file that is missing or has another size. Further files, such as a server's caches, do no harm."""
+    for name, checksum in by_path(checksums).items():
+        if name not in sizes:
+            return f"{name!r} is missing"
+        if sizes[name] != checksum.size:
+            return f"{name!r} has {sizes[name]:,} bytes, and had {checksum.size:,}"
+    return None
+
+
+def difference_in_content(checksums: Checksums, folder: Path) -> str | None:
+    """The same for a local folder, whose files are read whole."""
+    wanted = by_path(checksums)
+    sizes = {name: (folder / name).stat().st_size for name in wanted if (folder / name).is_file()}
+    changed = (f"{name!r} has changed" for name, checksum in wanted.items() if _checksum(folder / name) != checksum)
+    return difference_in_sizes(checksums, sizes) or next(changed, None)
+
+
+def _checksum(file: Path) -> Checksum:
+    with file.open("rb") as opened:
+        digest = hashlib.file_digest(opened, "sha256").hexdigest()
+        return Checksum(opened.tell(), digest)

@@ -1,0 +1,13 @@
+"""How a command from tacl.toml is started."""
+
+import shutil
+from collections.abc import Sequence
+
+
+def argv_of(command: str | Sequence[str]) -> list[str]:
+    """A string goes to a shell that fails when any part of it does, also within a pipeline or before a semicolon."""
+    if not isinstance(command, str):
+        return list(command)
+    # Debian's /bin/sh has no pipefail. Systems without bash have BusyBox's shell, which has.
+    shell = [bash, "--posix"] if (bash := shutil.which("bash")) else ["/bin/sh"]
+    return [*shell, "-e", "-o", "pipefail", "-c", command]
