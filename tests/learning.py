@@ -1,7 +1,6 @@
 """A project whose real watcher and releases are driven by hand, on a clock that a test moves."""
 
 import tempfile
-import threading
 import time
 from pathlib import Path
 
@@ -15,7 +14,10 @@ from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl_daemon.releases import Releases
 from tacl_daemon.watcher.model import ModelWatch
+from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offer
+
+NOTIFICATIONS = Notifications()
 
 
 def table(*rows):
@@ -47,7 +49,9 @@ class Project:
         self.close()
         self.store, self.releases = Store(self.config.store).model("m"), Releases(self.config)
         if self.bus:
-            self.watch = ModelWatch("m", self.config.model("m"), Store(self.config.store), self.bus, threading.Event())
+            self.watch = ModelWatch(
+                "m", self.config.model("m"), Store(self.config.store), self.bus, NOTIFICATIONS, lambda: None
+            )
 
     def close(self):
         if self.watch:

@@ -5,12 +5,14 @@ import os
 import re
 import zlib
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from tacl.config.data import Input, anchored
 from tacl.config.model import ModelConfig
 from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
@@ -131,7 +133,7 @@ def load(path: str | Path | None = None) -> Config:
                 raise TaclError(f'{file}: model "{name}" is already defined in {defined[name.lower()]}')
             defined[name.lower()] = file
             models[name] = _anchored(convert(table, ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
-            if _overlaps(models[name].data or "", store, name):
+            if any(_overlaps(str(source.data), store, name) for source in models[name].sources):
                 raise TaclError(
                     f"{file}: models.{name}.data: tacl keeps its own files in {store}/{name}, and would take them "
                     'for data; move the data, or set another "store"'
@@ -190,8 +192,14 @@ def _included(path: Path, patterns: tuple[str, ...]) -> list[Path]:
 
 
 def _anchored(model: ModelConfig, folder: Path) -> ModelConfig:
+    here = partial(locate, folder=folder)
     paths = {key: getattr(model, key) for key in ("data", "workdir", "start_from")}
-    return replace(model, **{key: locate(place, folder) for key, place in paths.items() if place is not None})
+    inputs = {name: each if isinstance(each, Input) else Input(data=each) for name, each in model.inputs.items()}
+    return replace(
+        model,
+        inputs={name: replace(each, data=anchored(each.place, here), sql=None) for name, each in inputs.items()},
+        **{key: anchored(place, here) for key, place in paths.items() if place is not None},
+    )
 
 
 def _overlaps(data: str, store: str, model: str) -> bool:

@@ -10,6 +10,8 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
+from tacl.config import data as places
+from tacl.config.data import Input, Marker, Rewritten, SourceConfig, Sql
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
 from tacl.config.tune import TuneConfig
 from tacl.core.domain import NEVER, GangSize, ModelPolicy, Params, Penalty
@@ -47,6 +49,8 @@ class Trigger(Section, frozen=True, kw_only=True):
     quality: QualityTrigger | None = None
     # The least time from one firing to the next. It postpones, and never discards.
     cooldown: Seconds = Seconds(0)
+    # The sources whose changes count: "data", and names from `inputs`. None: all of them.
+    on: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.bytes == 0:
@@ -127,17 +131,21 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     data_as: Literal["files", "urls"] = "files"
 
     # The watcher's keys.
-    data: str | None = None
+    data: str | Sql | None = None
     train_on: str | None = None
+    # The column that holds each row's own time, by which a window goes.
+    time: str | None = None
+    inputs: dict[str, str | Input] = {}
     trigger: Trigger = Trigger()
     # A file counts only once its folder, or one above, has a file of this name.
-    marker: Annotated[str, Meta(pattern=r"^[^/]+$")] | None = None
+    marker: Marker | None = None
     # How long a file must stand still to count as finished. None: worked out from what is known of its writer.
     settle: Seconds | None = None
     # The pause between scans of a network mount or a URL. None: 2s and 10s, or longer if a scan takes long.
     poll: Seconds | None = None
-    rewritten: Literal["hold", "relearn", "ignore"] = "hold"
-    # Whether CSV files start with column names. None: unless the first row is all numbers and times.
+    # None: "hold" for a model that trains on new data, and else "relearn".
+    rewritten: Rewritten | None = None
+    # Whether CSV files start with column names. None: worked out from their first rows.
     header: bool | None = None
     # Files of any other kind are lines of text too, and so may grow.
     lines: bool = False
@@ -164,21 +172,19 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     tune: TuneConfig | None = None
 
     def __post_init__(self) -> None:
-        choices = '"new" if the script goes on from the last version, else "all" or a window such as "90d"'
         if self.data is not None and self.train_on is None:
-            raise ValueError(f'"train_on" is missing: write {choices}')
-        force_setattr(self, "train_on", self.train_on and self.train_on.lower())
-        try:
-            _ = self.window_s
-        except ValueError:
-            raise ValueError(f"train_on = {self.train_on!r} is not understood: write {choices}") from None
+            raise ValueError(f'"train_on" is missing: write {places.TRAIN_ON_CHOICES}')
+        force_setattr(self, "train_on", places.checked_train_on(self.train_on))
+        self._check_sources()
         if self.data is None and (self.trigger.rows or self.trigger.files or self.trigger.bytes):
             raise ValueError('its trigger counts data, but "data" is missing')
         for key in ("timeout", "stall", "poll", "within", "penalty_scale"):
             if getattr(self, key) == 0:
                 raise ValueError(f'"{key}" must be more than 0; leave it out for the default')
         if self.window_s == 0:
-            raise ValueError(f"train_on = {self.train_on!r} is a window that holds nothing: write {choices}")
+            raise ValueError(
+                f"train_on = {self.train_on!r} is a window that holds nothing: write {places.TRAIN_ON_CHOICES}"
+            )
         if self.start_from == "":
             raise ValueError('"start_from" is empty; leave it out to start from nothing')
         for name, value in self.env.items():
@@ -187,10 +193,47 @@ class ModelConfig(Section, frozen=True, kw_only=True):
         _require_command(self.command, "command")
         _require_command(self.on_publish, "on_publish")
 
+    def _check_sources(self) -> None:
+        places.check_place(self.data)
+        if self.inputs and self.data is None:
+            raise ValueError('it has "inputs", but "data" is missing')
+        taken = {places.MAIN}
+        for name in self.inputs:
+            # Each becomes a variable's name, in capitals.
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,59}", name) or name.lower() in taken:
+                raise ValueError(f"inputs: {name!r} cannot be a name; use letters, digits and '_', and each name once")
+            taken.add(name.lower())
+        names = [source.name for source in self.sources]
+        if unknown := [name for name in self.trigger.on or () if name not in names]:
+            raise ValueError(f'trigger.on: it has no source "{unknown[0]}"; it has: {", ".join(names) or "none"}')
+
     @property
     def window_s(self) -> float | None:
-        """How far back `train_on` reaches, if it names a window."""
-        return None if self.train_on in (None, "new", "all") else float(Seconds(self.train_on))
+        return places.window_s(self.train_on)
+
+    @property
+    def sources(self) -> list[SourceConfig]:
+        """Its `data` first, and then its `inputs`."""
+        if self.data is None:
+            return []
+        own = Input(data=self.data, time=self.time, marker=self.marker, header=self.header, lines=self.lines)
+        others = {name: each if isinstance(each, Input) else Input(data=each) for name, each in self.inputs.items()}
+        return [
+            SourceConfig(
+                data=each.place,
+                name=name,
+                train_on=each.train_on or self.train_on or "new",
+                time=each.time,
+                marker=each.marker,
+                settle=self.settle,
+                poll=self.poll,
+                rewritten=self.rewritten,
+                header=each.header,
+                lines=each.lines,
+                fires=self.trigger.on is None or name in self.trigger.on,
+            )
+            for name, each in {places.MAIN: own, **others}.items()
+        ]
 
     def policy(self) -> ModelPolicy:
         return ModelPolicy(

@@ -86,10 +86,16 @@ class Source:
             return False
         return not named or _matches(named, parts, folder)
 
-    def scan(self, under: str = "", *, on_error: Callable[[str, OSError], None]) -> Iterator[tuple[str, Stat]]:
+    def scan(
+        self,
+        under: str = "",
+        *,
+        on_error: Callable[[str, OSError], None],
+        on_folder: Callable[[str], None] = lambda folder: None,
+    ) -> Iterator[tuple[str, Stat]]:
         """Every data file, in no order. A local folder that cannot be listed goes to `on_error`."""
         if self.is_local:
-            yield from self._walk(under, frozenset(), on_error)
+            yield from self._walk(under, frozenset(), on_error, on_folder)
             return
         prefix = self._system._strip_protocol(self.root).rstrip("/") + "/"
         with remote.as_os_errors(self.place):
@@ -103,13 +109,18 @@ class Source:
                 yield path, _remote_stat(info)
 
     def _walk(
-        self, folder: str, above: frozenset[tuple[int, int]], on_error: Callable[[str, OSError], None]
+        self,
+        folder: str,
+        above: frozenset[tuple[int, int]],
+        on_error: Callable[[str, OSError], None],
+        on_folder: Callable[[str], None],
     ) -> Iterator[tuple[str, Stat]]:
         prefix, folders = folder and folder + "/", []
         try:
             own = os.stat(self.url(folder))
             if (own.st_dev, own.st_ino) in above:
                 return  # A link leads in a circle.
+            on_folder(folder)
             with os.scandir(self.url(folder)) as entries:
                 for entry in entries:
                     path = prefix + entry.name
@@ -128,7 +139,7 @@ class Source:
             on_error(folder, error)
             return
         for inner in folders:
-            yield from self._walk(inner, above | {(own.st_dev, own.st_ino)}, on_error)
+            yield from self._walk(inner, above | {(own.st_dev, own.st_ino)}, on_error, on_folder)
 
     def stat(self, path: str) -> Stat | None:
         """None if there is no such file."""

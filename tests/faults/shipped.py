@@ -28,10 +28,10 @@ PACES = [
     (term, {"CHORES_S": 1.5, "SNAPSHOT_ENTRIES": 40, "SNAPSHOT_RETRY_S": 5.0, "TEND_S": 6.0}),
     (upkeep, {"LEFTOVER_S": 5.0}),
     (offers, {"FIRST_PAUSE_S": 2.0, "LONGEST_PAUSE_S": 8.0}),
-    (model, {"BUSY_S": 2.0, "IDLE_S": 2.0, "REMOTE_S": 3.0, "SHOW_S": 60.0}),
+    (model, {"IDLE_S": 2.0, "REMOTE_S": 3.0}),
     (scheduler, {"RETRY_S": 1.5}),
     (settings, {"RELOAD_S": 1.5}),
-    (watcher, {"RELOAD_S": 1.5}),
+    (watcher, {"RELOAD_S": 1.5, "OUTCOMES_S": 1.5, "SHOW_S": 60.0}),
     (link, {"RETRY_S": 1.0}),
     (lending, {"WINDOW_S": 3.0}),
     (load, {"FIRST_S": 0.5, "EVERY_S": 3.0}),
@@ -55,13 +55,6 @@ class Nothing:
 
     def __exit__(self, *_):
         pass
-
-
-class ModelWatcher(model.ModelWatcher):
-    def start(self):
-        thread = stdlib.Thread(self.run)
-        self.join = thread.join
-        thread.start()
 
 
 class Stage:
@@ -88,7 +81,6 @@ def staged():
         (planning, {"forecasts_of": lambda *_: {}}),
         (scheduler, {"Metrics": Nothing, "Site": Nothing()}),
         (term, {"Showcase": Nothing(), "Scene": Nothing()}),
-        (watcher, {"ModelWatcher": ModelWatcher}),
         (worker, {"LegRun": trainer.LegRun, "Usage": trainer.Usage}),
     ]
     stand_ins, logger = {id(real): own for real, own in stdlib.STAND_INS}, type(structlog.get_logger())

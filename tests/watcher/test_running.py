@@ -13,6 +13,8 @@ from tacl.config import load
 from tacl.errors import Unreachable
 from tacl.views.data import DataView
 from tacl_daemon import watcher
+from tacl_daemon.watcher import pool
+from tacl_daemon.watcher.model import ModelWatch
 from tacl_daemon.watcher.offers import Offer
 
 MODEL = '[models.{0}]\ndata = "data/{0}"\ntrain_on = "new"\n'
@@ -95,3 +97,29 @@ def test_notifications_alone_find_other_users_files_and_new_folders(start, tmp_p
         (tmp_path / "elsewhere").rename(tmp_path / "data/m/moved")
         assert eventually(lambda: view(bus, "m").requested).bytes == 1
     eventually(lambda: view(bus, "m").requested.files == 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts in /proc")
+def test_threads_and_descriptors_do_not_grow_with_the_models(start, tmp_path, real_redis):
+    def used():
+        return threading.active_count() + len(os.listdir("/proc/self/fd"))
+
+    before, names = used(), [f"m{number}" for number in range(150)]
+    bus = start(real_redis.url, *names)
+    eventually(lambda: all(view(bus, name).scanned_s for name in names))
+    for name in names:
+        (tmp_path / f"data/{name}/a.csv").write_text(table("a"))
+    eventually(lambda: all(bus.offers(name, Offer) for name in names))
+    assert used() < before + 40
+
+
+def test_sources_that_hang_hold_up_no_other(start, tmp_path, fake_redis_url, monkeypatch):
+    monkeypatch.setattr(pool, "STALL_S", 0.1)
+    step, over = ModelWatch.step, threading.Event()
+    monkeypatch.setattr(ModelWatch, "step", lambda self, *args: (self.name == "z" or over.wait()) and step(self, *args))
+    bus = start(fake_redis_url, *"abcdef", "z")
+    try:
+        (tmp_path / "data/z/a.csv").write_text(table("a"))
+        eventually(lambda: bus.offers("z", Offer))
+    finally:
+        over.set()

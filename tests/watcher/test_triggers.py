@@ -157,17 +157,17 @@ def test_a_scheduler_whose_clock_is_ahead_holds_up_no_trigger(project):
     assert own.learn() == ["b"]
 
 
-def test_a_quiet_model_sleeps_until_its_schedule_and_one_with_waiting_data_does_not(project):
-    own = project(f'trigger = {{ cron = "0 {far_hour()} * * *" }}')
+def test_a_quiet_model_sleeps_until_its_trigger_is_due(project):
+    own = project('trigger = { rows = 9, max_wait = "60s" }')
     assert own.look() == []
 
-    def pause_s(quiet_s):
+    def pause_s(models):
         own.watch.changes.scan_now()
-        while (again_s := own.watch.step(now_s := time.time() + own.ahead_s, quiet_s)) <= now_s:
+        while (again_s := own.watch.step(now_s := time.time() + own.ahead_s, models)) <= now_s:
             pass
         return again_s - now_s
 
     if own.watch.changes.is_notified:
-        assert 9 < pause_s(10) <= 10 and pause_s(1e6) < 86_400
-    own.write("a.csv", table("a"))
-    assert own.look() == [] and pause_s(10) <= 1
+        assert 9 < pause_s(30) <= 10 < 100 < pause_s(2000)
+        own.write("a.csv", table("a"))
+        assert own.look() == [] and 10 < pause_s(2000) < 60

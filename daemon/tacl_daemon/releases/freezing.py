@@ -46,10 +46,10 @@ def _as_last_update(model: ModelConfig, store: ModelStore) -> Pinning | None:
     live = store.live()
     if model.data is None or model.train_on != "new" or live is None or live.data is None:
         return None
-    source = Source(model.data)
+    source = Source(str(model.data))
     stat_of = source.stats(live.data.amount.files)
     if not all(source.contains(piece, piece.path, stat_of(piece.path)) for piece in store.pieces(live.data.key)):
         return None
     if live.parent and not store.files.exists(store.version(live.parent).folder):
         return None
-    return Pinning(live.update, 0, live.parent, model.data, live.data)
+    return Pinning(live.update, 0, live.parent, source.place, live.data)

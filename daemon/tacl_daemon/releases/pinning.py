@@ -56,7 +56,7 @@ class _Choice:
     def __init__(self, pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> None:
         assert model.data is not None
         self._pin, self._model, self._store, self._ledger, self._store_url = pin, model, store, ledger, store_url
-        self._source = Source(model.data, marker=model.marker, store=store_url)
+        self._source = Source(str(model.data), marker=model.marker, store=store_url)
         self._folder = f"{store.update_key(pin.update)}/{new_id()}"
         self._asked = Unlearnt()
         self._unfinished = ""
@@ -89,7 +89,7 @@ class _Choice:
         if not new and not old:
             reason = f"there is no {'' if uses_old else 'new '}data in {remote.shown(source.place)}{self._unfinished}"
             return Concluded(pin.update, "cancelled", reason=reason)
-        return Pinning(pin.update, ledger.number, ledger.standing.live, model.data, new, old, tuple(rejected))
+        return Pinning(pin.update, ledger.number, ledger.standing.live, source.place, new, old, tuple(rejected))
 
     def _scan(self) -> Iterator[Piece]:
         """All unlearnt data. Files that were copied in just before the request get a moment to settle."""

@@ -11,63 +11,96 @@ from tacl.bus.watching import WatcherBus
 from tacl.config import Config, Reloader
 from tacl.errors import TaclError
 from tacl.store import Store
-from tacl_daemon.watcher.model import ModelWatcher
+from tacl_daemon.watcher.runner import Runner, Shared
 
 log = structlog.get_logger()
 
 RELOAD_S, STOP_S = 1.0, 5.0
+# How often the outcomes of all open requests are asked for, and how often every view is shown again.
+OUTCOMES_S, SHOW_S = 0.2, 10.0
+# A renewal of the lease names every model only so often that it names this many a second.
+CLAIMS_PER_S = 100
 
 
 def run(config: Config, stop: threading.Event) -> None:
-    """Until `stop`. Each model has a thread, so that one whose source hangs holds up no other.
-
-    For a model that another watcher holds, this one stands by.
-    """
-    bus, store, reloader = WatcherBus.of(config), Store(config.store), Reloader(config)
+    """Until `stop`. For a model that another watcher holds, this one stands by."""
+    bus, reloader = WatcherBus.of(config), Reloader(config)
     safety.require(bus.connection)  # A wrong address is an error now; a later outage is waited out.
-    watchers: dict[str, ModelWatcher] = {}
-    held: set[str] = set()
-    said, trouble, reloaded = None, None, False
+    watcher = _Watcher(bus, Shared(Store(config.store), bus))
     try:
         while not stop.is_set():
-            models, lease_s = reloader.config.models, reloader.config.scheduler.lease
+            watcher.hold(reloader.config)
+            watcher.work(min(RELOAD_S, reloader.config.scheduler.lease / 4), stop)
             try:
-                held, trouble = bus.hold(models, lease_s), None
+                reloader.poll()
             except TaclError as error:
-                if trouble != (trouble := type(error)):
-                    log.warning("cannot renew the lease", error=str(error))
-            held &= models.keys()
-            if said != (said := (len(held), len(models) - len(held))):
-                log.info("watching", models=said[0], **({"standing_by_for": said[1]} if said[1] else {}))
-            for name in watchers.keys() - held:
-                watchers.pop(name).stop()
-                if name not in models:
-                    with suppress(TaclError):
-                        bus.release([name])
-                        bus.forget(name)
-            for name in held:
-                if name not in watchers:
-                    watchers[name] = ModelWatcher(name, models[name], store, bus)
-                    watchers[name].start()
-                elif reloaded:
-                    watchers[name].reconfigure(models[name])
-                watchers[name].among = len(held)
-            stop.wait(min(RELOAD_S, lease_s / 4))
-            reloaded = _reloaded(reloader)
+                log.error("config not reloaded", error=str(error))
     finally:
-        for watcher in watchers.values():
-            watcher.stop()
-        give_up = time.monotonic() + STOP_S
-        for watcher in watchers.values():
-            watcher.join(max(give_up - time.monotonic(), 0))
+        watcher.close()
+
+
+class _Watcher:
+    """What is done for all models at once, so that an idle model costs next to nothing."""
+
+    def __init__(self, bus: WatcherBus, shared: Shared) -> None:
+        self._bus, self._shared = bus, shared
+        self._runners: dict[str, Runner] = {}
+        self._config: Config | None = None
+        self._claim_s = self._renewed_s = self._show_s = 0.0
+        self._said: tuple[int, int] | None = None
+        self._trouble: type | None = None
+
+    def hold(self, config: Config) -> None:
+        """Renew the lease, and run the models that it covers."""
+        now_s, models, lease_s = time.monotonic(), config.models, config.scheduler.lease
+        is_settled = config is self._config and len(self._runners) == len(models) and not self._trouble
+        claims = not is_settled or now_s >= self._claim_s or now_s > self._renewed_s + lease_s * 0.9
+        try:
+            held = self._bus.hold(models if claims else (), lease_s)
+            self._renewed_s, self._trouble = now_s, None
+        except TaclError as error:
+            if self._trouble is not type(error):
+                log.warning("cannot renew the lease", error=str(error))
+            held, self._trouble = self._runners.keys() & models.keys(), type(error)
+        if claims:
+            self._claim_s = now_s + len(models) / CLAIMS_PER_S
+            self._run(held, config)
+
+    def work(self, seconds: float, stop: threading.Event) -> None:
+        end_s, shared = time.monotonic() + seconds, self._shared
+        while (now_s := time.monotonic()) < end_s and not stop.is_set():
+            awaited = {request: runner for runner, requests in list(shared.awaited.items()) for request in requests}
+            shared.pool.run_until(min(end_s, now_s + max(OUTCOMES_S, len(awaited) / 2000)) if awaited else end_s, stop)
+            with suppress(TaclError):
+                for request in self._bus.outcomes(list(awaited)) if awaited else ():
+                    awaited[request].wake()
+        if now_s >= self._show_s:
+            self._show_s = now_s + SHOW_S * (1 + (len(self._runners) > 500))
+            views = {runner.view_name: view for runner in self._runners.values() if (view := runner.view())}
+            with suppress(TaclError):
+                if views:
+                    self._bus.show(views)
+
+    def close(self) -> None:
+        self._shared.pool.close(STOP_S)
+        self._shared.notifications.close()
         with suppress(TaclError):
-            bus.release(held)
-        bus.close()
+            self._bus.release(self._runners)
+        self._bus.close()
 
-
-def _reloaded(reloader: Reloader) -> bool:
-    try:
-        return reloader.poll()
-    except TaclError as error:
-        log.error("config not reloaded", error=str(error))
-        return False
+    def _run(self, held: set[str], config: Config) -> None:
+        models, runners = config.models, self._runners
+        if self._said != (counts := (len(held), len(models) - len(held))):
+            log.info("watching", models=counts[0], **({"standing_by_for": counts[1]} if counts[1] else {}))
+        self._said, self._shared.models = counts, len(held)
+        for name in sorted(runners.keys() - held):
+            runners.pop(name).reconfigure(None)
+            if name not in models:
+                with suppress(TaclError):
+                    self._bus.release([name])
+                    self._bus.forget(name)
+        for name in sorted(held if config is not self._config else held - runners.keys()):
+            if name not in runners:
+                runners[name] = Runner(name, self._shared)
+            runners[name].reconfigure(models[name])
+        self._config = config

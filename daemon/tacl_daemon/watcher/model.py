@@ -1,16 +1,13 @@
 """One model's watch: its source, its trigger and its offers, a step at a time."""
 
-import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import structlog
-from msgspec.structs import replace
 
 from tacl.bus import Bus
 from tacl.config.model import ModelConfig
 from tacl.core.domain import NEVER
-from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl.system import remote
@@ -18,16 +15,16 @@ from tacl.views.data import REJECTIONS_TO_ALERT, Amount, DataView, Hold
 from tacl_daemon.releases import announcer
 from tacl_daemon.watcher.catalogue.catalog import Catalog
 from tacl_daemon.watcher.changes import Changes
+from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offers
 from tacl_daemon.watcher.triggers import Triggers
 
 log = structlog.get_logger()
 
-# How often it looks: while something is under way, when idle, and when idle at a store on S3.
-BUSY_S, IDLE_S, REMOTE_S = 0.2, 1.0, 5.0
-SHOW_S, RETRY_S = 10.0, 2.0
-# Models in which nothing happens share this many looks a second, but each has one at least every SHOW_S.
-QUIET_LOOKS = 3
+# The least pause between looks when nothing is under way, and between readings of a store on S3.
+IDLE_S, REMOTE_S = 1.0, 5.0
+# All models together take this many looks a second: those that nothing can wake, and those that are only checked on.
+POLLING_LOOKS, QUIET_LOOKS, LONGEST_QUIET_S = 100, 3, 150.0
 # A trigger waits this long for files that are about to be complete, and this long for a backlog of them.
 GATHER_S, BACKLOG_S = 1.0, 600.0
 # With this many requests open, new data gathers until one of them ends.
@@ -38,13 +35,22 @@ _SOURCE_KEYS = ("data", "marker", "header", "lines")
 class ModelWatch:
     """For one thread. `step` does what is due, and says when to call it again."""
 
-    def __init__(self, name: str, model: ModelConfig, store: Store, bus: Bus, wake: threading.Event) -> None:
+    def __init__(
+        self,
+        name: str,
+        model: ModelConfig,
+        store: Store,
+        bus: Bus,
+        notifications: Notifications,
+        wake: Callable[[], None],
+    ) -> None:
         self.name, self.model, self._store, self._bus = name, model, store.model(name), bus
+        self._notifications, self._wake, self._hears_records = notifications, wake, False
         self.catalog: Catalog | None = None
         self.ledger = Ledger(self._store, self._on_change)
         self.ledger.refresh()
         self.catalog = Catalog(self.ledger, model, store.url) if model.data else None
-        self.changes = Changes(self.catalog, wake.set) if self.catalog else None
+        self.changes = Changes(self.catalog, notifications, wake) if self.catalog else None
         self.offers = Offers(self._store, bus, self.catalog)
         self._live_since = self.ledger.standing.live_since
         self._live_s = self.ledger.history.record(self._live_since).at_s if self._live_since else None
@@ -72,10 +78,19 @@ class ModelWatch:
         return True
 
     def close(self) -> None:
+        self._notifications.forget(self)
         if self.changes:
             self.changes.close()
 
-    def step(self, now_s: float, quiet_s: float = IDLE_S) -> float:
+    def step(self, now_s: float, models: int = 1) -> float:
+        """`models` is how many this process watches."""
+        polling_s, quiet_s = (
+            max(models / POLLING_LOOKS, IDLE_S),
+            min(max(models / QUIET_LOOKS, IDLE_S), LONGEST_QUIET_S),
+        )
+        if self.ledger.number and not self._refresh_s and not self._hears_records:
+            records = self._store.files.url("records")
+            self._hears_records = self._notifications.listen(records, self, lambda *_: self._wake())
         catalog, offers = self.catalog, self.offers
         if now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
@@ -85,19 +100,22 @@ class ModelWatch:
         if offers.open or offers.failed or not offers.is_synced:
             offers.sync(now_s)
         if catalog and self.changes:
-            self.changes.step(now_s, quiet_s)
+            self.changes.step(now_s, polling_s, quiet_s)
             if catalog.due_s <= now_s:
                 catalog.examine(now_s)
         if catalog is None or catalog.scanned_s is not None:
             self._consider(now_s)
-        soon_s = now_s + (BUSY_S if offers.open or self._ready_s else self._idle_s(now_s, quiet_s))
+        soon_s = self._due_s(now_s, polling_s, quiet_s)
         return min(soon_s, catalog.due_s, self.changes.due_s) if catalog and self.changes else soon_s
 
-    def _idle_s(self, now_s: float, quiet_s: float) -> float:
-        """New data wakes it, so with nothing waiting only a rollback or a released hold is seen later for the pause."""
-        if self._triggers is None or self.model.trigger.quality or self.offers.failed or self._unrequested()[0]:
-            return IDLE_S
-        return min(quiet_s, max(self._triggers.tick_s - now_s, IDLE_S))
+    def _due_s(self, now_s: float, polling_s: float, quiet_s: float) -> float:
+        """New data, a new record in a local store and the end of a request wake it before that."""
+        if self._ready_s:
+            return now_s + GATHER_S / 4
+        if self._triggers is None or self.model.trigger.quality or self.offers.failed:
+            return now_s + polling_s
+        trigger_s = self._triggers.due_s(now_s, self._unrequested()[1])
+        return min(now_s + (polling_s * 5 if self.offers.open else quiet_s), max(trigger_s, now_s + GATHER_S / 4))
 
     def _consider(self, now_s: float) -> None:
         due_s = self.catalog.due_s if self.catalog else NEVER
@@ -194,72 +212,3 @@ class ModelWatch:
             rejections_in_a_row=rejections,
             alerts=tuple(alerts),
         )
-
-
-class ModelWatcher(threading.Thread):
-    """Keeps a ModelWatch going through any error, and shows its view."""
-
-    def __init__(self, name: str, model: ModelConfig, store: Store, bus: Bus) -> None:
-        super().__init__(name=name, daemon=True)
-        self._model, self._store, self._bus = model, store, bus
-        self._watch: ModelWatch | None = None
-        self._wake, self._stopping = threading.Event(), threading.Event()
-        self._shown, self._next_view_s = DataView(name, 0.0), 0.0
-        # How many models this process watches.
-        self.among = 1
-
-    def reconfigure(self, model: ModelConfig) -> None:
-        self._model = model
-        self._wake.set()
-
-    def stop(self) -> None:
-        self._stopping.set()
-        self._wake.set()
-
-    def run(self) -> None:
-        while not self._stopping.is_set():
-            self._wake.clear()
-            try:
-                again_s, trouble = self._step(), ""
-            except (TaclError, OSError) as error:
-                again_s, trouble = time.time() + RETRY_S, str(error)
-            except Exception as error:
-                log.exception("watch started over", model=self.name)
-                self._close()
-                again_s, trouble = time.time() + SHOW_S, repr(error)
-            self._show(trouble)
-            if self._wake.wait(max(again_s - time.time(), 0)) and again_s > time.time():
-                self._stopping.wait(RETRY_S if trouble else BUSY_S / 4)  # Let a burst of notifications gather.
-        self._close()
-
-    def _step(self) -> float:
-        model = self._model
-        if self._watch and self._watch.model != model and not self._watch.take(model):
-            self._close()
-        self._watch = self._watch or ModelWatch(self.name, model, self._store, self._bus, self._wake)
-        return self._watch.step(time.time(), min(max(self.among / QUIET_LOOKS, IDLE_S), SHOW_S))
-
-    def _close(self) -> None:
-        if self._watch:
-            self._watch.close()
-        self._watch = None
-
-    def _show(self, trouble: str) -> None:
-        now_s, shown = time.time(), self._shown
-        if now_s < self._next_view_s:
-            return
-        try:
-            view = self._watch.view(now_s) if self._watch else DataView(self.name, now_s)
-            # Adding up a large backlog takes a while, so it is done seldom.
-            self._next_view_s = now_s + 20 * (time.time() - now_s)
-            view = replace(view, alerts=(*view.alerts, *filter(None, [trouble])))
-            for alert in view.alerts:
-                if alert not in shown.alerts:
-                    log.warning("needs attention", model=self.name, what=alert)
-            same = replace(view, shown_s=shown.shown_s, scanned_s=view.scanned_s and shown.scanned_s)
-            if same != shown or (view.scanned_s and not shown.scanned_s) or now_s >= shown.shown_s + SHOW_S:
-                self._shown = replace(view, shown_s=0.0)  # Until Redis has it.
-                self._bus.show({f"watcher:{self.name}": view})
-                self._shown = view
-        except (TaclError, OSError):
-            return  # The next step meets the same error, and reports it.

@@ -56,6 +56,13 @@ class Triggers:
             return "max_wait"
         return "new data" if self._takes_any else ""
 
+    def due_s(self, now_s: float, oldest_s: float | None) -> float:
+        """The next time at which `cause` may change though nothing else has."""
+        rule = self.trigger
+        waited_s = NEVER if oldest_s is None or rule.max_wait is None else oldest_s + rule.max_wait
+        times_s = (self.tick_s, self.fired_s + rule.cooldown, waited_s)
+        return min((time_s for time_s in times_s if time_s > now_s), default=NEVER)
+
     def fired(self, now_s: float) -> None:
         self.fired_s, self.tick_s = now_s, self.trigger.next_tick_s(now_s)
         if self._quality and self._quality.alarm:

@@ -184,7 +184,7 @@ def _devices(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
 
 
 def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[Check]:
-    if model.data is not None and not Source(model.data).exists():
+    if isinstance(model.data, str) and not Source(model.data).exists():
         yield Check(
             name, "warning", f"there is nothing at {remote.shown(model.data)}", 'put its data there, or mend "data"'
         )

@@ -3,7 +3,7 @@
 import math
 import posixpath
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -40,12 +40,12 @@ CREATE INDEX troubled ON files (unreadable) WHERE why IS NOT NULL
 _KNOWN = "INSERT INTO files (path, size, stamp, scan, due_s) VALUES (?1, ?2, ?3, 0, iif(?3 IS NULL, 0, NULL))"
 _LISTED = """
 INSERT INTO files (path, size, stamp, written_s, changed_s, moved_s, scan, due_s) VALUES (?, ?, ?, ?, ?, ?, ?, 0)
-ON CONFLICT DO UPDATE SET scan = ?7, size = ?2, stamp = ?3, written_s = ?4, changed_s = ?5,
+ON CONFLICT (path) DO UPDATE SET scan = ?7, size = ?2, stamp = ?3, written_s = ?4, changed_s = ?5,
     moved_s = iif(stamp IS ?3, ifnull(moved_s, ?6), ?6), due_s = iif(stamp IS ?3 AND size = ?2, due_s, 0)
 """
 _TOUCHED = """
 INSERT INTO files (path, scan, due_s, event) VALUES (?, ?, ?, ?)
-ON CONFLICT DO UPDATE SET due_s = min(ifnull(due_s, ?3), ?3), event = ifnull(?4, event)
+ON CONFLICT (path) DO UPDATE SET due_s = min(ifnull(due_s, ?3), ?3), event = ifnull(?4, event)
 """
 _DUE = """
 SELECT path, size, stamp, written_s, changed_s, moved_s, event, waits_s, complete FROM files
@@ -91,7 +91,7 @@ class Catalog:
     def locate(self) -> None:
         """What was not there before may be a file now, or a folder."""
         assert self.model.data is not None
-        self.source = Source(self.model.data, marker=self.model.marker, store=self._store)
+        self.source = Source(str(self.model.data), marker=self.model.marker, store=self._store)
 
     def touch(self, paths: Iterable[str], due_s: float = 0.0, event: Event | None = None) -> None:
         """Have these paths looked at."""
@@ -101,13 +101,17 @@ class Catalog:
     def touch_waiting(self) -> None:
         self._db.execute("UPDATE files SET due_s = 0 WHERE why IS NOT NULL")
 
-    def scan(self, under: str = "") -> Iterator[None]:
+    def scan(self, under: str = "", on_folder: Callable[[str], None] = lambda folder: None) -> Iterator[None]:
         """List the source or a folder in it, a slice at each step."""
         if not under:
             self._unlisted = {}
         self._scans += 1
         scan, is_near = self._scans, self.source.is_near
-        found = (each for each in self.source.scan(under, on_error=self._cannot_list) if self._can_name(each[0]))
+        found = (
+            each
+            for each in self.source.scan(under, on_error=self._cannot_list, on_folder=on_folder)
+            if self._can_name(each[0])
+        )
         while files := list(islice(found, SLICE_FILES)):
             now_s = time.time()
             # Another machine's clock is trusted only for files that were there from the start.
@@ -172,7 +176,7 @@ class Catalog:
 
     def _identify(self, identity: Identity, looks: list[_Look], now_s: float) -> None:
         """Record which of the files are not new, but renamed, rewritten or compacted."""
-        policy = self.model.rewritten
+        policy = self.model.rewritten or "hold"
         complete = [piece for look in looks if (piece := look.reading.complete)]
         if strange := {look.path: look.stat for look in looks if look.stat and not look.agrees}:
             joined = self._compactions.among(complete, now_s, renames_known=False) if policy != "relearn" else []

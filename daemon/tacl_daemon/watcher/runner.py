@@ -1,0 +1,120 @@
+"""Keeps one model's watch going on the shared threads, through any error, and shows its view."""
+
+import time
+from dataclasses import dataclass, field
+
+import structlog
+from msgspec.structs import replace
+
+from tacl.bus import Bus
+from tacl.config.model import ModelConfig
+from tacl.core.domain import NEVER
+from tacl.core.units import show_duration
+from tacl.errors import TaclError
+from tacl.store import Store
+from tacl.views.data import DataView
+from tacl_daemon.watcher.model import ModelWatch
+from tacl_daemon.watcher.notifications import Notifications
+from tacl_daemon.watcher.pool import Pool
+
+log = structlog.get_logger()
+
+RETRY_S, START_OVER_S = 2.0, 10.0
+# A burst of notifications gets this long to gather.
+GATHER_S = 0.05
+# A step that takes this long is reported, since its source or the store may hang.
+STUCK_S = 120.0
+
+
+@dataclass
+class Shared:
+    """What all the models of a process share."""
+
+    store: Store
+    bus: Bus
+    pool: Pool = field(default_factory=Pool)
+    notifications: Notifications = field(default_factory=Notifications)
+    # The open requests of those models that have any. Each is woken when one of its own ends.
+    awaited: dict["Runner", tuple[str, ...]] = field(default_factory=dict)
+    models: int = 1
+
+
+class Runner:
+    def __init__(self, name: str, shared: Shared) -> None:
+        self.name, self.view_name, self._shared = name, f"watcher:{name}", shared
+        self._model: ModelConfig | None = None
+        self._watch: ModelWatch | None = None
+        self._view: DataView | None = None
+        self._is_shown, self._next_view_s, self._trouble = False, 0.0, ""
+
+    def reconfigure(self, model: ModelConfig | None) -> None:
+        """None stops it."""
+        if model != self._model:
+            self._model = model
+            self._shared.pool.wake(self._step)
+
+    def wake(self) -> None:
+        self._shared.pool.wake(self._step, RETRY_S if self._trouble else GATHER_S)
+
+    def view(self) -> DataView | None:
+        """Its last view, dated now. For any thread."""
+        if (view := self._view) is None:
+            return None
+        if (busy_s := self._shared.pool.busy_s(self._step)) > STUCK_S:
+            alert = f"a look at its data has taken {show_duration(busy_s)} so far; does its source or the store hang?"
+            return replace(view, shown_s=time.time(), alerts=(*view.alerts, alert))
+        return replace(view, shown_s=time.time())
+
+    def _step(self) -> float:
+        if (model := self._model) is None:
+            self._close()
+            return NEVER
+        try:
+            again_s, self._trouble = self._look(model), ""
+        except (TaclError, OSError) as error:
+            again_s, self._trouble = time.time() + max(RETRY_S, self._shared.models / 100), str(error)
+        except Exception as error:
+            log.exception("watch started over", model=self.name)
+            self._close()
+            again_s, self._trouble = time.time() + START_OVER_S, repr(error)
+        if self._watch and self._watch.offers.open:
+            self._shared.awaited[self] = tuple(self._watch.offers.open)
+        else:
+            self._shared.awaited.pop(self, None)
+        return max(min(again_s, self._show()) - time.time(), 0.0)
+
+    def _look(self, model: ModelConfig) -> float:
+        shared = self._shared
+        if self._watch and self._watch.model is not model and not self._watch.take(model):
+            self._close()
+        if self._watch is None:
+            self._watch = ModelWatch(self.name, model, shared.store, shared.bus, shared.notifications, self.wake)
+        return self._watch.step(time.time(), shared.models)
+
+    def _close(self) -> None:
+        if self._watch:
+            self._watch.close()
+        self._watch = None
+        self._shared.awaited.pop(self, None)
+
+    def _show(self) -> float:
+        """Show the view if it has changed. Return when to come back for that, if it cannot be done now."""
+        now_s, began_s, before = time.time(), time.thread_time(), self._view or DataView(self.name, 0.0)
+        if now_s < self._next_view_s:
+            return self._next_view_s
+        try:
+            view = self._watch.view(now_s) if self._watch else DataView(self.name, now_s)
+            # Adding up a large backlog takes a while, so it is done seldom.
+            self._next_view_s = now_s + 20 * (time.thread_time() - began_s)
+            self._view = view = replace(view, alerts=(*view.alerts, *filter(None, [self._trouble])))
+            for alert in view.alerts:
+                if alert not in before.alerts:
+                    log.warning("needs attention", model=self.name, what=alert)
+            same = replace(view, shown_s=before.shown_s, scanned_s=view.scanned_s and (before.scanned_s or 1.0))
+            if (same != before or not self._is_shown) and self._model is not None:
+                self._is_shown = False
+                self._shared.bus.show({self.view_name: view})
+                self._is_shown = True
+        except (TaclError, OSError):
+            return now_s + RETRY_S  # The next step meets the same error, and reports it.
+        return NEVER
