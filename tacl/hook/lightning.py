@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import shutil
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tacl.errors import TaclError
 from tacl.hook.session import Session
 
 T = TypeVar("T")
-CHECKPOINT = "lightning.ckpt"
+CHECKPOINT, FOUND = "lightning.ckpt", "tacl_found"
 
 
 def movable(trainer: T) -> T:
@@ -22,30 +25,66 @@ def movable(trainer: T) -> T:
         own: Any = trainer
         own.fit_loop.max_epochs = session.epochs
         if session.resume:
-            own.ckpt_path = str(session.resume / CHECKPOINT)
+            _resume_from(own, str(session.resume / CHECKPOINT))
         # The same classes are published under two names, and do not mix.
         base = next(kind for kind in type(trainer).__mro__ if kind.__module__.endswith(".trainer.trainer"))
-        package = __import__(base.__module__.rpartition(".trainer.trainer")[0], fromlist=["Callback"])
-        own.callbacks.insert(0, type("Movable", (_Movable, package.Callback), {})(session))
+        package = import_module(base.__module__.rpartition(".trainer.trainer")[0])
+        own.callbacks.insert(0, type("Movable", (_Movable, package.Callback), {})(session, package))
     return trainer
+
+
+def _resume_from(trainer: Any, path: str) -> None:
+    """The trainer wrote this file itself, and its hyperparameters and callbacks may hold any of its own objects."""
+    trainer.ckpt_path, load = path, trainer.strategy.load_checkpoint
+
+    def load_whole(checkpoint_path: Any, *args: Any, **options: Any) -> Any:
+        if str(checkpoint_path) != path:
+            return load(checkpoint_path, *args, **options)
+        del trainer.strategy.load_checkpoint
+        return load(path, **({"weights_only": False} if "weights_only" in inspect.signature(load).parameters else {}))
+
+    trainer.strategy.load_checkpoint = load_whole
 
 
 class _Movable:
     """The boundary is the start of the next epoch: only then are validation, schedulers and early stopping through."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, package: Any) -> None:
         self._session, self._started = session, False
+        self._finders = package.callbacks.LearningRateFinder, package.callbacks.BatchSizeFinder
+        self._attributes = import_module(f"{package.__name__}.utilities.parsing")
+
+    def _finders_of(self, trainer: Any) -> list[Any]:
+        return [callback for callback in trainer.callbacks if isinstance(callback, self._finders)]
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        """Keep the learning rate and the batch size that finders have set."""
+        names = []
+        for finder in self._finders_of(trainer):
+            name = getattr(finder, "_batch_arg_name", None) or getattr(finder, "_attr_name", None)
+            names += [name] if name else ["lr", "learning_rate"]
+        there = (name for name in names if self._attributes.lightning_hasattr(module, name))
+        if found := {name: self._attributes.lightning_getattr(module, name) for name in there}:
+            checkpoint[FOUND] = found
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         if self._started:
             self._session.end_epoch(trainer.current_epoch, lambda folder: _save(trainer, folder))
             return
+        if trainer.current_epoch != self._session.first_epoch:
+            raise TaclError(
+                f"Lightning begins at epoch {trainer.current_epoch}, and this leg at {self._session.first_epoch}; "
+                "pass no ckpt_path to fit, and run a Tuner before movable"
+            )
         self._started = True
         self._session.start()
         if self._session.resume:
             # From here on it is an epoch like any other, which shuffles afresh and is validated.
-            trainer.fit_loop.on_iteration_done()
-            trainer.fit_loop.epoch_loop.on_iteration_done()
+            for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop):
+                if hasattr(loop, "on_iteration_done"):
+                    loop.on_iteration_done()
+                else:  # Before Lightning 2.5.
+                    loop.restarting = False
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         if self._started and trainer.current_epoch == self._session.epochs:
@@ -57,6 +96,11 @@ class _Movable:
         """Bring the best models so far along, into the folder that this run keeps them in."""
         if self._started or not self._session.resume:
             return
+        # A finder would search again from the trained weights, and then start over at epoch 0.
+        for finder in self._finders_of(trainer):
+            finder.on_fit_start = lambda *_: None
+        for name, value in checkpoint.get(FOUND, {}).items():
+            self._attributes.lightning_setattr(module, name, value)
         for progress in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
             progress["ready"] = progress["started"]  # The next epoch had been announced, and no more.
         for number, keeper in enumerate(trainer.checkpoint_callbacks):
