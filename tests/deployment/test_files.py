@@ -144,3 +144,28 @@ def test_the_entry_point_puts_the_compiled_planner_where_numba_can_write(command
 def test_shellcheck_finds_no_fault_in_the_scripts():
     scripts = [OPS / "containers/contain", OPS / "docker/entrypoint", OPS / "slurm/worker.sbatch", *ROOT.glob(".ci/*")]
     assert not run("shellcheck", *scripts)
+
+
+def test_the_workers_unit_lets_nvidia_modprobe_run():
+    assert "NoNewPrivileges" not in (OPS / "systemd/tacl-worker.service").read_text()
+
+
+def test_the_kubernetes_example_runs_the_python_that_the_manual_installs_its_packages_in():
+    python = config.load(OPS / "kubernetes/tacl.toml").model("demand").command.split()[0]
+    assert f"python -m venv {python.removesuffix('/bin/python')} " in (ROOT / "docs/deployment.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("env", "until"),
+    [
+        ({"SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "2"}, "--until 2030-01-02T00:00:00 "),
+        ({"SLURM_JOB_ID": "9"}, ""),
+    ],
+)
+def test_a_slurm_job_finds_its_own_end_in_an_array_and_may_have_none(env, until, tmp_path):
+    ends = "7) echo 2030-01-01T00:00:00; echo 2030-01-02T00:00:00;; 7_2) echo 2030-01-02T00:00:00;; *) echo NONE;;"
+    for name, script in {"squeue": f"case $3 in {ends} esac", "tacl": 'echo "$@"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / name).chmod(0o755)
+    said = run("sh", OPS / "slurm/worker.sbatch", "--workers", "0", env=env | {"PATH": f"{tmp_path}:{os.defpath}"})
+    assert said.strip() == f"worker --name slurm-{env['SLURM_JOB_ID']} {until}--workers 0"

@@ -1,6 +1,7 @@
 """GPUs through a fake NVML, and RAPL through a fake /sys."""
 
 import secrets
+import threading
 from types import SimpleNamespace
 
 import psutil
@@ -14,9 +15,10 @@ from fake_nvml import board, boards, change, plug
 from support import eventually
 from tacl.config.worker import WorkerConfig
 from tacl.core.domain import Energy
-from tacl.core.events import EpochDone
+from tacl.core.events import EpochDone, WorkerJoined
 from tacl.errors import TaclError
-from tacl_workers.devices import cgroup, cpu, cuda, gpu_sensor, meter, nvml, slots
+from tacl_ops.cli import worker as worker_command
+from tacl_workers.devices import cgroup, cpu, cuda, gpu_sensor, late_gpus, meter, nvml, slots
 from tacl_workers.devices.meter import Meter
 from tacl_workers.devices.slots import Usage, discover
 from worker_rig import HOOKED, python
@@ -290,3 +292,17 @@ def test_a_limit_is_restored_after_kill_9(rig, uuid, guard_dies_too):
         rig.configure({"gpus": [0], "cpu_workers": 0}, command="true")
         rig.spawn(env)
     eventually(lambda: boards()[0]["limit_w"] == 600)
+
+
+def test_a_gpu_that_comes_late_joins_the_pool(rig, uuid, monkeypatch):
+    monkeypatch.setattr(late_gpus, "LOOK_S", 0.02)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("tacl.system.logs.configure", lambda part: None)
+    monkeypatch.setattr(worker_command, "until_signalled", lambda: rig.stop)
+    plug(board("h100", uuid, lost=True))
+    (rig.folder / "tacl.toml").write_text(f'redis = "{rig.url}"\nworker.name = "host"')
+    rig.thread = threading.Thread(target=worker_command.worker, args=(rig.folder / "tacl.toml",), daemon=True)
+    rig.thread.start()
+    eventually(lambda: rig.events(WorkerJoined))
+    change(lost=False)
+    eventually(lambda: f"host-GPU-{uuid}" in [each.worker.id for each in rig.events(WorkerJoined)])

@@ -34,17 +34,31 @@ def worker(
 ) -> None:
     """Offer this machine's GPUs and CPU. SIGTERM hands running legs over; SIGUSR1 lets them end first."""
     gone_by_s = inf if until is None else time.monotonic() + seconds_until(until, time.time())
-    stop, drain = until_signalled(), threading.Event()
-    signal.signal(signal.SIGUSR1, lambda *_: drain.set())
+    stop, drain, leaving, more_gpus = until_signalled(), threading.Event(), threading.Event(), threading.Event()
+
+    def drain_for(reason: threading.Event) -> None:
+        reason.set()
+        drain.set()
+
+    signal.signal(signal.SIGUSR1, lambda *_: drain_for(leaving))
 
     from tacl import config
     from tacl.bus.own_pool import require_own_pool
     from tacl.system import logs
     from tacl_workers import agent
+    from tacl_workers.devices import late_gpus
 
     logs.configure("worker")
-    require_own_pool(loaded := config.load(config_path))
-    agent.run(loaded, stop, workers, drain=drain, gone_by_s=gone_by_s, name=name)
+    # When a GPU comes late, the running legs end, and the workers start again with it.
+    while not stop.is_set() and not leaving.is_set():
+        require_own_pool(loaded := config.load(config_path))
+        if loaded.worker.gpus != ():
+            late_gpus.watch_for(lambda: drain_for(more_gpus), stop)
+        agent.run(loaded, stop, workers, drain=drain, gone_by_s=gone_by_s, name=name)
+        if not more_gpus.is_set():
+            return
+        more_gpus.clear()
+        drain.clear()
 
 
 def seconds_until(text: str, now_s: float) -> float:
