@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tacl import config as configs
-from tacl.bus import Bus
+from tacl.bus import Bus, keys
 from tacl.bus.log import Log
 from tacl.bus.messages import Quality, message, new_id
 from tacl.bus.own_pool import require_own_pool
@@ -45,7 +45,8 @@ class Client:
     ) -> str:
         """Ask for the model to learn all its unlearnt data, and return the request's id once Redis has it.
 
-        A repeat with the same `key`, up to a week after the request ended, is the same request.
+        A repeat with the same `key`, up to a week after the request ended, is the same request, and must have the
+        same `params`. If that request failed, was rejected or was cancelled, the repeat asks again.
         """
         self._check(model)
         if key is not None and not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
@@ -60,9 +61,8 @@ class Client:
             msgspec.msgpack.encode(plain)
         except (TypeError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
             raise TaclError(f"params must be a JSON object: {error}") from None
-        request = new_id() if key is None else f"{model}:{key}"
         try:
-            asking = message(Requested(request, model, cause="submit", within_s=within_s, params=plain))
+            request = Requested(new_id(), model, cause="submit", within_s=within_s, params=plain)
         except ValueError as error:
             raise TaclError(str(error)) from None
         give_up_s = time.monotonic() + FAILOVER_S
@@ -70,10 +70,11 @@ class Client:
             try:
                 if self._config and not self._has_submitted:
                     require_own_pool(self._config, self._bus)
-                if key is None or not self._bus.outcomes([request]):
-                    self._bus.append(asking)
                 self._has_submitted = True
-                return request
+                if key is not None:
+                    return keys.submit(self._bus, key, request)
+                self._bus.append(message(request))
+                return request.id
             except Unreachable as error:
                 # The last try may have landed. Another under the same id is the same request.
                 if isinstance(error, Refused) or not self._bus.connection.has_answered or time.monotonic() > give_up_s:

@@ -11,6 +11,7 @@ import structlog
 
 from tacl.errors import TaclError
 from tacl.store import Store
+from tacl.store.records import Version, safe
 
 log = structlog.get_logger()
 
@@ -25,12 +26,16 @@ class Loaded(NamedTuple, Generic[T]):
 class Follower(Generic[T]):
     """Calls `load` with the folder of each version that goes live, on a thread of its own.
 
-    If that fails, or the store is away, the version before goes on being served, and it is tried again.
+    If that fails, its files are damaged or the store is away, the version before goes on being served, and it
+    is tried again.
     """
 
     def __init__(self, store: str | Path, model: str, load: Callable[[Path], T], *, every_s: float = 1.0) -> None:
         self._store, self._load, self._every_s = Store(str(store)).model(model), load, every_s
         self._loaded: Loaded[T] | None = None
+        # Versions are told apart by their folders, since a store that was restored may use a number again.
+        self._version: Version | None = None
+        self._last_record = ""
         self._scratch = tempfile.TemporaryDirectory(prefix="tacl-")
         self._lock, self._ready, self._closed = threading.Lock(), threading.Event(), threading.Event()
         self.refresh()  # A wrong store or loader shows at once.
@@ -47,16 +52,20 @@ class Follower(Generic[T]):
     def refresh(self) -> bool:
         """Look now, and say whether another version was loaded."""
         with self._lock:
-            last, before = self._store.last(), self._loaded.version if self._loaded else None
-            if last is None or last.standing.live in (None, before):
+            last, before = self._store.last(), self._version
+            if last is None or last.standing.live is None or last.id == self._last_record:
                 return False
-            live, copies = self._store.version(last.standing.live or 0, last), Path(self._scratch.name)
-            folder = self._store.fetch_version(live, copies / str(live.version))
+            live, copies = self._store.version(last.standing.live, last), Path(self._scratch.name)
+            if before and live.folder == before.folder:
+                self._last_record = last.id
+                return False
+            folder = self._store.fetch_version(live, copies / safe(live.folder))
             self._loaded = Loaded(live.version, self._load(folder))
+            self._version, self._last_record = live, last.id
             self._ready.set()
             # A request under way may still read the files of the one before.
             for copy in copies.iterdir():
-                if copy.name not in (str(live.version), str(before)):
+                if copy.name not in (safe(live.folder), before and safe(before.folder)):
                     shutil.rmtree(copy)
             return True
 

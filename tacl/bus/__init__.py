@@ -24,7 +24,7 @@ MAX_BACKLOG = 1_000_000
 
 # ARGV: the backlog's limit; an offer's model, name, value and watcher (all empty for none); a number of requests;
 # their ids; the messages.
-_APPEND = f"""{PREAMBLE}
+_ADMIT = f"""
 local first = 7 + tonumber(ARGV[6])
 if first > 7 and redis.call('XLEN', log) >= tonumber(ARGV[1]) then return 'full' end
 if ARGV[5] ~= '' and (redis.call('HGET', ns .. 'watching', ARGV[2]) or ARGV[5]) ~= ARGV[5] then return 'deposed' end
@@ -33,6 +33,15 @@ for i = 7, first - 1 do
   if redis.call('EXISTS', ns .. 'outcome:' .. ARGV[i]) == 0 then redis.call('SADD', ns .. 'open', ARGV[i]) end
 end
 if ARGV[2] ~= '' then redis.call('HSET', ns .. 'offers:' .. ARGV[2], ARGV[3], ARGV[4]) end
+"""
+_APPEND = f"{PREAMBLE}{_ADMIT}return at_s"
+
+# KEYS[2] is a key's note. The last three of ARGV are what it must hold now, what it holds then, and for how long.
+_APPEND_KEYED = f"""{PREAMBLE}
+local seconds, note, expected = table.remove(ARGV), table.remove(ARGV), table.remove(ARGV)
+if (redis.call('GET', KEYS[2]) or '') ~= expected then return 'changed' end
+{_ADMIT}
+redis.call('SET', KEYS[2], note, 'EX', seconds)
 return at_s
 """
 
@@ -87,16 +96,33 @@ class Bus:
 
     def append(self, *messages: Message) -> float:
         """Add to the log, all or none, and return the time that they were stamped with."""
-        return self._write(messages, ("", "", "", ""))
+        return float(self._write(messages))
 
-    def _write(self, messages: Sequence[Message], offer: Sequence[object]) -> float:
+    def key_note(self, name: str) -> str:
+        with self._talking() as redis:
+            return str((redis.get(self._key("key", name)) or b"").decode())
+
+    def append_keyed(self, name: str, expected: str, note: str, kept_s: int, message: Message) -> bool:
+        """Append and replace the key's note in one step, unless another caller has changed the note meanwhile."""
+        keys, more = [self._key("key", name)], [expected, note, kept_s]
+        return self._write([message], script=_APPEND_KEYED, keys=keys, more=more) != b"changed"
+
+    def _write(
+        self,
+        messages: Sequence[Message],
+        offer: Sequence[object] = ("", "", "", ""),
+        *,
+        script: str = _APPEND,
+        keys: Sequence[str] = (),
+        more: Sequence[object] = (),
+    ) -> bytes:
         encoded = [encode(message) for message in messages]
         if (largest := max(map(len, encoded), default=0)) > MAX_MESSAGE_BYTES:
             raise TaclError(f"a message of {largest:,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
         requests = [each.event.id for each in messages if isinstance(each.event, Requested)]
-        args = [MAX_BACKLOG, *offer, len(requests), *requests, *encoded]
+        args = [MAX_BACKLOG, *offer, len(requests), *requests, *encoded, *more]
         submitted = bool(requests) and not offer[0]  # A watcher asks again by itself.
-        reply = self.connection.run(_APPEND, [self._key("log")], args, durable=True, precious=submitted)
+        reply: bytes = self.connection.run(script, [self._key("log"), *keys], args, durable=True, precious=submitted)
         if reply == b"full":
             raise TaclError(
                 f"the log in Redis has reached its limit of {MAX_BACKLOG:,} entries, and takes no more requests; "
@@ -104,7 +130,7 @@ class Bus:
             )
         if reply == b"deposed":
             raise TaclError("another watcher has taken this model over")
-        return float(reply)
+        return reply
 
     def knows(self, request: str) -> bool:
         """Whether the request is open or has an outcome. If not, it never came, is long over, or Redis has lost it."""
@@ -142,6 +168,19 @@ class Bus:
         with self._talking() as redis:
             found = redis.xrange(self._key("quality", model), f"({position}", count=10_000)
         return [(at.decode(), decode(fields[b"m"], Quality)) for at, fields in found]
+
+    # How far each model's history in the store has got.
+
+    def mark_store(self, model: str, mark: object) -> None:
+        with self._talking() as redis:
+            redis.hset(self._key("reached"), model, encode(mark))
+
+    def store_marks(self, kind: type[T], model: str | None = None) -> dict[str, T]:
+        """Of all models, or of one."""
+        with self._talking() as redis:
+            key = self._key("reached")
+            found = redis.hgetall(key) if model is None else {model.encode(): redis.hget(key, model)}
+        return {name.decode(): decode(data, kind) for name, data in found.items() if data}
 
     # Workers.
 

@@ -32,8 +32,8 @@ class Connection:
         self._client: Any = redis.Redis.from_pool(_pool(where, self._sentinels))
         # One hash tag keeps all of a namespace's keys together.
         self._prefix = f"{{{namespace}}}:"
-        self._answering, self._count_s = 0, -math.inf
-        self.has_answered = False
+        self._answering, self._count_s, self._is_volatile = 0, -math.inf, False
+        self.has_answered, self.replicates_by_itself = False, where.replicas == 0
 
     def key(self, *parts: str) -> str:
         return self._prefix + ":".join(parts)
@@ -56,14 +56,15 @@ class Connection:
         """Scripts are short, so each is sent whole, and a restarted Redis has none to miss.
 
         With `durable`, it returns once the replicas have it. If it is also `precious`, nobody would make it again,
-        so it needs at least one under Sentinels, which may promote a server that is away now.
+        so it needs at least one under Sentinels, which may promote a server that is away now, and on a server that
+        has no append-only file.
         """
         with self.talking() as client:
             if not (wanted := durable and self._replicas_wanted()):
-                if precious and self._sentinels and self._replicas is None:
+                if precious and self._replicas is None and (self._sentinels or self._is_volatile):
                     self.has_answered = True
                     raise Unreachable(
-                        f"Redis at {self.address} has no replica, so a failover could lose the request; "
+                        f"Redis at {self.address} has no replica, so a crash or a failover could lose the request; "
                         'bring one back, or add "replicas=0" to the URL to take that risk'
                     )
                 return client.eval(script, len(keys), *keys, *args)
@@ -92,11 +93,13 @@ class Connection:
         """All that answer, since any of them may be the next primary."""
         if self._replicas != 0 and time.monotonic() >= self._count_s:
             try:
-                replicas = [each for each in self._client.info("replication").values() if isinstance(each, dict)]
+                info = self._client.info()
             except redis.ResponseError:
                 self.reset()
                 self._answering, self._count_s = int(self._sentinels is not None), math.inf
             else:
+                replicas = [each for each in info.values() if isinstance(each, dict)]
+                self._is_volatile = info.get("aof_enabled") == 0
                 answering = sum(each.get("state") == "online" and each.get("lag", 0) < SILENT_S for each in replicas)
                 # A replica that is missing may have been promoted.
                 doubt, pool = answering < max(self._answering, 1), self._client.connection_pool

@@ -47,9 +47,10 @@ def check(connection: Connection) -> bool:
             f"Redis at {connection.address} may evict tacl's log (maxmemory-policy is {policy}); "
             'set "maxmemory-policy noeviction"'
         )
-    if info.get("aof_enabled") == 0:
+    # Managed services such as ElastiCache have replicas in place of an append-only file.
+    if info.get("aof_enabled") == 0 and not info.get("connected_slaves") and not connection.replicates_by_itself:
         raise TaclError(
             f'Redis at {connection.address} would lose requests in a crash; set "appendonly yes" '
-            "(on a running server: redis-cli config set appendonly yes, then config rewrite)"
+            "(on a running server: redis-cli config set appendonly yes, then config rewrite), or give it a replica"
         )
     return "aof_enabled" in info and "maxmemory_policy" in info

@@ -1,9 +1,15 @@
 """The truth about learning: each model's versions, and which data went into them. A folder or an S3 URL."""
 
+from typing import TYPE_CHECKING
+
 from tacl.config import NAME, NAME_RULE
 from tacl.errors import TaclError
 from tacl.store.files import UNFINISHED, files_at
 from tacl.store.model import Inputs, Log, ModelStore
+from tacl.store.witness import Witness
+
+if TYPE_CHECKING:
+    from tacl.bus import Bus
 
 __all__ = ["Inputs", "Log", "ModelStore", "Store"]
 
@@ -14,14 +20,16 @@ RESERVED = "_tacl"
 class Store:
     """Safe to share between threads. An OSError from anything in it means "try again later"."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, bus: "Bus | None" = None) -> None:
+        """The daemons give their bus, through which they notice a store that has lost a model's history."""
         self.url = url.rstrip("/")
+        self._witness = Witness(bus, self.url) if bus else None
         self._own = files_at(f"{self.url}/{RESERVED}")
         self._models: dict[str, ModelStore] = {}
 
     def model(self, name: str) -> ModelStore:
         if name not in self._models:
-            self._models[name] = ModelStore(files_at(f"{self.url}/{_checked(name)}"), name)
+            self._models[name] = ModelStore(files_at(f"{self.url}/{_checked(name)}"), name, self._witness)
         return self._models[name]
 
     # Plain bytes of tacl's own, such as the log's archive, under keys like "archive/000001".

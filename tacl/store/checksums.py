@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from tacl.store.files import files_in
+from tacl.store.files import Folder, Stat, files_in
 
 
 class Checksum(NamedTuple):
@@ -27,22 +27,23 @@ def by_path(checksums: Checksums) -> dict[str, Checksum]:
     return {unquote(name, errors="surrogateescape"): checksum for name, checksum in checksums.items()}
 
 
-def difference_in_sizes(checksums: Checksums, sizes: Mapping[str, int]) -> str | None:
+def difference_in_sizes(checksums: Checksums | None, stats: Mapping[str, Stat]) -> str | None:
     """The first file that is missing or has another size. Further files, such as a server's caches, do no harm."""
-    for name, checksum in by_path(checksums).items():
-        if name not in sizes:
+    if not stats:
+        return "its files are gone"
+    for name, checksum in by_path(checksums or {}).items():
+        if name not in stats:
             return f"{name!r} is missing"
-        if sizes[name] != checksum.size:
-            return f"{name!r} has {sizes[name]:,} bytes, and had {checksum.size:,}"
+        if stats[name].size != checksum.size:
+            return f"{name!r} has {stats[name].size:,} bytes, and had {checksum.size:,}"
     return None
 
 
-def difference_in_content(checksums: Checksums, folder: Path) -> str | None:
+def difference_in_content(checksums: Checksums | None, folder: Path) -> str | None:
     """The same for a local folder, whose files are read whole."""
-    wanted = by_path(checksums)
-    sizes = {name: (folder / name).stat().st_size for name in wanted if (folder / name).is_file()}
+    wanted = by_path(checksums or {})
     changed = (f"{name!r} has changed" for name, checksum in wanted.items() if _checksum(folder / name) != checksum)
-    return difference_in_sizes(checksums, sizes) or next(changed, None)
+    return difference_in_sizes(checksums, Folder(str(folder)).stats(".", wanted or None)) or next(changed, None)
 
 
 def _checksum(file: Path) -> Checksum:

@@ -5,15 +5,36 @@ import secrets
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from tacl.errors import TaclError
 from tacl.system import remote
 
 UNFINISHED = ".unfinished-"
+# An empty object in a bucket, by which a process learns that the service heeds If-None-Match.
+EXCLUSIVE_PROBE = ".exclusive"
+# The pauses before an exclusive write is tried again, while S3 says that another is under way.
+CONFLICT_PAUSES_S = (0.05, 0.2, 1.0)
+
+
+class Stat(NamedTuple):
+    size: int
+    written_s: float
+
+
+class StoreLost(OSError):
+    """The store no longer has what it had. tacl waits for it to come back, or for `tacl resync`."""
+
+    def __init__(self, what: str, model: str) -> None:
+        super().__init__(
+            f"{what}, so nothing is trained or published; mount or restore the store, "
+            f'or run "tacl resync {model}" to go on from what is there'
+        )
 
 
 class Folder:
@@ -21,6 +42,7 @@ class Folder:
 
     def __init__(self, root: str) -> None:
         self.root = Path(root).absolute()
+        self._has_existed = False
 
     def url(self, key: str) -> str:
         return str(self.root / key)
@@ -31,6 +53,7 @@ class Folder:
     @contextmanager
     def open(self, key: str) -> Iterator[IO[bytes]]:
         with open(self.root / key, "rb") as file:
+            self._has_existed = True
             yield file
 
     def put(self, key: str, chunks: Iterable[bytes], *, exclusive: bool = False) -> None:
@@ -74,15 +97,28 @@ class Folder:
                     found[entry.name] = entry.stat(follow_symlinks=False).st_mtime
         return found
 
+    def stats(self, key: str, names: Iterable[str] | None = None) -> dict[str, Stat]:
+        """Of the files under a key, by their paths from there. With `names`, others may be left out."""
+        found, top = {}, f"{self.root}/{key}/"
+        walked = (os.path.join(folder, name)[len(top) :] for folder, _, own in os.walk(top) for name in own)
+        for name in walked if names is None else names:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                found[name] = Stat((own := os.stat(top + name)).st_size, own.st_mtime)
+        return found
+
     def remove(self, key: str) -> None:
         """With all that is under it. It need not exist."""
         _remove(self.root / key)
 
     @contextmanager
     def _draft(self, key: str) -> Iterator[Path]:
+        # Files that are written where a store was mounted would be hidden when it comes back.
+        if self._has_existed and not self.root.exists():
+            raise StoreLost(f"{self.root} has vanished", self.root.name)
         folder = (self.root / key).parent
         missing = [each for each in (folder, *folder.parents) if not each.exists()] if not folder.exists() else []
         folder.mkdir(parents=True, exist_ok=True)
+        self._has_existed = True
         draft = folder / (UNFINISHED + secrets.token_hex(8))
         try:
             yield draft
@@ -99,7 +135,8 @@ class Bucket:
         if not url.startswith(("s3://", "s3a://")):
             raise TaclError(f"store = {remote.shown(url)!r} is neither a folder nor an s3:// URL")
         self._url = url.rstrip("/")
-        self._system, _ = remote.connect(url)
+        self._system, self._path = remote.connect(url)
+        self._is_exclusive = False
 
     def url(self, key: str) -> str:
         return f"{self._url}/{key}"
@@ -119,8 +156,44 @@ class Bucket:
 
     def put(self, key: str, chunks: Iterable[bytes], *, exclusive: bool = False) -> None:
         data = b"".join(chunks)
-        with remote.as_os_errors(self._url):
-            self._system.pipe_file(self.url(key), data, mode="create" if exclusive else "overwrite")
+        if exclusive:
+            self._require_exclusive()
+            self._create(key, data)
+        else:
+            with remote.as_os_errors(self._url):
+                self._system.pipe_file(self.url(key), data, mode="overwrite")
+
+    def _require_exclusive(self) -> None:
+        """A service that ignores If-None-Match would let one version be written over another."""
+        if self._is_exclusive:
+            return
+        try:
+            for _ in range(2):
+                self._create(EXCLUSIVE_PROBE, b"")
+        except FileExistsError:
+            self._is_exclusive = True
+        else:
+            raise TaclError(
+                f"{remote.shown(self._url)} lets two writers make the same file, so a version could be lost; "
+                "use an S3 service that heeds If-None-Match"
+            )
+
+    def _create(self, key: str, data: bytes) -> None:
+        """s3fs raises FileExistsError only for AWS's own wording, so this goes by the HTTP status."""
+        pauses_s = iter(CONFLICT_PAUSES_S)
+        while True:
+            try:
+                with remote.as_os_errors(self._url):
+                    self._system.pipe_file(self.url(key), data, mode="create")
+                return
+            except OSError as error:
+                answer = getattr(error.__cause__, "response", None) or {}
+                status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+                if status == HTTPStatus.PRECONDITION_FAILED:
+                    raise FileExistsError(self.url(key)) from None
+                if status != HTTPStatus.CONFLICT or (pause_s := next(pauses_s, None)) is None:
+                    raise
+            time.sleep(pause_s)
 
     def point(self, key: str, target: str) -> None:
         with suppress(FileNotFoundError), self.open(key) as file:
@@ -142,6 +215,14 @@ class Bucket:
             found = self._system.ls(self.url(key), detail=True)
             times = {each["name"].rstrip("/").rpartition("/")[2]: each.get("LastModified") for each in found}
             return {name: when.timestamp() if when else 0.0 for name, when in times.items()}
+        return {}
+
+    def stats(self, key: str, names: Iterable[str] | None = None) -> dict[str, Stat]:
+        with remote.as_os_errors(self._url), suppress(FileNotFoundError):
+            return {
+                name.removeprefix(f"{self._path}/{key}/"): Stat(each["size"], each["LastModified"].timestamp())
+                for name, each in self._system.find(self.url(key), detail=True).items()
+            }
         return {}
 
     def remove(self, key: str) -> None:

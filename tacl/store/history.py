@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TypeVar
 
@@ -13,8 +13,9 @@ from tacl.bus.messages import new_id
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece, Tally
 from tacl.store import records
-from tacl.store.files import Files, Folder
+from tacl.store.files import Files, Folder, StoreLost
 from tacl.store.records import AnyChange, Listing, Record, Rejection, Rollback, Standing, Version
+from tacl.store.witness import Mark, Witness
 
 T = TypeVar("T")
 
@@ -26,8 +27,8 @@ class Overtaken(Exception):
 class History:
     """No call's cost grows faster than the logarithm of the number of records, except reading them all."""
 
-    def __init__(self, files: Files, name: str) -> None:
-        self.files, self.name = files, name
+    def __init__(self, files: Files, name: str, witness: Witness | None = None) -> None:
+        self.files, self.name, self._witness = files, name, witness
         self._known = 0
 
     def read(self, key: str, kind: type[T]) -> T | None:
@@ -64,20 +65,47 @@ class History:
         return found
 
     def last(self) -> Record | None:
+        """With a witness, it raises StoreLost if a record that any daemon has seen is gone."""
         # Gallop from the last number known, which is gone if the store was restored from a backup.
-        known = self.read(_key(self._known), Record) if self._known else None
+        if self._witness:
+            known = self._witnessed(self._witness)
+        else:
+            known = self.read(_key(self._known), Record) if self._known else None
         there, step = known.number if known else 0, 1
         while self.files.exists(_key(there + step)):
             there, step = there + step, step * 2
         there += bisect_left(range(there + 1, there + step), True, key=lambda at: not self.files.exists(_key(at)))
         self._known = there
-        return known if there == (known.number if known else 0) else self.record(there)
+        last = known if there == (known.number if known else 0) else self.record(there)
+        if self._witness:
+            self._witness.note(self.name, there, last.id if last else "")
+        return last
+
+    def _witnessed(self, witness: Witness) -> Record | None:
+        def holds(mark: Mark) -> tuple[bool, Record | None]:
+            record = self.read(_key(mark.number), Record) if mark.number else None
+            return mark.id == (record.id if record else ""), record
+
+        is_there, record = holds(seen := witness.mark(self.name))
+        if not is_there and (newer := witness.mark_in_redis(self.name)):
+            is_there, record = holds(newer)
+        if not is_there:
+            what = f'the history of "{self.name}" has vanished or gone back: its record {seen.number} is not in '
+            raise StoreLost(what + self.files.url("records"), self.name)
+        return record
 
     def records(self, after: int = 0) -> Iterator[Record]:
         """Oldest first."""
         last = self.last()
         for number in range(after + 1, last.number + 1 if last else 0):
             yield self.record(number)
+
+    def missing_records(self) -> list[int]:
+        """The gaps in the history. It lists all the records."""
+        numbers = {int(stem) for name in self.files.list("records") if (stem := name.removesuffix(".json")).isdecimal()}
+        return [
+            number for number in range(1, min(max(numbers, default=0), len(numbers) + 100)) if number not in numbers
+        ]
 
     def live(self) -> Version | None:
         last = self.last()
@@ -126,8 +154,7 @@ class History:
                 self.files.point("current", live.folder)
             shown = live
 
-    def roll_back(self, version: int | None = None) -> Record:
-        """Make a version live again: by default the live one's parent."""
+    def _roll_back(self, version: int | None, check: Callable[[Version], None]) -> Record:
         while True:
             last = self.last()
             if last is None or last.standing.live is None:
@@ -141,6 +168,7 @@ class History:
             if target.version < last.standing.oldest_kept or not self.files.exists(target.folder):
                 oldest = f'"keep" leaves those from {last.standing.oldest_kept} on'
                 raise TaclError(f'the files of version {target.version} of "{self.name}" are gone; {oldest}')
+            check(target)
             try:
                 record = self.commit(last, self._way(live.version, target.version, last))
             except Overtaken:

@@ -1,5 +1,7 @@
 """One model's part of the store: its history, and the files of its updates."""
 
+import tempfile
+from contextlib import suppress
 from functools import partial
 from heapq import merge
 from pathlib import Path
@@ -8,12 +10,17 @@ from typing import NamedTuple
 from tacl.core.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
 from tacl.sources.source import Source
+from tacl.store.checksums import Checksums, checksums_of, difference_in_content
 from tacl.store.files import UNFINISHED, Folder, files_in
 from tacl.store.history import History
-from tacl.store.records import Pinning, Version, safe
+from tacl.store.records import Pinning, Record, Version, safe
 
 # An attempt keeps this many of its latest checkpoints. The scheduler may not have heard of the last ones yet.
 KEPT_CHECKPOINTS = 3
+
+
+class Damaged(TaclError):
+    """A version's files are not as they were published."""
 
 
 class Inputs(NamedTuple):
@@ -39,6 +46,10 @@ class ModelStore(History):
 
     def output_key(self, update: str, attempt: str) -> str:
         return f"outputs/{safe(update)}/{safe(attempt)}"
+
+    def checksums_key(self, folder: str) -> str:
+        """They lie beside an output's folder."""
+        return f"{folder}.json"
 
     def batch_key(self, batch: str) -> str:
         return f"batches/{safe(batch)}.jsonl"
@@ -83,15 +94,45 @@ class ModelStore(History):
         """A copy, since a trainer may well write where it has read."""
         if not pinning.parent:
             return None
-        self.files.download(pinning.base or self.version(pinning.parent).folder, into)
-        return into
+        if pinning.base:
+            self.files.download(pinning.base, into)
+            return into
+        return self._checked(self.version(pinning.parent), into, download=True)
 
     def fetch_version(self, version: Version, into: Path) -> Path:
-        """A folder to read the version from: its own in a local store, and else `into`."""
+        """A folder to read the version from: its own in a local store, and else `into`. Raises Damaged."""
         if isinstance(self.files, Folder):
-            return Path(self.files.url(version.folder))
-        self.files.download(version.folder, into)
-        return into
+            return self._checked(version, Path(self.files.url(version.folder)), download=False)
+        return self._checked(version, into, download=True)
+
+    def check_version(self, version: Version) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            self.fetch_version(version, Path(scratch))
+
+    def checksums(self, version: Version) -> Checksums | None:
+        found = self.read(version.checksums, Checksums) if version.checksums else None
+        self.refuse(version, "its checksums are gone" if version.checksums and found is None else None)
+        return found
+
+    def refuse(self, version: Version, damage: str | None) -> None:
+        """Raise Damaged, if there is any damage."""
+        if damage:
+            raise Damaged(
+                f'version {version.version} of "{self.name}" is damaged: {damage}; '
+                f"restore {self.files.url(version.folder)} from a backup, or roll back to a version that is whole"
+            )
+
+    def _checked(self, version: Version, folder: Path, *, download: bool) -> Path:
+        checksums = self.checksums(version)
+        if download:
+            with suppress(FileNotFoundError):
+                self.files.download(version.folder, folder)
+        self.refuse(version, difference_in_content(checksums, folder))
+        return folder
+
+    def roll_back(self, version: int | None = None) -> Record:
+        """Make a whole version live again: by default the live one's parent."""
+        return self._roll_back(version, self.check_version)
 
     def save_checkpoint(self, update: str, attempt: str, epoch: int, folder: Path) -> None:
         key = f"{self.update_key(update)}/checkpoints/{safe(attempt)}"
@@ -109,7 +150,12 @@ class ModelStore(History):
             raise TaclError("the trainer left no file in TACL_OUT")
         # By this note, output that comes after its update has ended is found and cleared away.
         self.write(f"{self.update_key(update)}/output.json", update)
-        self.files.upload(folder, self.output_key(update, attempt))
+        self.save_model(folder, self.output_key(update, attempt))
+
+    def save_model(self, source: Path, key: str) -> None:
+        """Store a folder or a file, with the checksums that it has before it travels."""
+        self.write(self.checksums_key(key), checksums_of(source))
+        self.files.upload(source, key)
 
     def save_log(self, update: str, attempt: str, file: Path) -> None:
         """Call it again as the log grows."""

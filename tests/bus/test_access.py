@@ -19,7 +19,7 @@ from tacl.bus.address import parse
 from tacl.bus.log import Log
 from tacl.bus.messages import message
 from tacl.client import Client
-from tacl.core.events import Ticked
+from tacl.core.events import Requested, Ticked
 from tacl.errors import Refused, TaclError, Unreachable
 from tacl_daemon import scheduler, watcher
 from tacl_workers import agent
@@ -185,3 +185,18 @@ def test_hidden_settings_are_reported_and_work_goes_on(start):
     assert [line["event"] for line in said] == ["Redis hides its settings"]
     bus.append(message(Ticked()))
     assert len(Log(bus.connection).read("0-0", 0)) == 1
+
+
+def test_a_managed_redis_with_a_replica_needs_no_append_only_file(start):
+    primary = start("appendonly no")
+    replica = start("appendonly no", f"replicaof 127.0.0.1 {primary.port}")
+    eventually(lambda: primary.info().get("slave0", {}).get("state") == "online")
+    bus = Bus(primary.url)
+    assert safety.check(bus.connection)
+    bus.append(message(Requested("kept", "m")))
+    assert replica.admin.xlen("{tacl}:log") == 1
+    replica.kill()
+    eventually(lambda: not primary.info()["connected_slaves"])
+    with pytest.raises(TaclError, match="has no replica"):
+        Bus(primary.url).append(message(Requested("at risk", "m")))
+    assert safety.check(Bus(f"{primary.url}?replicas=0").connection)

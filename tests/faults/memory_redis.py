@@ -201,7 +201,7 @@ class Client:
         command = getattr(self._server, name)
         return lambda *args: self._run(command, *map(_bytes, args))
 
-    def info(self, section):
+    def info(self):
         return {}
 
     def close(self):
@@ -224,8 +224,12 @@ class Client:
         fields = [first, *more] if isinstance(first, str) else first
         return self._run(self._server.hmget, *map(_bytes, (key, *fields)))
 
+    def hgetall(self, key):
+        flat = self.__getattr__("hgetall")(key)
+        return dict(zip(flat[::2], flat[1::2], strict=True))
+
     def hvals(self, key):
-        return self.hgetall(key)[1::2]
+        return list(self.hgetall(key).values())
 
     def blpop(self, keys, timeout):
         return self._run(self._server.blpop, list(map(_bytes, keys)), timeout)

@@ -52,8 +52,12 @@ class S3(Service):
     def rm_file(self, url):
         self.call(lambda process: url in self.objects and self._change(process, url, None), writes=True)
 
-    def find(self, url):
-        return self.call(lambda _: [url] if url in self.objects else self.under(url))
+    def find(self, url, detail=False):
+        def listing(_):
+            names = [url] if url in self.objects else self.under(url)
+            return {name: {"size": len(self.objects[name]), "LastModified": self._written_s[name]} for name in names}
+
+        return self.call(listing)
 
     def ls(self, url, detail):
         def listing(_):

@@ -1,13 +1,22 @@
 import logging
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from redis_servers import free_port
+from support import eventually
 from tacl.bus.messages import new_id
+
+# MinIO takes no password of fewer than eight characters.
+KEY = "dummy-key"
 
 
 @pytest.fixture(scope="session")
-def s3_endpoint():
-    pytest.importorskip("s3fs")
+def moto():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
@@ -15,18 +24,44 @@ def s3_endpoint():
     server.stop()
 
 
-@pytest.fixture
-def bucket(s3_endpoint, monkeypatch):
-    """The file system and the URL of an empty bucket on loopback."""
-    import s3fs
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    program = shutil.which("minio") or pytest.skip("needs minio")
+    folder, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
+    env = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": KEY, "HOME": str(folder), "PATH": os.environ["PATH"]}
+    env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
 
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
-    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3_endpoint)
-    system, url = s3fs.S3FileSystem(endpoint_url=s3_endpoint, use_listings_cache=False), f"s3://b{new_id()}"
+    def is_ready():
+        assert server.poll() is None
+        with suppress(OSError):
+            return build_opener(ProxyHandler({})).open(f"http://{address}/minio/health/cluster").status == 200
+
+    with subprocess.Popen([program, "server", "--quiet", "--address", address, folder / "data"], env=env) as server:
+        try:
+            eventually(is_ready)
+            yield f"http://{address}"
+        finally:
+            server.kill()
+
+
+def new_bucket(request, monkeypatch):
+    s3fs, endpoint = pytest.importorskip("s3fs"), request.getfixturevalue(request.param)
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        monkeypatch.setenv(name, endpoint)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, KEY)
+    s3fs.S3FileSystem.clear_instance_cache()  # A cached one would talk to the other server.
+    system, url = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False), f"s3://b{new_id()}"
     system.mkdir(url)
     return system, url
 
 
-@pytest.fixture(params=["folder", "s3"])
-def store_url(request, tmp_path):
-    return str(tmp_path / "my modèles") if request.param == "folder" else request.getfixturevalue("bucket")[1] + "/m"
+@pytest.fixture(params=["moto", "minio"])
+def bucket(request, monkeypatch):
+    """The file system and the URL of an empty bucket on loopback."""
+    return new_bucket(request, monkeypatch)
+
+
+@pytest.fixture(params=["folder", "moto", "minio"])
+def store_url(request, tmp_path, monkeypatch):
+    return str(tmp_path / "my modèles") if request.param == "folder" else new_bucket(request, monkeypatch)[1] + "/m"

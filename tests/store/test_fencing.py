@@ -145,7 +145,8 @@ def test_what_a_lost_worker_saves_late_is_never_used_and_is_cleared_away(store_u
     monkeypatch.setattr(upkeep, "LEFTOVER_S", 0.0)
     sweep_twice(own.releases)
     assert_sound(own, ["a"])
-    assert (list(own.store.files.list("outputs/u")), own.store.files.list("updates")) == ([leg.attempt], {})
+    assert sorted(own.store.files.list("outputs/u")) == [leg.attempt, f"{leg.attempt}.json"]
+    assert own.store.files.list("updates") == {}
 
 
 def test_an_upload_that_is_tried_again_deletes_nothing_of_its_own(bucket, tmp_path, monkeypatch):

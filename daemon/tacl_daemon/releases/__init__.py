@@ -3,6 +3,7 @@
 import errno
 from contextlib import suppress
 
+from tacl.bus import Bus
 from tacl.config import Config
 from tacl.core.events import Concluded, Pinned
 from tacl.core.instructions import Discard, Pin, Publish
@@ -12,6 +13,7 @@ from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl_daemon.releases import pinning, publishing
 from tacl_daemon.releases.announcer import Announcer
+from tacl_daemon.releases.inspection import Inspection
 from tacl_daemon.releases.upkeep import Upkeep
 
 
@@ -21,8 +23,9 @@ class Releases:
     Calls for different models may run at once, and those for one model may not.
     """
 
-    def __init__(self, config: Config) -> None:
-        self._config, self._store = config, Store(config.store)
+    def __init__(self, config: Config, bus: Bus | None = None) -> None:
+        self._config, self._store = config, Store(config.store, bus)
+        self._inspections: dict[str, Inspection] = {}
         self._ledgers: dict[str, Ledger] = {}
         self._upkeep: dict[str, Upkeep] = {}
         self._announcers: dict[str, Announcer] = {}
@@ -36,6 +39,7 @@ class Releases:
         try:
             model, store = self._config.model(pin.model), self._store.model(pin.model)
             publishing.import_first(store, model)
+            self._inspection(pin.model).require_whole()
             return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url)
         except TaclError as error:
             return Concluded(pin.update, "failed", reason=str(error))
@@ -64,7 +68,7 @@ class Releases:
         self._keeper(discard.model).discard(discard.update)
 
     def tend(self, model: str, open_updates: set[str]) -> None:
-        """Mend `current`, start on_publish if it is owed, and remove expired versions and leftovers."""
+        """Mend `current`, start on_publish if it is owed, remove what has expired, and check the live version."""
         if (settings := self._config.models.get(model)) is None:
             return
         store = self._store.model(model)
@@ -72,6 +76,7 @@ class Releases:
         self._announcer(model).nudge(settings)
         self._keeper(model).tend(open_updates)
         publishing.import_first(store, settings)
+        self._inspection(model).require_whole()
 
     def close(self) -> None:
         """End any on_publish command that is running. It runs again after the next start."""
@@ -88,6 +93,11 @@ class Releases:
         if model not in self._announcers:
             self._announcers[model] = Announcer(self._store.model(model))
         return self._announcers[model]
+
+    def _inspection(self, model: str) -> Inspection:
+        if model not in self._inspections:
+            self._inspections[model] = Inspection(self._store.model(model))
+        return self._inspections[model]
 
     def _keeper(self, model: str) -> Upkeep:
         if model not in self._upkeep:

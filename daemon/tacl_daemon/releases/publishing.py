@@ -18,6 +18,7 @@ from tacl.core.instructions import Publish
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece
 from tacl.store import ModelStore, files, records
+from tacl.store.checksums import Checksums, difference_in_sizes
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.records import Rejection, Version
@@ -40,10 +41,13 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     if any(_overturns(change, pinning) for change in since):
         return Concluded(publish.update, "stale")
     folder = store.output_key(publish.update, publish.attempt)
-    if not store.files.exists(folder):
+    checksums, stats = store.read(store.checksums_key(folder), Checksums), store.files.stats(folder)
+    if damage := difference_in_sizes(checksums, stats):
         if store.last() != ledger.last:
             ledger.refresh()
             raise Overtaken  # It may have been abandoned just now.
+        if stats:
+            raise TaclError(f"the new model in {store.files.url(folder)} is not whole: {damage}")
         raise TaclError(f'{store.files.url(folder)} is missing; the worker and the scheduler must share one "store"')
     data = None
     if pinning.new:
@@ -62,8 +66,9 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "energy": publish.energy,
     }
     reason = model.gate and objection(model.gate, publish)
+    own_files: dict[str, Any] = {"folder": folder, "checksums": store.checksums_key(folder) if checksums else None}
     version = standing.last_version + 1
-    result = Rejection(reason=reason, **facts) if reason else Version(version=version, folder=folder, **facts)
+    result = Rejection(reason=reason, **facts) if reason else Version(version=version, **own_files, **facts)
     try:
         ledger.commit(result, keep=model.keep)
     except Overtaken:
@@ -123,10 +128,13 @@ def import_first(store: ModelStore, model: ModelConfig) -> None:
                 files.download(model.start_from, source)
         if not source.is_file() and not (source.is_dir() and any(source.iterdir())):
             raise TaclError(f"start_from = {remote.shown(model.start_from)!r}: there is no model there")
-        store.files.upload(source, folder)
+        if not any(file.stat().st_size for file in files.files_in(source).values()):
+            raise TaclError(f"start_from = {remote.shown(model.start_from)!r}: the model there is empty")
+        store.save_model(source, folder)
+    update, checksums = f"start_from-{new_id()}", store.checksums_key(folder)
     while not ((last := store.last()) and last.standing.live):
         with suppress(Overtaken):
-            store.commit(last, Version(version=1, folder=folder, update=f"start_from-{new_id()}", parent=None))
+            store.commit(last, Version(version=1, folder=folder, checksums=checksums, update=update, parent=None))
     store.mend_current()
 
 

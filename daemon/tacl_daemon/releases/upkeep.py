@@ -48,7 +48,7 @@ class Upkeep:
             result = None if name.startswith(TRIAL_PREFIX) else self._final_result(ledger, name)
             if isinstance(result, Version):
                 for folder in (f"{outputs}/{attempt}" for attempt in attempts):
-                    if folder != result.folder:
+                    if folder not in (result.folder, result.checksums):
                         files.remove(folder)
             else:
                 files.remove(outputs)
@@ -63,7 +63,7 @@ class Upkeep:
 
     def _expire(self) -> None:
         store, last = self._store, self._store.last()
-        if self._expired is None:
+        if self._expired is None or self._expired >= (last.standing.oldest_kept if last else 1):  # It was restored.
             self._expired = store.read(_EXPIRED, int) or 0
         for version in range(self._expired + 1, last.standing.oldest_kept if last else 0):
             store.files.remove(f"versions/{version}")

@@ -5,9 +5,10 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from tacl.errors import TaclError, Unreachable
 from tacl_ops.cli.options import Exit
@@ -17,16 +18,35 @@ COMMANDS = {
     "Start here": {"local": ["demo", "init", "up"], "doctor": ["doctor"]},
     "Look": {"status": ["status", "explain", "history", "workers"], "logs": ["logs"], "accounts": ["report"]},
     "Act": {"requests": ["submit", "cancel", "retry"], "tune": ["tune"], "control": ["pause", "resume", "drain"]},
-    "Versions and data": {"releases": ["versions", "rollback", "held"]},
+    "Versions and data": {"releases": ["versions", "rollback", "held", "resync"]},
     "Run one part": {"daemons": ["scheduler", "watch"], "worker": ["worker"]},
     "What if": {"accounts": ["export"], "simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},
 }
+
+
+class _BareFlags:
+    """Left to itself, typer's help shows a flag as if it took a value."""
+
+    def format_help(self, context: Any, formatter: Any) -> None:
+        for option in self.get_params(context):  # type: ignore[attr-defined]
+            if getattr(option, "is_flag", False):
+                option.metavar = " "
+        super().format_help(context, formatter)  # type: ignore[misc]
+
+
+class _Command(_BareFlags, TyperCommand):
+    pass
+
+
+class _Group(_BareFlags, TyperGroup):
+    pass
 
 
 def build(first_word: str = "") -> typer.Typer:
     """If the command line begins with a command, only that one is built, which is quicker."""
     app = typer.Typer(
         help="Keep deployed models up to date: retrained within a stated time, for the least energy.",
+        cls=_Group,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"]},
@@ -36,7 +56,7 @@ def build(first_word: str = "") -> typer.Typer:
         (panel, module, name) for panel, own in COMMANDS.items() for module, names in own.items() for name in names
     ]
     for panel, module, name in [each for each in every if each[2] == first_word] or every:
-        app.command(rich_help_panel=panel)(getattr(import_module(f"{__name__}.{module}"), name))
+        app.command(cls=_Command, rich_help_panel=panel)(getattr(import_module(f"{__name__}.{module}"), name))
     return app
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, print_json
+from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, SomeModels, print_json
 from tacl_ops.operate.text import clock, table
 
 if TYPE_CHECKING:
@@ -97,6 +97,34 @@ def held(
             lines.append((str(hold.id), hold.reason, str(hold.amount), paths, detail))
         print(table(("hold", "why", "data", "files", "notes"), lines))
         print(f'\n"tacl held {model} --release HOLD" has it learnt, and "--drop HOLD" gives it up')
+
+
+def resync(models: SomeModels = None, config: ConfigPath = None) -> None:
+    """Go on from what the store holds now, after you have restored it or deleted a model's history."""
+    from tacl.bus import Bus
+    from tacl.bus.messages import message
+    from tacl.config import load
+    from tacl.core.events import RolledBack
+    from tacl.store import Store
+    from tacl.store.files import Folder
+    from tacl.store.witness import Witness
+
+    settings = load(config)
+    for name in models or ():
+        settings.model(name)
+    bus, store = Bus.of(settings), Store(settings.store)
+    for name in models or settings.models:
+        own, witness = store.model(name), Witness(bus, store.url)
+        if gaps := own.missing_records():
+            raise TaclError(f'record {gaps[0]} of "{name}" is missing among later ones; restore it from a backup')
+        if isinstance(own.files, Folder):
+            own.files.root.mkdir(parents=True, exist_ok=True)
+        last, mark = own.last(), witness.mark(name)
+        witness.reset(name, last.number if last else 0, last.id if last else "")
+        if mark.number and (last is None or last.number < mark.number or own.record(mark.number).id != mark.id):
+            bus.append(message(RolledBack(name)))
+        live = last and last.standing.live
+        print(f'"{name}" goes on from version {live}' if live else f'"{name}" begins a new history')
 
 
 def _open(path: ConfigPath, model: str) -> "tuple[Config, ModelStore]":

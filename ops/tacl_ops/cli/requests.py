@@ -14,13 +14,15 @@ if TYPE_CHECKING:
 
 CANCEL_S = 10.0
 
-Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end; exit with 1 unless it is published.")]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Wait for the end; exit with 1 unless it is published or nothing is new.")
+]
 
 
 def submit(
     model: ModelName,
     within: Annotated[str | None, typer.Option(help='A bound such as "10m".', show_default="the model's")] = None,
-    key: Annotated[str | None, typer.Option(help="A repeat with the same key is the same request.")] = None,
+    key: Annotated[str | None, typer.Option(help="A repeat with this key asks again only after a failure.")] = None,
     params: Annotated[str, typer.Option(help="A JSON object, for the trainer's TACL_PARAMS.")] = "{}",
     wait: Wait = False,
     timeout: Timeout = None,
@@ -116,7 +118,9 @@ def retry(
 
 
 def _see_through(client: "Client", request: str, timeout_s: float | None, *, wait: bool, as_json: bool) -> None:
+    from tacl.core.outcomes import ended_well
     from tacl.core.units import show_duration
+    from tacl_ops.operate.text import printable
 
     if not as_json:
         print(request, flush=True)
@@ -134,7 +138,9 @@ def _see_through(client: "Client", request: str, timeout_s: float | None, *, wai
     elif outcome and outcome.status == "published":
         took = show_duration(outcome.latency_s) + (", past its bound" if outcome.late else "")
         print(f"{outcome.model}: version {outcome.version} published after {took}")
-    if outcome and outcome.status != "published":
+    elif outcome and ended_well(outcome):
+        print(f"{outcome.model}: nothing to do: {printable(outcome.reason)}")
+    if outcome and not ended_well(outcome):
         raise TaclError(f"{outcome.model}: {outcome.status}: {outcome.reason}")
 
 

@@ -37,10 +37,13 @@ class PrivateRedis:
             raise TaclError(HOW_TO_GET)
         self._program, self._config = program, config
         self._folder = config.home / "redis"
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._socket = _socket_for(self._folder)
+        self._socket = self._make_folders()
         self._url = "unix://" + quote(str(self._socket))
         self._process: psutil.Process | None = None
+
+    def is_reachable(self) -> bool:
+        """A server whose files were deleted runs on, but keeps nothing, and no new client finds it."""
+        return self.is_running() and all(map(os.path.exists, (self._socket, self._config.socket_note, self._folder)))
 
     def is_running(self) -> bool:
         if isinstance(self._process, psutil.Popen):
@@ -52,7 +55,12 @@ class PrivateRedis:
 
     def start(self) -> None:
         """Take over the server that a killed `tacl up` left behind, or else start one."""
-        self._process = self._left_behind() or self._launch()
+        if not (self._socket.exists() and self._folder.exists()):
+            self._process = self._process or self._left_behind()
+            self._end()
+        self._make_folders()
+        if not self.is_running():
+            self._process = self._left_behind() or self._launch()
         bus, give_up_s = Bus(self._url), time.monotonic() + START_S
         while True:
             try:
@@ -64,16 +72,29 @@ class PrivateRedis:
                     raise TaclError(f"{self._program} did not start in {self._folder}:\n{last}") from None
                 time.sleep(0.02)
         bus.close()
-        self._config.socket_note.write_text(self._url)
+        # Writing it again on a full disk would leave it empty.
+        if not (note := self._config.socket_note).exists() or note.read_text() != self._url:
+            note.write_text(self._url)
 
     def stop(self) -> None:
         self._config.socket_note.unlink(missing_ok=True)
+        self._end()
+
+    def _make_folders(self) -> Path:
+        self._config.home.mkdir(mode=0o700, exist_ok=True)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        return _socket_for(self._folder)
+
+    def _end(self) -> None:
         if self._process is not None:
             with suppress(psutil.NoSuchProcess):
                 self._process.terminate()
                 give_up_s = time.monotonic() + STOP_S
                 while self.is_running() and time.monotonic() < give_up_s:
                     time.sleep(0.02)
+                # It refuses to stop while it cannot write its append-only file.
+                if self.is_running():
+                    self._process.kill()
 
     def _left_behind(self) -> psutil.Process | None:
         with suppress(OSError, ValueError, psutil.Error):
@@ -104,7 +125,8 @@ class PrivateRedis:
                 stderr=log,
                 start_new_session=True,
             )
-        (self._folder / "pid").write_text(str(process.pid))
+        with suppress(OSError):  # On a full disk. The process must be known all the same, so that it can be stopped.
+            (self._folder / "pid").write_text(str(process.pid))
         return process
 
 

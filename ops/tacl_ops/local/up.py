@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO
 
 import structlog
@@ -21,7 +21,7 @@ from tacl_workers.devices import locks
 POLL_S = 0.25
 # A part that gives up this soon after `tacl up` began has found something wrong that a restart will not mend.
 STARTUP_S = 15.0
-LONGEST_PAUSE_S = 30.0
+LONGEST_PAUSE_S, REDIS_PAUSE_S = 30.0, 2.0
 # Besides the workers' grace.
 STOP_S = 70.0
 
@@ -93,10 +93,7 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
                 f'{config.path}: models.{name}: "command" is missing, and "tacl up" trains every model here'
             )
     with ExitStack() as stack:
-        config.home.mkdir(mode=0o700, exist_ok=True)
-        if (own_lock := locks.claim(config.home / "up.lock", 0)) is None:
-            raise TaclError(f'"tacl up" is already running for {config.path}')
-        stack.callback(os.close, own_lock)
+        _claim(config, stack)
         redis = None if config.redis else PrivateRedis(config)
         if redis:
             stack.callback(redis.stop)
@@ -128,10 +125,14 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
         start("scheduler")
         start("worker", *(["--workers", str(cpu_workers)] if cpu_workers is not None else []))
         began_s, watching, slow_s = time.monotonic(), False, time.monotonic() + 5
+        redis_retry_s = 0.0
         while not stop.wait(POLL_S if watching else 0.02):
-            if redis and not redis.is_running():
-                log.warning("Redis died; starting it again")
-                redis.start()
+            if not (config.home / "up.lock").exists():
+                with suppress(OSError):
+                    _claim(config, stack)
+            if redis and not redis.is_reachable() and time.monotonic() >= redis_retry_s:
+                _revive(redis)
+                redis_retry_s = time.monotonic() + REDIS_PAUSE_S
             for part in parts:
                 part.keep_alive(starting=not watching or time.monotonic() - began_s < STARTUP_S)
             # A bound runs from its trigger, so the watcher waits until the planner is compiled.
@@ -145,6 +146,24 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
         log.info("stopping")
         if not watching:
             parts[0].kill()  # It has nothing to hand over, and would first finish compiling.
+
+
+def _claim(config: Config, stack: ExitStack) -> None:
+    config.home.mkdir(mode=0o700, exist_ok=True)
+    if (lock := locks.claim(config.home / "up.lock", 0)) is None:
+        raise TaclError(f'"tacl up" is already running for {config.path}')
+    stack.callback(os.close, lock)
+
+
+def _revive(redis: PrivateRedis) -> None:
+    """Redis ends when its disk is full, and may not start until a trainer's files have been cleared away."""
+    log.warning(
+        "Redis's files were deleted; starting it again" if redis.is_running() else "Redis died; starting it again"
+    )
+    try:
+        redis.start()
+    except (TaclError, OSError) as error:
+        log.error("Redis did not start; trying again", error=str(error))
 
 
 def _has_leader(bus: Bus) -> bool:

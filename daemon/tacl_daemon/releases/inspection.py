@@ -1,0 +1,53 @@
+"""Notices when the files of a model's live version are deleted or changed."""
+
+import time
+
+from tacl.store import ModelStore
+from tacl.store.checksums import Checksums, by_path, difference_in_sizes
+from tacl.store.files import Folder, Stat
+from tacl.store.model import Damaged
+from tacl.store.records import Version
+
+# A bucket is listed this seldom, since each request costs.
+REMOTE_S = 60.0
+
+
+class Inspection:
+    """Sizes and times are compared at each look. Contents are read only when a file was written after its version."""
+
+    def __init__(self, store: ModelStore) -> None:
+        self._store = store
+        self._live: Version | None = None
+        self._checksums: Checksums | None = None
+        self._live_record, self._live_s, self._next_s = "", 0.0, 0.0
+        self._stats: dict[str, Stat] | None = None
+        self._damage: str | None = None
+
+    def require_whole(self) -> None:
+        """Raises Damaged, until the files are put back or another version is live."""
+        store, last = self._store, self._store.last()
+        if last is None or last.standing.live is None:
+            return
+        if last.id != self._live_record and (live := store.version(last.standing.live, last)) != self._live:
+            self._checksums, self._live_s = store.checksums(live), store.record(last.standing.live_since).at_s
+            self._live, self._stats, self._next_s = live, None, 0.0
+        self._live_record = last.id
+        if self._live and time.monotonic() >= self._next_s:
+            self._look(self._live)
+            self._next_s = time.monotonic() + REMOTE_S * (not isinstance(store.files, Folder) and not self._damage)
+        if self._damage:
+            raise Damaged(self._damage)
+
+    def _look(self, live: Version) -> None:
+        store, checksums = self._store, self._checksums
+        stats = store.files.stats(live.folder, by_path(checksums) if checksums else None)
+        if stats == self._stats:
+            return
+        try:
+            store.refuse(live, difference_in_sizes(checksums, stats))
+            if checksums and (self._stats is not None or any(each.written_s > self._live_s for each in stats.values())):
+                store.check_version(live)
+            self._damage = None
+        except Damaged as damage:
+            self._damage = str(damage)
+        self._stats = stats
