@@ -26,7 +26,7 @@ def run(config: Config, stop: threading.Event) -> None:
     """Until `stop`. For a model that another watcher holds, this one stands by."""
     bus, reloader = WatcherBus.of(config), Reloader(config)
     safety.require(bus.connection)  # A wrong address is an error now; a later outage is waited out.
-    watcher = _Watcher(bus, Shared(Store(config.store), bus))
+    watcher = _Watcher(bus, Shared(Store(config.store, bus), bus))
     try:
         while not stop.is_set():
             watcher.hold(reloader.config)
