@@ -6,22 +6,25 @@ Label values are the config's models, the pool's hardware and fixed words: never
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from math import inf
 from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client.exposition import generate_latest
+from prometheus_client.utils import floatToGoString
 
 from tacl.config.model import ModelConfig
+from tacl.views.conditions import LEVELS
 from tacl.views.data import DataView
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView
+from tacl.views.status import HUNG_S, Health, Reports, Status, assess
 
 LATENCY_BUCKETS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400, 3 * 86_400)
 PLANNING_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
 OUTCOMES = ("published", "failed", "rejected", "cancelled")
 PHASES = ("waiting", "pinning", "running", "publishing", "resting")
-# A scheduler that has shown nothing for this long hangs, and does not count as leading.
-HUNG_S = 60.0
+_TOPS_S = (*LATENCY_BUCKETS_S, inf)
+_NO_LATENCIES = (0,) * len(_TOPS_S), 0.0
 
 
 def _due_s(model: ModelView) -> float | None:
@@ -50,28 +53,23 @@ _OF_DATA: dict[str, tuple[str, Callable[[DataView], float | None]]] = {
 
 
 class _Shown(NamedTuple):
-    view: SchedulerView
-    data: Mapping[str, DataView]
-    # When each model's watcher last spoke, on Redis's clock: its own may be off.
-    heard_s: dict[str, float]
+    reports: Reports
+    models: Mapping[str, ModelConfig]
     clock_s: float
 
 
-class Metrics(Collector):
-    """The scheduler's thread replaces what is shown whole, so a scrape never waits for it."""
+class Metrics:
+    """The scheduler's thread replaces what is shown whole, so a scrape never waits for it.
+
+    The series of each model are written here as text, since the client library is slow for a thousand models.
+    """
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.models: Mapping[str, ModelConfig] = {}
         self._shown: _Shown | None = None
-        self.registry = registry = CollectorRegistry()
-        self.latency = Histogram(
-            "tacl_request_latency_seconds",
-            "Time from a request's arrival until its version was published.",
-            ["model"],
-            buckets=LATENCY_BUCKETS_S,
-            registry=registry,
-        )
+        # By model, the requests in each bucket with the last for +Inf, and the sum of their latencies.
+        self._latencies: dict[str, tuple[tuple[int, ...], float]] = {}
+        self._registry = registry = CollectorRegistry()
         self.planning = Histogram(
             "tacl_planning_seconds", "Time of one round of planning.", buckets=PLANNING_BUCKETS_S, registry=registry
         )
@@ -79,44 +77,78 @@ class Metrics(Collector):
         self.undecodable = Counter("tacl_undecodable_entries", "Log entries that were set aside.", registry=registry)
         self.workers_lost = Counter("tacl_workers_lost", "Workers that went silent.", registry=registry)
         ProcessCollector(registry=registry)
-        registry.register(self)
 
-    def show(self, view: SchedulerView, data: Mapping[str, DataView]) -> None:
-        """`data` is what the watchers last said, by model."""
-        last = self._shown or _Shown(view, {}, {}, 0.0)
-        heard_s = {}
-        for name in view.models:
-            if name not in last.heard_s:
-                self.latency.labels(name)  # Prometheus sees an increase only in a series that was there before.
-            is_news = name in data and (name not in last.data or data[name].shown_s != last.data[name].shown_s)
-            heard_s[name] = view.at_s if is_news else last.heard_s.get(name, view.at_s)
-        self._shown = _Shown(view, data, heard_s, time.monotonic())
+    def show(self, reports: Reports, models: Mapping[str, ModelConfig]) -> None:
+        # Prometheus sees an increase only in a series that was there before.
+        if reports.view and (new := reports.view.models.keys() - self._latencies.keys()):
+            self._latencies = self._latencies | dict.fromkeys(sorted(new), _NO_LATENCIES)
+        self._shown = _Shown(reports, models, time.monotonic())
 
     def step_down(self) -> None:
         self._shown = None
 
-    def collect(self) -> Iterator[Metric]:
+    def observe_latency(self, model: str, latency_s: float) -> None:
+        counts, sum_s = self._latencies.get(model, _NO_LATENCIES)
+        counts = tuple(count + (latency_s <= top_s) for count, top_s in zip(counts, _TOPS_S, strict=True))
+        self._latencies[model] = counts, sum_s + latency_s
+
+    def exposition(self) -> bytes:
+        """Prometheus's text format."""
+        return generate_latest(self._registry) + "".join(self._families()).encode(errors="replace")
+
+    def _families(self) -> Iterator[str]:
+        yield _of_latencies(dict(self._latencies))
         shown = self._shown
-        leads = shown is not None and time.monotonic() - shown.clock_s < HUNG_S
-        yield GaugeMetricFamily("tacl_leader", "1 while this scheduler leads.", value=leads)
-        if shown and leads:
-            yield from _of_models(shown.view.models)
-            yield from _of_pool(shown.view)
-            yield from _of_data(shown.data)
-            yield from _of_config(self.models, shown.heard_s)
+        age_s = time.monotonic() - shown.clock_s if shown else inf
+        yield _family("leader", "1 while this scheduler leads.", [], {(): age_s < HUNG_S})
+        if shown and age_s < HUNG_S and (view := shown.reports.view):
+            yield from _of_status(assess(shown.reports, view.at_s + age_s), shown.reports.health)
+            yield from _of_models(view.models)
+            yield from _of_pool(view)
+            yield from _of_data(shown.reports.data)
+            yield from _of_config(shown.models, shown.reports.health)
 
 
-def _family(name: str, about: str, labels: list[str], values: Mapping[Any, float | None]) -> Metric:
+def _family(name: str, about: str, labels: list[str], values: Mapping[Any, float | None]) -> str:
     """An unknown value is left out, never shown as zero."""
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"tacl_{name}", about, labels=labels)
-    for label_values, value in values.items():
-        if value is not None:
-            family.add_metric(label_values, value)
-    return family
+    name, kind = f"tacl_{name}", "counter" if name.endswith("_total") else "gauge"
+    series = name + "{" + ",".join(f'{label}="%s"' for label in labels) + "}" if labels else name
+    lines = (f"{series % own} {float(value)}\n" for own, value in values.items() if value is not None)
+    return f"# HELP {name} {about}\n# TYPE {name} {kind}\n{''.join(lines)}"
 
 
-def _of_models(models: Mapping[str, ModelView]) -> Iterator[Metric]:
+def _escaped(label: str) -> str:
+    """For text from outside. A model's name and tacl's own words have none of these characters."""
+    return label.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+
+
+def _of_latencies(latencies: Mapping[str, tuple[tuple[int, ...], float]]) -> str:
+    name, about = "tacl_request_latency_seconds", "Time from a request's arrival until its version was published."
+    lines, tops = [f"# HELP {name} {about}\n# TYPE {name} histogram\n"], list(map(floatToGoString, _TOPS_S))
+    for model, (counts, sum_s) in latencies.items():
+        lines += (f'{name}_bucket{{le="{top}",model="{model}"}} {n}\n' for top, n in zip(tops, counts, strict=True))
+        lines.append(f'{name}_count{{model="{model}"}} {counts[-1]}\n{name}_sum{{model="{model}"}} {sum_s}\n')
+    return "".join(lines)
+
+
+def _of_status(status: Status, health: Health) -> Iterator[str]:
+    yield _family(
+        "model_state",
+        "1 for each state that a model is in, as in tacl status.",
+        ["model", "state", "level"],
+        {(name, state, LEVELS[state]): 1 for name, model in status.models.items() for state in model.conditions},
+    )
+    yield _family(
+        "live_version",
+        "The number of the live version.",
+        ["model"],
+        {(name,): model.live.version for name, model in status.models.items() if model.live},
+    )
+    about = "Faults of the scheduler's own, such as a config that it cannot load."
+    yield _family("scheduler_problems", about, [], {(): len(health.problems)})
+
+
+def _of_models(models: Mapping[str, ModelView]) -> Iterator[str]:
     for name, (about, read) in _OF_MODEL.items():
         yield _family(name, about, ["model"], {(model,): read(view) for model, view in models.items()})
     tallies = {name: model.tally for name, model in models.items()}
@@ -139,20 +171,21 @@ def _of_models(models: Mapping[str, ModelView]) -> Iterator[Metric]:
         )
 
 
-def _of_pool(view: SchedulerView) -> Iterator[Metric]:
+def _of_pool(view: SchedulerView) -> Iterator[str]:
     # The number after a class's name changes as workers come and go, so classes of one hardware are added up.
     alike: dict[str, list[ClassView]] = defaultdict(list)
     for each in view.classes:
-        alike[each.name.partition("#")[0]].append(each)
+        alike[_escaped(each.name.partition("#")[0])].append(each)
     workers: dict[tuple[str, str], int] = {}
     legs: dict[tuple[str, str], int] = {}
-    watts, utilisation, shares = (dict[tuple[str], float]() for _ in range(3))
+    watts, utilisation, shares, packed = (dict[tuple[str], float]() for _ in range(4))
     for name, classes in alike.items():
         workers[name, "busy"] = sum(each.busy for each in classes)
         workers[name, "idle"] = sum(each.workers - each.busy - each.reserved for each in classes)
         workers[name, "reserved"] = sum(each.reserved for each in classes)
         legs[name, "guaranteed"] = sum(each.guaranteed for each in classes)
         legs[name, "opportunistic"] = sum(each.opportunistic for each in classes)
+        packed[name,] = sum(each.packed for each in classes)
         used = [each.utilisation * each.workers for each in classes if each.utilisation is not None]
         if len(used) == len(classes):
             utilisation[name,] = sum(used) / sum(each.workers for each in classes)
@@ -163,6 +196,7 @@ def _of_pool(view: SchedulerView) -> Iterator[Metric]:
     yield _family("workers", "Workers in the pool.", ["class", "state"], workers)
     yield _family("power_watts", "Power above idle, at the last heartbeat.", ["class"], watts)
     yield _family("legs", "Running legs, a gang's once for each member.", ["class", "kind"], legs)
+    yield _family("packed_legs", "Running legs that share a worker at full speed.", ["class"], packed)
     yield _family("utilisation_ratio", "Mean utilisation of the workers, idle ones included.", ["class"], utilisation)
     yield _family("opportunistic_share_ratio", "Mean compute share of the throttled legs.", ["class"], shares)
     yield _family("updates", "Open updates.", ["phase"], {(phase,): view.phases.get(phase, 0) for phase in PHASES})
@@ -170,11 +204,11 @@ def _of_pool(view: SchedulerView) -> Iterator[Metric]:
         "refused_proposals_total",
         "The planner's proposals that no longer fitted.",
         ["reason"],
-        {(reason,): count for reason, count in view.refusals.items()},
+        {(_escaped(reason),): count for reason, count in view.refusals.items()},
     )
 
 
-def _of_data(data: Mapping[str, DataView]) -> Iterator[Metric]:
+def _of_data(data: Mapping[str, DataView]) -> Iterator[str]:
     for name, (about, read) in _OF_DATA.items():
         yield _family(name, about, ["model"], {(model,): read(view) for model, view in data.items()})
     yield _family(
@@ -190,17 +224,13 @@ def _of_data(data: Mapping[str, DataView]) -> Iterator[Metric]:
     )
 
 
-def _of_config(models: Mapping[str, ModelConfig], heard_s: Mapping[str, float]) -> Iterator[Metric]:
+def _of_config(models: Mapping[str, ModelConfig], health: Health) -> Iterator[str]:
     yield _family(
         "bound_seconds", 'The model\'s "within".', ["model"], {(name,): model.within for name, model in models.items()}
     )
     yield _family(
         "watcher_heard_timestamp_seconds",
-        "When a watcher last spoke of a model that needs one, or else when this scheduler began to listen.",
+        "When a watcher last spoke of a model that needs one, or else when this scheduler began to lead.",
         ["model"],
-        {
-            (name,): heard_s.get(name)
-            for name, model in models.items()
-            if model.data or model.trigger.cron or model.trigger.quality
-        },
+        {(name,): watch.heard_s or health.leading_since_s for name, watch in health.watches.items()},
     )

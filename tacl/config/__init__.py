@@ -149,10 +149,10 @@ def locate(place: str, folder: Path) -> str:
 
 
 class Reloader:
-    """Follows edits. A bad one raises TaclError once, and `config` stays as it was."""
+    """Follows edits. A bad one raises TaclError once. `config` then stays as it was, and `error` says why."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config
+        self.config, self.error = config, ""
         self._stamps: list[tuple[Path, int, int]] = []
         self._handled: list[tuple[Path, int, int]] = []
 
@@ -168,13 +168,21 @@ class Reloader:
         if not steady or stamps == self._handled:
             return False
         self._handled = stamps
+        try:
+            self.config, self.error = self._load(), ""
+        except TaclError as error:
+            self.error = str(error)
+            raise
+        return self.config != old
+
+    def _load(self) -> Config:
+        old = self.config
         new = load(old.path)
         if (new.redis, new.namespace, new.store) != (old.redis, old.namespace, old.store):
             raise TaclError(f'{old.path}: a change of "redis", "namespace" or "store" needs a restart')
         if old.models and not new.models:
             raise TaclError(f"{old.path} has no models left; restart if that is meant")
-        self.config = new
-        return new != old
+        return new
 
 
 def _matches(path: Path, pattern: str) -> list[str]:

@@ -124,7 +124,9 @@ def _tell_open(told: Explanation, state: State, update: Update, forecast: Foreca
     if told.end_s is not None:
         sentences.append(f"it should end {show_moment(told.end_s, now_s)}{_against(told.end_s, told.due_s)}")
     else:
-        if outlook.modes(state, update) and outlook.is_unknown(state, update):
+        if view.overdue_s:
+            sentences.append("its end cannot be told")
+        elif outlook.modes(state, update) and outlook.is_unknown(state, update):
             sentences.append("its end cannot be told before a first run has been timed")
         if told.due_s is not None:
             sentences.append(f"its bound {'is' if told.due_s > now_s else 'passed'} {show_moment(told.due_s, now_s)}")

@@ -10,10 +10,12 @@ from msgspec import Struct, field
 
 from tacl.core.domain import Energy, Reading
 from tacl.core.tariff import mean_price
+from tacl.core.units import show_duration
 from tacl.estimates import outlook
 from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
 
 LISTED_UPDATES = 200
+LEAST_OVERDUE_S = 1.0
 NOT_READ = Reading()
 NO_FIT = "no worker can run it: "
 
@@ -73,6 +75,8 @@ class UpdateView(Struct):
     share: float | None = None
     # The models of the legs that are packed with it on its worker.
     packed_with: list[str] = []
+    # How long ago its epoch, or its whole run, should have ended. While it is overdue, `end_s` is None.
+    overdue_s: float | None = None
 
     @property
     def doing(self) -> str:
@@ -80,7 +84,9 @@ class UpdateView(Struct):
             epochs = f", {self.epochs_done} of {self.epochs} epochs" if self.epochs else ""
             share = "" if self.share is None else f" at a {self.share:.0%} share"
             company = f", packed with {', '.join(self.packed_with)}" if self.packed_with else ""
-            return f"training on {self.worker}{epochs}{company}" + f", opportunistic{share}" * self.opportunistic
+            kind = f", opportunistic{share}" * self.opportunistic
+            overdue = f", {show_duration(self.overdue_s)} overdue by its estimate" if self.overdue_s else ""
+            return f"training on {self.worker}{epochs}{company}{kind}{overdue}"
         return f"waiting: {self.why}" if self.why else self.phase
 
     @property
@@ -239,7 +245,7 @@ def worker_views(state: State, readings: Mapping[str, Reading]) -> list[WorkerVi
 
 
 def update_view(state: State, update: Update, now_s: float, forecast: Forecast | None) -> UpdateView:
-    attempt = update.attempt
+    attempt, overdue_s = update.attempt, _overdue_s(state, update, now_s)
     return UpdateView(
         id=update.id,
         model=update.model,
@@ -250,13 +256,29 @@ def update_view(state: State, update: Update, now_s: float, forecast: Forecast |
         worker=", ".join(attempt.leg.workers) if attempt else None,
         due_s=update.due_s if isfinite(update.due_s) else None,
         start_s=attempt.started_s if attempt else forecast.start_s if forecast else None,
-        end_s=forecast.end_s if forecast and not outlook.is_unknown(state, update) else None,
+        end_s=forecast.end_s if forecast and not overdue_s and not outlook.is_unknown(state, update) else None,
         why=_why_waiting(state, update, now_s, forecast),
         energy=update.energy,
         plan=forecast,
         opportunistic=attempt is not None and not attempt.leg.guaranteed,
         packed_with=[each.leg.model for each in state.packed_with(attempt)] if attempt else [],
+        overdue_s=overdue_s,
     )
+
+
+def _overdue_s(state: State, update: Update, now_s: float) -> float | None:
+    """How far a running leg has outlasted its estimate. An epoch that is not its last may take twice its time."""
+    if (attempt := update.attempt) is None or update.phase != "running" or attempt.epoch_throttled:
+        return None
+    leg, way = attempt.leg, (attempt.worker_class, attempt.leg.power_limit_w)
+    mode = next((mode for mode in outlook.modes(state, update) if mode[:2] == way and mode.tried), None)
+    if mode is None:
+        return None
+    left = max(update.epochs - update.epochs_done, 1)
+    epochs = 1 if update.hooked and state.models[update.model].movable else left
+    startup_s = 0.0 if update.epochs_done > leg.first_epoch else mode.handover_s if leg.resume else mode.startup_s
+    overdue_s = now_s - (attempt.progress_s + startup_s + epochs * mode.epoch_s)
+    return overdue_s if overdue_s > LEAST_OVERDUE_S + mode.epoch_s * (epochs < left) else None
 
 
 def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> float:

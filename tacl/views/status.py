@@ -1,9 +1,9 @@
 """What the scheduler, the watcher and the store say, put together."""
 
 import time
-from collections.abc import Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -11,39 +11,71 @@ from tacl.bus import Bus
 from tacl.bus.log import Log
 from tacl.config import Config
 from tacl.core.units import show_duration
-from tacl.errors import TaclError
 from tacl.store import Store
-from tacl.store.files import Folder
+from tacl.views.conditions import NEEDS_ATTENTION, WATCHER_MISSING_S, Evidence, Trouble, judge
 from tacl.views.data import DataView
+from tacl.views.live import LiveVersion, StoreView, store_views
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView, UpdateView
 
-WATCHER_SILENT_S = 60.0
-
-Condition = Literal[
-    "late", "failing", "paused", "at risk", "retrying", "check data", "updating", "fresh", "no version", "unknown"
-]
-BAD: tuple[Condition, ...] = ("late", "failing")
-NEEDS_ATTENTION: tuple[Condition, ...] = (*BAD, "at risk", "retrying", "check data")
+# For this long after a scheduler began to lead, missing workers and watchers are taken to be starting too.
+STARTING_S = 20.0
+# A scheduler that has renewed its view less recently than this hangs.
+HUNG_S = 60.0
 
 
-class LiveVersion(Struct):
-    version: int
-    since_s: float
-    metrics: dict[str, float]
+class Watch(Struct, frozen=True):
+    """A model that needs a watcher, and when one was last heard. The watcher's own clock may be off."""
+
+    has_source: bool
+    # The time on its last view, and when that view was first seen, on Redis's clock.
+    shown_s: float | None = None
+    heard_s: float | None = None
+
+    def after(self, data: DataView | None, now_s: float) -> "Watch":
+        if data is None:
+            return self if self.shown_s is not None else Watch(self.has_source, shown_s=0.0)
+        if data.shown_s == self.shown_s:
+            return self
+        # A view that was there before anybody listened can only be dated by its own time.
+        return Watch(self.has_source, data.shown_s, min(data.shown_s, now_s) if self.shown_s is None else now_s)
+
+
+class Health(Struct):
+    """What the leading scheduler knows besides its state machine. It is shown beside the scheduler's view."""
+
+    leading_since_s: float = 0.0
+    # What is wrong with tacl itself, such as a config that cannot be loaded, a sentence each.
+    problems: list[str] = []
+    watches: dict[str, Watch] = {}
+    # By model, what the scheduler finds wrong with the store.
+    store_errors: dict[str, str] = {}
+
+
+class Reports(NamedTuple):
+    """What each part last said. `data` and `stored` are by model."""
+
+    view: SchedulerView | None
+    health: Health
+    data: Mapping[str, DataView]
+    # None: there is no store to read, and the scheduler's word for a publication is taken.
+    stored: Mapping[str, StoreView] | None
 
 
 class ModelStatus(Struct):
     """A part is None where it is not known: no version yet, no scheduler, no watcher."""
 
+    name: str
     live: LiveVersion | None
     requests: ModelView | None
     data: DataView | None
-    condition: Condition = "unknown"
+    # The worst of `conditions`, which are all the states that hold.
+    condition: str
+    conditions: list[str]
+    troubles: list[Trouble]
 
     @property
-    def troubles(self) -> list[str]:
-        error = self.requests.error if self.requests else ""
-        return [each for each in (error, *(self.data.alerts if self.data else ())) if each]
+    def needs_attention(self) -> bool:
+        return self.condition in NEEDS_ATTENTION
 
     @property
     def new_data(self) -> str | None:
@@ -53,7 +85,7 @@ class ModelStatus(Struct):
         parts = [str(data.unrequested)] if data.unrequested else []
         if data.failed:
             again = f" within {show_duration(max(data.retry_s - data.shown_s, 0))}" if data.retry_s else ""
-            parts.append(f'{data.failed} to try again{again}, or on "tacl retry"')
+            parts.append(f'{data.failed} to try again{again}, or on "tacl retry {self.name}"')
         parts = parts or ["none"]
         if data.unfinished_files:
             first = "".join(f" ({path}: {why})" for path, why in list(data.unfinished.items())[:1])
@@ -74,82 +106,105 @@ class Status(Struct):
     classes: list[ClassView] = []
     page_url: str | None = None
     metrics_url: str | None = None
+    # The parts that a scheduler which has just started has not heard from yet, a sentence each.
+    starting: list[str] = []
 
 
 def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = None) -> Status:
     """With no bus, only the store is read. With no config, only Redis."""
-    status, view, data, led = Status(time.time(), [], {}), None, {}, False
+    now_s, view, health, data, led = time.time(), None, Health(), {}, False
     names = list(config.models) if config else []
     if bus:
-        status.at_s, led = bus.now_s(), Log(bus.connection).has_leader()
+        now_s, led = bus.now_s(), Log(bus.connection).has_leader()
         view = bus.views(["scheduler"], SchedulerView).get("scheduler")
+        health = (bus.views(["health"], Health).get("health") if led else None) or health
+        if led and (view is None or now_s - view.at_s > STARTING_S):
+            # A leader that hangs loses its lease, so these views are an earlier leader's, and this one is starting.
+            view, health = None, Health(now_s)
         names = list(dict.fromkeys([*names, *(view.models if view else ())]))
         data = {each.model: each for each in bus.views([f"watcher:{name}" for name in names], DataView).values()}
-        if not led:
-            age = f", and these figures are {show_duration(max(status.at_s - view.at_s, 0))} old" if view else ""
-            status.problems.append(f'no scheduler is running{age}; requests are kept until "tacl scheduler" starts')
-        status.problems += absentees(view if led else None, data, config, status.at_s)
-    if view:
-        status.updates, status.phases, status.classes = view.updates, view.phases, view.classes
-    if view and view.url and led:
-        status.page_url, status.metrics_url = view.url, f"{view.url}metrics"
+        # Which models need a watcher goes by the leader's config, if there is a leader.
+        health.watches = watches_of(None if led and view else config, health.watches, data, now_s)
+    names = list(only or names)
+    stored = store_views(Store(config.store), names) if config else None
+    status = assess(Reports(view, health, data, stored), now_s, names, led=led)
+    if bus and not led:
+        age = f", and these figures are {show_duration(max(now_s - view.at_s, 0))} old" if view else ""
+        status.problems.insert(0, f'no scheduler is running{age}; requests are kept until "tacl scheduler" starts')
     if only:
-        names, status.updates = list(only), [update for update in status.updates if update.model in only]
-    lives = live_versions(Store(config.store), names, status.problems) if config else {}
-    for name in names:
-        requests = view.models.get(name) if view else None
-        model = status.models[name] = ModelStatus(lives.get(name), requests, data.get(name))
-        model.condition = condition_of(model) if led else "unknown"
+        status.updates = [update for update in status.updates if update.model in only]
     return status
 
 
-def absentees(view: SchedulerView | None, data: dict[str, DataView], config: Config | None, now_s: float) -> list[str]:
-    """What to say of missing workers and watchers."""
-    problems = ['there is no worker; start "tacl worker"'] if view and not view.classes else []
-    heard = {name for name, each in data.items() if now_s - each.shown_s < WATCHER_SILENT_S}
-    if unwatched := [
-        name for name, model in (config.models if config else {}).items() if model.data and name not in heard
-    ]:
-        more = f" and {len(unwatched) - 5:,} more" if len(unwatched) > 5 else ""
-        problems.append(f'no watcher looks after {", ".join(unwatched[:5])}{more}; start "tacl watch"')
-    return problems
+def watches_of(
+    config: Config | None, known: Mapping[str, Watch], data: Mapping[str, DataView], now_s: float
+) -> dict[str, Watch]:
+    """For the config's models that need a watcher, or with no config for those that are known."""
+    if config:
+        known = {
+            name: known[name]
+            if name in known and known[name].has_source == bool(model.data)
+            else Watch(bool(model.data))
+            for name, model in config.models.items()
+            if model.data or model.trigger.cron or model.trigger.quality
+        }
+    return {name: watch.after(data.get(name), now_s) for name, watch in known.items()}
 
 
-def condition_of(model: ModelStatus) -> Condition:
-    """The first of `Condition` that holds."""
-    if (own := model.requests) is None:
-        return "unknown"
-    holding: dict[Condition, object] = {
-        "late": own.overdue,
-        "failing": own.tally.unmet_s is not None,
-        "paused": own.paused,
-        "at risk": own.at_risk,
-        "retrying": own.error and own.open_requests,
-        "check data": model.data and model.data.alerts,
-        "updating": own.open_requests,
-        "fresh": model.live or own.tally.published_s is not None,
-    }
-    return next((condition for condition, holds in holding.items() if holds), "no version")
+def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *, led: bool = True) -> Status:
+    """The status of these models, by default the scheduler's. Without a working leader, no model's state is known."""
+    view, health = reports.view, reports.health
+    status = Status(now_s, [], {})
+    starting = led and now_s - health.leading_since_s < STARTING_S
+    if view:
+        status.updates, status.phases, status.classes = view.updates, view.phases, view.classes
+    if led and view and now_s - view.at_s > HUNG_S:
+        status.problems.append(f"the scheduler has done nothing for {show_duration(now_s - view.at_s)}; restart it")
+        led = False
+    if led and view and view.url:
+        status.page_url, status.metrics_url = view.url, f"{view.url}metrics"
+    status.problems += health.problems
+    silences_s = {name: inf if own.heard_s is None else now_s - own.heard_s for name, own in health.watches.items()}
+    unwatched = [name for name, silence_s in silences_s.items() if silence_s >= WATCHER_MISSING_S]
+    if starting:
+        status.starting += [f"waiting for {'a worker' if view else 'the scheduler'} to start"] * (not status.classes)
+        status.starting += ["waiting for the watcher to start"] * bool(unwatched)
+    else:
+        status.problems += ['there is no worker; start "tacl worker"'] * (led and not status.classes)
+        status.problems += [f'no watcher looks after {_few(unwatched)}; start "tacl watch"'] * bool(unwatched)
+    for name in (view.models if view else ()) if names is None else names:
+        requests, data = view.models.get(name) if view else None, reports.data.get(name)
+        stored = _stored(reports, name, requests)
+        if led and requests:
+            watch = health.watches.get(name)
+            has_source = watch is not None and watch.has_source
+            evidence = Evidence(name, now_s, requests, data, stored, silences_s.get(name), has_source, starting)
+            conditions, troubles = judge(evidence)
+        else:
+            conditions, troubles = ["unknown"], _last_known_troubles(requests, data, stored)
+        live = stored.live if stored and reports.stored is not None else None
+        status.models[name] = ModelStatus(name, live, requests, data, conditions[0], conditions, troubles)
+    if unreadable := [name for name in status.models if (own := (reports.stored or {}).get(name)) and own.error]:
+        status.problems.append(f'the store has a fault in {_few(unreadable)}; see "tacl doctor"')
+    return status
 
 
-def live_versions(store: Store, names: list[str], problems: list[str]) -> dict[str, LiveVersion | None]:
-    read = partial(_live, store, problems)
-    if len(names) < 2 or isinstance(store.model(names[0]).files, Folder):
-        return {name: read(name) for name in names}
-    from concurrent.futures import ThreadPoolExecutor
+def _stored(reports: Reports, name: str, requests: ModelView | None) -> StoreView | None:
+    if reports.stored is not None:
+        stored = reports.stored.get(name)
+    else:
+        published_s, data = requests.tally.published_s if requests else None, reports.data.get(name)
+        live = None if published_s is None else LiveVersion(0, published_s, {})
+        stored = StoreView(live, rejections_in_a_row=data.rejections_in_a_row if data else 0)
+    if (error := reports.health.store_errors.get(name)) and not (stored and stored.error):
+        return StoreView(stored.live if stored else None, error=error)
+    return stored
 
-    with ThreadPoolExecutor(16) as pool:
-        return dict(zip(names, pool.map(read, names), strict=True))
+
+def _last_known_troubles(requests: ModelView | None, data: DataView | None, stored: StoreView | None) -> list[Trouble]:
+    details = requests.error if requests else "", stored.error if stored else "", *(data.alerts if data else ())
+    return [Trouble("unknown", detail) for detail in details if detail]
 
 
-def _live(store: Store, problems: list[str], name: str) -> LiveVersion | None:
-    try:
-        model = store.model(name)
-        last = model.last()
-        if last is None or last.standing.live is None:
-            return None
-        since = last if last.standing.live_since == last.number else model.record(last.standing.live_since)
-        return LiveVersion(last.standing.live, since.at_s, model.version(last.standing.live, last).metrics)
-    except (OSError, TaclError) as error:
-        problems.append(f"cannot read the versions of {name}: {error}")
-        return None
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)

@@ -5,8 +5,7 @@ import pytest
 from operate.told import Told
 from tacl.core import events
 from tacl.core.domain import Hardware, Tariff
-from tacl.views.scheduler import Forecast, Stretch, survey
-from tacl.views.status import ModelStatus, condition_of
+from tacl.views.scheduler import Forecast, Stretch
 
 
 def pool(within_s):
@@ -18,7 +17,7 @@ def pool(within_s):
 
 
 def condition(told, forecasts=None):
-    return condition_of(ModelStatus(None, survey(told.state, told.now_s, forecasts or {}, {}).models["m"], None))
+    return ", ".join(told.status(forecasts).models["m"].conditions)
 
 
 @pytest.mark.parametrize(
@@ -93,9 +92,9 @@ def test_a_models_condition_follows_its_requests():
     told.feed(events.Drained("w2"))
     assert condition(told) == "at risk" and "is drained" in told.explain("r").summary
     told.feed(events.Paused("m"))
-    assert condition(told) == "paused"
+    assert condition(told) == "at risk, paused"
     told.feed(events.Ticked(), 51)
-    assert condition(told) == "late"
+    assert condition(told) == "late, paused"
     told.feed(events.Cancelled("r"))
     told.feed(events.Paused("m", paused=False))
     assert condition(told) == "no version"

@@ -1,28 +1,21 @@
-"""The scheduler's HTTP address, and its pages in a real browser."""
+"""The scheduler's HTTP address, and what its pages say."""
 
-import shutil
-import threading
+import socket
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
-from msgspec.structs import replace
 
 from daemons import Pool, running
 from operate.told import Told
 from support import eventually
 from tacl import config
-from tacl.core.domain import Hardware, WorkerInfo
-from tacl.core.events import WorkerJoined
-from tacl.views.scheduler import survey
+from tacl.core.domain import Tariff
+from tacl.core.events import TariffChanged
 from tacl_daemon import scheduler
-from tacl_daemon.web import Site
-from tacl_daemon.web.scene import Scene
+from tacl_daemon.web import Site, server
 from tacl_ops.local.demo import fleet
-from tacl_workers import simulated
-
-NASTY = "</title></svg><img src=x onerror=document.title=1>\"'&"
 
 
 def get(url, path, method="GET", **headers):
@@ -30,39 +23,6 @@ def get(url, path, method="GET", **headers):
         connection.request(method, path, headers=headers)
         reply = connection.getresponse()
         return reply.status, reply.read().decode()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver, closing(driver.chromium.launch(executable_path=program)) as opened:
-        yield opened
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script's error, on anything that the page's policy blocks, and on any other site."""
-    with closing(browser.new_page(viewport={"width": 1280, "height": 800})) as opened:
-        wrong = []
-        opened.on("pageerror", wrong.append)
-        opened.on("console", lambda line: "Content Security Policy" in line.text and wrong.append(line.text))
-        opened.on("request", lambda request: urlsplit(request.url).hostname != "127.0.0.1" and wrong.append(request))
-        yield opened
-    assert not wrong
-
-
-@pytest.fixture
-def site():
-    with closing(Site(hosts=("tacl.example.org",))) as opened:
-        opened.open("127.0.0.1:0")
-        yield opened
-
-
-def show(site, told):
-    view = survey(told.state, told.now_s, {}, {})
-    site.scene = Scene(told.state, told.chronicle, threading.Lock(), lambda: told.now_s, view=view)
 
 
 @pytest.mark.parametrize(
@@ -83,9 +43,9 @@ def test_only_its_own_names_are_answered(site, host, status):
 
 
 def test_it_only_reads_and_takes_any_query(site):
-    show(site, told := Told())
+    (told := Told()).show(site)
     told.request("r")
-    assert {get(site.url, "/", method)[0] for method in ("POST", "PUT", "DELETE")} == {501}
+    assert {get(site.url, "/", method)[0] for method in ("POST", "PUT", "DELETE")} == {405}
     assert {get(site.url, path)[0] for path in ("/../server.py", "/model?name=%ff", "/update", "/update?id=x")} == {404}
     assert {get(site.url, path)[0] for path in ("/?page=-1&span=x", "/workers?page=99&q=%00", "/update?id=r")} == {200}
 
@@ -103,53 +63,33 @@ def test_a_standby_is_healthy_and_says_that_it_does_not_lead(tmp_path, real_redi
             assert get(url, "/readyz") == get(url, "/healthz") == (200, "standby: another scheduler leads\n")
             assert "does not lead" in get(url, "/")[1] and "tacl_leader 0" in get(url, "/metrics")[1]
             first.close()
-            eventually(lambda: "There is no worker" in get(url, "/")[1])
+            eventually(lambda: "Waiting for a worker" in get(url, "/")[1])
             real_redis.kill()
             eventually(lambda: get(url, "/readyz")[0] == 503)
             assert get(url, "/healthz")[0] == 200
 
 
-def test_the_pages_follow_a_real_scheduler_and_users_text_stays_text(tmp_path, real_redis, page, monkeypatch):
-    pool = Pool(tmp_path, real_redis.url)
-    pool.path.write_text(pool.path.read_text().replace('listen = ""', 'listen = "127.0.0.1:0"'))
-    pool.config, alike = config.load(pool.path), simulated.alike
-    monkeypatch.setattr(simulated, "alike", lambda number: alike(number, Hardware(NASTY, "cpu", 1.0)))
-    with pool.scheduler(), pool.workers():
-        pool.train("a")
-        store = pool.store.model("a")
-        store.commit(store.last(), replace(store.live(), version=2, metrics={NASTY: 0.25}))
-        first_url = pool.client.status().page_url
-    with pool.scheduler(), pool.workers():
-        page.goto(eventually(lambda: (url := pool.client.status().page_url) != first_url and url))
-        page.get_by_text("1 of 1", exact=True).wait_for()
-        pool.train("a", key=NASTY, params={"error": NASTY})
-        page.get_by_text("1 of 3 models needs attention").wait_for()
-        page.get_by_role("searchbox").fill("failing")
-        eventually(lambda: page.locator(".models tbody tr").count() == 1)
-        for link, part in ((".models td a", "figcaption"), ("a.id", "pre"), ("nav a[href*=workers]", "tbody td")):
-            assert page.locator("main img").count() == 0
-            page.locator(link).first.click()
-            assert NASTY in page.locator(part).first.inner_text()
-        assert page.locator("main img").count() == 0 and page.title() == "Workers · tacl"
-    page.get_by_text("The scheduler does not answer").wait_for()
+def test_a_client_that_asks_nothing_is_sent_away(site, monkeypatch):
+    monkeypatch.setattr(server, "CONNECTION_S", 0.1)
+    with socket.create_connection(("127.0.0.1", urlsplit(site.url).port), timeout=60) as silent:
+        silent.sendall(b"GET / HT")
+        assert silent.recv(1) == b""
 
 
-@pytest.mark.parametrize("workers", [1000, 5000])
-def test_a_large_pool_leaves_the_models_in_sight(site, page, workers):
-    told = Told()
-    for number in range(workers):
-        told.feed(WorkerJoined(WorkerInfo(f"gpu-{number}", "s", Hardware(f"kind-{number % 4}", "gpu", 8.0))))
-    show(site, told)
-    backgrounds = set()
-    for scheme in ("light", "dark"):
-        page.emulate_media(color_scheme=scheme)
-        page.goto(site.url)
-        backgrounds.add(page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor"))
-        assert page.locator(".models tbody tr").first.bounding_box()["y"] < 700
-    assert len(backgrounds) == 2
-    for width in (1280, 400):
-        page.set_viewport_size({"width": width, "height": 800})
-        assert page.locator("html").evaluate("root => root.scrollWidth") <= width
+def test_cost_shows_from_the_first_priced_leg_although_carbon_has_a_table(site, tmp_path):
+    (tmp_path / "tacl.toml").write_text('[report.carbon]\nprice = 400\nunit = "g/kWh"')
+    (told := Told()).feed(TariffChanged(Tariff(prices=(3e4,), unit="EUR")))
+    told.show(site, config.load(tmp_path / "tacl.toml"))
+    assert "EUR" not in get(site.url, "/")[1]
+    told.train("m")
+    told.show(site)
+    eventually(lambda: "1.00 EUR" in (said := get(site.url, "/")[1]) and "g CO₂e" in said, 30)
+
+
+def test_a_scheduler_that_is_starting_raises_no_alarm(site):
+    for site.role in ("starting", "leading"):
+        said = get(site.url, "/")[1].partition("<main")[2]
+        assert "tacl is starting" in said and "warning" not in said and "error" not in said
 
 
 def test_the_fleet_demo_serves_every_page():

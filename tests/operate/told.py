@@ -1,12 +1,26 @@
 """The hand-fed machine, with a chronicle looking on."""
 
+import threading
+
+from msgspec.structs import replace
+
 from driver import Driver
+from tacl.core.domain import ModelPolicy
+from tacl.core.events import Concluded, Configured, Requested
 from tacl.views.explain import explain, story_of
 from tacl.views.history.chronicle import Chronicle
+from tacl.views.live import LiveVersion, StoreView
+from tacl.views.scheduler import survey
+from tacl.views.status import Health, Reports, assess
+from tacl_daemon.web.scene import Scene
 
 
 class Told(Driver):
     chronicle = None
+
+    def __init__(self, *hardware, **policy):
+        self.data, self.stored, self.health, self.readings = {}, {"m": StoreView()}, Health(), {}
+        super().__init__(*hardware, **policy)
 
     def feed(self, event, after_s=0.0):
         self.chronicle = self.chronicle or Chronicle(self.state)
@@ -16,3 +30,38 @@ class Told(Driver):
     def explain(self, name, forecast=None):
         past = self.chronicle.so_far(self.now_s)
         return explain(self.state, *story_of(name, past.legs, past.requests), self.now_s, forecast)
+
+    def configure(self, names, within_s=100.0):
+        """Each of these models has a live version."""
+        self.feed(Configured({name: ModelPolicy(within_s=within_s, epochs=10, retries=0) for name in names}))
+        self.stored = {name: StoreView(LiveVersion(1, self.now_s, {})) for name in names}
+
+    def ask(self, model, name=None, **fields):
+        self.feed(Requested(name := name or f"r-{model}", model, 100, batch=f"batch-{name}", **fields))
+        return name
+
+    def train(self, model, on="cpu", name=None):
+        self.run(self.start(name := self.ask(model, name), on))
+        self.feed(Concluded(name, "published", 1))
+
+    def pack(self, first, *others):
+        """Move these running legs onto the first one's worker."""
+        state = self.state
+        state.updates[first.update].attempt.leg = replace(first, packed=True)
+        for leg in others:
+            state.workers[leg.workers[0]].attempt = None
+            state.workers[first.workers[0]].guests.append(leg.attempt)
+            state.updates[leg.update].attempt.leg = replace(leg, workers=first.workers, packed=True)
+
+    def reports(self, forecasts=None):
+        view = survey(self.state, self.now_s, forecasts or {}, self.readings)
+        return Reports(view, self.health, self.data, self.stored)
+
+    def status(self, forecasts=None):
+        return assess(self.reports(forecasts), self.now_s)
+
+    def show(self, site, config=None):
+        """Let the site show how things stand."""
+        if site.scene is None:
+            site.scene = Scene(self.state, self.chronicle, threading.Lock(), lambda: self.now_s, config)
+        site.scene.readings, site.scene.reports = self.readings, self.reports()

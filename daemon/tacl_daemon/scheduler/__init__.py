@@ -29,7 +29,7 @@ def run(config: Config, stop: threading.Event) -> None:
     bus = Bus.of(config)
     safety.require(bus.connection)
     settings, metrics = Settings(config, bus.now_s()), Metrics()
-    with closing(Site(metrics.registry, config.scheduler.hosts)) as site:
+    with closing(Site(metrics.exposition, config.scheduler.hosts)) as site:
         site.open(config.scheduler.listen)
         _serve(bus, settings, metrics, site, stop)
 

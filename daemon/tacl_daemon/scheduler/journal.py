@@ -1,6 +1,7 @@
 """The state, kept equal to the log: restored from it, advanced through it, and committed back."""
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
 
 import structlog
@@ -8,6 +9,7 @@ import structlog
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
 from tacl.bus.messages import NewerFormat, Undecodable, decode
+from tacl.core.events import RolledBack
 from tacl.core.instructions import Instruction, Replan, Send, Settle
 from tacl.machine import State, apply
 from tacl.planner import Changes, observe
@@ -32,6 +34,8 @@ class Journal:
         self.lock = threading.Lock()
         # The updates that changed since the planner last looked. None among them means everything.
         self._changed: set[str | None] = {None}
+        # By model, how many rollbacks this term has heard of.
+        self.rollbacks = Counter[str]()
         self.position = marks.position
         self.entries_since_snapshot = 0
         for lines in source.between(marks.snapshot_position, marks.position):
@@ -47,7 +51,10 @@ class Journal:
             for line in lines:
                 if (entry := line.entry()) is None:
                     undecodable.append(line)
-                elif instructions := apply(self.state, entry):
+                    continue
+                if isinstance(entry.event, RolledBack) and entry.event.model in self.state.models:
+                    self.rollbacks[entry.event.model] += 1
+                if instructions := apply(self.state, entry):
                     todo += instructions
                     self.chronicle.note(entry.event, instructions)
                     if decision := Decision.of(line, instructions):

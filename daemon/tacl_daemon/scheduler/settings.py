@@ -29,6 +29,12 @@ class Settings:
     def config(self) -> Config:
         return self._reloader.config
 
+    @property
+    def problems(self) -> list[str]:
+        """Why an edit has not taken effect, until it is mended."""
+        errors = {"config": self._reloader.error, "tariff": self._tariff_error}
+        return [f"the scheduler keeps its old {what}: {error}" for what, error in errors.items() if error]
+
     def follow(self, stop: threading.Event, on_reload: Callable[[Config], None]) -> None:
         """Run this on a thread of its own, on a standby too. `on_reload` has a config before the machine hears of it.
 

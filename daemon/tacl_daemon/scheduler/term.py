@@ -27,7 +27,7 @@ from tacl_daemon.scheduler.narration import narrate
 from tacl_daemon.scheduler.planning import Planning
 from tacl_daemon.scheduler.roll_call import RollCall
 from tacl_daemon.scheduler.settings import Settings
-from tacl_daemon.scheduler.showcase import Showcase
+from tacl_daemon.scheduler.status_publisher import StatusPublisher
 from tacl_daemon.scheduler.storekeeper import Storekeeper
 from tacl_daemon.web import Site
 from tacl_daemon.web.scene import Scene
@@ -67,7 +67,9 @@ class Term:
         self._answers: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._planning = Planning(self._now_s, self._journal.changes, self._append, metrics)
         self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
-        self._showcase = Showcase(bus, self._planning, metrics, self._scene, self._site.url)
+        self._status = StatusPublisher(
+            bus, settings, self._planning, self._journal.rollbacks, metrics, self._scene, self._site.url
+        )
         self._archiving: threading.Thread | None = None
         self._archived_all = True
         # On the monotonic clock.
@@ -82,6 +84,7 @@ class Term:
             self._append(self._settings.news_for(state, self._now_s()))
             self._in_background(partial(self._planning.run, self._over))
             self._in_background(self._send_answers)
+            self._in_background(partial(self._status.follow_store, self._over))
             owed = [each for update in state.updates.values() for each in outstanding(state, update)]
             self._journal.send([each for each in owed if isinstance(each, Send)])
             self._carry_out([*owed, Replan(None)])
@@ -111,12 +114,12 @@ class Term:
 
     def _turn(self) -> None:
         timer_s = max(self._state.wake_s - self._offset_s, self._tick_s)
-        wait_s = min(self._chores_s, self._showcase.due_s, timer_s) - time.monotonic()
+        wait_s = min(self._chores_s, self._status.due_s, timer_s) - time.monotonic()
         if lines := self._log.read(self._journal.position, wait_s):
             todo = self._journal.advance(lines)
             self._carry_out(todo)
             narrate(todo)
-            self._showcase.changed = True
+            self._status.changed = True
         if self._trouble:
             raise self._trouble
         if self._state.wake_s <= self._now_s() and time.monotonic() >= self._tick_s:
@@ -124,8 +127,8 @@ class Term:
             self._append([Ticked()])
         if time.monotonic() >= self._chores_s:
             self._do_chores()
-        if time.monotonic() >= self._showcase.due_s:
-            self._showcase.renew()
+        if time.monotonic() >= self._status.due_s:
+            self._status.renew()
 
     def _carry_out(self, todo: list[Instruction]) -> None:
         if any(isinstance(each, Replan) for each in todo):
@@ -134,7 +137,7 @@ class Term:
             if isinstance(each, Pin | Publish | Discard):
                 self._storekeeper.carry_out(each, self._answers.put, self._over)
             elif isinstance(each, Settle) and each.outcome.status == "published":
-                self._metrics.latency.labels(each.outcome.model).observe(each.outcome.latency_s)
+                self._metrics.observe_latency(each.outcome.model, each.outcome.latency_s)
 
     def _do_chores(self) -> None:
         settings, clock_s = self._settings, time.monotonic()
@@ -151,7 +154,6 @@ class Term:
                 log.warning("worker lost", worker=event.worker)
                 self._metrics.workers_lost.inc()
         self._scene.readings, self._scene.config = found.readings, settings.config
-        self._metrics.models = settings.config.models
         if clock_s >= self._tend_s:
             self._tend_s = clock_s + TEND_S
             open_updates = defaultdict(set)

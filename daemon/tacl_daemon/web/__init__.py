@@ -1,5 +1,5 @@
 """The scheduler's one HTTP address: the status page, /metrics, /healthz and /readyz. Nothing here changes anything."""
 
-from tacl_daemon.web.server import Site
+from tacl_daemon.web.site import Site
 
 __all__ = ["Site"]

@@ -1,113 +1,113 @@
 """What each page shows. A function here gives its template's values, or None if there is no such thing."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple
 
-from tacl.store.records import Trained, Version
+from tacl.views.charts.axes import Axis, axis_around, elapsed_axis
+from tacl.views.charts.tracks import Bar, Track, track
+from tacl.views.conditions import LEVELS
 from tacl.views.explain import explain, remaining, story_of
 from tacl.views.history.records import LegRecord, RequestRecord
 from tacl.views.history.totals import add_up, summed
 from tacl.views.history.updates import updates_of
-from tacl.views.scheduler import SchedulerView, UpdateView, is_past, name_order, update_view, worker_views
-from tacl.views.status import BAD, NEEDS_ATTENTION, Condition, ModelStatus, absentees, condition_of
+from tacl.views.scheduler import UpdateView, WorkerView, is_past, name_order, update_view, worker_views
+from tacl.views.status import ModelStatus, assess
 from tacl_daemon.web import drawing
-from tacl_daemon.web.drawing import Row, Window
-from tacl_daemon.web.memory import LIVE_S, LONGEST_LIVE_S, Memory, Past
+from tacl_daemon.web.listing import filtered, sliced
+from tacl_daemon.web.memory import Memory, Past
+from tacl_daemon.web.versions import Step, steps_of
 
-T = TypeVar("T")
 Values = dict[str, Any]
 
 DAY_S = 86_400
-MODELS_A_PAGE, WORKERS_A_PAGE, SHOWN_UPDATES, SHOWN_CLASSES, SHOWN_METRICS = 40, 200, 30, 8, 12
+MODELS_A_PAGE, WORKERS_A_PAGE, UPDATES_A_PAGE, VERSIONS_A_PAGE = 40, 100, 30, 10
+SHOWN_CLASSES, SHOWN_METRICS = 8, 12
 # With more workers than this, a class is a bar and not a square for each.
 MOST_SQUARES = 1500
-# A row draws the plans of this many of its model's updates.
-PLANS_A_ROW = 20
-
-
-class Slice(NamedTuple):
-    """One page of a long list."""
-
-    rows: list[Any]
-    number: int
-    pages: int
-    total: int
+# A row draws the plans of this many of its model's updates. Then the most bars in a model's row, and in a worker's.
+PLANS_A_ROW, BARS_A_MODEL, BARS_A_WORKER = 20, 300, 60
+WORKER_STATES = ("idle", "reserved", "busy", "draining", "drained", "packed")
 
 
 class ModelRow(NamedTuple):
-    name: str
     status: ModelStatus
+    within_s: float | None
     update: UpdateView | None
-    row: Row
+    track: Track
 
 
 class Contents:
-    def __init__(self, memory: Memory, view: SchedulerView, query: Mapping[str, str]) -> None:
-        self._memory, self._scene, self._view, self._query = memory, memory.scene, view, query
+    def __init__(self, memory: Memory, query: Mapping[str, str]) -> None:
+        self._memory, self._scene, self._query = memory, memory.scene, query
+        reports = memory.scene.reports
+        assert reports is not None and reports.view is not None
+        self._reports, self._view = reports, reports.view
         self._past, self._now_s = memory.past(query.get("id", "")), memory.scene.now_s()
+        self._status = assess(reports, self._now_s)
         with self._scene.lock:
             self._hardware = {name: each.hardware.name for name, each in self._scene.state.classes.items()}
         self._colours = drawing.colours_of({leg.hardware for leg in self._past.legs}, self._hardware)
 
+    def shared(self) -> Values:
+        """What every page has."""
+        return {"view": self._view, "whole": self._status, "colours": self._colours}
+
     def overview(self) -> Values:
-        scene, view = self._scene, self._view
-        statuses = {name: self._status(name) for name in view.models}
-        # The store may have a version that the log knows nothing of.
-        blank = [name for name, status in statuses.items() if status.condition == "no version"]
-        self._add_lives({name: statuses[name] for name in blank}, LONGEST_LIVE_S)
-        order = {
-            condition: n if condition in NEEDS_ATTENTION else inf for n, condition in enumerate(get_args(Condition))
-        }
-        names = sorted(statuses, key=lambda name: (order[statuses[name].condition], name_order(name)))
-        shown = self._slice(self._filtered(names, lambda name: (name, statuses[name].condition)), MODELS_A_PAGE)
-        window, span = self._window(self._past.requests)
+        scene, view, statuses = self._scene, self._view, list(self._status.models.values())
+        ranks = {condition: rank for rank, condition in enumerate(LEVELS)}
+        statuses.sort(key=lambda each: (ranks[each.condition] if each.needs_attention else inf, name_order(each.name)))
+        running_on = defaultdict[str, list[str]](list)
+        for leg in self._past.legs:
+            if leg.result == "running":
+                running_on[leg.model] += leg.workers
+        typed = self._query.get("q", "")
+        found = filtered(statuses, typed, lambda each: (each.name, *each.conditions, *running_on[each.name]), LEVELS)
+        shown = sliced(found, self._query.get("page", ""), MODELS_A_PAGE)
+        axis, span = self._axis(self._past.requests)
         with scene.lock:
             few = len(scene.state.workers) <= MOST_SQUARES
             workers = worker_views(scene.state, scene.readings) if few else []
         classes = sorted(sorted(view.classes, key=lambda each: -each.workers)[:SHOWN_CLASSES], key=lambda c: c.name)
-        readings = [each.watts for each in view.classes]
+        readings, counts = [each.watts for each in view.classes], Counter(c for e in statuses for c in e.conditions)
+        so_far = axis_around(self._now_s, drawing.SPANS_S[span], thirds_ahead=0)
         return self._totals(self._past) | {
-            "conditions": Counter(status.condition for status in statuses.values()),
-            "attention": [name for name in names if statuses[name].condition in NEEDS_ATTENTION],
-            "bad": any(status.condition in BAD for status in statuses.values()),
-            "absentees": absentees(view, dict(scene.data), scene.config, self._now_s),
-            "models": shown._replace(rows=self._model_rows({name: statuses[name] for name in shown.rows}, window)),
-            "window": window,
+            "conditions": {condition: counts[condition] for condition in LEVELS if counts[condition]},
+            "attention": [each for each in statuses if each.needs_attention],
+            "models": shown._replace(rows=self._model_rows(shown.rows, axis)),
+            "axis": axis,
             "span": span,
             "legend": self._legend(),
             "classes": [(each, [one for one in workers if one.worker_class == each.name]) for each in classes],
             "watts": None if None in readings else sum(filter(None, readings)),
-            "power": drawing.power(self._past.legs, scene.readings, window.from_s, self._now_s, self._colours),
-            "colours": self._colours,
+            "power": drawing.power(self._past.legs, scene.readings, so_far, self._colours),
         }
 
     def model(self) -> Values | None:
-        name = self._query.get("name", "")
-        if name not in self._view.models or (model := self._scene.state.models.get(name)) is None:
+        name, config = self._query.get("name", ""), self._scene.config
+        if (status := self._status.models.get(name)) is None:
             return None
         requests = [each for each in self._past.requests if each.model == name and not each.trial]
         past = Past(self._past.from_s, [leg for leg in self._past.legs if leg.model == name], requests)
-        window, span = self._window(past.requests)
-        [row] = self._model_rows({name: self._status(name)}, window)
-        series: dict[str, list[tuple[int | None, float]]] = {}
-        for record in reversed(self._memory.records(name, row.status.live)):
-            if isinstance(change := record.change, Trained):
-                for metric, value in change.metrics.items():
-                    series.setdefault(metric, []).append(
-                        (change.version if isinstance(change, Version) else None, value)
-                    )
+        axis, span = self._axis(past.requests)
+        [row] = self._model_rows([status], axis)
+        steps, live_metrics = self._steps(name), status.live.metrics if status.live else {}
+        metrics = list(dict.fromkeys([*live_metrics, *(metric for step in steps[::-1] for metric in step.metrics)]))
+        curves = {metric: drawing.curve(metric, steps) for metric in metrics[:SHOWN_METRICS]}
+        versions = sliced(steps[::-1], self._query.get("versions", ""), VERSIONS_A_PAGE)
+        updates = updates_of(past.legs, past.requests)[::-1]
         return self._totals(past) | {
             "model": row,
-            "policy": model.policy,
-            "window": window,
+            "train_on": config.models[name].train_on if config and name in config.models else None,
+            "axis": axis,
             "span": span,
             "legend": self._legend(past.legs),
-            "curves": [drawing.curve(metric, own[::-1]) for metric, own in list(series.items())[:SHOWN_METRICS]],
-            "more_metrics": max(len(series) - SHOWN_METRICS, 0),
-            "updates": self._slice(updates_of(past.legs, past.requests)[::-1], SHOWN_UPDATES),
-            "colours": self._colours,
+            "curves": curves,
+            "live_metrics": live_metrics,
+            "more_metrics": len(metrics) - len(curves),
+            "versions": versions._replace(rows=[(step, self._memory.files(name, step)) for step in versions.rows]),
+            "updates": sliced(updates, self._query.get("page", ""), UPDATES_A_PAGE),
         }
 
     def update(self) -> Values | None:
@@ -119,60 +119,81 @@ class Contents:
         with scene.lock:
             told = explain(scene.state, requests, legs, self._now_s, scene.forecasts.get(requests[0].update))
         ends_s = [told.due_s, told.end_s or self._now_s, *(leg.end_s for leg in told.planned)]
-        window = Window.covering(min(each.arrival_s for each in requests), max(filter(None, ends_s)), self._now_s)
-        row = Row(window, self._colours)
+        from_s = min(each.arrival_s for each in requests)
+        axis = elapsed_axis(from_s, max(filter(None, ends_s)), origin="request", margin=1 / 20)._replace(
+            now=self._now_s
+        )
+        bars = list(drawing.leg_bars(legs, axis, self._colours))
+        bars += (drawing.plan_bar(planned, told.update, self._colours) for planned in told.planned)
         for request in requests:
-            row.add_request(request, doomed=request.end_s is None and is_past(told.end_s, request.due_s))
-        for leg in legs:
-            row.add_leg(leg)
-        for planned in told.planned:
-            row.add_plan(planned, told.update)
+            doomed = request.end_s is None and is_past(told.end_s, request.due_s)
+            bars += drawing.request_bars(request, axis, self._now_s, doomed=doomed)
         rates = self._memory.rates(self._past)
-        totals = summed(add_up(legs, (), rates, (-inf, inf)).values())
-        values = {"told": told, "window": window, "row": row, "totals": totals, "currency": rates.currency}
-        return values | {"colours": self._colours}
+        return {
+            "told": told,
+            "axis": axis,
+            "track": track(bars, axis, BARS_A_MODEL),
+            "totals": summed(add_up(legs, (), rates, (-inf, inf)).values()),
+            "currency": rates.currency,
+            "results": [(step, self._memory.files(told.model, step)) for step in self._results(requests[0])],
+        }
 
     def workers(self) -> Values:
         with self._scene.lock:
-            workers = worker_views(self._scene.state, self._scene.readings)
-        found = self._filtered(workers, lambda each: (each.id, each.worker_class, each.model or "", each.state))
-        shown = self._slice(sorted(found, key=lambda each: name_order(each.id)), WORKERS_A_PAGE)
-        return {"workers": shown, "states": Counter(each.state for each in workers), "colours": self._colours}
+            workers = {each.id: each for each in worker_views(self._scene.state, self._scene.readings)}
+        ordered = [workers[name] for name in self._memory.in_order(list(workers))]
+        found = filtered(ordered, self._query.get("q", ""), _terms_of, WORKER_STATES)
+        shown = sliced(found, self._query.get("page", ""), WORKERS_A_PAGE)
+        axis, span = self._axis(self._past.requests, thirds_ahead=0)
+        legs: dict[str, list[LegRecord]] = {each.id: [] for each in shown.rows}
+        for leg in self._past.legs:
+            for name in leg.workers:
+                if name in legs:
+                    legs[name].append(leg)
+        tracks = [track(drawing.leg_bars(own, axis, self._colours), axis, BARS_A_WORKER) for own in legs.values()]
+        states = Counter(each.state for each in ordered) + Counter(packed=sum(1 for each in ordered if each.packed))
+        rows = list(zip(shown.rows, tracks, strict=True))
+        return {"workers": shown._replace(rows=rows), "states": states, "axis": axis, "span": span}
 
-    def _status(self, name: str) -> ModelStatus:
-        status = ModelStatus(None, self._view.models[name], self._scene.data.get(name))
-        status.condition = condition_of(status)
-        return status
+    def _steps(self, name: str) -> list[Step]:
+        stored = (self._reports.stored or {}).get(name)
+        return steps_of(self._memory.records(name, stored.last_record), stored.live) if stored else []
 
-    def _add_lives(self, statuses: dict[str, ModelStatus], oldest_s: float) -> None:
-        lives = self._memory.lives(list(statuses), self._past, oldest_s)
-        for name, status in statuses.items():
-            status.live = lives.get(name)
-            status.condition = condition_of(status)
+    def _results(self, request: RequestRecord) -> list[Step]:
+        """The version or the rejected candidate that a request ended in."""
+        if request.status not in ("published", "rejected"):
+            return []
+        found = [step for step in self._steps(request.model) if step.trained and step.trained.update == request.update]
+        if not found and request.version and (older := self._memory.version(request.model, request.version)):
+            return [Step("version", request.end_s, older.version, older.metrics, older)]
+        return found[-1:]
 
-    def _model_rows(self, statuses: dict[str, ModelStatus], window: Window) -> list[ModelRow]:
-        scene = self._scene
-        self._add_lives(statuses, LIVE_S)
-        rows, firsts, ends_s, wanted = {name: Row(window, self._colours) for name in statuses}, {}, {}, []
+    def _model_rows(self, statuses: Sequence[ModelStatus], axis: Axis) -> list[ModelRow]:
+        scene, bars = self._scene, {status.name: list[Bar]() for status in statuses}
+        firsts, ends_s, within_s, wanted = {}, {}, {}, []
         with scene.lock:
             state = scene.state
-            for name in statuses.keys() & state.models.keys():
+            for name in bars.keys() & state.models.keys():
+                within_s[name] = state.models[name].policy.within_s
                 for update in (state.updates[each] for each in state.models[name].lane[:PLANS_A_ROW]):
                     wanted.append(update.id)
                     if name not in firsts:
                         firsts[name] = update_view(state, update, self._now_s, scene.forecasts.get(update.id))
                     for leg in remaining(state, update, self._now_s, scene.forecasts.get(update.id)):
-                        rows[name].add_plan(leg, update.id)
+                        bars[name].append(drawing.plan_bar(leg, update.id, self._colours))
                         ends_s[update.id] = leg.end_s
         scene.want(sorted(wanted))
         for request in self._past.requests:
-            if request.model in rows and not request.trial:
+            if request.model in bars and not request.trial:
                 doomed = is_past(ends_s.get(request.update), request.due_s)
-                rows[request.model].add_request(request, doomed=doomed)
+                bars[request.model] += drawing.request_bars(request, axis, self._now_s, doomed=doomed)
         for ran in self._past.legs:
-            if ran.model in rows:
-                rows[ran.model].add_leg(ran)
-        return [ModelRow(name, status, firsts.get(name), rows[name]) for name, status in statuses.items()]
+            if ran.model in bars:
+                bars[ran.model] += drawing.leg_bars([ran], axis, self._colours)
+        return [
+            ModelRow(each, within_s.get(each.name), firsts.get(each.name), track(bars[each.name], axis, BARS_A_MODEL))
+            for each in statuses
+        ]
 
     def _totals(self, past: Past) -> Values:
         from_s, rates = max(past.from_s, self._now_s - DAY_S), self._memory.rates(self._past)
@@ -180,22 +201,18 @@ class Contents:
         totals = summed(add_up(legs, past.requests, rates, (from_s, inf)).values())
         return {"totals": totals, "period_s": self._now_s - from_s, "currency": rates.currency}
 
-    def _window(self, requests: Sequence[RequestRecord]) -> tuple[Window, str]:
+    def _axis(self, requests: Sequence[RequestRecord], thirds_ahead: int = 2) -> tuple[Axis, str]:
         span = self._query.get("span", "")
         span = span if span in drawing.SPANS_S else drawing.fitting_span(requests, self._now_s)
-        return Window.around(self._now_s, drawing.SPANS_S[span]), span
+        return axis_around(self._now_s, drawing.SPANS_S[span], thirds_ahead), span
 
     def _legend(self, legs: Iterable[LegRecord] = ()) -> dict[str, str]:
         names = sorted({leg.hardware for leg in legs} or set(self._hardware.values()))
         return {name: self._colours[name] for name in names[:SHOWN_CLASSES]}
 
-    def _filtered(self, rows: Sequence[T], texts: Callable[[T], tuple[str, ...]]) -> list[T]:
-        """Those with what was typed in one of their texts. A whole state or class, after the name, means just that."""
-        wanted = self._query.get("q", "").strip().lower()
-        found = [row for row in rows if any(wanted in text.lower() for text in texts(row))]
-        return [row for row in found if wanted and wanted in map(str.lower, texts(row)[1:])] or found
 
-    def _slice(self, rows: Sequence[T], size: int) -> Slice:
-        pages, asked = max(-(-len(rows) // size), 1), self._query.get("page", "")
-        number = min(max(int(asked), 1), pages) if asked.isdecimal() and len(asked) < 10 else 1
-        return Slice(list(rows[(number - 1) * size : number * size]), number, pages, len(rows))
+def _terms_of(worker: WorkerView) -> list[str]:
+    terms = [worker.id, worker.worker_class, worker.state]
+    if worker.model:
+        terms += [worker.model, *(other.model for other in (*worker.packed, *worker.neighbours))]
+    return terms + ["packed"] * bool(worker.packed)

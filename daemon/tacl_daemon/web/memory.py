@@ -2,25 +2,28 @@
 
 import time
 from collections.abc import Callable, Hashable
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.archive import Archive
-from tacl.store.records import Record
+from tacl.store.records import Record, Version
 from tacl.views.history.chronicle import RECENT
-from tacl.views.history.rates import rates_of
+from tacl.views.history.rates import currency_of, rates_of
 from tacl.views.history.records import Digest, LegRecord, RequestRecord, joined
 from tacl.views.history.totals import Rates
-from tacl.views.status import LiveVersion, live_versions
+from tacl.views.scheduler import name_order
 from tacl_daemon.web.scene import Scene
+from tacl_daemon.web.versions import Step
 
 T = TypeVar("T")
 
 REACH_S = 7 * 86_400
-LIVE_S, LONGEST_LIVE_S, RATES_S, RETRY_S = 15.0, 600.0, 600.0, 30.0
-SHOWN_RECORDS, MOST_KEPT = 100, 500
+STORED_S, RATES_S, RETRY_S = 600.0, 600.0, 30.0
+SHOWN_RECORDS, SHOWN_FILES, MOST_KEPT = 100, 3, 500
 
 
 class Past(NamedTuple):
@@ -38,7 +41,7 @@ class Memory:
         self.scene, self.problems = scene, list[str]()
         self._store = Store(scene.config.store) if scene.config else None
         self._kept: dict[Hashable, tuple[float, Any, str]] = {}
-        self._lives: dict[str, tuple[float, object, LiveVersion | None]] = {}
+        self._order: tuple[list[str], list[str]] = [], []
         self._earlier: Digest | None = None
 
     def past(self, also: str) -> Past:
@@ -59,34 +62,46 @@ class Memory:
 
     def rates(self, past: Past) -> Rates:
         config, now_s = self.scene.config, self.scene.now_s()
-        if config is None or not (config.report.cost or config.report.carbon):
-            return self.scene.rates or rates_of(None, past.legs, past.from_s, now_s)
+        if config is None:
+            return self.scene.rates or Rates(currency=currency_of(past.legs))
         span_s = now_s - REACH_S, now_s + 86_400
-        return self._cached(("rates", id(config)), RATES_S, lambda: rates_of(config, past.legs, *span_s), Rates())
+        key = "rates", msgspec.json.encode(config.report)
+        rates = self._cached(key, RATES_S, lambda: rates_of(config, (), *span_s), Rates())
+        # Only the config's tables are kept. The legs' currency changes with the legs.
+        return rates if rates.cost else rates._replace(currency=currency_of(past.legs))
 
-    def lives(self, names: list[str], past: Past, oldest_s: float) -> dict[str, LiveVersion | None]:
-        """A new version is seen at once, and a rollback once what was read is `oldest_s` old."""
-        if self._store is None:
-            published = (each for each in past.requests if each.version and each.end_s)
-            return {each.model: LiveVersion(each.version or 0, each.end_s or 0.0, {}) for each in published}
-        view, clock_s = self.scene.view, time.monotonic()
-        self._lives = {name: kept for name, kept in self._lives.items() if clock_s - kept[0] < LONGEST_LIVE_S}
-        news = {name: view.models[name].tally.published_s if view and name in view.models else None for name in names}
-        kept = {name for name in names if (own := self._lives.get(name)) and clock_s - own[0] < oldest_s}
-        stale = [name for name in names if name not in kept or self._lives[name][1] != news[name]]
-        for name, live in live_versions(self._store, stale, self.problems).items():
-            self._lives[name] = clock_s, news[name], live
-        return {name: self._lives[name][2] for name in names}
-
-    def records(self, name: str, live: LiveVersion | None) -> list[Record]:
-        """The model's latest, oldest first."""
+    def records(self, name: str, last: int) -> list[Record]:
+        """The model's latest up to number `last`, oldest first."""
 
         def read() -> list[Record]:
-            model = self._store.model(name) if self._store else None
-            last = model.last() if model else None
-            return list(model.records(after=max(last.number - SHOWN_RECORDS, 0))) if model and last else []
+            numbers = range(max(last - SHOWN_RECORDS, 0) + 1, last + 1)
+            return [self._store.model(name).record(number) for number in numbers] if self._store else []
 
-        return self._cached(("records", name, live and live.since_s), 4 * LIVE_S, read, [])
+        return self._cached(("records", name, last), STORED_S, read, [])
+
+    def version(self, name: str, number: int) -> Version | None:
+        def read() -> Version | None:
+            return self._store.model(name).version(number) if self._store else None
+
+        return self._cached(("version", name, number), STORED_S, read, None)
+
+    def files(self, name: str, step: Step) -> list[str]:
+        """The first few of the files that a version's new data came from."""
+        if self._store is None or step.trained is None or (data := step.trained.data) is None:
+            return []
+        model = self._store.model(name)
+
+        def read() -> list[str]:
+            paths = (path for path, _ in groupby(piece.path for piece in model.pieces(data.key)))
+            return list(islice(paths, SHOWN_FILES))
+
+        return self._cached(("files", name, data.key), STORED_S, read, [])
+
+    def in_order(self, names: list[str]) -> list[str]:
+        """Sorting a large pool's names takes longer than all the rest of its page."""
+        if names != self._order[0]:
+            self._order = names, sorted(names, key=name_order)
+        return self._order[1]
 
     def _read_archive(self) -> Digest:
         digests, count = [], 0

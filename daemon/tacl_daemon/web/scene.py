@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from tacl.config import Config
 from tacl.core.domain import Reading
 from tacl.machine import State
-from tacl.views.data import DataView
 from tacl.views.history.chronicle import Chronicle
 from tacl.views.history.totals import Rates
-from tacl.views.scheduler import Forecast, SchedulerView
+from tacl.views.scheduler import Forecast
+from tacl.views.status import Reports
 
 # An update that a page has shown keeps its forecast for this long.
 WANTED_S, MOST_WANTED = 30.0, 1000
@@ -29,8 +29,7 @@ class Scene:
     config: Config | None = None
     # None: those of the config.
     rates: Rates | None = None
-    view: SchedulerView | None = None
-    data: Mapping[str, DataView] = field(default_factory=dict)
+    reports: Reports | None = None
     forecasts: Mapping[str, Forecast] = field(default_factory=dict)
     readings: Mapping[str, Reading] = field(default_factory=dict)
     # A line for the top of every page.

@@ -29,7 +29,7 @@ def status(
     """
     from tacl.bus import Bus
     from tacl.config import load
-    from tacl.views.status import NEEDS_ATTENTION, gather
+    from tacl.views.status import gather
     from tacl_ops.operate.status_text import status_text
 
     loaded, bus = load(config), None
@@ -53,9 +53,9 @@ def status(
         print_json(found)
     else:
         print(status_text(found))
-    if found.problems:
+    if found.problems or found.starting:
         raise typer.Exit(Exit.NOT_RUNNING)
-    if check and any(model.condition in NEEDS_ATTENTION for model in found.models.values()):
+    if check and any(model.needs_attention for model in found.models.values()):
         raise typer.Exit(Exit.NEEDS_ATTENTION)
 
 
@@ -140,6 +140,7 @@ def workers(config: ConfigPath = None, as_json: AsJson = False) -> None:
         doing = (
             [f"{each.model}, update {each.update}, for {show_duration(now_s - each.since_s)}"] if each.since_s else []
         )
+        doing += [f"packed with {other.model}, update {other.update}" for other in each.packed]
         doing += [f"beside it {other.model}, update {other.update}" for other in each.neighbours]
         doing += [f"leaves {show_moment(each.until_s, now_s)}"] if each.until_s else []
         rows.append((each.id, each.worker_class, toned(each.state), "; ".join(doing)))

@@ -123,10 +123,10 @@ def _redis(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
         )
         yield Check("clock", "warning", detail, "run NTP on both")
     status = gather(bus, config)
-    for problem in status.problems:
+    for problem in (problems := status.problems + status.starting):
         detail, _, fix = problem.partition("; ")
         yield Check("daemons", "warning", detail, fix)
-    if not status.problems:
+    if not problems:
         workers = counted(sum(each.workers for each in status.classes), "worker")
         yield Check(
             "daemons", "ok", f"a scheduler leads, with {workers}" + f", at {status.page_url}" * bool(status.page_url)

@@ -3,25 +3,24 @@
 from collections.abc import Iterator
 from textwrap import indent
 
-from tacl.core.units import show_moment, show_power
+from tacl.core.units import show_duration, show_moment, show_power
+from tacl.views.conditions import LEVELS
 from tacl.views.scheduler import ClassView, UpdateView
-from tacl.views.status import NEEDS_ATTENTION, ModelStatus, Status
-from tacl_ops.operate.text import UNKNOWN, Toned, paint, table, toned
+from tacl.views.status import ModelStatus, Status
+from tacl_ops.operate.text import UNKNOWN, Toned, paint, table
 
 SHOWN_UPDATES, SHOWN_TROUBLES = 20, 10
+COLOURS = {"error": "red", "warning": "yellow", "notice": "yellow", "good": "green"}
 
 
 def status_text(status: Status, *, cropped: bool = False) -> str:
     """tacl's own problems go where they stay in sight: last, or first on a screen that is `cropped`."""
-    problems = [paint(problem, "red") for problem in status.problems]
+    problems = [paint(problem, "red") for problem in status.problems] + [paint(each) for each in status.starting]
     return "\n\n".join([*problems, *_parts(status)] if cropped else [*_parts(status), *problems])
 
 
 def _parts(status: Status) -> Iterator[str]:
-    now_s, models = (
-        status.at_s,
-        sorted(status.models.items(), key=lambda item: item[1].condition not in NEEDS_ATTENTION),
-    )
+    now_s, models = status.at_s, sorted(status.models.items(), key=lambda item: not item[1].needs_attention)
     header = "Model", "State", "Live", "Open", "Missed", "Energy", "New data"
     yield table(header, (_model_row(name, model, now_s) for name, model in models), right=["Open"])
     if shown := status.updates[:SHOWN_UPDATES]:
@@ -32,7 +31,11 @@ def _parts(status: Status) -> Iterator[str]:
     if status.classes:
         header_right = ["Busy", "Utilisation", "Above idle"]
         yield table(("Workers", *header_right), map(_class_row, status.classes), right=header_right)
-    troubles = [f"{name}: {indent(each, '    ').strip()}" for name, model in models for each in model.troubles]
+    # One problem already names all the unwatched models.
+    listed_troubles = (
+        (name, each) for name, model in models for each in model.troubles if each.condition != "unwatched"
+    )
+    troubles = [f"{name}: {indent(each.detail, '    ').strip()}" for name, each in listed_troubles]
     yield from (paint(trouble, "yellow") for trouble in troubles[:SHOWN_TROUBLES])
     if len(troubles) > SHOWN_TROUBLES:
         yield f'and {len(troubles) - SHOWN_TROUBLES:,} more; "tacl status MODEL" shows one model\'s'
@@ -42,17 +45,20 @@ def _parts(status: Status) -> Iterator[str]:
 
 def _class_row(view: ClassView) -> list[str]:
     busy = f"{view.busy:,} of {view.workers:,}" + f", {view.reserved:,} reserved" * (view.reserved > 0)
+    busy += f", {view.packed:,} legs packed" * (view.packed > 0)
     used = UNKNOWN if view.utilisation is None else f"{view.utilisation:.0%}"
     return [view.name, busy, used, UNKNOWN if view.watts is None else show_power(view.watts)]
 
 
 def _model_row(name: str, model: ModelStatus, now_s: float) -> list[str | Toned]:
     live = f"v{model.live.version}, {show_moment(min(model.live.since_s, now_s), now_s)}" if model.live else "none"
+    live += " by rollback" * bool(model.live and model.live.restored)
     counts = [UNKNOWN] * 3
     if own := model.requests:
         energy = str(own.tally.energy) if own.tally.energy.total_j else UNKNOWN
         counts = [f"{own.open_requests:,}", f"{own.tally.missed:,} of {own.tally.requests:,}", energy]
-    return [name, toned(model.condition), live, *counts, model.new_data or UNKNOWN]
+    state = Toned(", ".join(model.conditions), COLOURS.get(LEVELS[model.condition]))
+    return [name, state, live, *counts, model.new_data or UNKNOWN]
 
 
 def _update_row(update: UpdateView, now_s: float) -> list[str | Toned]:
@@ -60,6 +66,7 @@ def _update_row(update: UpdateView, now_s: float) -> list[str | Toned]:
     if not update.worker and update.start_s and update.start_s > now_s:
         doing += f"; starts {show_moment(update.start_s, now_s)}"
     ends = UNKNOWN if update.end_s is None else show_moment(max(update.end_s, now_s), now_s)
+    ends = f"{show_duration(update.overdue_s)} overdue" if update.overdue_s else ends
     bound = Toned("none", None)
     if update.due_s is not None:
         colour = "red" if update.due_s < now_s else "yellow" if update.will_be_late else None

@@ -12,9 +12,9 @@ UNKNOWN = "-"
 TONES = {
     word: colour
     for colour, words in {
-        "red": ("late", "failing", "failed", "rejected", "lost", "out of memory"),
-        "yellow": ("at risk", "retrying", "check data", "paused", "draining", "drained", "warning"),
-        "green": ("fresh", "published", "finished", "ok"),
+        "red": ("failed", "rejected", "lost", "out of memory"),
+        "yellow": ("paused", "draining", "drained", "warning"),
+        "green": ("published", "finished", "ok"),
     }.items()
     for word in words
 }

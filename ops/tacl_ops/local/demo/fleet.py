@@ -20,9 +20,12 @@ from tacl.core.instructions import Instruction
 from tacl.core.tariff import from_schedule
 from tacl.estimates import outlook
 from tacl.machine import State, apply
+from tacl.machine.state import Tally
 from tacl.views.history.chronicle import Chronicle
 from tacl.views.history.totals import Rates
+from tacl.views.live import LiveVersion, StoreView
 from tacl.views.scheduler import survey
+from tacl.views.status import Health, Reports
 from tacl_daemon.scheduler.forecasts import forecasts_of
 from tacl_daemon.web import Site
 from tacl_daemon.web.scene import Scene
@@ -88,6 +91,13 @@ def scenario(workers: int, start_s: float, seed: int = 0) -> Scenario:
     )
 
 
+def _stored(tally: Tally) -> StoreView:
+    """The simulator has no store, so each published request stands for a version."""
+    if tally.published_s is None:
+        return StoreView()
+    return StoreView(LiveVersion(tally.outcomes["published"], tally.published_s, {}))
+
+
 class _Stage:
     """Holds each entry back until the fast clock has reached it. Up to `from_s` it holds none."""
 
@@ -135,5 +145,7 @@ class _Stage:
                 profile = outlook.profile_of(state, update.profile, attempt.worker_class, attempt.leg.power_limit_w)
                 readings[attempt.leg.workers[0]] = Reading(profile.watts if profile else None)
         scene.forecasts, scene.readings = forecasts_of(self.policy.planner, scene.wanted() or state.updates), readings
-        scene.view = survey(state, self._now_s(), scene.forecasts, readings)
+        view = survey(state, self._now_s(), scene.forecasts, readings)
+        stored = {name: _stored(model.tally) for name, model in view.models.items()}
+        scene.reports = Reports(view, Health(), {}, stored)
         self._renew_s = time.monotonic() + RENEW_S

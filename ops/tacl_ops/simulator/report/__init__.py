@@ -3,20 +3,24 @@
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import jinja2
 import msgspec
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from tacl.core.units import show_duration, show_energy
+from tacl.views.charts import environment
+from tacl.views.charts.axes import Axis, elapsed_axis
+from tacl.views.charts.plots import Plot, colour
 from tacl_ops.simulator.ledger import Figures, LedgerRow, ends_s, late_s, measure, write_ledger
 from tacl_ops.simulator.report import charts, timeline
-from tacl_ops.simulator.scenario import Scenario
+from tacl_ops.simulator.scenario import RequestRow, Scenario
 
 SUMMARY_FORMAT = 1
-LATEST_LISTED = 10
+# For each policy, late requests in its table. Then the bars in the first policy's timeline, and in all the others'.
+MOST_LISTED, MOST_BARS = 200, 6000
 
 # Each column's title, and its value and text for a policy.
 COLUMNS: dict[str, Callable[[Figures], tuple[float, str]]] = {
@@ -51,16 +55,23 @@ def terminal_table(figures: dict[str, Figures]) -> Table:
     return table
 
 
+class _Run(NamedTuple):
+    """What the page shows of one policy. `late` has each late request with its lateness, the latest first."""
+
+    late: list[tuple[RequestRow, float]]
+    busy: Plot
+    timeline: list[timeline.Group]
+
+
 def _page(scenario: Scenario, ledgers: dict[str, list[LedgerRow]], figures: dict[str, Figures], seed: int) -> str:
-    policy, ledger = next(iter(ledgers.items()))
-    over_s = {name: late_s(scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items()}
-    late = sorted((name for name in over_s if over_s[name]), key=lambda name: -over_s[name])
-    clock = charts.time_axis(max(row.end_s for rows in ledgers.values() for row in rows))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters |= {"duration": show_duration, "energy": show_energy, "count": "{:,}".format}
-    return environment.get_template("page.html").render(
+    policy, clock = next(iter(ledgers)), elapsed_axis(0.0, max(row.end_s for rows in ledgers.values() for row in rows))
+    others_bars = MOST_BARS // max(len(ledgers) - 1, 1)
+    runs = {
+        name: _run(scenario, ledger, clock, MOST_BARS if name == policy else others_bars)
+        for name, ledger in ledgers.items()
+    }
+    page = environment(__name__, ".").get_template("page.html")
+    return page.render(
         scenario=scenario,
         policy=policy,
         seed=seed,
@@ -69,10 +80,20 @@ def _page(scenario: Scenario, ledgers: dict[str, list[LedgerRow]], figures: dict
         power=charts.power(scenario, ledgers, clock),
         price=charts.price(scenario, clock),
         lateness=charts.lateness(scenario, ledgers),
-        busy=charts.busy(scenario, ledger, clock),
-        timeline=timeline.timeline(scenario, ledger, set(late), clock),
-        latest=[(scenario.requests[name], over_s[name]) for name in late[:LATEST_LISTED]],
+        runs=runs,
+        clock=clock,
+        colour=colour,
+        key=timeline.KEY,
+        most_listed=MOST_LISTED,
     )
+
+
+def _run(scenario: Scenario, ledger: list[LedgerRow], clock: Axis, most_bars: int) -> _Run:
+    served = ((scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items())
+    late = [(request, over_s) for request, end_s in served if (over_s := late_s(request, end_s))]
+    late.sort(key=lambda each: -each[1])
+    groups = timeline.timeline(scenario, ledger, {request.id for request, _ in late}, clock, most_bars)
+    return _Run(late, charts.busy(scenario, ledger, clock), groups)
 
 
 def _figure(value: float | None) -> str:

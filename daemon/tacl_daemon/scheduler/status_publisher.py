@@ -1,16 +1,22 @@
 """The view behind `tacl status`, the status page and /metrics, renewed as often as it is cheap."""
 
+import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 import structlog
 
 from tacl.bus import Bus
 from tacl.bus.messages import NewerFormat, Undecodable
+from tacl.store import Store
 from tacl.views.data import DataView
 from tacl.views.scheduler import NO_FIT, Question, UpdateView, survey
+from tacl.views.status import Health, Reports, watches_of
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler.live_versions import LiveVersions
 from tacl_daemon.scheduler.planning import Planning
+from tacl_daemon.scheduler.settings import Settings
 from tacl_daemon.web.scene import WANTED_S, Scene
 
 SOONEST_S, LATEST_S = 0.1, 3.0
@@ -20,8 +26,20 @@ TIME_SHARE = 0.03
 log = structlog.get_logger()
 
 
-class Showcase:
-    def __init__(self, bus: Bus, planning: Planning, metrics: Metrics, scene: Scene, url: str | None) -> None:
+class StatusPublisher:
+    def __init__(
+        self,
+        bus: Bus,
+        settings: Settings,
+        planning: Planning,
+        rollbacks: Mapping[str, int],
+        metrics: Metrics,
+        scene: Scene,
+        url: str | None,
+    ) -> None:
+        self._settings, self._rollbacks = settings, rollbacks
+        self._lives = LiveVersions(Store(settings.config.store))
+        self._health = Health(scene.now_s())
         self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
         self._shown_s, self._pause_s = 0.0, SOONEST_S
         self._stuck: dict[str, str] = {}
@@ -33,6 +51,10 @@ class Showcase:
         changed = self.changed or self._scene.forecasts is not self._planning.forecasts
         return self._shown_s + (self._pause_s if changed else max(self._pause_s, LATEST_S))
 
+    def follow_store(self, over: threading.Event) -> None:
+        """Run this on a thread of its own."""
+        self._lives.run(over)
+
     def renew(self) -> None:
         began_s, scene = time.monotonic(), self._scene
         self.changed, scene.forecasts, now_s = False, self._planning.forecasts, scene.now_s()
@@ -40,11 +62,15 @@ class Showcase:
         view.url, view.store = self._url, scene.config.store if scene.config else None
         self._tell_of_stuck(view.updates)
         self._planning.watch([*(update.id for update in view.updates), *scene.wanted()])
-        self._bus.show({"scheduler": view})
+        self._lives.note({name: (own.tally.outcomes, self._rollbacks.get(name)) for name, own in view.models.items()})
         watched = self._bus.views([f"watcher:{name}" for name in scene.state.models], DataView)
         data = {each.model: each for each in watched.values()}
-        scene.view, scene.data = view, data
-        self._metrics.show(view, data)
+        config, last = self._settings.config, self._health
+        watches = watches_of(config, last.watches, data, now_s)
+        self._health = Health(last.leading_since_s, self._settings.problems, watches, self._lives.errors())
+        self._bus.show({"scheduler": view, "health": self._health})
+        scene.reports = Reports(view, self._health, data, self._lives.views)
+        self._metrics.show(scene.reports, config.models)
         self._shown_s = time.monotonic()
         self._pause_s = min(max(SOONEST_S, (self._shown_s - began_s) / TIME_SHARE), LATEST_S)
 

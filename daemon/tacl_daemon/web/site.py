@@ -1,0 +1,80 @@
+"""What the scheduler tells its HTTP side, and the address that this listens on."""
+
+import errno
+import ipaddress
+import socket
+from collections.abc import Callable
+from typing import Literal
+from urllib.parse import urlsplit
+
+import structlog
+
+from tacl.errors import TaclError
+from tacl_daemon.web.scene import Scene
+
+LOOPBACK, USUAL_PORT = "127.0.0.1", 9465
+Role = Literal["starting", "leading", "standby", "cut off"]
+ROLES: dict[Role, str] = {
+    "starting": "starting: the planner is being loaded",
+    "leading": "leading",
+    "standby": "standby: another scheduler leads",
+    "cut off": "not leading: Redis does not answer",
+}
+
+log = structlog.get_logger()
+
+
+class Site:
+    """Its owner keeps `role` true, and sets `scene` while it leads. `metrics` gives the body of /metrics."""
+
+    def __init__(self, metrics: Callable[[], bytes] = bytes, hosts: tuple[str, ...] = ()) -> None:
+        self.role: Role = "starting"
+        self.scene: Scene | None = None
+        self.url: str | None = None
+        self.metrics, self.is_loopback = metrics, True
+        self._hosts = {name.lower() for name in hosts}
+        self._stop: Callable[[], None] | None = None
+
+    def open(self, listen: str | None) -> None:
+        """With no address given, a second scheduler on the machine takes any free port. With "", nothing is served."""
+        if listen == "":
+            return
+        # The framework takes a moment to import, which a scheduler without a page is spared.
+        from tacl_daemon.web.app import application
+        from tacl_daemon.web.server import serve
+
+        host, _, port = (listen or f"{LOOPBACK}:{USUAL_PORT}").rpartition(":")
+        try:
+            listener = _listen(host, int(port))
+        except OSError as error:
+            if listen is not None or error.errno != errno.EADDRINUSE:
+                raise TaclError(f"scheduler.listen: cannot serve on {host}:{port}: {error}") from None
+            log.warning("the usual port is taken", port=USUAL_PORT)
+            listener = _listen(host, 0)
+        address = ipaddress.ip_address(listener.getsockname()[0])
+        self.is_loopback = address.is_loopback
+        self._hosts.add(host.lower())
+        if address.is_unspecified:
+            self._hosts.add(host := socket.gethostname().lower())
+        self.url = f"http://{host}:{listener.getsockname()[1]}/"
+        self._stop = serve(application(self), listener)
+
+    def close(self) -> None:
+        if self._stop:
+            self._stop()
+
+    def is_called(self, host: str) -> bool:
+        """A stranger's web page can point a name of its own at this address, and so read it through a browser here.
+
+        It cannot do that with an IP address, or with a name that has no domain.
+        """
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return "." not in name or name in self._hosts or bool(ipaddress.ip_address(name))
+        except ValueError:
+            return False
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+    return socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")

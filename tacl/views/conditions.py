@@ -1,0 +1,137 @@
+"""A model's state. This is the only place that works it out, for `tacl status`, the page, /metrics and the alerts.
+
+To add a trouble, add a line to TROUBLES, and a row to the table of states in docs/operating.md.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from tacl.core.units import show_duration
+from tacl.views.data import DataView
+from tacl.views.live import StoreView
+from tacl.views.scheduler import ModelView
+
+# A watcher speaks of each model every 10 to 20 seconds. After the first of these silences, nothing is known of the
+# model's data. After the second, the watcher counts as missing.
+WATCHER_DOUBTED_S, WATCHER_MISSING_S = 30.0, 60.0
+
+# "error" and "warning" need attention. "notice" is something that a person chose.
+Level = Literal["error", "warning", "notice", "busy", "good", "plain"]
+
+
+class Trouble(Struct, frozen=True):
+    condition: str
+    detail: str
+
+
+class Evidence(NamedTuple):
+    """All that is known of one model."""
+
+    name: str
+    now_s: float
+    requests: ModelView
+    data: DataView | None = None
+    # None: the store has not been read.
+    stored: StoreView | None = None
+    # For how long no watcher has spoken of it, which is infinite if none ever has. None: it needs no watcher.
+    silence_s: float | None = None
+    has_source: bool = False
+    # The scheduler began to lead so recently that a watcher may still be starting.
+    starting: bool = False
+
+
+def _late(model: Evidence) -> Iterable[str]:
+    if count := model.requests.overdue:
+        which = "a request is" if count == 1 else f"{count:,} requests are up to"
+        late_by = show_duration(max(model.now_s - (model.requests.due_s or model.now_s), 0.1))
+        yield f'{which} {late_by} past the bound; see "tacl explain {model.name}"'
+
+
+def _failing(model: Evidence) -> Iterable[str]:
+    if model.requests.tally.unmet_s is not None:
+        yield model.requests.error or f'a request has failed; see "tacl history {model.name} --trouble"'
+
+
+def _store(model: Evidence) -> Iterable[str]:
+    if model.stored and model.stored.error:
+        yield model.stored.error
+
+
+def _unwatched(model: Evidence) -> Iterable[str]:
+    if model.silence_s is not None and model.silence_s >= WATCHER_MISSING_S and not model.starting:
+        yield 'no watcher looks after it, so nothing triggers an update; start "tacl watch"'
+
+
+def _at_risk(model: Evidence) -> Iterable[str]:
+    if model.requests.at_risk:
+        yield f'an update is planned to end after its bound, or cannot run; see "tacl explain {model.name}"'
+
+
+def _retrying(model: Evidence) -> Iterable[str]:
+    own = model.requests
+    if own.error and own.open_requests and own.tally.unmet_s is None and not _rejections(model):
+        yield own.error
+
+
+def _paused(model: Evidence) -> Iterable[str]:
+    if model.requests.paused:
+        yield f'it starts no training until "tacl resume {model.name}"'
+
+
+# The worst first. Each function gives a sentence for every instance of its trouble, and none if all is well.
+TROUBLES: dict[str, tuple[Level, Callable[[Evidence], Iterable[str]]]] = {
+    "late": ("error", _late),
+    "failing": ("error", _failing),
+    "check store": ("error", _store),
+    "unwatched": ("error", _unwatched),
+    "at risk": ("warning", _at_risk),
+    "retrying": ("warning", _retrying),
+    "check data": ("warning", lambda model: model.data.alerts if model.data else ()),
+    "paused": ("notice", _paused),
+}
+# A model that needs no attention has one of these.
+PROGRESS: dict[str, Level] = {
+    "updating": "busy",
+    "unknown": "plain",
+    "no version": "plain",
+    "rejected": "notice",
+    "new data": "plain",
+    "fresh": "good",
+}
+LEVELS: dict[str, Level] = {name: level for name, (level, _) in TROUBLES.items()} | PROGRESS
+NEEDS_ATTENTION = frozenset(name for name, level in LEVELS.items() if level in ("error", "warning"))
+
+
+def judge(model: Evidence) -> tuple[list[str], list[Trouble]]:
+    """Every state that holds, the worst first, and what is wrong."""
+    troubles = [Trouble(name, detail) for name, (_, check) in TROUBLES.items() for detail in check(model)]
+    conditions = list(dict.fromkeys(trouble.condition for trouble in troubles))
+    if NEEDS_ATTENTION.isdisjoint(conditions):
+        conditions.append(_progress(model))
+    return conditions, troubles
+
+
+def _progress(model: Evidence) -> str:
+    """A model is fresh only on evidence: a version is live, and a living watcher has found nothing that it lacks."""
+    data = model.data
+    if model.requests.open_requests:
+        return "updating"
+    if model.stored is None or (model.silence_s or 0.0) >= WATCHER_DOUBTED_S:
+        return "unknown"
+    if model.has_source and (data is None or data.scanned_s is None):
+        return "unknown"
+    if data and data.requested:
+        return "updating"
+    if model.stored.live is None:
+        return "no version"
+    if _rejections(model):
+        return "rejected"
+    if data and (data.unrequested or data.failed or data.held or data.unfinished_files or data.unreadable_files):
+        return "new data"
+    return "fresh"
+
+
+def _rejections(model: Evidence) -> int:
+    return model.stored.rejections_in_a_row if model.stored else 0

@@ -1,0 +1,51 @@
+"""What the store says of a model now: its live version, and how its history ends."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from tacl.errors import TaclError
+from tacl.store import Store
+from tacl.store.files import Folder
+
+
+class LiveVersion(Struct):
+    version: int
+    since_s: float
+    metrics: dict[str, float]
+    # It is live because of a rollback.
+    restored: bool = False
+
+
+class StoreView(Struct):
+    live: LiveVersion | None = None
+    last_record: int = 0
+    rejections_in_a_row: int = 0
+    # Why the model's part of the store cannot be trusted. It makes the model's state "check store".
+    error: str = ""
+
+
+def store_views(store: Store, names: Sequence[str]) -> dict[str, StoreView]:
+    read = partial(store_view, store)
+    if len(names) < 2 or isinstance(store.model(names[0]).files, Folder):
+        return {name: read(name) for name in names}
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(16) as pool:
+        return dict(zip(names, pool.map(read, names), strict=True))
+
+
+def store_view(store: Store, name: str) -> StoreView:
+    try:
+        model = store.model(name)
+        if (last := model.last()) is None:
+            return StoreView()
+        standing, live = last.standing, None
+        if standing.live is not None:
+            since = last if standing.live_since == last.number else model.record(standing.live_since)
+            version = model.version(standing.live, last)
+            live = LiveVersion(version.version, since.at_s, version.metrics, restored=version != since.change)
+        return StoreView(live, last.number, standing.rejections_in_a_row)
+    except (OSError, TaclError) as error:
+        return StoreView(error=f"cannot read its versions: {error}")
