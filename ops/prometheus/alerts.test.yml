@@ -6,7 +6,7 @@ tests:
   - name: A bound alerts as it passes, and for as long as the request stays open
     interval: 1m
     input_series:
-      - {series: 'tacl_overdue_requests{job="tacl", instance="a", model="m"}', values: 0x4 1x40 0x10}
+      - {series: 'tacl_model_state{job="tacl", model="m", state="late", level="error"}', values: _x5 1x40 stale}
       - {series: 'tacl_bound_violations_total{job="tacl", instance="a", model="m"}', values: 0x4 1x51}
     alert_rule_test:
       - {alertname: TaclBoundMissed, eval_time: 4m}
@@ -39,7 +39,7 @@ tests:
   - name: A forecast must stay late to alert
     interval: 1m
     input_series:
-      - {series: 'tacl_at_risk_requests{job="tacl", instance="a", model="m"}', values: 0 1 0 2 2 0}
+      - {series: 'tacl_model_state{job="tacl", model="m", state="at risk", level="warning"}', values: _ 1 stale 1 1 stale}
     alert_rule_test:
       - {alertname: TaclBoundAtRisk, eval_time: 1m}
       - {alertname: TaclBoundAtRisk, eval_time: 4m, exp_alerts: [{
@@ -60,36 +60,54 @@ tests:
             summary: A new version of m was due 1h 10m 0s ago., runbook: "docs/monitoring.md#taclmodelstale"}}]}
       - {alertname: TaclModelStale, eval_time: 92m}
 
-  - name: A request that failed for good alerts, and one failed attempt does not
+  - name: A failing model alerts for as long as it fails, and one failed attempt does not
     interval: 1m
     input_series:
-      - {series: 'tacl_requests_ended_total{job="tacl", instance="a", model="m", outcome="failed"}', values: 0x4 1x70}
-      - {series: 'tacl_requests_ended_total{job="tacl", instance="a", model="n", outcome="published"}', values: 0+1x70}
-      - {series: 'tacl_failed_attempts_total{job="tacl", instance="a", model="n"}', values: 0x4 1x70}
+      - {series: 'tacl_model_state{job="tacl", model="m", state="failing", level="error"}', values: _x5 1x100 stale}
+      - {series: 'tacl_model_state{job="tacl", model="n", state="retrying", level="warning"}', values: _x5 1x100}
+      - {series: 'tacl_failed_attempts_total{job="tacl", instance="a", model="n"}', values: 0x4 1x100}
     alert_rule_test:
       - {alertname: TaclUpdatesFailing, eval_time: 10m, exp_alerts: &failing [{
           exp_labels: {job: tacl, model: m, severity: warning},
-          exp_annotations: {
-            summary: "Updates of m fail, or are rejected by its gate.",
-            runbook: "docs/monitoring.md#taclupdatesfailing"}}]}
-      - {alertname: TaclUpdatesFailing, eval_time: 70m}
+          exp_annotations: {summary: Updates of m fail., runbook: "docs/monitoring.md#taclupdatesfailing"}}]}
+      - {alertname: TaclUpdatesFailing, eval_time: 100m, exp_alerts: *failing}
+      - {alertname: TaclUpdatesFailing, eval_time: 107m}
+      - {alertname: TaclModelNeedsAttention, eval_time: 100m}
 
-  - name: Three failed attempts alert
+  - name: Three failed attempts alert until a version is published
     interval: 1m
     input_series:
+      - {series: 'tacl_model_state{job="tacl", model="m", state="retrying", level="warning"}', values: _x5 1x5 stale}
       - {series: 'tacl_failed_attempts_total{job="tacl", instance="a", model="m"}', values: 0x4 1 2 3x10}
     alert_rule_test:
       - {alertname: TaclUpdatesFailing, eval_time: 6m}
       - {alertname: TaclUpdatesFailing, eval_time: 8m, exp_alerts: *failing}
+      - {alertname: TaclUpdatesFailing, eval_time: 12m}
 
-  - name: Three rejections in a row alert
+  - name: Any other trouble alerts, also on a paused model, and a pause does not
     interval: 1m
     input_series:
-      - {series: 'tacl_rejections_in_a_row{job="tacl", instance="a", model="m"}', values: 1 2 3 0}
+      - {series: 'tacl_model_state{job="tacl", model="m", state="check data", level="warning"}', values: 1x10 stale}
+      - {series: 'tacl_model_state{job="tacl", model="m", state="paused", level="notice"}', values: 1x20}
     alert_rule_test:
-      - {alertname: TaclUpdatesFailing, eval_time: 1m}
-      - {alertname: TaclUpdatesFailing, eval_time: 2m, exp_alerts: *failing}
-      - {alertname: TaclUpdatesFailing, eval_time: 3m}
+      - {alertname: TaclModelNeedsAttention, eval_time: 4m}
+      - {alertname: TaclModelNeedsAttention, eval_time: 6m, exp_alerts: [{
+          exp_labels: {job: tacl, model: m, state: check data, severity: warning},
+          exp_annotations: {
+            summary: "m needs attention: check data.", runbook: "docs/monitoring.md#taclmodelneedsattention"}}]}
+      - {alertname: TaclModelNeedsAttention, eval_time: 12m}
+
+  - name: A bad edit alerts unless it is soon mended
+    interval: 1m
+    input_series:
+      - {series: 'tacl_scheduler_problems{job="tacl", instance="a"}', values: 0 1 1 0 1x10}
+    alert_rule_test:
+      - {alertname: TaclSchedulerProblem, eval_time: 6m}
+      - {alertname: TaclSchedulerProblem, eval_time: 10m, exp_alerts: [{
+          exp_labels: {job: tacl, severity: warning},
+          exp_annotations: {
+            summary: "The scheduler has a problem, such as a config that it cannot load.",
+            runbook: "docs/monitoring.md#taclschedulerproblem"}}]}
 
   - name: No leader, whether the schedulers answer or not, and whatever another pool does
     interval: 1m
@@ -120,7 +138,7 @@ tests:
   - name: A watcher is silent after five minutes
     interval: 1m
     input_series:
-      - {series: 'tacl_watcher_heard_timestamp_seconds{job="tacl", instance="a", model="m"}', values: 0+60x4 240x10 960}
+      - {series: 'tacl_model_state{job="tacl", model="m", state="unwatched", level="error"}', values: _x6 1x9 stale}
     alert_rule_test:
       - {alertname: TaclWatcherSilent, eval_time: 9m}
       - {alertname: TaclWatcherSilent, eval_time: 10m, exp_alerts: [{

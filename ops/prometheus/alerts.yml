@@ -1,11 +1,12 @@
 # Each alert has an entry in docs/monitoring.md.
+# tacl_model_state is what `tacl status` shows, so these rules do not judge a model anew.
 # Totals move from one scheduler to the other in a failover, so they are taken across instances before any increase().
 groups:
   - name: tacl
     rules:
       - alert: TaclBoundMissed
         expr: |
-          max by (job, model) (tacl_overdue_requests) > 0
+          max by (job, model) (tacl_model_state{state="late"})
           or increase(max by (job, model) (tacl_bound_violations_total)[15m:15s]) > 0
         labels:
           severity: warning
@@ -14,7 +15,7 @@ groups:
           runbook: docs/monitoring.md#taclboundmissed
 
       - alert: TaclBoundAtRisk
-        expr: max by (job, model) (tacl_at_risk_requests) > 0
+        expr: max by (job, model) (tacl_model_state{state="at risk"})
         for: 1m
         labels:
           severity: warning
@@ -32,14 +33,36 @@ groups:
 
       - alert: TaclUpdatesFailing
         expr: |
-          increase(max by (job, model) (tacl_requests_ended_total{outcome="failed"})[1h:15s]) > 0
-          or increase(max by (job, model) (tacl_failed_attempts_total)[1h:15s]) >= 3
-          or max by (job, model) (tacl_rejections_in_a_row) >= 3
+          max by (job, model) (tacl_model_state{state="failing"})
+          or max by (job, model) (tacl_model_state{state="retrying"})
+          and increase(max by (job, model) (tacl_failed_attempts_total)[1h:15s]) >= 3
         labels:
           severity: warning
         annotations:
-          summary: "Updates of {{ $labels.model }} fail, or are rejected by its gate."
+          summary: "Updates of {{ $labels.model }} fail."
           runbook: docs/monitoring.md#taclupdatesfailing
+
+      # Every state that needs attention and has no alert of its own, those of later releases included.
+      - alert: TaclModelNeedsAttention
+        expr: |
+          max by (job, model, state) (
+            tacl_model_state{level=~"error|warning", state!~"late|at risk|failing|retrying|unwatched"}
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} needs attention: {{ $labels.state }}."
+          runbook: docs/monitoring.md#taclmodelneedsattention
+
+      - alert: TaclSchedulerProblem
+        expr: max by (job) (tacl_scheduler_problems) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The scheduler has a problem, such as a config that it cannot load.
+          runbook: docs/monitoring.md#taclschedulerproblem
 
       - alert: TaclNoLeader
         expr: |
@@ -53,7 +76,8 @@ groups:
           runbook: docs/monitoring.md#taclnoleader
 
       - alert: TaclWatcherSilent
-        expr: time() - max by (job, model) (tacl_watcher_heard_timestamp_seconds) > 300
+        expr: max by (job, model) (tacl_model_state{state="unwatched"})
+        for: 4m
         labels:
           severity: critical
         annotations:

@@ -15,6 +15,7 @@ import yaml
 
 from manual import OPS, page, program, run
 from support import eventually
+from tacl.views.conditions import LEVELS, NEEDS_ATTENTION
 
 RULES = {
     rule["alert"]: rule for rule in yaml.safe_load((OPS / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
@@ -22,7 +23,7 @@ RULES = {
 DASHBOARD = json.loads((OPS / "grafana/dashboards/tacl.json").read_text())
 # Grafana's variables, and then times shortened to fit a test.
 FILLED = {"$job": "tacl", "$model": ".+", "$__range": "10m", "$__rate_interval": "10m", "$__interval": "1s"}
-FILLED |= {":15s]": ":1s]", "> 3600": "> 2", "> 300": "> 3"}
+FILLED |= {":15s]": ":1s]", "> 3600": "> 2"}
 TROUBLED = """
 [models.broken]
 command = "false"
@@ -86,11 +87,18 @@ def scraped(project, real_redis, tmp_path):
 
 
 def test_promtool_passes_the_config_the_rules_and_their_tests():
-    assert "7 rules found" in run("promtool", "check", "config", "prometheus.yml", cwd=OPS / "prometheus")
+    assert f"{len(RULES)} rules found" in run("promtool", "check", "config", "prometheus.yml", cwd=OPS / "prometheus")
     assert "SUCCESS" in run("promtool", "test", "rules", "alerts.test.yml", cwd=OPS / "prometheus")
     cases = yaml.safe_load((OPS / "prometheus/alerts.test.yml").read_text())["tests"]
     checks = {(check["alertname"], "exp_alerts" in check) for case in cases for check in case["alert_rule_test"]}
     assert checks == {(name, fires) for name in RULES for fires in (True, False)}
+
+
+def test_every_state_that_needs_attention_has_an_alert():
+    general = RULES["TaclModelNeedsAttention"]["expr"]
+    own = {state for rule in RULES.values() for state in re.findall(r'_state\{state="(.+?)"', rule["expr"])}
+    assert set(re.search(r'state!~"(.+?)"', general)[1].split("|")) == own <= NEEDS_ATTENTION
+    assert set(re.search(r'level=~"(.+?)"', general)[1].split("|")) == {LEVELS[state] for state in NEEDS_ATTENTION}
 
 
 def test_each_alert_has_a_runbook_entry():
@@ -134,9 +142,16 @@ def test_the_dashboard_has_data_in_every_panel_and_each_fault_raises_its_alert(p
     eventually(lambda: raised("TaclUpdatesFailing") == raised("TaclModelStale") == {"broken"})
     worker.kill()
     eventually(lambda: raised("TaclBoundAtRisk") == {"homeless"})
-    eventually(lambda: raised("TaclWatcherSilent") == {"digits"})
     assert project.tacl("submit", "broken").returncode == 0
     eventually(lambda: "broken" in raised("TaclBoundMissed"))
+    # A model that no watcher has ever spoken of is unwatched at once, which saves this test a minute.
+    settings = project.folder / "tacl.toml"
+    settings.write_text(settings.read_text() + '[models.new]\ncommand = "true"\ntrigger.cron = "0 0 1 1 *"\n')
+    eventually(lambda: "new" in raised("TaclWatcherSilent"))
+    settings.write_text(settings.read_text() + "mistyped = 1\n")
+    eventually(lambda: raised("TaclSchedulerProblem"))
+    (project.folder / "models/digits/records/0000000001.json").write_text("{")
+    eventually(lambda: raised("TaclModelNeedsAttention") == {"digits"})
     eventually(lambda: raised("TaclWorkerLost"))
     assert not raised("TaclNoLeader")
     scheduler.kill()
