@@ -48,7 +48,6 @@ def written(folder, text, name="tacl.toml"):
         (GOOD + "within = 30m", "line 5"),
         (GOOD.replace('"data"', '"models/m/data"'), "models.m.data: tacl keeps its own files in"),
         ('store = "data"\n' + GOOD, "models.m.data: tacl keeps its own files in"),
-        ('include = ["teams.toml"]', "include: there is no file 'teams.toml'"),
         ('[scheduler]\nlisten = "9465"', "scheduler: listen = '9465' is not an address"),
         ("a = " + "[" * 10_000, "tacl.toml"),
     ],
@@ -146,3 +145,26 @@ def test_the_next_time_of_a_schedule_is_in_the_future_while_clocks_change(cron, 
     trigger, change_s = Trigger(cron=cron, timezone=zone), datetime.fromisoformat(change).timestamp()
     for now_s in range(int(change_s) - 7200, int(change_s) + 7200, 150):
         assert now_s < trigger.next_tick_s(now_s) <= now_s + 25 * 3600
+
+
+@pytest.mark.parametrize("mistake", [GOOD + "withn = 5", "[models.m", None])
+def test_a_mistake_in_an_included_file_affects_only_that_file(tmp_path, mistake):
+    file, other = written(tmp_path, GOOD, "one.toml"), GOOD.replace(".m]", ".other]")
+    written(tmp_path, other, "two.toml")
+    reloader = Reloader(load(path := written(tmp_path, 'include = ["one.toml", "t*o.toml"]')))
+    file.unlink() if mistake is None else file.write_text(mistake)
+    written(tmp_path, other + 'within = "5m"', "two.toml")
+    assert [reloader.poll() for _ in range(2)] == [False, True]
+    assert (reloader.config.model("m").command, reloader.config.model("other").within) == ("true", 300)
+    assert list(load(path).models) == ["other"] and list(reloader.config.errors) == [file]
+    with pytest.raises(TaclError, match=r"one\.toml"):
+        load(path).model("m")
+
+
+def test_no_team_takes_over_a_model_by_using_its_name(tmp_path):
+    written(tmp_path, GOOD, "teams/b.toml")
+    reloader = Reloader(load(path := written(tmp_path, 'include = ["teams/*.toml"]')))
+    written(tmp_path, GOOD.replace("true", "false"), "teams/a.toml")
+    assert [reloader.poll() for _ in range(2)] == [False, True]
+    assert reloader.config.model("m").command == "true" and not load(path).models
+    assert "already defined" in reloader.config.mistakes[0]

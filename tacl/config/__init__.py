@@ -4,6 +4,8 @@ import glob
 import os
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -78,6 +80,14 @@ class Config:
     tariff: TariffConfig
     models: dict[str, ModelConfig]
     report: ReportConfig = field(default_factory=ReportConfig)
+    # The file of each model, by its name in lower case.
+    origins: dict[str, Path] = field(default_factory=dict)
+    # The first mistake in each included file that has one. The models that it affects are not in `models`.
+    errors: dict[Path, str] = field(default_factory=dict)
+
+    @property
+    def mistakes(self) -> list[str]:
+        return list(dict.fromkeys(self.errors.values()))
 
     @property
     def home(self) -> Path:
@@ -104,7 +114,10 @@ class Config:
 
     def model(self, name: str) -> ModelConfig:
         if name not in self.models:
-            raise TaclError(f'{self.path} has no model "{name}"; it has: {", ".join(self.models) or "none"}')
+            if own := self.errors.get(self.origins.get(name.lower(), self.path)):
+                raise TaclError(own)
+            unread = "".join(f"; {mistake}" for mistake in self.mistakes[:3])
+            raise TaclError(f'{self.path} has no model "{name}"; it has: {", ".join(self.models) or "none"}{unread}')
         return self.models[name]
 
     def event(self) -> Configured:
@@ -115,32 +128,57 @@ class Config:
 
 
 def load(path: str | Path | None = None) -> Config:
-    """Read `path`, else the file that TACL_CONFIG names, else ./tacl.toml. TACL_REDIS overrides its `redis`."""
+    """Read `path`, else the file that TACL_CONFIG names, else ./tacl.toml. TACL_REDIS overrides its `redis`.
+
+    A mistake in an included file is not raised, but kept in `errors`, so that it stops no other team.
+    """
     path = Path(os.path.abspath(path or os.environ.get("TACL_CONFIG") or "tacl.toml"))
     main = read(path, _MainFile, if_missing='"tacl init" writes one, and --config names another')
     if not NAME.fullmatch(main.namespace):
         raise TaclError(f"{path}: namespace: {main.namespace!r} cannot be a name; {NAME_RULE}")
     redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
     models: dict[str, ModelConfig] = {}
-    defined: dict[str, Path] = {}
-    for file in (path, *_included(path, main.include)):
-        tables = main if file == path else read(file, _TeamFile, if_missing='mend it, or "include"')
-        for name, table in tables.models.items():
-            if not NAME.fullmatch(name):
-                raise TaclError(f"{file}: models: {name!r} cannot be a model's name; {NAME_RULE}")
-            # Some file systems would give "Demand" and "demand" one folder.
-            if name.lower() in defined:
-                raise TaclError(f'{file}: model "{name}" is already defined in {defined[name.lower()]}')
-            defined[name.lower()] = file
-            models[name] = _anchored(convert(table, ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
-            if any(_overlaps(str(source.data), store, name) for source in models[name].sources):
-                raise TaclError(
-                    f"{file}: models.{name}.data: tacl keeps its own files in {store}/{name}, and would take them "
-                    'for data; move the data, or set another "store"'
-                )
+    origins: dict[str, Path] = {}
+    errors: dict[Path, str] = {}
+
+    def add(file: Path, name: str, table: object) -> None:
+        if not NAME.fullmatch(name):
+            raise TaclError(f"{file}: models: {name!r} cannot be a model's name; {NAME_RULE}")
+        # Some file systems would give "Demand" and "demand" one folder.
+        if first := origins.get(name.lower()):
+            error = f'{file}: model "{name}" is already defined in {first}'
+            if first != path:  # Nothing says which of two included files owns it.
+                models.pop(name, None)
+                errors.setdefault(first, error)
+            raise TaclError(error)
+        origins[name.lower()] = file
+        model = _anchored(convert(table, ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
+        if any(_overlaps(str(source.data), store, name) for source in model.sources):
+            raise TaclError(
+                f"{file}: models.{name}.data: tacl keeps its own files in {store}/{name}, and would take them "
+                'for data; move the data, or set another "store"'
+            )
+        models[name] = model
+
+    for name, table in main.models.items():
+        add(path, name, table)
+    for file in _included(path, main.include):
+        with _noted(errors, file):
+            for name, table in read(file, _TeamFile, if_missing=f'mend it, or "include" in {path}').models.items():
+                with _noted(errors, file):
+                    add(file, name, table)
+    sections = main.scheduler, main.worker, main.tariff
     return Config(
-        path, redis, main.namespace, store, main.include, main.scheduler, main.worker, main.tariff, models, main.report
+        path, redis, main.namespace, store, main.include, *sections, models, main.report, origins=origins, errors=errors
     )
+
+
+@contextmanager
+def _noted(errors: dict[Path, str], file: Path) -> Iterator[None]:
+    try:
+        yield
+    except TaclError as error:
+        errors.setdefault(file, str(error))
 
 
 def locate(place: str, folder: Path) -> str:
@@ -159,11 +197,7 @@ class Reloader:
     def poll(self) -> bool:
         """Say whether `config` has just changed. An edit counts once it has stood still from one call to the next."""
         old = self.config
-        files = (old.path, *(Path(name) for pattern in old.include for name in _matches(old.path, pattern)))
-        try:
-            stamps = [(file, (stat := file.stat()).st_mtime_ns, stat.st_size) for file in files]
-        except OSError:
-            return False  # An editor is swapping the file.
+        stamps = list(map(_stamp, (old.path, *_included(old.path, old.include))))
         steady, self._stamps = stamps == self._stamps, stamps
         if not steady or stamps == self._handled:
             return False
@@ -180,23 +214,29 @@ class Reloader:
         new = load(old.path)
         if (new.redis, new.namespace, new.store) != (old.redis, old.namespace, old.store):
             raise TaclError(f'{old.path}: a change of "redis", "namespace" or "store" needs a restart')
+        # The models of an included file with a mistake go on as they were.
+        for name in sorted(old.models.keys() - new.models.keys()):
+            if (file := old.origins[name.lower()]) in new.errors:
+                new.models[name], new.origins[name.lower()] = old.models[name], file
         if old.models and not new.models:
             raise TaclError(f"{old.path} has no models left; restart if that is meant")
         return new
 
 
-def _matches(path: Path, pattern: str) -> list[str]:
-    return sorted(os.path.join(path.parent, name) for name in glob.glob(pattern, root_dir=path.parent, recursive=True))
-
-
 def _included(path: Path, patterns: tuple[str, ...]) -> list[Path]:
+    """A file that is named without a wildcard is among them even if it is missing."""
     files: dict[Path, None] = {}
     for pattern in patterns:
-        found = _matches(path, pattern)
-        if not found and not glob.has_magic(pattern):
-            raise TaclError(f"{path}: include: there is no file {pattern!r}")
-        files |= {Path(name): None for name in found}
+        names = glob.glob(pattern, root_dir=path.parent, recursive=True) if glob.has_magic(pattern) else [pattern]
+        files |= {Path(os.path.normpath(path.parent / name)): None for name in sorted(names)}
     return [file for file in files if file != path]
+
+
+def _stamp(file: Path) -> tuple[Path, int, int]:
+    try:
+        return file, (stat := file.stat()).st_mtime_ns, stat.st_size
+    except OSError:
+        return file, 0, 0
 
 
 def _anchored(model: ModelConfig, folder: Path) -> ModelConfig:

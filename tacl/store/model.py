@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tacl.core.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
 from tacl.sources.source import Source
-from tacl.store.checksums import Checksums, checksums_of, difference_in_content
+from tacl.store.checksums import Checksums, by_path, checksums_of, difference_in_content, difference_in_sizes
 from tacl.store.files import UNFINISHED, Folder, files_in
 from tacl.store.history import History
 from tacl.store.records import Pinning, Record, Version, safe
@@ -108,6 +108,11 @@ class ModelStore(History):
     def check_version(self, version: Version) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             self.fetch_version(version, Path(scratch))
+
+    def check_sizes(self, version: Version) -> None:
+        checksums = self.checksums(version)
+        stats = self.files.stats(version.folder, by_path(checksums) if checksums else None)
+        self.refuse(version, difference_in_sizes(checksums, stats))
 
     def checksums(self, version: Version) -> Checksums | None:
         found = self.read(version.checksums, Checksums) if version.checksums else None

@@ -8,6 +8,7 @@ from msgspec import Struct
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.files import Folder
+from tacl.store.model import Damaged
 
 
 class LiveVersion(Struct):
@@ -46,6 +47,11 @@ def store_view(store: Store, name: str) -> StoreView:
             since = last if standing.live_since == last.number else model.record(standing.live_since)
             version = model.version(standing.live, last)
             live = LiveVersion(version.version, since.at_s, version.metrics, restored=version != since.change)
+            # The scheduler looks closer, and at a bucket too, but only every so often.
+            if version.checksums and isinstance(model.files, Folder):
+                model.check_sizes(version)
         return StoreView(live, last.number, standing.rejections_in_a_row)
+    except Damaged as damage:
+        return StoreView(live, error=str(damage))
     except (OSError, TaclError) as error:
         return StoreView(error=f"cannot read its versions: {error}")

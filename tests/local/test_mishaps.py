@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from support import eventually
+from tacl.client import Client
 from tacl_ops import cli
 
 HEAD = f'scheduler.listen = ""\nworker = {{ gpus = [], name = "w{os.getpid()}" }}\n'
@@ -81,3 +82,40 @@ def test_a_daemon_looks_for_cycles_as_often_as_python_usually_does():
     script = "import gc; from tacl_ops.cli.signals import until_signalled as u; gc.set_threshold(200_000); u()"
     said = subprocess.check_output([sys.executable, "-c", f"{script}; print(gc.get_threshold()[0])"])
     assert int(said) <= 2000
+
+
+def test_each_trouble_shows_in_status_and_stops_only_its_own_model(project, redis_program):
+    folder, model = project.folder, "models.{}.command = 'date > \"$TACL_OUT/model\"'\n"
+    (folder / "tacl.toml").write_text(f'include = ["team.toml"]\n{HEAD}{model.format("a")}{model.format("b")}')
+    (folder / "team.toml").write_text(model.format("theirs"))
+    up = project.up()
+    with Client(folder / "tacl.toml") as client:
+
+        def learn(name):
+            return client.wait(client.submit(name), 200).version
+
+        def troubles(name):
+            return " ".join(client.status().problems + [each.detail for each in client.status().models[name].troubles])
+
+        assert [learn(name) for name in ("a", "a", "b", "theirs")] == [1, 2, 1, 1]
+        client.pause("theirs")
+        waiting = client.submit("theirs")
+        up.terminate()
+        up.wait(120)
+        (folder / "team.toml").write_text("[models")
+        (folder / "models/b").rename(folder / "away")
+        (folder / "models/a/current/model").write_text("?" * len((folder / "models/a/current/model").read_text()))
+        project.up()
+        stopped = client.submit("b")
+        eventually(
+            lambda: "team.toml" in troubles("a") and "has changed" in troubles("a") and "resync" in troubles("b")
+        )
+        assert project.tacl("status", "--check").returncode != 0
+        checks = json.loads(project.tacl("doctor", "--json").stdout)
+        assert [check["subject"] for check in checks if check["result"] == "failed"] == ["config", "a", "b"]
+        assert project.tacl("rollback", "a").returncode == 0 and not (folder / "models/b").exists()
+        (folder / "away").rename(folder / "models/b")
+        (folder / "team.toml").write_text(model.format("theirs"))
+        client.resume("theirs")
+        assert [learn("a"), client.wait(stopped, 200).version, client.wait(waiting, 200).version] == [3, 2, 2]
+        eventually(lambda: not troubles("a") and not troubles("b"))

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tacl.bus import Bus
 from tacl.config import Config
+from tacl.config.model import ModelConfig
 from tacl.core.events import Concluded, Pinned
 from tacl.core.instructions import Discard, Pin, Publish
 from tacl.errors import TaclError
@@ -37,7 +38,7 @@ class Releases:
 
     def pin(self, pin: Pin) -> Pinned | Concluded:
         try:
-            model, store = self._config.model(pin.model), self._store.model(pin.model)
+            model, store = self._model(pin.model), self._store.model(pin.model)
             publishing.import_first(store, model)
             self._inspection(pin.model).require_whole()
             return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url)
@@ -52,7 +53,7 @@ class Releases:
 
     def publish(self, publish: Publish) -> Concluded:
         try:
-            model, store = self._config.model(publish.model), self._store.model(publish.model)
+            model, store = self._model(publish.model), self._store.model(publish.model)
             while True:
                 try:
                     answer = publishing.publish(publish, model, store, self._ledger(publish.model))
@@ -82,6 +83,13 @@ class Releases:
         """End any on_publish command that is running. It runs again after the next start."""
         for announcer in list(self._announcers.values()):
             announcer.stop()
+
+    def _model(self, name: str) -> ModelConfig:
+        """The work of a model whose file has a mistake waits until that is mended."""
+        try:
+            return self._config.model(name)
+        except TaclError as error:
+            raise (OSError(str(error)) if self._config.errors else error) from None
 
     def _ledger(self, model: str) -> Ledger:
         if model not in self._ledgers:

@@ -36,7 +36,7 @@ def run(config: Config, stop: threading.Event) -> None:
 
 def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: threading.Event) -> None:
     config = settings.config
-    storekeeper, source = Storekeeper(config), Log(bus.connection)
+    storekeeper, source = Storekeeper(config, bus), Log(bus.connection)
     threading.Thread(target=settings.follow, args=(stop, storekeeper.releases.reconfigure), daemon=True).start()
     # Before taking the lease, so that no request ever waits for the compiler.
     planner.warm_up()

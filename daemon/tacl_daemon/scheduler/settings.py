@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 import structlog
+from msgspec.structs import replace
 
 from tacl.config import Config, Reloader
 from tacl.config.tariff_files import load_tariff
@@ -22,6 +23,7 @@ class Settings:
     def __init__(self, config: Config, now_s: float) -> None:
         self._reloader = Reloader(config)
         self._policy = config.event()
+        self._tell_of_mistakes()
         self._tariff = load_tariff(config.tariff, config.path.parent, now_s)
         self._tariff_error, self._offset_s = "", now_s - time.time()
 
@@ -33,7 +35,8 @@ class Settings:
     def problems(self) -> list[str]:
         """Why an edit has not taken effect, until it is mended."""
         errors = {"config": self._reloader.error, "tariff": self._tariff_error}
-        return [f"the scheduler keeps its old {what}: {error}" for what, error in errors.items() if error]
+        kept = [f"the scheduler keeps its old {what}: {error}" for what, error in errors.items() if error]
+        return kept + [f"an included file has a mistake: {mistake}" for mistake in self.config.mistakes]
 
     def follow(self, stop: threading.Event, on_reload: Callable[[Config], None]) -> None:
         """Run this on a thread of its own, on a standby too. `on_reload` has a config before the machine hears of it.
@@ -50,7 +53,10 @@ class Settings:
     def news_for(self, state: State, now_s: float) -> list[Event]:
         """The events that would bring the state up to date."""
         known = Configured({name: model.policy for name, model in state.models.items()}, state.costs)
-        news: list[Event] = [] if known == self._policy and not needs_config(state, now_s) else [self._policy]
+        wanted = self._policy
+        if self.config.errors:  # A model that is missing may be in a file with a mistake, so its requests stay.
+            wanted = replace(wanted, models=known.models | wanted.models)
+        news: list[Event] = [] if known == wanted and not needs_config(state, now_s) else [wanted]
         return news if state.tariff == self._tariff else [*news, TariffChanged(self._tariff)]
 
     def _reload_config(self, on_reload: Callable[[Config], None]) -> None:
@@ -59,8 +65,13 @@ class Settings:
                 on_reload(self.config)
                 self._policy = self.config.event()
                 log.info("config reloaded", models=len(self.config.models))
+                self._tell_of_mistakes()
         except TaclError as error:
             log.error("keeping the old config", error=str(error))
+
+    def _tell_of_mistakes(self) -> None:
+        for mistake in self.config.mistakes:
+            log.error("an included file has a mistake", error=mistake)
 
     def _reload_tariff(self, now_s: float) -> None:
         try:

@@ -17,6 +17,7 @@ from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.live_versions import LiveVersions
 from tacl_daemon.scheduler.planning import Planning
 from tacl_daemon.scheduler.settings import Settings
+from tacl_daemon.scheduler.storekeeper import Storekeeper
 from tacl_daemon.web.scene import WANTED_S, Scene
 
 SOONEST_S, LATEST_S = 0.1, 3.0
@@ -31,13 +32,14 @@ class StatusPublisher:
         self,
         bus: Bus,
         settings: Settings,
+        storekeeper: Storekeeper,
         planning: Planning,
         rollbacks: Mapping[str, int],
         metrics: Metrics,
         scene: Scene,
         url: str | None,
     ) -> None:
-        self._settings, self._rollbacks = settings, rollbacks
+        self._settings, self._storekeeper, self._rollbacks = settings, storekeeper, rollbacks
         self._lives = LiveVersions(Store(settings.config.store))
         self._health = Health(scene.now_s())
         self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
@@ -67,7 +69,8 @@ class StatusPublisher:
         data = {each.model: each for each in watched.values()}
         config, last = self._settings.config, self._health
         watches = watches_of(config, last.watches, data, now_s)
-        self._health = Health(last.leading_since_s, self._settings.problems, watches, self._lives.errors())
+        store_errors = self._lives.errors() | self._storekeeper.errors()
+        self._health = Health(last.leading_since_s, self._settings.problems, watches, store_errors)
         self._bus.show({"scheduler": view, "health": self._health})
         scene.reports = Reports(view, self._health, data, self._lives.views)
         self._metrics.show(scene.reports, config.models)

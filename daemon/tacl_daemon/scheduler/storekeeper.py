@@ -3,16 +3,20 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import structlog
 
+from tacl.bus import Bus
 from tacl.config import Config
 from tacl.core.events import Concluded, Event
 from tacl.core.instructions import Discard, Pin, Publish
 from tacl.errors import TaclError
+from tacl.store import Store
+from tacl.store.files import StoreLost
 from tacl_daemon.releases import Releases
 
 THREADS = 8
@@ -27,15 +31,16 @@ log = structlog.get_logger()
 class Storekeeper:
     """It outlives a term, so that a new term's jobs queue behind any that the last one has under way."""
 
-    def __init__(self, config: Config) -> None:
-        self.releases = Releases(config)
+    def __init__(self, config: Config, bus: Bus | None = None) -> None:
+        self.releases = Releases(config, bus)
         self._pool = ThreadPoolExecutor(THREADS, "store")
         self._lock = threading.Lock()
         # A model is here while it has a job under way, with the jobs behind that one.
         self._backlog: dict[str, deque[Job]] = {}
         self._waiting: deque[str] = deque()
         self._moved_s = 0.0
-        self._errors: dict[str, str] = {}
+        # What keeps failing: by model, and by whether it is housekeeping or an update's task.
+        self._errors: dict[tuple[str, str], Exception] = {}
         self._closed = False
 
     def carry_out(self, task: Pin | Publish | Discard, answer: Callable[[Event], None], over: threading.Event) -> None:
@@ -47,11 +52,22 @@ class Storekeeper:
 
         def job() -> None:
             if not over.is_set():
-                self.releases.tend(model, open_updates)
+                with self._noting_errors(model, "housekeeping"):
+                    self.releases.tend(model, open_updates)
 
         self._pass_stuck_threads()
         if model not in self._backlog:
             self._queue(model, job)
+
+    def errors(self) -> dict[str, str]:
+        """For each model whose work in the store fails now, why."""
+        return {model: str(error) for (model, _), error in self._errors.copy().items()}
+
+    def has_lost_all(self, config: Config) -> bool:
+        """Whether every history has vanished or gone back, as when the store is not mounted. It may read the store."""
+        lost = {model for (model, _), error in self._errors.copy().items() if isinstance(error, StoreLost)}
+        store, models = Store(config.store), config.models.keys()
+        return bool(lost & models) and not any(store.model(name).last() for name in models - lost)
 
     def close(self) -> None:
         with self._lock:
@@ -63,20 +79,36 @@ class Storekeeper:
         self, task: Pin | Publish | Discard, answer: Callable[[Event], None], over: threading.Event, pause_s: float
     ) -> None:
         if over.is_set():
+            self._errors.pop((task.model, "task"), None)
             return
         if isinstance(task, Discard):
-            self.releases.discard(task)  # If this fails, housekeeping finds the leftovers.
+            with self._noting_errors(task.model, "discard"):
+                self.releases.discard(task)
+            self._errors.pop((task.model, "discard"), None)  # Housekeeping finds any leftovers.
             return
+        with self._noting_errors(task.model, "task"):
+            try:
+                answer(self.releases.pin(task) if isinstance(task, Pin) else self.releases.publish(task))
+            except TaclError as error:
+                answer(Concluded(task.update, "failed", reason=str(error)))
+            except Exception:
+                again = partial(self._try, task, answer, over, min(2 * pause_s, LONGEST_PAUSE_S))
+                timer = threading.Timer(pause_s, self._queue, (task.model, again))
+                timer.daemon = True
+                timer.start()
+                raise
+
+    @contextmanager
+    def _noting_errors(self, model: str, kind: str) -> Iterator[None]:
         try:
-            answer(self.releases.pin(task) if isinstance(task, Pin) else self.releases.publish(task))
-        except TaclError as error:
-            answer(Concluded(task.update, "failed", reason=str(error)))
-        except Exception:
-            again = partial(self._try, task, answer, over, min(2 * pause_s, LONGEST_PAUSE_S))
-            timer = threading.Timer(pause_s, self._queue, (task.model, again))
-            timer.daemon = True
-            timer.start()
-            raise
+            yield
+        except Exception as error:
+            if str(self._errors.get((model, kind))) != str(error):
+                expected = isinstance(error, OSError | TaclError)
+                log.error("store trouble; will try again", model=model, error=str(error), exc_info=not expected)
+            self._errors[model, kind] = error.with_traceback(None)
+        else:
+            self._errors.pop((model, kind), None)
 
     def _queue(self, model: str, job: Job) -> None:
         with self._lock:
@@ -108,11 +140,4 @@ class Storekeeper:
                     del self._backlog[model]
                     return
                 job = self._backlog[model].popleft()
-            try:
-                job()
-                self._errors.pop(model, None)
-            except Exception as error:
-                if self._errors.get(model) != str(error):
-                    expected = isinstance(error, OSError | TaclError)
-                    log.error("store trouble; will try again", model=model, error=str(error), exc_info=not expected)
-                self._errors[model] = str(error)
+            job()

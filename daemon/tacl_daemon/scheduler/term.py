@@ -68,7 +68,7 @@ class Term:
         self._planning = Planning(self._now_s, self._journal.changes, self._append, metrics)
         self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
         self._status = StatusPublisher(
-            bus, settings, self._planning, self._journal.rollbacks, metrics, self._scene, self._site.url
+            bus, settings, storekeeper, self._planning, self._journal.rollbacks, metrics, self._scene, self._site.url
         )
         self._archiving: threading.Thread | None = None
         self._archived_all = True
@@ -178,6 +178,9 @@ class Term:
             if (segment := self._log.segment(marks)) is None:
                 raise Deposed("another leader has archived the log")
             try:
+                # What is written where the store was mounted would be hidden when it comes back.
+                if self._storekeeper.has_lost_all(self._settings.config):
+                    raise TaclError("the store has lost its models' histories")
                 Archive(self._settings.config).add(segment, digest if whole else None)
             except (OSError, TaclError) as error:
                 self._snapshot_s = time.monotonic() + SNAPSHOT_RETRY_S

@@ -128,11 +128,13 @@ def resync(models: SomeModels = None, config: ConfigPath = None) -> None:
 
 
 def _open(path: ConfigPath, model: str) -> "tuple[Config, ModelStore]":
-    from tacl.config import load
+    from tacl.config import NAME, load
     from tacl.store import Store
 
     config = load(path)
-    config.model(model)
+    # A model that has a history can be rolled back even while its own file has a mistake.
+    if not (config.errors and NAME.fullmatch(model) and Store(config.store).model(model).last()):
+        config.model(model)
     return config, Store(config.store).model(model)
 
 

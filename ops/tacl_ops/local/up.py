@@ -88,7 +88,7 @@ class PartFailed(Exception):
 
 def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: IO[str] | None = None) -> None:
     for name, model in config.models.items():
-        if model.command is None:
+        if model.command is None and config.origins[name.lower()] == config.path:
             raise TaclError(
                 f'{config.path}: models.{name}: "command" is missing, and "tacl up" trains every model here'
             )

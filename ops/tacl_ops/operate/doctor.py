@@ -1,4 +1,4 @@
-"""The checks of `tacl doctor`. None runs a user's command, and the only thing written is a probe in the store."""
+"""The checks of `tacl doctor`. None runs a user's command, and the only thing written to the store is a probe."""
 
 import os
 import shlex
@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
@@ -26,8 +26,9 @@ from tacl.core.domain import Hardware
 from tacl.core.units import show_duration
 from tacl.errors import TaclError
 from tacl.sources.source import Source
-from tacl.store import RESERVED
+from tacl.store import RESERVED, ModelStore, Store
 from tacl.store.files import UNFINISHED, files_at
+from tacl.store.model import Damaged
 from tacl.system import extras, remote
 from tacl.views.history.rates import rates_of
 from tacl.views.history.reader import Reader
@@ -60,9 +61,15 @@ def examine(path: Path | None) -> Iterator[Check]:
     yield Check(
         "config", "ok" if config.models else "warning", f"{config.path}, {counted(len(config.models), 'model')}"
     )
+    yield from (Check("config", "failed", mistake) for mistake in config.mistakes)
     hardware: list[Hardware] = []
     yield from _guarded("redis", partial(_redis, config, hardware), 'start it, or mend "redis" in tacl.toml')
-    yield from _guarded("store", partial(_store, config), 'mend "store" in tacl.toml, or its permissions')
+    store_checks = list(_guarded("store", partial(_store, config), 'mend "store" in tacl.toml, or its permissions'))
+    yield from store_checks
+    if not any(check.result == "failed" for check in store_checks):
+        store = Store(config.store, _answering_bus(config))
+        for name in config.models:
+            yield from _guarded(name, partial(_versions, store.model(name)))
     yield from _guarded("tariff", partial(_tariff, config))
     yield from _guarded("devices", partial(_devices, config, hardware))
     for name, model in config.models.items():
@@ -154,6 +161,25 @@ def _store(config: Config) -> Iterator[Check]:
         files.remove(key)
     if folder is not None and (free := shutil.disk_usage(folder).free) < LEAST_FREE_BYTES:
         yield Check("store", "warning", f"only {free / 1e6:,.0f} MB is free", 'make room, or lower the models\' "keep"')
+
+
+def _answering_bus(config: Config) -> Bus | None:
+    with suppress(TaclError):
+        (bus := Bus.of(config)).now_s()
+        return bus
+    return None
+
+
+def _versions(store: ModelStore) -> Iterator[Check]:
+    """Reads the files of every version that keeps them."""
+    if gaps := store.missing_records():
+        yield Check(store.name, "failed", f"its history lacks record {gaps[0]}", "restore the store from a backup")
+    elif last := store.last():
+        for number in range(last.standing.oldest_kept, last.standing.last_version + 1):
+            try:
+                store.check_version(store.version(number, last))
+            except Damaged as damage:
+                yield Check(store.name, "failed", str(damage))
 
 
 def _tariff(config: Config) -> Iterator[Check]:
