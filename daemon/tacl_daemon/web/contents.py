@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from tacl.views.charts.axes import Axis, axis_around, elapsed_axis
 from tacl.views.charts.tracks import Bar, Track, track
 from tacl.views.conditions import LEVELS
@@ -45,17 +47,16 @@ class Contents:
         assert reports is not None and reports.view is not None
         self._reports, self._view = reports, reports.view
         self._past, self._now_s = memory.past(query.get("id", "")), memory.scene.now_s()
-        self._status = assess(reports, self._now_s)
         with self._scene.lock:
             self._hardware = {name: each.hardware.name for name, each in self._scene.state.classes.items()}
         self._colours = drawing.colours_of({leg.hardware for leg in self._past.legs}, self._hardware)
 
     def shared(self) -> Values:
         """What every page has."""
-        return {"view": self._view, "whole": self._status, "colours": self._colours}
+        return {"view": self._view, "whole": assess(self._reports, self._now_s, ()), "colours": self._colours}
 
     def overview(self) -> Values:
-        scene, view, statuses = self._scene, self._view, list(self._status.models.values())
+        scene, view, statuses = self._scene, self._view, list(assess(self._reports, self._now_s).models.values())
         ranks = {condition: rank for rank, condition in enumerate(LEVELS)}
         statuses.sort(key=lambda each: (ranks[each.condition] if each.needs_attention else inf, name_order(each.name)))
         running_on = defaultdict[str, list[str]](list)
@@ -86,8 +87,9 @@ class Contents:
 
     def model(self) -> Values | None:
         name, config = self._query.get("name", ""), self._scene.config
-        if (status := self._status.models.get(name)) is None:
+        if name not in self._view.models:
             return None
+        status = assess(self._reports, self._now_s, [name]).models[name]
         requests = [each for each in self._past.requests if each.model == name and not each.trial]
         past = Past(self._past.from_s, [leg for leg in self._past.legs if leg.model == name], requests)
         axis, span = self._axis(past.requests)
@@ -140,20 +142,34 @@ class Contents:
 
     def workers(self) -> Values:
         with self._scene.lock:
-            workers = {each.id: each for each in worker_views(self._scene.state, self._scene.readings)}
-        ordered = [workers[name] for name in self._memory.in_order(list(workers))]
-        found = filtered(ordered, self._query.get("q", ""), _terms_of, WORKER_STATES)
-        shown = sliced(found, self._query.get("page", ""), WORKERS_A_PAGE)
+            everyone, drained = list(self._scene.state.workers), list(self._scene.state.drained)
+        names = self._memory.in_order(everyone)
+        if typed := self._query.get("q"):
+            names = [each.id for each in filtered(self._worker_views(names), typed, _terms_of, WORKER_STATES)]
+        shown = sliced(names, self._query.get("page", ""), WORKERS_A_PAGE)
+        workers = self._worker_views(shown.rows)
         axis, span = self._axis(self._past.requests, thirds_ahead=0)
-        legs: dict[str, list[LegRecord]] = {each.id: [] for each in shown.rows}
+        legs: dict[str, list[LegRecord]] = {each.id: [] for each in workers}
         for leg in self._past.legs:
             for name in leg.workers:
                 if name in legs:
                     legs[name].append(leg)
         tracks = [track(drawing.leg_bars(own, axis, self._colours), axis, BARS_A_WORKER) for own in legs.values()]
-        states = Counter(each.state for each in ordered) + Counter(packed=sum(1 for each in ordered if each.packed))
-        rows = list(zip(shown.rows, tracks, strict=True))
-        return {"workers": shown._replace(rows=rows), "states": states, "axis": axis, "span": span}
+        running = [name for leg in self._past.legs if leg.result == "running" for name in leg.workers]
+        active = self._worker_views([*running, *drained])
+        states = Counter(each.state for each in active)
+        states["reserved"] = sum(each.reserved for each in self._view.classes)
+        states["idle"] += len(everyone) - states.total()
+        states["packed"] = sum(bool(each.packed) for each in active)
+        rows = list(zip(workers, tracks, strict=True))
+        return {"workers": shown._replace(rows=rows), "states": +states, "axis": axis, "span": span}
+
+    def _worker_views(self, names: Iterable[str]) -> list[WorkerView]:
+        """Of these workers alone, so that a page of a large pool costs no more than it shows."""
+        with self._scene.lock:
+            state = self._scene.state
+            some = {name: state.workers[name] for name in names if name in state.workers}
+            return worker_views(replace(state, workers=some), self._scene.readings)
 
     def _steps(self, name: str) -> list[Step]:
         stored = (self._reports.stored or {}).get(name)
