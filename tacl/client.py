@@ -94,7 +94,7 @@ class Client:
                     if not self._bus.knows(request):
                         raise Lost(
                             f"Redis has no request {request}: it has lost data, or the request ended over a week ago "
-                            'or was never made; "tacl versions" shows what was published, so submit again if need be'
+                            'or was never made; "tacl history" shows what was published, so submit again if need be'
                         )
             except Unreachable as error:
                 if isinstance(error, Refused) or time.monotonic() >= give_up_s:

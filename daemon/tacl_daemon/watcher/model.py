@@ -208,7 +208,7 @@ class ModelWatch:
             unreadable_files=unreadable[0],
             unfinished=unfinished[1],
             unreadable=unreadable[1],
-            waits_for="tacl submit" if catalog is None and waits_for == "new data" else waits_for,
+            waits_for=f'"tacl submit {self.name}"' if catalog is None and waits_for == "new data" else waits_for,
             rejections_in_a_row=rejections,
             alerts=tuple(alerts),
         )

@@ -183,7 +183,8 @@ class Offers:
             except Overtaken:
                 self._store.files.remove(data.key)
                 return False
-            log.warning("data held", model=self._store.name, reason="failed", files=paths, see="tacl held")
+            name = self._store.name
+            log.warning("data held", model=name, reason="failed", files=paths, see=f"tacl held {name}")
         return True
 
     def _end(self, name: str) -> None:

@@ -85,7 +85,8 @@ def cancel(
         if not outcomes:
             print("nothing is open")
     if others := len({each.id for update in updates for each in update.requests}.difference(requests)):
-        _say(f'{counted(others, "request")} merged with it will start again; "tacl cancel MODEL" cancels all')
+        models = " ".join(sorted({update.model for update in updates}))
+        _say(f'{counted(others, "request")} merged with it will start again; "tacl cancel {models}" cancels all')
     for model in sorted(watched):
         _say(f'the watcher will ask for that data again; "tacl pause {model}" keeps it from training')
     if any(outcome.status != "cancelled" for outcome in outcomes):

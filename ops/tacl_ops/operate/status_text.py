@@ -32,13 +32,11 @@ def _parts(status: Status) -> Iterator[str]:
         header_right = ["Busy", "Utilisation", "Above idle"]
         yield table(("Workers", *header_right), map(_class_row, status.classes), right=header_right)
     # One problem already names all the unwatched models.
-    listed_troubles = (
-        (name, each) for name, model in models for each in model.troubles if each.condition != "unwatched"
-    )
-    troubles = [f"{name}: {indent(each.detail, '    ').strip()}" for name, each in listed_troubles]
-    yield from (paint(trouble, "yellow") for trouble in troubles[:SHOWN_TROUBLES])
-    if len(troubles) > SHOWN_TROUBLES:
-        yield f'and {len(troubles) - SHOWN_TROUBLES:,} more; "tacl status MODEL" shows one model\'s'
+    troubles = [(name, each) for name, model in models for each in model.troubles if each.condition != "unwatched"]
+    shown_troubles = troubles if len(models) == 1 else troubles[:SHOWN_TROUBLES]
+    yield from (paint(f"{name}: {indent(each.detail, '    ').strip()}", "yellow") for name, each in shown_troubles)
+    if rest := troubles[len(shown_troubles) :]:
+        yield f'and {len(rest):,} more; "tacl status {rest[0][0]}" shows the next model\'s'
     if status.page_url:
         yield paint(f"Status page: {status.page_url}")
 

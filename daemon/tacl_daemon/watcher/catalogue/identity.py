@@ -67,7 +67,8 @@ class Identity:
         if change != Moved():
             self._ledger.commit(change)
         if isinstance(change, Held):
-            log.warning("data held", model=history.name, reason=reason, files=_first(pieces), see="tacl held")
+            name = history.name
+            log.warning("data held", model=name, reason=reason, files=_first(pieces), see=f"tacl held {name}")
 
     def _origin(self, piece: Piece, stat: Stat, own: Piece | None) -> str | None:
         """A known file that this one begins with, and that is no longer where it was.
