@@ -1,10 +1,12 @@
 """Stands in for `pynvml`. Its boards live in the JSON file that FAKE_NVML names, so they outlive a process.
 
 The figures are what nvidia-smi shows on real machines, in captures by utkuozdemir/nvidia_gpu_exporter (MIT).
+On a board that is `simulated`, the draw, the use and the memory come from the trainers that run on `fake_gpu`.
 """
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -55,6 +57,17 @@ def change(index=0, **facts):
     plug(*(each | facts if number == index else each for number, each in enumerate(boards())))
 
 
+def simulated_log():
+    return _log_of(os.environ["FAKE_NVML"])
+
+
+@cache
+def _log_of(file):
+    from fake_gpu import Log
+
+    return Log(f"{file}.log")
+
+
 class NVMLError(Exception):
     def __init__(self, value):
         self.value = value
@@ -65,6 +78,10 @@ def _fact(handle, name):
     facts = boards()[index]
     if facts.get("lost"):
         raise NVMLError(NVML_ERROR_GPU_IS_LOST)
+    if facts.get("simulated") and name in ("watts", "joules", "use", "used_mib", "processes"):
+        facts |= simulated_log().facts()
+        for process in facts["processes"] if facts.get("hides_processes") else ():
+            process["pid"] += 10**7  # As in a container, where NVML gives the host's ids.
     if (value := (facts if place is None else facts["slices"][place]).get(name)) is None:
         raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
     return value
@@ -127,6 +144,10 @@ def nvmlDeviceGetUtilizationRates(handle):
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
     return [SimpleNamespace(**each) for each in _fact(handle, "processes")]
+
+
+def nvmlDeviceGetMPSComputeRunningProcesses(handle):
+    return [SimpleNamespace(**each) for each in _fact(handle, "mps_processes")]
 
 
 def nvmlDeviceGetPowerManagementLimit(handle):

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from tacl.config.section import Positive, Section
-from tacl.core.domain import Neighbours
+from tacl.core.domain import Neighbours, PackedLegs
 from tacl.core.units import Bytes, Seconds
 
 MAX_CPU_WORKERS = 1024
@@ -33,7 +33,11 @@ class WorkerConfig(Section, frozen=True, kw_only=True):
     # The limits, in watts, that tacl may set on its GPUs.
     power_limits: tuple[Positive, ...] = ()
 
-    # How many opportunistic legs may run beside each worker's guaranteed one.
+    # How many packed legs each worker may run at once. 1 turns packing off.
+    most_legs: PackedLegs = 32
+    # Run the legs of each GPU under NVIDIA's Multi-Process Service.
+    mps: bool = False
+    # How many neighbours may run in the gaps of each worker's guaranteed leg.
     neighbours: Neighbours = 0
     # The host, or host:port, at which other machines reach this one for a gang. None: its gangs stay on this machine.
     address: str | None = None

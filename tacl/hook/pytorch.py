@@ -5,7 +5,9 @@ Nothing is attached to the model itself, so it can be copied, pickled and compil
 
 from __future__ import annotations
 
+import queue
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,6 +34,7 @@ class Gpu(Device):
         self._model, self.spiller = model, Spiller(model, "cuda")
         self._steps, self._fraction = 0, 1.0
         self._resident_bytes = self._largest_bytes = self._weight_bytes = self._pinned_bytes = self._peak_bytes = 0
+        self._awaited: queue.SimpleQueue[tuple[Any, Callable[[], None]]] | None = None
         self.sizing = register_module_forward_hook(self._size_up)
 
     def stepped(self) -> None:
@@ -46,6 +49,18 @@ class Gpu(Device):
     def finish(self) -> None:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
+
+    def when_finished(self, then: Callable[[], None]) -> None:
+        """A thread does the waiting, so a trainer that loads its next batch while the GPU works is not held up."""
+        if not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():
+            then()
+            return
+        if self._awaited is None:
+            self._awaited = queue.SimpleQueue()
+            threading.Thread(target=_await_events, args=(self._awaited,), daemon=True).start()
+        event = torch.cuda.Event(blocking=True)
+        event.record()
+        self._awaited.put((event, then))
 
     def fit(self, cap_gb: float | None, guaranteed: bool) -> None:
         if not torch.cuda.is_initialized():
@@ -99,6 +114,13 @@ class Gpu(Device):
                     self._largest_bytes = max(self._largest_bytes, each.numel() * each.element_size())
 
 
+def _await_events(awaited: queue.SimpleQueue[tuple[Any, Callable[[], None]]]) -> None:
+    while True:
+        event, then = awaited.get()
+        event.synchronize()
+        then()
+
+
 class Hooks:
     """A training batch ends with the optimizer's step, and a validation batch with the next call of the model."""
 
@@ -133,7 +155,7 @@ class Hooks:
         if self._is_training_code() and self._optimizer in (None, optimizer):
             self.gpu.stepped()
             self._pacer.enter("training")
-            self._pacer.step(ends_batch=True)
+            self._pacer.step(ends_batch=True, rests=True)
 
 
 _hooks: Hooks | None = None

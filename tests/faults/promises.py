@@ -47,12 +47,13 @@ class Promises:
 
     @contextmanager
     def training(self, slot, run):
-        """A trainer runs. Beside a guaranteed one that is just starting, no other may be computing."""
+        """A trainer runs. Beside a guaranteed one that is just starting, only packed ones may be computing."""
         leg, others = run.leg, self._training[slot]
-        if run._granted and run._granted.guaranteed:
-            busy = [other.leg for other in others if other._granted.share or other._granted.guaranteed]
+        if run._granted.guaranteed:
+            unpacked = [other for other in others if not (run.ordered.packed and other.ordered.packed)]
+            busy = [other.leg for other in unpacked if other._granted.share or other._granted.guaranteed]
             require(not busy, "a guaranteed leg starts alone", f"{leg} starts beside {busy}")
-        require(not others or run._granted, "one leg at a time", f"{leg} starts on a busy worker")
+        self._world.faults["(packed legs in company)"] += any(other.ordered.packed for other in others) and leg.packed
         self._world.faults["(legs beside another)"] += bool(others)
         self._world.faults["(members of gangs)"] += len(leg.workers) > 1
         others.append(run)

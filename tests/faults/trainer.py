@@ -19,12 +19,16 @@ from tacl_workers.worker import Worker
 HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
 # A model or a checkpoint is this many equal files, so that part of one is told from the whole.
 PARTS = ("one", "two")
+# By model. Any two fit one worker, and all three overload it.
+LOADS = {"a": 0.2, "b": 0.3, "c": 0.7}
+# How often an epoch in company runs out of memory, while there are faults.
+CROWDED_OUT = 0.05
 
 
 class Slot:
     """A GPU has a power sensor, and a CPU has none."""
 
-    can_yield = False
+    can_lower_priority, cores, host_memory_gb = False, (), 64.0
 
     def __init__(self, name, hardware, world):
         self.id, self.hardware, self.world = name, hardware, world
@@ -32,25 +36,35 @@ class Slot:
     def set_limit(self, power_limit_w):
         pass
 
-    def used_gb(self, pids=None):
+    def read_gpu(self):
         return None
 
 
 class Usage:
-    watts, gpu_is_working, utilisation = 10.0, True, 0.5
+    watts, utilisation = 10.0, 0.5
 
     def __init__(self, slot, cpu_s):
-        self._slot, self._began_s, self._leg = slot, kernel.now_s, cpu_s.__self__.leg
+        self._slot, self._began_s, self._run = slot, kernel.now_s, cpu_s.__self__
 
     @property
     def energy(self):
         joules = self.watts * (kernel.now_s - self._began_s)
         energy = Energy(joules, 0.0) if self._slot.hardware.device == "gpu" else Energy(0.0, joules)
-        self._slot.world.promises.burnt(self._leg, energy)
+        self._slot.world.promises.burnt(self._run.leg, energy)
         return energy
 
-    def close(self, peak_gb):
-        return 1.0
+    def close(self):
+        pass
+
+    def peak_memory_gb(self, host_gb):
+        return None if self._is_hidden() else 1.0
+
+    def load(self, cores):
+        return None if self._is_hidden() else LOADS[self._run.leg.model]
+
+    def _is_hidden(self):
+        """Its GPU cannot tell legs in company apart."""
+        return self._run.had_company and self._slot.hardware.device == "gpu"
 
 
 class LegRun(legs.LegRun):
@@ -68,9 +82,18 @@ class LegRun(legs.LegRun):
             return Seen(self.leg, through=self._through)
         grant, self._beats = self._granted, self._beats + 1
         pace = Pace(self._beats, grant.serial, not grant.share, "training", int(10 * self._busy_s), self._busy_s, 1.0)
-        return Seen(self.leg, running=True, used_gb=1.0, pace=pace)
+        return Seen(self.leg, running=True, used_gb=1.0, host_gb=1.0, pace=pace)
 
-    def obey(self, grant):
+    @property
+    def ordered(self):
+        """The latest copy of its leg."""
+        runs = [state.run for state in self._feed.__self__.states if state.run]
+        return next((run.leg for run in runs if run.leg.attempt == self.leg.attempt), self.leg)
+
+    def _host_use(self):
+        return LOADS[self.leg.model], 1.0
+
+    def obey(self, grant, *, in_gaps):
         self._granted = grant
         if grant.admitted and not self._admitted.done():
             self._admitted.set_result(None)
@@ -119,6 +142,9 @@ class LegRun(legs.LegRun):
                 self._compute(kernel.random.random() * world.epoch_s)
                 if world.mishap("failing trainer"):
                     raise legs._Ended(kernel.random.choice(["failed", "failed", "out_of_memory"]), "made to fail")
+                if self.had_company and world.mishap_rate and kernel.random.random() < CROWDED_OUT:
+                    world.note("out of memory in company")
+                    raise legs._Ended("out_of_memory", "made to run out of memory")
                 self._meet(crew, epoch)
                 model["epochs"].append(epoch)
                 if speaks and self._say("epoch", epoch) == "save":
@@ -169,13 +195,11 @@ def _read(folder):
 
 def serve(world, name, hardware, neighbours, stop):
     """What the agent does, for one worker and no devices."""
-    config = world.config
-    worker = Worker(
-        Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get, neighbours=neighbours
-    )
+    config, room = world.config, {"neighbours": neighbours, "most_legs": kernel.random.choice([1, 2, 32, 32])}
+    worker = Worker(Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get, **room)
     worker.link = Link(
         Bus.of(config),
-        [WorkerInfo(name, new_id(), hardware, neighbours=neighbours)],
+        [WorkerInfo(name, new_id(), hardware, awake_watts=5.0 * (hardware.device == "gpu"), **room)],
         status=lambda _: worker.status(),
         deliver=lambda _, order: worker.order(order),
         logged=lambda _, report: worker.feed(machine.Logged(report.attempt, report.epoch)),

@@ -12,27 +12,29 @@ import pytest
 
 import tacl
 from tacl.errors import TaclError
-from tacl.hook import pacing
+from tacl.hook import gaps, pacing
 
 
 class Bench:
     def __init__(self, folder, monkeypatch):
-        self.folder, self.now_s, self.sleeps, self.on_sleep = folder, 0.0, [], lambda: None
+        self.folder, self.now_s, self.on_sleep = folder / "leg", 1.0, lambda: None
+        self.folder.mkdir()
+        (folder / gaps.FILE).write_bytes(bytes(gaps.BYTES))
+        self.gaps = gaps.GapFile(folder / gaps.FILE)
         monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: self.now_s, sleep=self.sleep))
-        self.pacer = pacing.Pacer(folder)
+        self.pacer = pacing.Pacer(self.folder)
 
     def sleep(self, seconds):
         self.now_s += seconds
-        self.sleeps.append(seconds)
         self.on_sleep()
 
-    def grant(self, share, cap_gb=None, serial=0):
-        grant = {"share": share, "cap_gb": cap_gb, "serial": serial, "guaranteed": False}
+    def grant(self, share, cap_gb=None, serial=0, **more):
+        grant = {"share": share, "cap_gb": cap_gb, "serial": serial, "guaranteed": False} | more
         pacing.post(self.folder / pacing.GRANT, json.dumps(grant).encode())
 
-    def work(self, seconds, ends_batch=True):
+    def work(self, seconds, ends_batch=True, rests=False):
         self.now_s += seconds
-        self.pacer.step(ends_batch=ends_batch)
+        self.pacer.step(ends_batch=ends_batch, rests=rests)
 
     @property
     def report(self):
@@ -44,23 +46,79 @@ def bench(tmp_path, monkeypatch):
     return Bench(tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize("share", [1, 0.9, 0.5, 0.05])
-@pytest.mark.parametrize("batch_s", [0.0002, 0.03, 0.7])
-def test_it_works_for_its_share_of_the_time_and_reports_the_batch_time_without_the_idling(bench, share, batch_s):
-    bench.grant(share)
-    batches = max(3, round(0.6 / batch_s))
-    for _ in range(batches):
-        bench.work(batch_s)
-    assert batches * batch_s / bench.now_s == pytest.approx(share, rel=0.01)
-    assert bench.report["busy_s"] / bench.report["batches"] == pytest.approx(batch_s)
+# The guaranteed leg's batch, and the gap at its start.
+CYCLE_S, GAP_S = 0.092, 0.04
 
 
-def test_the_idle_time_of_a_long_batch_is_spread_over_it(bench):
-    bench.grant(0.5)
-    for layer in range(60):
-        bench.sleeps.clear()
-        bench.work(0.02, ends_batch=layer % 20 == 19)
-        assert layer < 20 or sum(bench.sleeps) == pytest.approx(0.02)
+def beside_a_guaranteed_leg(bench, pieces_s, share):
+    """Run a neighbour for ten seconds. Return its speed over that alone, and its part of the time outside gaps."""
+    timer, cycles = gaps.GapTimer(bench.gaps), iter(range(10**6))
+    events_s = (1 + cycle * CYCLE_S + offset_s for cycle in cycles for offset_s in (0, GAP_S))
+    due = SimpleNamespace(at_s=next(events_s), begins=True)
+
+    def catch_up():
+        while due.at_s <= bench.now_s:
+            timer.begin_gap(due.at_s, share) if due.begins else timer.end_gap(due.at_s)
+            due.at_s, due.begins = next(events_s), not due.begins
+
+    def busy_before(at_s):
+        whole, into_s = divmod(at_s - 1, CYCLE_S)
+        return whole * (CYCLE_S - GAP_S) + max(0.0, into_s - GAP_S)
+
+    bench.on_sleep, worked_s, overlap_s = catch_up, 0.0, 0.0
+    bench.grant(share, neighbours_share=share)
+    while bench.now_s < 13:
+        for piece_s in pieces_s:
+            bench.pacer.step(ends_batch=False)
+            if bench.now_s > 3:
+                worked_s += piece_s
+                overlap_s += busy_before(bench.now_s + piece_s) - busy_before(bench.now_s)
+            bench.now_s += piece_s
+            catch_up()
+        bench.pacer.step(ends_batch=True, rests=True)
+    return worked_s / (bench.now_s - 3), overlap_s / (bench.now_s - 3)
+
+
+@pytest.mark.parametrize(
+    "pieces_s",
+    [[0.0039], [0.0166], [0.0317], [0.0355], [0.001] * 17 + [0.0345], [0.004] * 80],
+    ids=["mlp", "resnet18", "distilbert", "nearly a window", "resnet50, by module", "many windows, by module"],
+)
+def test_a_neighbour_on_a_gpu_fills_the_gaps_and_keeps_out_of_the_guaranteed_legs_work(bench, pieces_s):
+    speed, overlap = beside_a_guaranteed_leg(bench, pieces_s, gaps.USABLE * GAP_S / CYCLE_S)
+    assert speed > 0.27 and overlap < 0.002
+    assert bench.report["busy_s"] / bench.report["batches"] == pytest.approx(sum(pieces_s), rel=0.1)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.39])
+def test_a_step_that_no_window_holds_starts_with_one_and_keeps_to_its_share(bench, share):
+    speed, overlap = beside_a_guaranteed_leg(bench, [0.06], share)
+    assert 0.75 * share < speed < 1.1 * share and overlap < 0.4 * speed
+
+
+def test_a_gap_runs_from_when_the_device_is_done_to_the_next_call_and_closes_early(bench):
+    awaited = []
+    bench.pacer.device.when_finished = awaited.append
+    bench.grant(1, guaranteed=True, neighbours_share=0.3)
+    for load_s in [*[0.04] * 7, 30.0, 0.04, 0.01]:
+        bench.work(0.01, rests=True)
+        bench.now_s += 0.05
+        awaited.pop()()
+        window = bench.gaps.read()
+        bench.work(load_s, ends_batch=False)
+    assert (window.length_s, window.gap_share) == pytest.approx((0.03, gaps.USABLE * 0.4))
+    assert (window.opened_s, bench.gaps.read().closes_s) == pytest.approx((bench.now_s - 0.01, bench.now_s))
+
+
+def test_a_trainer_that_loads_its_next_batch_while_the_device_works_has_no_gaps(bench):
+    awaited = []
+    bench.pacer.device.when_finished = awaited.append
+    bench.grant(1, guaranteed=True, neighbours_share=0.1)
+    for _ in range(9):
+        bench.work(0.06, rests=True)
+        bench.work(0.04, ends_batch=False)
+        awaited.pop()()
+    assert bench.gaps.read()[2:] == pytest.approx((0.01, 0))
 
 
 def test_a_pause_comes_within_a_batch_but_a_lower_cap_waits_for_its_end(bench):
@@ -125,7 +183,7 @@ def train(caps_gb, shared):
         tacl.share(model, optimizer)
     losses, spilled = [], []
     for serial, cap_gb in enumerate(caps_gb):
-        grant = {"share": 0.99, "cap_gb": cap_gb, "serial": serial, "guaranteed": False}
+        grant = {"share": 1, "cap_gb": cap_gb, "serial": serial, "guaranteed": False}
         (folder / pacing.GRANT).write_text(json.dumps(grant))
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(x), y)

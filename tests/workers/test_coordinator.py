@@ -46,8 +46,9 @@ class Trainer:
 
 
 class Device:
-    def __init__(self, *trainers, yielding=False):
-        self.coordinator, self.now_s = Coordinator(DEVICE_GB, yielding=yielding), 0.0
+    def __init__(self, *trainers, neighbours=8, low_priority=False):
+        self.coordinator = Coordinator(DEVICE_GB, neighbours=neighbours, gpu=True, low_priority=low_priority)
+        self.now_s = 0.0
         self.trainers = list(trainers)
 
     def add(self, *arguments, **options):
@@ -74,36 +75,77 @@ def pair(harm=0.0, **options):
     neighbour = Trainer("n")
     device = Device(neighbour, **options)
     device.run(2)
-    owner = device.add("g", True)
-    owner.batch_s = lambda: BATCH_S * (1 + harm * neighbour.grant.share)
-    return device, owner, neighbour
+    guaranteed = device.add("g", True)
+    guaranteed.batch_s = lambda: BATCH_S * (1 + harm * neighbour.grant.share)
+    return device, guaranteed, neighbour
 
 
-def shares_after(batch_times, yielding=False):
-    probe, shares = Probe(yielding=yielding), []
+def shares_after(batch_times, low_priority=False, gap_share=0.0):
+    probe, shares = Probe(low_priority=low_priority), []
     totals = [(0, 0.0), (3, 99.0)]
     for batch_s in batch_times:
         totals.append((totals[-1][0] + 5, totals[-1][1] + 5 * batch_s))
     for each in totals:
-        probe.observe(*each, alone=not probe.share, lend=True)
+        probe.observe(*each, alone=not probe.share, wanted=True, gap_share=gap_share)
         shares.append(probe.share)
     return probe, shares[2:]
 
 
-def test_the_baseline_is_the_median_of_three_windows_after_a_warm_up_and_a_bad_window_halves_and_holds():
+def test_the_baseline_is_the_median_of_three_samples_after_a_warm_up_and_a_bad_sample_halves_and_holds():
     probe, shares = shares_after([1, 9, 0.5, 1.049, 1, 1.051, 1, 1, 1, 1])
     assert probe.baseline_s == 1
     assert shares == pytest.approx([0, 0, 0.05, 0.1, 0.15, 0.075, 0.075, 0.075, 0.075, 0.125])
 
 
-def test_three_bad_windows_in_a_row_bring_a_new_baseline():
+def test_three_bad_samples_in_a_row_bring_a_new_baseline():
     assert shares_after([1, 1, 1, 2, 2, 1, 2, 2])[1][-1] > 0
     probe, shares = shares_after([1, 1, 1, 2, 2, 2, *[2] * 5])
     assert shares[5:] == [0] * 5 + [0.05] and probe.baseline_s == 2
 
 
-def test_beside_yielding_neighbours_a_slow_window_is_bad_only_if_the_mean_is_too():
-    assert shares_after([*[1] * 6, 1.2, 1, 1.3], yielding=True)[1] == [0, 0, 0.25, 0.5, 0.75, 1, 1, 1, 0.5]
+def test_beside_neighbours_of_low_priority_a_slow_sample_is_bad_only_if_the_mean_is_too():
+    assert shares_after([*[1] * 6, 1.2, 1, 1.3], low_priority=True)[1] == [0, 0, 0.25, 0.5, 0.75, 1, 1, 1, 0.5]
+
+
+def test_the_share_starts_at_the_gaps_and_stays_beyond_them_only_while_that_costs_next_to_nothing():
+    shares = shares_after([1, 1, 1, 1, 1.03, 1, 1, 1, 1, 1.01, 1.01], gap_share=0.4)[1]
+    assert shares == pytest.approx([0, 0, 0.4, 0.45, 0.4, 0.4, 0.4, 0.4, 0.45, 0.5, 0.55])
+
+
+def test_within_the_gaps_one_slow_sample_is_chance_and_a_slow_mean_halves_the_share():
+    assert shares_after([1, 1, 1, 1.1, 1.2, 1.2], gap_share=0.4)[1][2:] == pytest.approx([0.4, 0.45, 0.4, 0.2])
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "arrivals", "left"),
+    [
+        (0, "pppo", "pppo"),
+        (0, "ppg", "g"),
+        (0, "gp", "p"),
+        (0, "ppn", "n"),
+        (0, "np", "p"),
+        (1, "pn", "pn"),
+        (1, "nno", "no"),
+        (2, "pnp", "pp"),
+        (2, "ppn", "pp"),
+    ],
+)
+def test_packed_legs_run_freely_together_and_neighbours_only_beside_a_single_leg(neighbours, arrivals, left):
+    """The letters are: packed, packed and opportunistic, guaranteed, and neighbour."""
+    device = Device(neighbours=neighbours)
+    for number, kind in enumerate(arrivals):
+        device.add(f"{kind}{number}", kind in "pg", packed=kind in "po")
+        device.run(6)
+    assert "".join(each.leg.attempt[0] for each in device.trainers) == left
+    assert all(each.running for each in device.trainers)
+    assert all(each.grant.share == 1 and not each.grant.signalled for each in device.trainers if each.leg.packed)
+
+
+def test_a_guaranteed_leg_that_ends_before_its_hook_is_read_is_not_taken_for_one_without():
+    device = Device(neighbour := Trainer("n"))
+    device.run(1)
+    device.add("g", True, hooked=False).seen = {"epochs_done": 3, "hooked": True}
+    assert not any(device.run(2, lambda: neighbour.grant.evicted))
 
 
 def test_a_trainer_that_has_become_faster_gets_a_new_baseline():
@@ -111,52 +153,53 @@ def test_a_trainer_that_has_become_faster_gets_a_new_baseline():
     assert shares[6:] == [0] * 5 + [0.05] and probe.baseline_s == 1
 
 
-def test_the_pause_after_bad_windows_lasts_until_the_lost_time_is_made_up():
+def test_the_pause_after_bad_samples_lasts_until_the_lost_time_is_made_up():
     shares = shares_after([1, 1, 1, *[1.3] * 3, *[1] * 21])[1]
     assert not any(shares[5:21]) and shares[-1]
 
 
 def test_a_guaranteed_leg_starts_once_its_neighbour_has_paused_and_shrunk_and_memory_returns_after_the_baseline():
-    device, owner, neighbour = pair()
+    device, guaranteed, neighbour = pair()
     assert (neighbour.grant.share, neighbour.grant.cap_gb) == (1, None)
     device.run(0.25)
-    assert (neighbour.grant.share, neighbour.held_gb, owner.grant.admitted) == (0, 1, False)
+    assert (neighbour.grant.share, neighbour.held_gb, guaranteed.grant.admitted) == (0, 1, False)
     device.run(0.25)
-    assert owner.grant.admitted and neighbour.grant.signalled
+    assert guaranteed.grant.admitted and neighbour.grant.signalled
     assert set(device.run(3, lambda: (neighbour.grant.share, neighbour.held_gb))) == {(0, 1)}
     device.run(25)
     assert (neighbour.grant.share, neighbour.held_gb, neighbour.grant.signalled) == (1, 4, False)
 
 
 @pytest.mark.parametrize("harm", [0.1, 0.3, 1.0, 3.0])
-@pytest.mark.parametrize("yielding", [False, True])
-def test_the_mean_batch_time_stays_within_the_tolerance_while_the_neighbour_gets_on(harm, yielding):
-    device, owner, neighbour = pair(harm, yielding=yielding)
+@pytest.mark.parametrize("low_priority", [False, True])
+def test_the_mean_batch_time_stays_within_the_tolerance_while_the_neighbour_gets_on(harm, low_priority):
+    device, guaranteed, neighbour = pair(harm, low_priority=low_priority)
     shares = device.run(200, lambda: neighbour.grant.share)
-    assert owner.pace.busy_s / owner.pace.batches <= BATCH_S * (1 + TOLERANCE)
+    assert guaranteed.pace.busy_s / guaranteed.pace.batches <= BATCH_S * (1 + TOLERANCE)
     assert fmean(shares) > 0.25 * TOLERANCE / harm
-    assert neighbour.grant.yielding == yielding and not owner.grant.yielding
+    assert neighbour.grant.low_priority == low_priority and not guaranteed.grant.low_priority
 
 
 @pytest.mark.parametrize("upset", ["phase", "power limit", "silence", "hurry"])
 def test_neighbours_stand_still_when_the_baseline_cannot_be_trusted_or_the_bound_is_tight(upset):
-    device, owner, neighbour = pair()
+    device, guaranteed, neighbour = pair()
     device.run(30)
-    owner.phase = "validation" if upset == "phase" else "training"
-    owner.seen = {"power_limit_w": 200.0} if upset == "power limit" else {}
-    owner.listening, owner.leg = upset != "silence", replace(owner.leg, hurried=upset == "hurry")
+    guaranteed.phase = "validation" if upset == "phase" else "training"
+    guaranteed.seen = {"power_limit_w": 200.0} if upset == "power limit" else {}
+    guaranteed.listening, guaranteed.leg = upset != "silence", replace(guaranteed.leg, hurried=upset == "hurry")
     assert device.run(5.5 if upset == "silence" else 0.5, lambda: neighbour.grant.share)[-1] == 0
     assert not any(device.run(60 if upset in ("silence", "hurry") else 2.5, lambda: neighbour.grant.share))
-    owner.listening, owner.leg = True, replace(owner.leg, hurried=False)
+    guaranteed.listening, guaranteed.leg = True, replace(guaranteed.leg, hurried=False)
     assert 0 < device.run(6, lambda: neighbour.grant.share)[-1] < 0.5
 
 
-def test_several_neighbours_split_the_share_and_get_all_of_it_once_the_guaranteed_leg_is_gone():
-    device, owner, neighbour = pair()
+def test_several_neighbours_have_the_same_share_and_run_freely_once_the_guaranteed_leg_is_gone():
+    device, guaranteed, neighbour = pair()
     other = device.add("o", hooked=False)
     device.run(30)
-    assert (neighbour.grant.share, other.grant.share, other.grant.signalled) == (0.5, 0.5, True)
-    device.trainers.remove(owner)
+    assert neighbour.grant.share == other.grant.share == guaranteed.grant.neighbours_share > 0
+    assert other.grant.signalled and not neighbour.grant.signalled
+    device.trainers.remove(guaranteed)
     device.run(0.25)
     assert neighbour.grant.share == other.grant.share == 1
 
@@ -169,15 +212,15 @@ def test_a_share_that_rose_during_a_neighbours_start_up_is_found_anew_when_it_be
 
 
 def test_a_neighbour_that_does_not_shrink_in_ten_seconds_is_ended_and_is_gone_before_the_start():
-    device, owner, neighbour = pair()
+    device, guaranteed, neighbour = pair()
     neighbour.listening = False
-    assert not any(device.run(10, lambda: neighbour.grant.evicted or owner.grant.admitted))
-    assert device.run(0.75, lambda: (neighbour in device.trainers, owner.grant.admitted)) == [
+    assert not any(device.run(10, lambda: neighbour.grant.evicted or guaranteed.grant.admitted))
+    assert device.run(0.75, lambda: (neighbour in device.trainers, guaranteed.grant.admitted)) == [
         (True, False),
         (False, False),
         (False, True),
     ]
-    assert "10 s" in neighbour.grant.evicted and owner.grant.cap_gb is None
+    assert "10 s" in neighbour.grant.evicted and guaranteed.grant.cap_gb is None
 
 
 def test_with_no_guaranteed_leg_it_is_the_newcomer_that_gives_up():
@@ -192,18 +235,18 @@ def test_with_no_guaranteed_leg_it_is_the_newcomer_that_gives_up():
 def test_the_newest_neighbours_go_until_the_floors_fit_and_an_unknown_need_takes_all(memory_gb, left):
     device = Device(Trainer("a", floor_gb=2), Trainer("b", floor_gb=2))
     device.run(1)
-    owner = device.add("g", True, memory_gb=memory_gb)
+    guaranteed = device.add("g", True, memory_gb=memory_gb)
     device.run(2)
-    assert "".join(each.leg.attempt for each in device.trainers) == left + "g" and owner.running
+    assert "".join(each.leg.attempt for each in device.trainers) == left + "g" and guaranteed.running
 
 
 def test_a_trainer_that_reports_no_batch_times_gets_no_neighbours_and_is_remembered():
     device = Device(neighbour := Trainer("n"))
     device.run(1)
-    owner = device.add("g", True, hooked=False)
+    guaranteed = device.add("g", True, hooked=False)
     assert not any(device.run(60, lambda: neighbour.grant.share or neighbour.grant.evicted))
     device.run(2)
-    assert device.trainers == [owner] and not device.coordinator.paced
+    assert device.trainers == [guaranteed] and not device.coordinator.paced
     device.trainers = [neighbour := Trainer("n2")]
     device.run(1)
     device.add("g", True, hooked=False)
@@ -212,10 +255,10 @@ def test_a_trainer_that_reports_no_batch_times_gets_no_neighbours_and_is_remembe
 
 
 def test_when_the_guaranteed_legs_demand_jumps_it_spills_then_the_neighbour_shrinks_then_its_cap_grows():
-    device = Device(owner := Trainer("g", True), neighbour := Trainer("n", gb=15, lag=2))
+    device = Device(guaranteed := Trainer("g", True), neighbour := Trainer("n", gb=15, lag=2))
     device.run(10)
-    owner.gb = 30
-    steps = device.run(2, lambda: (owner.grant.cap_gb >= 30, neighbour.held_gb <= 7))
+    guaranteed.gb = 30
+    steps = device.run(2, lambda: (guaranteed.grant.cap_gb >= 30, neighbour.held_gb <= 7))
     assert list(dict.fromkeys(steps)) == [(False, False), (False, True), (True, True)]
 
 

@@ -18,9 +18,11 @@ from tacl.core.domain import Energy
 from tacl.core.events import EpochDone, WorkerJoined
 from tacl.errors import TaclError
 from tacl_ops.cli import worker as worker_command
-from tacl_workers.devices import cgroup, cpu, cuda, gpu_sensor, late_gpus, meter, nvml, slots
+from tacl_workers.devices import cgroup, cpu, cuda, gpu_sensor, late_gpus, meter, nvml
+from tacl_workers.devices import usage as usage_module
 from tacl_workers.devices.meter import Meter
-from tacl_workers.devices.slots import Usage, discover
+from tacl_workers.devices.slots import discover
+from tacl_workers.devices.usage import Usage
 from worker_rig import HOOKED, python
 
 
@@ -36,7 +38,7 @@ def _fake_hardware(tmp_path, monkeypatch):
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now_s=100.0, monotonic=lambda: clock.now_s)
-    for module in (cpu, gpu_sensor, meter, slots):
+    for module in (cpu, gpu_sensor, meter, usage_module):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -72,7 +74,8 @@ def test_each_mig_slice_is_a_worker(machine, workers, classes):
     plug(board(machine, "aa"))
     found = gpus()
     assert [slot.env["CUDA_VISIBLE_DEVICES"] for slot in found] == [f"MIG-aa-{n}" for n in range(workers)]
-    assert len({slot.hardware.name for slot in found}) == classes
+    assert len({slot.hardware.name for slot in found}) == classes and all(slot.hardware.sliced for slot in found)
+    assert sum(slot.host_memory_gb for slot in found) == pytest.approx(cpu.memory_bytes() / 1e9, abs=0.1)
 
 
 @pytest.mark.parametrize(("visible", "chosen"), [("1", ["bb"]), ("GPU-aa, 0", ["aa"]), ("", []), ("-1", [])])
@@ -156,7 +159,7 @@ def test_a_gpu_leg_is_charged_what_it_adds_to_idle_and_says_how_that_is_known(cl
     readings = {"watts": 650.0, "joules": 1e6 + 3500}
     change(used_mib=1500, **{name: value for name, value in readings.items() if name not in facts})
     clock.now_s += 10
-    assert usage.close(host_peak_gb=7.0) == pytest.approx(1.048576)
+    usage.close()
     assert usage.energy == expected
 
 
@@ -189,7 +192,7 @@ def test_mig_slices_divide_the_boards_energy_as_an_estimate_and_add_their_cpu_sh
     change(joules=1e6 + 4500)
     clock.now_s += 10
     for usage in usages:
-        usage.close(None)
+        usage.close()
     assert [usage.energy.estimated_j for usage in usages] == pytest.approx([3000 + 5 * 10, 1000])
     assert not any(usage.energy.measured_j for usage in usages)
 

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -56,7 +57,13 @@ class Trainer:
         return eventually(lambda: self.batches >= until) and self
 
     def stops(self):
-        return eventually(lambda: self.process.status() == psutil.STATUS_STOPPED and self.share == 0)
+        """A shell that is stopped while it starts a program waits for that child, which alone shows as stopped."""
+
+        def is_stopped():
+            with suppress(psutil.NoSuchProcess):
+                return any(each.status() == psutil.STATUS_STOPPED for each in (self.process, *self.process.children()))
+
+        return eventually(lambda: self.share == 0 and is_stopped())
 
     @property
     def share(self):
@@ -72,11 +79,12 @@ class Trainer:
 
 @pytest.fixture
 def start(rig, monkeypatch):
-    """Windows are short, and no batch time counts as bad: those rules are tested on a fake clock."""
+    """Samples are short, and no batch time counts as bad: those rules are tested on a fake clock."""
     for name, value in {"WINDOW_S": 0.01, "WINDOW_BATCHES": 1, "WARM_UP_BATCHES": 0, "TOLERANCE": 1e6}.items():
         monkeypatch.setattr(probe, name, value)
     monkeypatch.setattr(probe, "RECKONED_TOLERANCE", 1e6)
     monkeypatch.setattr(probe, "BASELINE_WINDOWS", 1)
+    monkeypatch.setattr(probe, "BEYOND_GAPS_TOLERANCE", 1e6)
     monkeypatch.setattr(probe, "STEP", 0.5)
     monkeypatch.setattr(load, "FIRST_S", 0.1)
     monkeypatch.setattr("tacl_workers.devices.meter.WATTS_WINDOW_S", 0.1)
@@ -87,7 +95,7 @@ def start(rig, monkeypatch):
     return start
 
 
-def is_yielding(process):
+def has_low_priority(process):
     if priority.method() == "session":
         return Path(f"/proc/{process.pid}/autogroup").read_text().endswith("nice 19\n")
     return os.sched_getscheduler(process.pid) == os.SCHED_IDLE
@@ -126,11 +134,11 @@ def test_an_upgraded_leg_keeps_its_process_and_gets_its_priority_back(rig, start
     start()
     neighbour, owner = Trainer(rig, "n").goes_on(), Trainer(rig, "g", guaranteed=True, hurried=True).goes_on()
     process = neighbour.stops() and neighbour.process
-    eventually(lambda: is_yielding(process) == bool(priority.method()))
-    assert not is_yielding(owner.process)
+    eventually(lambda: has_low_priority(process) == bool(priority.method()))
+    assert not has_low_priority(owner.process)
     neighbour.resend(guaranteed=True)
     assert rig.end(owner.leg).result == "interrupted"
-    assert neighbour.goes_on() and eventually(lambda: not is_yielding(process))
+    assert neighbour.goes_on() and eventually(lambda: not has_low_priority(process))
     assert neighbour.end().result == "finished"
     assert (rig.output(neighbour.leg) / "pid").read_text() == str(process.pid)
 

@@ -23,6 +23,7 @@ from tacl_workers.devices.slots import Slot, discover
 from tacl_workers.leg import gang, machine
 from tacl_workers.leg.process import Seat
 from tacl_workers.link import Link
+from tacl_workers.sharing.mps import Mps
 from tacl_workers.worker import Worker
 
 TICK_S, RELOAD_S = 0.25, 1.0
@@ -56,7 +57,7 @@ def run(
     until_s = bus.now_s() + leave_s - time.monotonic() if leave_s < NEVER else None
     with ExitStack() as stack:
         workers: dict[str, Worker] = {}
-        neighbours = config.worker.neighbours
+        most_legs, neighbours = config.worker.most_legs, config.worker.neighbours
         give_up_s = time.monotonic() + locks.PATIENCE_S
         for slot in discover(_named(config.worker, name), cpu_workers):
             scratch = _scratch(config) / slot.id
@@ -71,7 +72,9 @@ def run(
                     store,
                     scratch / "legs",
                     lambda name: reloader.config.models.get(name),
+                    most_legs=most_legs,
                     neighbours=neighbours,
+                    mps=Mps(slot.env, held) if config.worker.mps and slot.gpu else None,
                     until_s=leave_s,
                 )
         if not workers:
@@ -82,10 +85,13 @@ def run(
 
         def introductions() -> list[WorkerInfo]:
             models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
-            return [
-                WorkerInfo(name, session, each.slot.hardware, models, until_s, neighbours, places[name], site)
-                for name, each in workers.items()
-            ]
+            infos = []
+            for name, slot in ((name, worker.slot) for name, worker in workers.items()):
+                info = WorkerInfo(name, session, slot.hardware, models, until_s, neighbours, places[name], site)
+                if slot.gpu:  # A CPU worker's cores and memory are what its legs' loads and memory are counted in.
+                    info = replace(info, cores=slot.worth_cores, host_memory_gb=slot.host_memory_gb)
+                infos.append(replace(info, most_legs=most_legs, awake_watts=slot.awake_watts))
+            return infos
 
         link = Link(
             bus,

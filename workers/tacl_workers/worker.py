@@ -17,20 +17,22 @@ from tacl.core.instructions import Order, StopLeg
 from tacl.core.units import show_duration, show_energy
 from tacl.errors import TaclError
 from tacl.store import Store
-from tacl_workers.devices.slots import Slot, Usage
+from tacl_workers.devices.slots import Slot
+from tacl_workers.devices.usage import Usage
 from tacl_workers.leg import machine
 from tacl_workers.leg.process import Seat
 from tacl_workers.leg.run import LegRun
 from tacl_workers.link import Link
 from tacl_workers.sharing import seats
-from tacl_workers.sharing.lender import Lender
+from tacl_workers.sharing.enforcer import Enforcer
+from tacl_workers.sharing.mps import Mps
 from tacl_workers.sharing.place import Place, utilisation
 
 log = structlog.get_logger()
 
 
 class Worker:
-    """It runs one leg at a time, and `neighbours` more beside it.
+    """It runs one leg, or up to `most_legs` packed ones, and up to `neighbours` in the gaps of a single one.
 
     Its methods may be called from any thread. `link` is set before the first order.
     """
@@ -45,31 +47,35 @@ class Worker:
         scratch: Path,
         model_of: Callable[[str], ModelConfig | None],
         *,
+        most_legs: int = 1,
         neighbours: int = 0,
+        mps: Mps | None = None,
         until_s: float = NEVER,
     ) -> None:
-        self.slot, self._places = slot, [Place(machine.State(until_s=until_s)) for _ in range(1 + neighbours)]
-        self.states = [place.state for place in self._places]
+        self.slot, self._places = slot, [Place(machine.State(until_s=until_s))]
+        self._most_places, self._paced, self._mps = most_legs + neighbours, neighbours > 0, mps
         self._seat, self._store, self._scratch, self._model_of = seat, store, scratch, model_of
-        self._lender = Lender(slot, neighbours) if neighbours else None
+        self._enforcer = Enforcer(slot, neighbours, scratch)
         self._lock = threading.Lock()
         self._ticked_s = time.monotonic()
+        # Its last reports and its goodbye are with the link.
+        self.gone = False
+
+    @property
+    def states(self) -> list[machine.State]:
+        return [place.state for place in self._places]
 
     @property
     def busy(self) -> bool:
         return any(state.run for state in self.states)
-
-    @property
-    def gone(self) -> bool:
-        return all(state.gone for state in self.states)
 
     def status(self) -> tuple[tuple[str, ...], Reading]:
         """For heartbeats, so it takes no lock."""
         if not (usages := [usage for place in self._places if (usage := place.usage)]):
             return seats.attempts(self.states), Reading(0.0)
         known = [watts for usage in usages if (watts := usage.watts) is not None]
-        shares = self._lender.shares if self._lender else {}
-        return seats.attempts(self.states), Reading(sum(known) if known else None, utilisation(self._places), shares)
+        reading = Reading(sum(known) if known else None, utilisation(self._places), self._enforcer.shares)
+        return seats.attempts(self.states), reading
 
     def order(self, order: Order) -> None:
         if not isinstance(order, Leg):
@@ -84,26 +90,29 @@ class Worker:
         with self._lock:
             now_s, reports = time.monotonic(), list[Report]()
             took_s, self._ticked_s = now_s - self._ticked_s, now_s
-            for place in self._places:
-                if place.run and place.usage:
-                    active = place.run.tend() | place.usage.gpu_is_working
-                    self._apply(place, machine.Ticked(active, took_s * (1 - place.share)), reports)
+            for place in (taken := self._taken()):
+                assert place.run and place.usage
+                # In company a busy GPU is no sign of this leg's life, unless its processes can give none.
+                on_gpu = self.slot.hardware.device == "gpu" and (len(taken) == 1 or place.run.runs_elsewhere)
+                active = place.run.tend() or (on_gpu and bool(place.usage.utilisation))
+                self._apply(place, machine.Ticked(active, took_s * (1 - place.share)), reports)
             self._coordinate(reports)
-            leaving = self.states[0].leaving
-            if self._lender and not leaving and (loaded := self._lender.load(self._taken(), now_s)):
+            if not self._places[0].state.leaving and (loaded := self._enforcer.load(self._taken(), now_s)):
                 reports.append(loaded)
-            self.link.send(self.slot.id, reports, goodbye=self.gone)
+            self._send(reports)
 
     def feed(self, event: machine.Event) -> None:
         with self._lock:
             reports = list[Report]()
             if not self.busy:
                 self._ticked_s = time.monotonic()
+            if isinstance(event, machine.Ordered):
+                self._keep_a_place_free()
             for place in self._places_for(event):
                 self._apply(place, event, reports)
             if isinstance(event, machine.Ordered | machine.Exited | StopLeg):
                 self._coordinate(reports)
-            self.link.send(self.slot.id, reports, goodbye=self.gone)
+            self._send(reports)
 
     def close(self) -> None:
         """Give the last legs a moment to clear their folders."""
@@ -113,8 +122,18 @@ class Worker:
         for run in runs:
             run.thread.join(0.5)
 
+    def _send(self, reports: list[Report]) -> None:
+        gone = all(state.gone for state in self.states)
+        self.link.send(self.slot.id, reports, goodbye=gone)
+        self.gone = gone
+
     def _taken(self) -> list[Place]:
         return [place for place in self._places if place.usage]
+
+    def _keep_a_place_free(self) -> None:
+        first = self._places[0].state
+        if len(self._places) < self._most_places and all(state.run for state in self.states) and not first.leaving:
+            self._places.append(Place(machine.State(until_s=first.until_s)))
 
     def _places_for(self, event: machine.Event) -> list[Place]:
         if isinstance(event, machine.Ordered | StopLeg):
@@ -124,9 +143,9 @@ class Worker:
         return [place for place in self._places if place.state.run and place.state.run.leg.attempt == event.attempt]
 
     def _coordinate(self, reports: list[Report]) -> None:
-        for attempt in self._lender.coordinate(self._taken(), time.monotonic()) if self._lender else ():
-            for place in self._places_for(stop := StopLeg(attempt)):
-                self._apply(place, stop, reports)
+        for ending in self._enforcer.coordinate(self._taken(), time.monotonic()):
+            for place in self._places_for(ending):
+                self._apply(place, ending, reports)
 
     def _apply(self, place: Place, event: machine.Event, reports: list[Report]) -> None:
         events = deque([event])
@@ -134,7 +153,9 @@ class Worker:
             event, energy = events.popleft(), Energy()
             if usage := place.usage:
                 if isinstance(event, machine.Exited):
-                    event = replace(event, peak_memory_gb=usage.close(event.peak_memory_gb))
+                    usage.close()
+                    peak_gb = usage.peak_memory_gb(event.host_memory_gb)
+                    event = replace(event, peak_memory_gb=peak_gb, load=usage.load(event.cores))
                     place.usage = None
                 energy = usage.energy
             for todo in machine.apply(place.state, event, time.monotonic(), energy):
@@ -154,7 +175,7 @@ class Worker:
             case machine.Launch(leg):
                 self._launch(place, leg)
             case machine.SetLimit(power_limit_w):
-                # A guaranteed leg that is being replaced must not take back its successor's limit.
+                # The limit stays for as long as any leg has one: a packed leg, or the successor of this one.
                 others = (each.state.run.power_limit_w for each in self._places if each is not place and each.state.run)
                 self.slot.set_limit(power_limit_w or next(filter(None, others), None))
             case machine.Answer(word):
@@ -181,7 +202,8 @@ class Worker:
             seat=self._seat,
             root=self._scratch / new_id(),
             feed=self.feed,
-            shared=self._lender is not None,
+            paced=self._paced,
+            mps=self._mps,
         )
         place.usage = Usage(self.slot, place.run.cpu_s)
         place.run.thread.start()

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 
@@ -41,6 +42,24 @@ def memory_bytes() -> int:
 def machine_busy_s() -> float:
     times = psutil.cpu_times()
     return float(sum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq")))
+
+
+class IdleGauge:
+    """How idle some cores have been over the last second or so."""
+
+    def __init__(self, cores: tuple[int, ...]) -> None:
+        self._cores, self._share = cores, 1.0
+        self._mark: tuple[float, float] | None = None
+
+    def share(self) -> float:
+        now_s = time.monotonic()
+        if self._mark is None or now_s - self._mark[0] >= IDLE_WINDOW_S:
+            times = psutil.cpu_times(percpu=True)
+            idle_s = fmean([each.idle for core, each in enumerate(times) if core in self._cores] or [now_s])
+            if self._mark:
+                self._share = min(1.0, max(0.0, (idle_s - self._mark[1]) / (now_s - self._mark[0])))
+            self._mark = now_s, idle_s
+        return self._share
 
 
 class _Zone:

@@ -7,6 +7,8 @@ from tacl_workers.devices.nvml import Gpu
 
 # Shares of the power limit, for a board that has not been seen idle and for one with no sensor; and a limit to assume.
 IDLE_SHARE, BUSY_SHARE, USUAL_LIMIT_W = 0.1, 0.6, 250.0
+# What holding any process adds to a board's idle draw. An H100 goes from 73 W to between 117 and 120 W.
+AWAKE_OVER_IDLE = 0.6
 
 
 class GpuSensor:
@@ -29,6 +31,10 @@ class GpuSensor:
         reading = "NVML's energy counter" if self._counter_j is not None else "NVML's power readings"
         return f"estimated from the board's share of {reading}" if self._sliced else reading
 
+    @property
+    def idle_w(self) -> float:
+        return IDLE_SHARE * self._limit_w if self._idle_w is None else self._idle_w
+
     def take(self, work: float, legs: int) -> Energy:
         then_s, then_j, then_w = self._read_s, self._counter_j, self._power_w
         self._counter_j, self._power_w, self._read_s = self._board.energy_j(), self._board.power_w(), time.monotonic()
@@ -46,8 +52,7 @@ class GpuSensor:
             # What passed for idle was a board that was still warm, and legs have followed each other since.
             self._owed_j = max(0.0, self._owed_j - (self._idle_w - self._power_w) * self._owed_for_s)
             self._idle_w = self._power_w
-        idle_w = IDLE_SHARE * self._limit_w if self._idle_w is None else self._idle_w
-        above_j = joules - idle_w * took_s - self._owed_j
+        above_j = joules - self.idle_w * took_s - self._owed_j
         self._owed_j, above_j = max(0.0, -above_j), max(0.0, above_j)
         self._owed_for_s = self._owed_for_s + took_s if self._owed_j else 0.0
         if self._sliced and self._crowded:

@@ -25,16 +25,17 @@ def change(gpu: Gpu, watts: float, note: Path) -> None:
 
 
 def restore(gpus: list[Gpu], note: Path) -> None:
-    if not note.exists():
+    try:
+        noted = json.loads(note.read_text())
+    except FileNotFoundError:  # The guards of packed legs all come here at once.
         return
-    noted = json.loads(note.read_text())
     if noted["format"] > FORMAT:
         raise TaclError(f"{note} is in format {noted['format']}, and this tacl reads up to {FORMAT}; upgrade tacl")
     for gpu in gpus:
         if gpu.uuid == noted["uuid"]:
             if gpu.limit_w() != noted["watts"]:
                 gpu.set_limit_w(noted["watts"])
-            note.unlink()
+            note.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

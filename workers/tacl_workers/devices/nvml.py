@@ -1,6 +1,6 @@
 """NVIDIA's GPUs. NVML's calls and errors stop here: what a device cannot say is None."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import pynvml
@@ -44,10 +44,10 @@ class Gpu:
     def power_w(self) -> float | None:
         return _thousandths(pynvml.nvmlDeviceGetPowerUsage, self._handle)
 
-    def bytes_of(self, pids: Collection[int]) -> int:
-        """What these processes hold, as far as NVML knows them by these ids."""
-        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or ()
-        return sum(each.usedGpuMemory or 0 for each in processes if each.pid in pids)
+    def bytes_by_process(self) -> dict[int, int]:
+        """In a container the ids may be the host's, and then match no trainer."""
+        questions = pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetMPSComputeRunningProcesses
+        return {each.pid: each.usedGpuMemory or 0 for ask in questions for each in _ask(ask, self._handle) or ()}
 
     def utilisation(self) -> float | None:
         rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._handle)

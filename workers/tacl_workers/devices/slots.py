@@ -4,23 +4,34 @@ import os
 import re
 import socket
 import sys
-import time
-from collections.abc import Callable, Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 from msgspec.structs import replace
 
 from tacl.config.worker import MAX_CPU_WORKERS, WorkerConfig
-from tacl.core.domain import Energy, Hardware
+from tacl.core.domain import Hardware
 from tacl.errors import TaclError
 from tacl_workers.devices import cgroup, cpu, cuda, limits, priority
-from tacl_workers.devices.gpu_sensor import GpuSensor
+from tacl_workers.devices.gpu_sensor import AWAKE_OVER_IDLE, GpuSensor
 from tacl_workers.devices.meter import Meter
 from tacl_workers.devices.nvml import Gpu, find_gpus
 
 log = structlog.get_logger()
+
+
+class GpuReading(NamedTuple):
+    """`used_gb` is None for a GPU that has no memory of its own."""
+
+    utilisation: float | None
+    used_gb: float | None
+    bytes_by_process: dict[int, int]
+
+    def gb_of(self, pids: Iterable[int]) -> float:
+        return sum(self.bytes_by_process.get(pid, 0) for pid in pids) / 1e9
 
 
 @dataclass
@@ -37,20 +48,23 @@ class Slot:
     # The cores that its trainers are held to; none means any.
     cores: tuple[int, ...] = ()
     gpu: Gpu | None = None
-    # How many cores' worth of time a CPU worker has.
+    # Its part of the host: cores' worth of time, and memory.
     worth_cores: float = 1.0
+    host_memory_gb: float = 0.0
+    # A guess of what a GPU draws above idle merely for holding a process.
+    awake_watts: float = 0.0
     _note: Path | None = None
 
     @property
-    def can_yield(self) -> bool:
+    def can_lower_priority(self) -> bool:
         """Whether the kernel can be made to run its guaranteed leg first."""
         return self.gpu is None and priority.method() is not None
 
-    def used_gb(self, pids: Collection[int] | None = None) -> float | None:
-        """Of a GPU's own memory: by these processes, or in all."""
-        if self.gpu is None or self.gpu.memory_bytes is None:
+    def read_gpu(self) -> GpuReading | None:
+        if self.gpu is None:
             return None
-        return (self.gpu.used_bytes() or 0 if pids is None else self.gpu.bytes_of(pids)) / 1e9
+        used_gb = None if self.gpu.memory_bytes is None else (self.gpu.used_bytes() or 0) / 1e9
+        return GpuReading(self.gpu.utilisation(), used_gb, self.gpu.bytes_by_process())
 
     @property
     def rescue(self) -> tuple[str, ...]:
@@ -90,61 +104,6 @@ class Slot:
                 limits.change(self.gpu, watts, self._note)
 
 
-class Usage:
-    """What one leg takes of its slot, from now until `close`."""
-
-    def __init__(self, slot: Slot, cpu_s: Callable[[], float]) -> None:
-        self._gpu, self._worth_cores = slot.gpu, slot.worth_cores
-        # Its part in the GPU's work; and its peak, once neighbours have made the GPU's own count useless.
-        self.weight = 1.0
-        self.own_peak_gb: float | None = None
-        self._worked_s, self._counted_s = 0.0, time.monotonic()
-        self._gpu_utilisation: float | None = None
-        self._first_bytes = self._peak_bytes = (slot.gpu.used_bytes() or 0) if slot.gpu else 0
-        self._accounts = [
-            (meter, meter.open(work)) for meter, work in zip(slot.meters, (cpu_s, self._gpu_s), strict=False)
-        ]
-
-    @property
-    def energy(self) -> Energy:
-        return sum((account.energy for _, account in self._accounts), Energy())
-
-    @property
-    def watts(self) -> float | None:
-        known = [account.watts for _, account in self._accounts if account.watts is not None]
-        return sum(known) if known else None
-
-    @property
-    def utilisation(self) -> float | None:
-        """Its part in how busy the worker has lately been."""
-        if self._gpu:
-            return self._gpu_utilisation and self._gpu_utilisation * self.weight
-        cores = self._accounts[0][1].work_per_s
-        return cores and cores / self._worth_cores
-
-    @property
-    def gpu_is_working(self) -> bool:
-        self._gpu_utilisation = self._gpu.utilisation() if self._gpu else None
-        return bool(self._gpu_utilisation)
-
-    def close(self, host_peak_gb: float | None) -> float | None:
-        """Return its peak of the kind of memory that the worker is sized by."""
-        for meter, account in self._accounts:
-            meter.close(account)
-        if self._gpu is None or self._gpu.memory_bytes is None:
-            return host_peak_gb
-        if self.own_peak_gb is not None:
-            return self.own_peak_gb or None
-        return (self._peak_bytes - self._first_bytes) / 1e9 or None
-
-    def _gpu_s(self) -> float:
-        assert self._gpu is not None
-        self._peak_bytes = max(self._peak_bytes, self._gpu.used_bytes() or 0)
-        then_s, self._counted_s = self._counted_s, time.monotonic()
-        self._worked_s += (self._counted_s - then_s) * self.weight * self._gpu.share
-        return self._worked_s
-
-
 def discover(config: WorkerConfig, cpu_workers: int | None = None) -> list[Slot]:
     host = config.name or _slug(socket.gethostname())
     sensor = cpu.CpuSensor(config.watts_per_core)
@@ -173,8 +132,9 @@ def _cpu_slots(config: WorkerConfig, host: str, number: int, meter: Meter, sourc
     defaults = {"OMP_NUM_THREADS": str(max(1, int(worth)))} if worth < (os.cpu_count() or 1) else {}
     shares = [tuple(cores[slot * each : (slot + 1) * each] or cores) for slot in range(number)]
     env = {"CUDA_VISIBLE_DEVICES": ""}
+    memory_gb = (config.memory or cpu.memory_bytes()) / number / 1e9
     return [
-        Slot(f"{host}-cpu{n}", hardware, (meter,), source, env, defaults, share, worth_cores=worth)
+        Slot(f"{host}-cpu{n}", hardware, (meter,), source, env, defaults, share, None, worth, memory_gb)
         for n, share in enumerate(shares)
     ]
 
@@ -183,14 +143,18 @@ def _gpu_slots(config: WorkerConfig, host: str, cpu_meter: Meter) -> list[Slot]:
     gpus = _chosen_gpus(config)
     sensors = {gpu.board: GpuSensor(gpu.board, sliced=gpu.board is not gpu) for gpu in gpus}
     meters = {board: Meter(sensor) for board, sensor in sensors.items()}
-    slots = []
+    slots, host_cores = [], min(len(cpu.allowed_cores()), cgroup.quota_cores())
     for gpu in gpus:
         memory_gb = round((gpu.memory_bytes or cpu.memory_bytes()) / 1e9, 2)
         hardware = Hardware(
             config.gpu_class or _slug(gpu.name), "gpu", memory_gb, tuple(sorted({*config.power_limits}))
         )
         both, env = (cpu_meter, meters[gpu.board]), {"CUDA_VISIBLE_DEVICES": gpu.uuid}
-        slots.append(Slot(f"{host}-{gpu.uuid}", hardware, both, sensors[gpu.board].source, env, gpu=gpu))
+        sensor, part = sensors[gpu.board], gpu.share / sum(each.share for each in gpus)
+        slot = Slot(f"{host}-{gpu.uuid}", replace(hardware, sliced=gpu.board is not gpu), both, sensor.source, env)
+        slot.gpu, slot.awake_watts = gpu, round(AWAKE_OVER_IDLE * sensor.idle_w * gpu.share, 1)
+        slot.worth_cores, slot.host_memory_gb = round(part * host_cores, 2), round(part * cpu.memory_bytes() / 1e9, 2)
+        slots.append(slot)
     return slots
 
 

@@ -81,6 +81,7 @@ class Broke(Value, frozen=True):
 
     attempt: str
     error: str
+    result: Literal["failed", "out_of_memory"] = "failed"
 
 
 class Trained(Value, frozen=True):
@@ -99,6 +100,10 @@ class Exited(Value, frozen=True):
     peak_memory_gb: float | None = None
     metrics: dict[str, float] = {}
     scores: tuple[float, float] | None = None
+    # As in LegEnded.
+    load: float | None = None
+    cores: float | None = None
+    host_memory_gb: float | None = None
 
 
 class Launch(Value, frozen=True):
@@ -205,7 +210,7 @@ def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Inst
             run.logged_epoch = max(run.logged_epoch, event.epoch)
             return []
         case Broke():
-            return _kill(run, "failed", event.error)
+            return _kill(run, event.result, event.error)
         case Trained():
             if run.phase != "pausing" and not run.verdict:
                 run.phase, run.active_s = "trained", now_s
@@ -311,6 +316,7 @@ def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Ener
     metrics, scores = (event.metrics, event.scores) if result == "finished" else ({}, None)
     figures = run.epoch, now_s - run.started_s, energy, event.peak_memory_gb
     ended = LegEnded(event.attempt, result, *figures, metrics, scores, error, run.leg.rank)
+    ended = replace(ended, load=event.load, cores=event.cores, host_memory_gb=event.host_memory_gb)
     _remember(state, ended)
     todo: list[Instruction] = [ended] if run.power_limit_w is None else [SetLimit(None), ended]
     waiting, state.run, state.waiting = state.waiting, None, None

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,10 +17,11 @@ import psutil
 
 from tacl.system.shell import argv_of
 from tacl_workers.devices.priority import Priority
+from tacl_workers.leg import census
 
 GUARD = str(Path(__file__).with_name("guard.py"))
-# Finding a command's processes means reading all of /proc.
-CENSUS_S = 1.0
+# These have a service or another machine do the work, so what their own processes use says nothing of it.
+REMOTE_RUNNERS = frozenset({"docker", "docker-compose", "kubectl", "nerdctl", "srun", "ssh"})
 
 
 class Seat(NamedTuple):
@@ -50,9 +52,13 @@ class Process:
     ) -> None:
         argv = argv_of(command)
         self.cpu_s, self.resident_bytes, self.peak_bytes = 0.0, 0, 0
-        self._held, self._yielding, self._priority = b"1\n", False, Priority()
+        # Its seconds from start to end, once it has ended; and whether one of REMOTE_RUNNERS was seen in it.
+        self.wall_s, self.runs_elsewhere = 0.0, False
+        self._low_priority, self._priority = False, Priority()
+        # The last line to the guard; the process groups to hold; and whether `set_window` decides when they compute.
+        self._held, self._groups, self._in_gaps, self._holding = b"1\n", list[int](), False, threading.Lock()
         self._family: list[psutil.Process] = []
-        self._census_s = time.monotonic() - CENSUS_S
+        self._census_period: int | None = None
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._guard = subprocess.Popen(
@@ -64,7 +70,7 @@ class Process:
                 start_new_session=True,
             )
         self._socket.sendall(marshal.dumps({"argv": argv, "env": dict(env), "workdir": workdir, **seat._asdict()}))
-        self._heard = b""
+        self._heard, self._began_s = b"", time.monotonic()
         self.ending: Ending | None = None
 
     def fileno(self) -> int:
@@ -76,10 +82,14 @@ class Process:
         more = b""
         with suppress(ConnectionError):
             more = self._socket.recv(4096)
+        if not self._heard and more.count(b"\n") == 1:
+            self._began_s = time.monotonic()  # The guard has started up, and the command begins.
         self._heard += more
         if more and self._heard.count(b"\n") < 2:
             return
-        self._socket.close()
+        self.wall_s = time.monotonic() - self._began_s
+        with self._holding:
+            self._socket.close()
         match self._heard.split():
             case [_, status, cpu_s, peak_bytes, signalled]:
                 self.cpu_s, self.peak_bytes = float(cpu_s), max(self.peak_bytes, int(peak_bytes))
@@ -101,29 +111,40 @@ class Process:
     def pids(self) -> set[int]:
         return {process.pid for process in self._family}
 
-    def hold(self, share: float, *, yielding: bool) -> None:
-        """Let it compute for this share of the time, and at the lowest priority if `yielding`. Call it often."""
-        if yielding != self._yielding:
-            self._yielding = yielding
-            self._take_census()
+    def hold(self, share: float, *, in_gaps: bool, low_priority: bool) -> None:
+        """Let it compute for this share of the time, which `set_window` places if `in_gaps`. Call it often."""
+        if low_priority != self._low_priority:
+            self._low_priority = low_priority
+            self._take_census(fresh=True)
         groups = set()
         for process in self._family[1:] if share < 1 else ():
             with suppress(OSError):
                 groups.add(os.getpgid(process.pid) if process.is_running() else self._guard.pid)
-        # For a moment the command is still in its guard's group.
-        line = " ".join([f"{share:g}", *map(str, sorted(groups - {self._guard.pid}))]).encode() + b"\n"
+        with self._holding:
+            # For a moment the command is still in its guard's group.
+            self._groups, self._in_gaps = sorted(groups - {self._guard.pid}), in_gaps and 0 < share < 1
+            if not self._in_gaps:
+                self._tell_guard(share)
+        self._priority.set(self._family, low=low_priority)
+
+    def set_window(self, *, is_open: bool) -> None:
+        with self._holding:
+            if self._in_gaps:
+                self._tell_guard(float(is_open))
+
+    def _tell_guard(self, share: float) -> None:
+        line = " ".join([f"{share:g}", *map(str, self._groups)]).encode() + b"\n"
         if line != self._held:
             with suppress(OSError):
                 self._socket.send(line, socket.MSG_DONTWAIT)
                 self._held = line
-        self._priority.set(self._family, low=yielding)
 
     def sample(self) -> None:
         """Bring `cpu_s`, `resident_bytes` and `peak_bytes` up to date. The guard's exact figures come at the end."""
         if self.ending:
             return
-        if time.monotonic() - self._census_s >= CENSUS_S:
-            self._take_census()
+        if self._census_period != census.period():
+            self._take_census(fresh=False)
         cpu_s, own_bytes, shared_bytes = 0.0, 0, 0
         for process in self._family:  # Parents come first, so a child that is reaped meanwhile never counts twice.
             with suppress(psutil.Error), process.oneshot():
@@ -132,12 +153,16 @@ class Process:
                 if process.pid != self._guard.pid:
                     shared = getattr(memory, "shared", 0)
                     cpu_s += times.user + times.system
+                    self.runs_elsewhere |= process.name() in REMOTE_RUNNERS
                     own_bytes, shared_bytes = own_bytes + memory.rss - shared, max(shared_bytes, shared)
         if not self.ending:
             self.cpu_s, self.resident_bytes = max(self.cpu_s, cpu_s), own_bytes + shared_bytes
             self.peak_bytes = max(self.peak_bytes, self.resident_bytes)
 
-    def _take_census(self) -> None:
+    def _take_census(self, *, fresh: bool) -> None:
         with suppress(psutil.Error):
-            guard = psutil.Process(self._guard.pid)
-            self._family, self._census_s = [guard, *guard.children(recursive=True)], time.monotonic()
+            # The shared reading may be older than the command, but the guard names the command's first process.
+            first = self._heard.split()[:1]
+            found = census.descendants(self._guard.pid, fresh=fresh) or [psutil.Process(int(pid)) for pid in first]
+            self._family = [psutil.Process(self._guard.pid), *found]
+            self._census_period = census.period() if found else None

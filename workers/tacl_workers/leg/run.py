@@ -4,13 +4,14 @@ import errno
 import math
 import os
 import queue
+import re
 import selectors
 import shutil
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -32,6 +33,7 @@ from tacl_workers.leg.output import read_metrics, require_model
 from tacl_workers.leg.process import Process, Seat
 from tacl_workers.leg.protocol import Pipes, parse
 from tacl_workers.sharing.coordinator import Grant, Pace, Seen
+from tacl_workers.sharing.mps import Mps
 
 T = TypeVar("T")
 
@@ -52,6 +54,8 @@ _LASTING = {
 LOG_EVERY_S, LAST_LOG_S = 3.0, 2.0
 # Less than this share of a core is no sign of life: hung programs have threads that poll.
 LIVELY_CORES, LIVELY_WINDOW_S = 0.01, 10.0
+# How a shortage of memory shows in CUDA's libraries, and in programs that print much more after it.
+_SHORTAGE = re.compile(r"out.?of.?memory|ALLOC_FAILED|fail\w* to allocate|find a valid cuDNN algorithm", re.IGNORECASE)
 
 log = structlog.get_logger()
 
@@ -86,7 +90,7 @@ class _Errands:
 class LegRun:
     """`feed` takes the machine's events. The other public methods carry out its instructions, and never block.
 
-    On a `shared` worker, the trainer starts only once it has been granted that.
+    The trainer starts only once a grant admits it. With `paced`, its hook is shown the grants too.
     """
 
     def __init__(
@@ -99,7 +103,8 @@ class LegRun:
         seat: Seat,
         root: Path,
         feed: Callable[[Event], None],
-        shared: bool = False,
+        paced: bool = False,
+        mps: Mps | None = None,
     ) -> None:
         self.leg, self._model, self._slot, self._seat, self._feed = leg, model, slot, seat, feed
         self._store, self._folder = store, trainer.Folder(root)
@@ -108,7 +113,10 @@ class LegRun:
         self._processes: list[Process] = []
         self._pipes: Pipes | None = None
         self._paused = self._through = False
-        self._admitted: Future[None] | None = Future() if shared else None
+        self._paced, self._mps, self._services = paced, mps, ExitStack()
+        # Another leg's trainer ran beside it; and in that time the GPU had no memory left.
+        self.had_company = self.gpu_was_full = False
+        self._admitted: Future[None] = Future()
         self._granted: Grant | None = None
         self._lively = (time.monotonic(), 0.0, 0)
         self._log_kept: Future[None] | None = None
@@ -124,25 +132,36 @@ class LegRun:
     def pids(self) -> set[int]:
         return {pid for process in self._processes for pid in process.pids}
 
-    def observe(self) -> Seen:
-        if not self._processes or self._processes[-1].ending:
-            return Seen(self.leg, through=self._through)
-        pace = None
-        with suppress(OSError, msgspec.DecodeError):
-            if self._pipes:  # Else it is the gate's command that runs.
-                pace = msgspec.json.decode((self._folder.root / pacing.REPORT).read_bytes(), type=Pace)
-        return Seen(self.leg, running=True, used_gb=self._processes[-1].resident_bytes / 1e9, pace=pace)
+    @property
+    def runs_elsewhere(self) -> bool:
+        return any(process.runs_elsewhere for process in self._processes)
 
-    def obey(self, grant: Grant) -> None:
-        assert self._admitted is not None
-        if grant != self._granted:
+    def observe(self) -> Seen:
+        pace = None
+        if self._paced:
+            with suppress(OSError, msgspec.DecodeError):
+                pace = msgspec.json.decode((self._folder.root / pacing.REPORT).read_bytes(), type=Pace)
+        if not self._processes or self._processes[-1].ending:
+            return Seen(self.leg, through=self._through, hooked=pace is not None)
+        host_gb = self._processes[-1].resident_bytes / 1e9
+        current = pace if self._pipes else None  # Without pipes, it is the gate's command that runs.
+        return Seen(self.leg, running=True, used_gb=host_gb, host_gb=host_gb, pace=current, hooked=pace is not None)
+
+    def obey(self, grant: Grant, *, in_gaps: bool) -> None:
+        """With `in_gaps`, signals hold it to the windows of `set_window`."""
+        if self._paced and grant != self._granted:
             with suppress(OSError):  # Its folder may not be made yet, or be gone.
                 pacing.post(self._folder.root / pacing.GRANT, msgspec.json.encode(grant))
                 self._granted = grant
         if grant.admitted and not self._admitted.done():
             self._admitted.set_result(None)
         if self._processes and not self._processes[-1].ending:
-            self._processes[-1].hold(grant.share if grant.signalled else 1.0, yielding=grant.yielding)
+            share = grant.share if grant.signalled else 1.0
+            self._processes[-1].hold(share, in_gaps=in_gaps, low_priority=grant.low_priority)
+
+    def set_window(self, *, is_open: bool) -> None:
+        if self._processes:
+            self._processes[-1].set_window(is_open=is_open)
 
     def answer(self, word: str) -> None:
         self._paused |= word == "exit"
@@ -207,17 +226,25 @@ class LegRun:
             process.kill()
             while not process.ending:
                 process.listen()
+        self._services.close()
         self._pipes, self._through = None, True
         wait([self._transfers.submit(lambda: None), self._killed], return_when=FIRST_COMPLETED)
         if self._processes:
             lines = self._folder.last_lines()
             wait([self._logging.submit(self._keep_log)], LAST_LOG_S)
-        peak_gb = self._processes[0].peak_bytes / 1e9 if self._processes else None
-        self._feed(Exited(attempt, result, cause, lines, peak_gb, metrics, scores))
+        cores, host_gb = self._host_use()
+        self._feed(Exited(attempt, result, cause, lines, None, metrics, scores, cores=cores, host_memory_gb=host_gb))
         self._folder.remove()
         self._transfers.submit(self._folder.remove)  # Again, after any download that was left running.
         self._transfers.close()
         self._logging.close()
+
+    def _host_use(self) -> tuple[float | None, float | None]:
+        """The cores that its trainer kept busy on average, and the peak memory of its trainer or its gate."""
+        if not self._processes or self.runs_elsewhere:
+            return None, None
+        training = self._processes[0]
+        return training.cpu_s / max(training.wall_s, 1e-3), max(each.peak_bytes for each in self._processes) / 1e9
 
     def _work(self) -> tuple[dict[str, float], tuple[float, float] | None]:
         leg, model, folder = self.leg, self._model, self._folder
@@ -226,9 +253,10 @@ class LegRun:
         folder.make()
         base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, FETCH_PATIENCE_S))
         env = self._slot.defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
-        sharing = {"TACL_SHARE": str(folder.root)} if self._admitted else {}
+        sharing = {"TACL_SHARE": str(folder.root)} if self._paced else {}
         folder.mask, is_trial = Mask(os.environ | env), leg.update.startswith(TRIAL_PREFIX)
         self._await_admission()
+        env |= self._services.enter_context(self._mps.serving()) if self._mps else {}
         with folder.log.open("ab", buffering=0) as output:
             with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
                 self._train(model.command, model.workdir, env | sharing, output)
@@ -256,10 +284,9 @@ class LegRun:
         return metrics, scores
 
     def _await_admission(self) -> None:
-        if self._admitted:
-            wait([self._admitted, self._killed], return_when=FIRST_COMPLETED)
-            if self._killed.done():
-                raise _Ended("interrupted")
+        wait([self._admitted, self._killed], return_when=FIRST_COMPLETED)
+        if self._killed.done():
+            raise _Ended("interrupted")
 
     def _train(self, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]) -> None:
         if len(self.leg.workers) == 1:
@@ -343,7 +370,11 @@ class LegRun:
                 status = gang.trainer_status(self._folder.launcher_log) or status
             lines = self._folder.last_lines()
             cause = trainer.describe_exit(who, status, lines)
-            if trainer.ran_out_of_memory(status, lines, oom_kills):
+            # In company a hint is enough: the leg is then tried alone, where any other cause shows again.
+            hinted = self.had_company and (
+                self.gpu_was_full or _SHORTAGE.search(lines) or trainer.oom_kills() != oom_kills
+            )
+            if hinted or trainer.ran_out_of_memory(status, lines, oom_kills):
                 raise _Ended("out_of_memory", f"out of memory on {self._slot.hardware.name}: {cause}")
             raise _Ended("failed", cause, status)
 

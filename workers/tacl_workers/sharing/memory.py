@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import permutations
 from typing import NamedTuple
 
-from tacl_workers.sharing.probe import Windows
+from tacl_workers.sharing.probe import Samples
 
 # What a leg is given beyond its peak.
 MARGIN = 1.1
@@ -45,7 +45,7 @@ class Trader:
         if not self._untried:
             return
         for name in self._traders:
-            if batch_s := self._windows[name].close(*totals[name]):
+            if batch_s := self._samples[name].close(*totals[name]):
                 self._batch_s[name], self._fastest_s[name] = batch_s, min(batch_s, self._fastest_s.get(name, batch_s))
         if len(self._batch_s) < len(self._traders):
             return
@@ -64,7 +64,7 @@ class Trader:
         self._measure()
 
     def _measure(self) -> None:
-        self._windows, self._batch_s = {name: Windows() for name in self._traders}, dict[str, float]()
+        self._samples, self._batch_s = {name: Samples() for name in self._traders}, dict[str, float]()
 
     def _speed(self, batch_s: Mapping[str, float]) -> float:
         return sum(self._fastest_s[name] / seconds for name, seconds in batch_s.items())

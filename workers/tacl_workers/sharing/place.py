@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tacl_workers.devices.slots import Usage
+from tacl_workers.devices.usage import Usage
 from tacl_workers.leg.machine import State
 from tacl_workers.leg.run import LegRun
 
@@ -14,7 +14,7 @@ class Place:
     # The latest leg, which may still be clearing its folder.
     run: LegRun | None = None
     usage: Usage | None = None
-    # How much of the time its leg is let compute.
+    # The share of its speed alone that the other legs leave to its leg.
     share: float = 1.0
 
 
