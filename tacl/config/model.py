@@ -1,11 +1,13 @@
 """The `[models.NAME]` tables."""
 
+import hashlib
 import math
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+import msgspec
 from cronsim import CronSim, CronSimError
 from msgspec import Meta
 from msgspec.structs import force_setattr
@@ -234,6 +236,11 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             )
             for name, each in {places.MAIN: own, **others}.items()
         ]
+
+    def recipe_digest(self) -> str:
+        """Of the keys that say how it is trained. Versions keep it, so no release may compute it differently."""
+        keys = {"command": self.command, "epochs": self.epochs, "params": self.params, "train_on": self.train_on}
+        return hashlib.sha256(msgspec.json.encode(keys, order="sorted")).hexdigest()[:16]
 
     def policy(self) -> ModelPolicy:
         return ModelPolicy(

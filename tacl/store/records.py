@@ -40,6 +40,8 @@ class Trained(Change, frozen=True, kw_only=True):
     # What the gate's command gave it and its parent, which may have no score.
     scores: tuple[float, float | None] | None = None
     energy: Energy = Energy()
+    # `ModelConfig.recipe_digest` when the update was pinned. Release 0.1 kept none.
+    recipe_digest: str | None = None
 
 
 class Version(Trained, frozen=True, kw_only=True):
@@ -144,6 +146,7 @@ class Pinning(Value, frozen=True):
     joined: tuple[int, ...] = ()
     # A search's own copy of the parent.
     base: str | None = None
+    recipe_digest: str | None = None
 
 
 class _Stored(msgspec.Struct, Generic[T]):

@@ -40,6 +40,8 @@ class Evidence(NamedTuple):
     has_source: bool = False
     # The scheduler began to lead so recently that a watcher may still be starting.
     starting: bool = False
+    # Of its recipe in today's config.
+    recipe_digest: str | None = None
 
 
 def _late(model: Evidence) -> Iterable[str]:
@@ -75,6 +77,13 @@ def _retrying(model: Evidence) -> Iterable[str]:
         yield own.error
 
 
+def _outdated(model: Evidence) -> Iterable[str]:
+    live = model.stored.live if model.stored else None
+    if live and live.recipe_digest and model.recipe_digest not in (None, live.recipe_digest):
+        what = "command, params, epochs or train_on"
+        yield f'its {what} changed since v{live.version} was trained; "tacl submit {model.name}" asks for an update'
+
+
 def _paused(model: Evidence) -> Iterable[str]:
     if model.requests.paused:
         yield f'it starts no training until "tacl resume {model.name}"'
@@ -90,6 +99,7 @@ TROUBLES: dict[str, tuple[Level, Callable[[Evidence], Iterable[str]]]] = {
     "retrying": ("warning", _retrying),
     "check data": ("warning", lambda model: model.data.alerts if model.data else ()),
     "paused": ("notice", _paused),
+    "outdated": ("notice", _outdated),
 }
 # A model that needs no attention has one of these.
 PROGRESS: dict[str, Level] = {
@@ -109,7 +119,10 @@ def judge(model: Evidence) -> tuple[list[str], list[Trouble]]:
     troubles = [Trouble(name, detail) for name, (_, check) in TROUBLES.items() for detail in check(model)]
     conditions = list(dict.fromkeys(trouble.condition for trouble in troubles))
     if NEEDS_ATTENTION.isdisjoint(conditions):
-        conditions.append(_progress(model))
+        progress = _progress(model)
+        # Only a pause leaves a model fresh.
+        if progress != "fresh" or conditions in ([], ["paused"]):
+            conditions.append(progress)
     return conditions, troubles
 
 

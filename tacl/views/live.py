@@ -17,6 +17,7 @@ class LiveVersion(Struct):
     metrics: dict[str, float]
     # It is live because of a rollback.
     restored: bool = False
+    recipe_digest: str | None = None
 
 
 class StoreView(Struct):
@@ -46,12 +47,13 @@ def store_view(store: Store, name: str) -> StoreView:
         if standing.live is not None:
             since = last if standing.live_since == last.number else model.record(standing.live_since)
             version = model.version(standing.live, last)
-            live = LiveVersion(version.version, since.at_s, version.metrics, restored=version != since.change)
+            restored = version != since.change
+            live = LiveVersion(version.version, since.at_s, version.metrics, restored, version.recipe_digest)
             # The scheduler looks closer, and at a bucket too, but only every so often.
             if version.checksums and isinstance(model.files, Folder):
                 model.check_sizes(version)
         return StoreView(live, last.number, standing.rejections_in_a_row)
     except Damaged as damage:
-        return StoreView(live, error=str(damage))
+        return StoreView(live, last.number if last else 0, error=str(damage))
     except (OSError, TaclError) as error:
         return StoreView(error=f"cannot read its versions: {error}")

@@ -49,6 +49,7 @@ class Health(Struct):
     watches: dict[str, Watch] = {}
     # By model, what the scheduler finds wrong with the store.
     store_errors: dict[str, str] = {}
+    recipe_digests: dict[str, str] = {}
 
 
 class Reports(NamedTuple):
@@ -178,7 +179,8 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
         if led and requests:
             watch = health.watches.get(name)
             has_source = watch is not None and watch.has_source
-            evidence = Evidence(name, now_s, requests, data, stored, silences_s.get(name), has_source, starting)
+            silence_s, digest = silences_s.get(name), health.recipe_digests.get(name)
+            evidence = Evidence(name, now_s, requests, data, stored, silence_s, has_source, starting, digest)
             conditions, troubles = judge(evidence)
         else:
             conditions, troubles = ["unknown"], _last_known_troubles(requests, data, stored)

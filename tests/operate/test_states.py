@@ -17,6 +17,7 @@ from operate.told import Told
 from support import eventually
 from tacl import config
 from tacl.bus import Bus
+from tacl.config.model import ModelConfig
 from tacl.core.domain import Energy
 from tacl.core.events import Drained, EpochDone, Paused, ProfileGiven, Ticked
 from tacl.views import conditions, status
@@ -95,6 +96,33 @@ def test_no_trouble_hides_another(troubles):
     assert {each.condition for each in model.troubles} == troubles == set(model.conditions) - {"fresh"}
     assert model.needs_attention == (troubles != {"paused"}) == ("fresh" not in model.conditions)
     assert ", ".join(model.conditions) in status_text(whole)
+
+
+def test_a_recipes_digest_is_fixed_and_ignores_order_and_scheduling():
+    model = ModelConfig(command="python train.py", params={"rate": 0.1, "depth": 3})
+    alike = replace(model, params={"depth": 3, "rate": 0.1}, weight=2.0, retries=0)
+    assert model.recipe_digest() == alike.recipe_digest() == "1476170335dacb0c"
+    changes = {"command": "python other.py", "params": {"rate": 0.2}, "epochs": 3, "train_on": "all"}
+    assert all(replace(model, **{key: new}).recipe_digest() != "1476170335dacb0c" for key, new in changes.items())
+
+
+def test_a_changed_recipe_outdates_a_model_until_an_update_begins_under_it(tmp_path, real_redis):
+    def state():
+        return pool.client.status().models["c"].conditions
+
+    original = (pool := Pool(tmp_path, real_redis.url)).path.read_text()
+    with pool.scheduler(), pool.workers(epoch_s=0.6):
+        pool.train("c")
+        eventually(lambda: state() == ["fresh"])
+        pool.path.write_text(f"{original}params.rate = 0.1\n")
+        eventually(lambda: state() == ["outdated"])
+        request = pool.client.submit("c")
+        eventually(lambda: pool.store.model("c").pinning(request) or pool.store.model("c").live().version == 2)
+        pool.path.write_text(original)
+        assert pool.client.wait(request, 90).version == 2
+        eventually(lambda: state() == ["outdated"])
+        pool.train("c")
+        eventually(lambda: state() == ["fresh"])
 
 
 def test_the_manual_has_every_state_and_stars_those_that_need_attention():

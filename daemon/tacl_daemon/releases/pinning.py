@@ -41,7 +41,10 @@ def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_u
     # An id may come again once the scheduler has forgotten it. "Stale" makes it draw another.
     if ledger.result_of(pin.update) or (found and found.parent != ledger.standing.live):
         return Concluded(pin.update, "stale")
-    return _keep(pin, found or choose(), store)
+    chosen = found or choose()
+    if found is None and isinstance(chosen, Pinning):
+        chosen = replace(chosen, recipe_digest=model.recipe_digest())
+    return _keep(pin, chosen, store)
 
 
 def _keep(pin: Pin, choice: Pinning | Concluded, store: ModelStore) -> Pinned | Concluded:

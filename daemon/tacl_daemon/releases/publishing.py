@@ -64,6 +64,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "metrics": {name: value for name, value in publish.metrics.items() if math.isfinite(value)},
         "scores": None if own is None else (own, live),
         "energy": publish.energy,
+        "recipe_digest": pinning.recipe_digest,
     }
     reason = model.gate and objection(model.gate, publish)
     own_files: dict[str, Any] = {"folder": folder, "checksums": store.checksums_key(folder) if checksums else None}

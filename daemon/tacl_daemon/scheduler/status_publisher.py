@@ -9,6 +9,7 @@ import structlog
 
 from tacl.bus import Bus
 from tacl.bus.messages import NewerFormat, Undecodable
+from tacl.config import Config
 from tacl.store import Store
 from tacl.views.data import DataView
 from tacl.views.scheduler import NO_FIT, Question, UpdateView, survey
@@ -42,6 +43,7 @@ class StatusPublisher:
         self._settings, self._storekeeper, self._rollbacks = settings, storekeeper, rollbacks
         self._lives = LiveVersions(Store(settings.config.store))
         self._health = Health(scene.now_s())
+        self._digested: Config | None = None
         self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
         self._shown_s, self._pause_s = 0.0, SOONEST_S
         self._stuck: dict[str, str] = {}
@@ -70,7 +72,10 @@ class StatusPublisher:
         config, last = self._settings.config, self._health
         watches = watches_of(config, last.watches, data, now_s)
         store_errors = self._lives.errors() | self._storekeeper.errors()
-        self._health = Health(last.leading_since_s, self._settings.problems, watches, store_errors)
+        digests = last.recipe_digests
+        if config is not self._digested:
+            self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
+        self._health = Health(last.leading_since_s, self._settings.problems, watches, store_errors, digests)
         self._bus.show({"scheduler": view, "health": self._health})
         scene.reports = Reports(view, self._health, data, self._lives.views)
         self._metrics.show(scene.reports, config.models)
