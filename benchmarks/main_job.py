@@ -1,87 +1,107 @@
 """Feed the hourly bike rentals, month by month, to a running `tacl up`, and score each version on the month after.
 
-Usage: python benchmarks/main_job.py BIKE_SHARING_HOUR_CSV
+Usage: python benchmarks/main_job.py BIKE_SHARING_HOUR_CSV [--months N]
+
+Six models learn from each month: of casual riders, registered riders and both, from all data or the last six months'.
+It is all done twice, with default settings and then with `most_legs = 1`, so that the models train one at a time.
 """
 
+import argparse
 import json
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
+from live import tacl_up
 
-from tacl.client import Client
 from tacl.serving import Follower
 
-# Columns 0, 2 to 13: the row's number (a trend), the calendar and the weather. The last one is the rentals.
+# Columns 0, 2 to 13: the row's number (a trend), the calendar and the weather.
 FEATURES = (0, *range(2, 14))
+# By model: the column that it predicts, and how many of the latest months it learns from, or 0 for all.
+MODELS = {
+    f"{riders}{suffix}": (column, months)
+    for riders, column in (("casual", 14), ("registered", 15), ("rentals", 16))
+    for suffix, months in (("", 0), ("-lately", 6))
+}
 TRAINER = f"""
-import os, pathlib, pickle
+import os, pathlib, pickle, sys
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-files = pathlib.Path(os.environ["TACL_DATA"]).read_text().splitlines()
-rows = np.vstack([np.loadtxt(file, delimiter=",", skiprows=1, usecols={(*FEATURES, 16)}) for file in files])
+column, months = map(int, sys.argv[1:])
+files = sorted(pathlib.Path(os.environ["TACL_DATA"]).read_text().splitlines(), key=os.path.basename)[-months:]
+rows = np.vstack([np.loadtxt(file, delimiter=",", skiprows=1, usecols=(*{FEATURES}, column)) for file in files])
 model = HistGradientBoostingRegressor(random_state=0).fit(rows[:, :-1], rows[:, -1])
 pathlib.Path(os.environ["TACL_OUT"], "model").write_bytes(pickle.dumps(model))
 """
-CONFIG = f"""
-[models.rentals]
+MODEL = """
+[models.{name}]
 data = "data"
-command = {json.dumps([sys.executable, "train.py"])}
+command = {command}
 train_on = "all"
 trigger = {{ rows = 500 }}
 within = "1m"
 """
 
 
-def main(source: Path) -> None:
-    header, *lines = source.read_text().splitlines(keepends=True)
-    months = [list(rows) for _, rows in groupby(lines, lambda line: line.split(",")[1][:7])]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "data").mkdir()
-        (folder / "tacl.toml").write_text(CONFIG)
-        (folder / "train.py").write_text(TRAINER)
-        with subprocess.Popen([sys.executable, "-m", "tacl_ops", "up"], cwd=folder, stderr=subprocess.PIPE) as up:
-            try:
-                assert up.stderr and any(b"tacl is up" in line for line in up.stderr), "tacl up did not start"
-                with Follower(folder / "models", "rentals", load, every_s=0.05) as served:
-                    feed(folder, header, months, served)
-            finally:
-                up.terminate()
-                up.communicate()
-
-
 def load(version: Path) -> object:
     return pickle.loads((version / "model").read_bytes())
 
 
-def feed(folder: Path, header: str, months: list[list[str]], served: Follower) -> None:
-    first, errors, took_s = None, [], []
-    for number, (month, following) in enumerate(zip(months, [*months[1:], None], strict=True), 1):
-        (folder / "data" / f"month-{number:02}.csv").write_text(header + "".join(month))
-        began_s = time.monotonic()
-        while (live := served.get(wait_s=120)).version < number:
-            time.sleep(0.05)
-        took_s.append(time.monotonic() - began_s)
-        first = first or live
-        if following:
-            rows = np.loadtxt(following, delimiter=",", usecols=(*FEATURES, 16))
-            errors.append([np.abs(each.model.predict(rows[:, :-1]) - rows[:, -1]).mean() for each in (first, live)])
-    time.sleep(1)
-    tally = Client(folder / "tacl.toml").status().models["rentals"].requests.tally
-    print(f"versions: {live.version}; bounds met: {tally.requests - tally.missed} of {tally.requests}")
-    print(f"from file to served version: median {median(took_s):.1f} s, longest {max(took_s):.1f} s")
-    print(f"energy: {tally.energy}")
+def run(settings: str, header: str, months: list[list[str]]) -> float:
+    """Return the seconds from a month's file to all its versions being served, summed over all months but the first."""
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
+        folder, text = Path(temporary), f'scheduler.listen = ""\n{settings}\n'
+        for name, arguments in MODELS.items():
+            text += MODEL.format(name=name, command=json.dumps([sys.executable, "train.py", *map(str, arguments)]))
+        (folder / "data").mkdir()
+        (folder / "tacl.toml").write_text(text)
+        (folder / "train.py").write_text(TRAINER)
+        client = stack.enter_context(tacl_up(folder))
+        served = {name: stack.enter_context(Follower(folder / "models", name, load, every_s=0.05)) for name in MODELS}
+        versions, took_s = [], []
+        for number, month in enumerate(months, 1):
+            (folder / "data" / f"month-{number:02}.csv").write_text(header + "".join(month))
+            began_s = time.monotonic()
+            while any(follower.get(wait_s=120).version < number for follower in served.values()):
+                time.sleep(0.05)
+            took_s.append(time.monotonic() - began_s)
+            versions.append(served["rentals"].get().model)
+        time.sleep(1)
+        tallies = [model.requests.tally for model in client.status().models.values()]
+    requests, missed = sum(tally.requests for tally in tallies), sum(tally.missed for tally in tallies)
+    print(f"  versions: {len(months) * len(MODELS)}; bounds met: {requests - missed} of {requests}")
+    print(f"  from file to all served: median {median(took_s):.1f} s, longest {max(took_s):.1f} s")
+    print(f"  energy: {sum((tally.energy for tally in tallies[1:]), tallies[0].energy)}")
+    errors = []
+    for live, following in zip(versions, months[1:], strict=False):
+        rows = np.loadtxt(following, delimiter=",", usecols=(*FEATURES, 16))
+        errors.append([np.abs(model.predict(rows[:, :-1]) - rows[:, -1]).mean() for model in (versions[0], live)])
     stale, updated = (mean(column) for column in zip(*errors, strict=True))
-    print(f"next month's mean absolute error: first version {stale:.1f}, updated {updated:.1f} rentals an hour")
+    print(f"  next month's mean absolute error: first version {stale:.1f}, updated {updated:.1f} rentals an hour")
+    return sum(took_s[1:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("--months", type=int, default=24)
+    options = parser.parse_args()
+    header, *lines = options.source.read_text().splitlines(keepends=True)
+    months = [list(rows) for _, rows in groupby(lines, lambda line: line.split(",")[1][:7])][: options.months]
+    took_s = {}
+    for name, settings in {"packed": "", "one at a time": "worker.most_legs = 1"}.items():
+        print(f"{name}:", flush=True)
+        took_s[name] = run(settings, header, months)
+    print("from the second month on:", ", ".join(f"{seconds:.0f} s {name}" for name, seconds in took_s.items()))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

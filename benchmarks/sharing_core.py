@@ -12,7 +12,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,15 +20,9 @@ from typing import NamedTuple
 
 import psutil
 import structlog
+from live import OrderedWorker, wait_for
 
-from tacl import config
-from tacl.bus import Bus
-from tacl.bus.messages import encode, new_id
-from tacl.core.domain import Leg
-from tacl.errors import TaclError
-from tacl.store import Store
-from tacl.store.records import Pinning
-from tacl_workers import agent
+from tacl.bus.messages import new_id
 from tacl_workers.devices import priority
 
 BUSY_S, DISTURBED = 0.025, 0.1
@@ -63,30 +56,14 @@ class Bench:
         began_s = time.process_time()
         sum(range(10**7))
         self._work = {"steps": round(10**7 * BUSY_S / (time.process_time() - began_s))}
-        socket = folder / "redis.sock"
-        server = ["redis-server", "--port", "0", "--unixsocket", str(socket), "--appendonly", "yes"]
-        redis = stack.enter_context(subprocess.Popen(server, cwd=folder, stdout=subprocess.DEVNULL))
-        stack.callback(redis.terminate)
-        wait_for(socket.exists)
         (folder / "train.py").write_text(TRAINER)
-        (folder / "tacl.toml").write_text(f"""
-            redis = "unix://{socket}"
-            worker = {{ name = "bench", gpus = [], cpu_workers = 1, cores = [{core}], neighbours = 1 }}
-            models.m = {{ command = ["{sys.executable}", "train.py"] }}
-        """)
-        settings, stop = config.load(folder / "tacl.toml"), threading.Event()
-        self._bus, self._store = Bus.of(settings), Store(settings.store).model("m")
-        (thread := threading.Thread(target=agent.run, args=(settings, stop))).start()
-        stack.callback(thread.join)
-        stack.callback(stop.set)
-        with self._bus.connection.talking() as talk:
-            self._session = wait_for(lambda: talk.hkeys(self._bus.connection.key("heartbeats")))[0].decode()
+        self._worker = OrderedWorker(folder, f"gpus = [], cpu_workers = 1, cores = [{core}]", stack)
 
     def run(self, kind: str, seconds: float) -> Run:
         with ExitStack() as stack:
             neighbour, params = None, self._work | {"name": new_id(), "seconds": 3600, "idle_s": 0}
             if kind == "coordinated":
-                self._send(params, guaranteed=False)
+                self._worker.send(params, guaranteed=False, memory_gb=0.1)
             elif kind == "unthrottled":
                 command = ["taskset", "-c", str(self._core), sys.executable, "train.py", json.dumps(params)]
                 stack.enter_context(subprocess.Popen(command, cwd=self._folder, start_new_session=True))
@@ -94,7 +71,8 @@ class Bench:
                 stack.callback(self._await, f"{params['name']}.ended")
                 stack.callback((self._folder / f"{params['name']}.stop").touch)
                 neighbour = psutil.Process(self._await(f"{params['name']}.began"))
-            self._send(own := self._work | {"name": new_id(), "seconds": seconds, "idle_s": BUSY_S}, guaranteed=True)
+            own = self._work | {"name": new_id(), "seconds": seconds, "idle_s": BUSY_S}
+            self._worker.send(own, guaranteed=True, memory_gb=0.1)
             self._await(f"{own['name']}.began")
             before_s = sum(neighbour.cpu_times()[:2]) if neighbour else 0.0
             unused_s = self._unused_s()
@@ -108,25 +86,9 @@ class Bench:
         times = psutil.cpu_times(percpu=True)[self._core]
         return times.idle + times.iowait
 
-    def _send(self, params: dict, *, guaranteed: bool) -> None:
-        name = params["name"]
-        self._store.pin(Pinning(name, 0, None))
-        leg = Leg(name, name, "m", ("bench-cpu0",), None, 1, 1.0, "m", None, None, guaranteed, params, memory_gb=0.1)
-        with self._bus.connection.talking() as talk:
-            talk.rpush(self._bus.connection.key("queue", "bench-cpu0", self._session), encode(leg))
-
     def _await(self, name: str):
         wait_for((file := self._folder / name).exists)
         return json.loads(file.read_text())
-
-
-def wait_for(probe):
-    give_up_s = time.monotonic() + 600
-    while not (answer := probe()):
-        if time.monotonic() > give_up_s:
-            raise TaclError("a trainer never answered")
-        time.sleep(0.05)
-    return answer
 
 
 def main() -> None:

@@ -156,7 +156,7 @@ def test_outside_tacl_the_calls_do_nothing_but_check_their_argument():
 
 # The processor plays a GPU, with an allocator that holds what the spiller keeps.
 TORCH = """
-import copy, json, os, pathlib, pickle, types, torch, tacl
+import copy, json, os, pathlib, pickle, threading, time, types, torch, tacl
 from torch import nn
 from tacl.hook import pacing, pytorch, spill
 torch.set_num_threads(1)
@@ -199,21 +199,40 @@ model, x, losses, spilled = train(caps_gb, shared=True)
 trained = json.loads((folder / pacing.REPORT).read_text())
 with torch.no_grad():
     model.eval()(x)
-found = {"losses": [losses, expected], "spilled": spilled, "fractions": fractions, "trained": trained}
-found["same"] = all(map(torch.equal, model.parameters(), plain.parameters()))
+validated = json.loads((folder / pacing.REPORT).read_text())
+
+# As the guaranteed leg, on a device that works on for a while after each step has been launched.
+launched = threading.Semaphore(0)
+cuda.is_current_stream_capturing = lambda: False
+cuda.Event = lambda blocking: types.SimpleNamespace(record=lambda: None, synchronize=launched.acquire)
+grant = {"share": 1, "cap_gb": None, "serial": 9, "guaranteed": True, "neighbours_share": 0.3}
+(folder / pacing.GRANT).write_text(json.dumps(grant))
+same = all(map(torch.equal, model.parameters(), plain.parameters()))
+small = nn.Linear(2, 2)
+optimizer = torch.optim.SGD(small.parameters())
+tacl.share(small, optimizer)
+for _ in range(6):
+    small(torch.ones(2)).sum().backward(); optimizer.step()
+    done_s = time.monotonic(); launched.release()
+    while pacing.current()._gaps.read().opened_s < done_s:
+        time.sleep(0.001)
+    time.sleep(0.01)
+found = {"gap_share": pacing.current()._gaps.read().gap_share, "same": same, "validated": validated}
+found |= {"losses": [losses, expected], "spilled": spilled, "fractions": fractions, "trained": trained}
 found["pickled"] = b"tacl" in pickle.dumps(copy.deepcopy(model))
-print(json.dumps(found | {"validated": json.loads((folder / pacing.REPORT).read_text())}))
+print(json.dumps(found))
 """
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
-def test_pytorch_spills_under_a_cap_and_returns_with_unchanged_losses(tmp_path):
+def test_pytorch_spills_under_a_cap_and_returns_with_unchanged_losses_and_tells_its_gaps(tmp_path):
     env = os.environ | {"TACL_SHARE": str(tmp_path), "PYTHONPATH": str(Path(tacl.__file__).parents[1])}
-    found = json.loads(subprocess.check_output([sys.executable, "-c", TORCH], env=env))
+    found = json.loads(subprocess.check_output([sys.executable, "-c", TORCH], env=env, timeout=200))
     assert found["losses"][0] == found["losses"][1] and found["same"] and not found["pickled"]
     kept, parked = zip(*found["spilled"], strict=True)
     assert [bool(each) for each in parked] == [False] * 3 + [True] * 3 + [False] * 2
     assert kept[4] < kept[5] < 1.5e6 - found["trained"]["floor_gb"] * 1e9 and parked[5] < parked[4]
     assert found["fractions"] == pytest.approx([0.06, 0.15, 0.5, 1.0])
     assert (found["trained"]["batches"], found["trained"]["serial"], found["trained"]["peak_gb"]) == (8, 7, 0.004)
+    assert found["gap_share"] > 0
     assert (found["validated"]["phase"], found["validated"]["batches"]) == ("validation", 1)

@@ -15,7 +15,7 @@ import fake_nvml
 from support import eventually
 from tacl.core.events import Loaded, WorkerLeft
 from tacl.core.instructions import StopLeg
-from tacl_workers.devices import cgroup, nvml, priority
+from tacl_workers.devices import cgroup, cpu, nvml, priority
 from tacl_workers.sharing import load, probe
 from worker_rig import is_dead, python
 
@@ -215,3 +215,51 @@ def test_a_shared_gpus_energy_adds_up_and_a_paused_leg_gets_neither_joules_nor_m
     assert [ended.energy.measured_j for ended in ends] == pytest.approx([5300, 300], abs=100)
     assert sum(ended.energy.measured_j for ended in ends) == pytest.approx(5600)
     assert [ended.peak_memory_gb for ended in ends] == [1, 2]
+
+
+# The guaranteed one adds up the CPU time that the neighbour takes in its work and in its gaps, once it has had any.
+HALF_IDLE = """
+import json, os, time, tacl
+if json.load(open(os.environ["TACL_PARAMS"]))["name"] == "n":
+    open("pid-n", "w").write(str(os.getpid()))
+    while True:
+        sum(range(10**6))
+clock, taken_s = ~int(open("pid-n").read()) << 3 | 2, []
+while len(taken_s) < 40:
+    began_s, until_s = time.clock_gettime(clock), time.process_time() + 0.02
+    while time.process_time() < until_s:
+        pass
+    worked_s = time.clock_gettime(clock)
+    time.sleep(0.04)
+    tacl.pace()
+    if taken_s or time.clock_gettime(clock) > began_s:
+        taken_s.append((worked_s - began_s, time.clock_gettime(clock) - worked_s))
+work_s, gaps_s = map(sum, zip(*taken_s[10:]))
+json.dump({"work_s": work_s, "gaps_s": gaps_s}, open(os.environ["TACL_OUT"] + "/metrics.json", "w"))
+open(os.environ["TACL_OUT"] + "/model", "w").write("weights")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_without_priorities_an_unhooked_neighbour_computes_in_the_gaps(rig, start, monkeypatch):
+    monkeypatch.setattr(priority, "method", lambda: None)
+    for name, value in {"STEP": 0.05, "BEYOND_GAPS_TOLERANCE": -1, "WINDOW_BATCHES": 5}.items():
+        monkeypatch.setattr(probe, name, value)
+    start({"cores": [max(os.sched_getaffinity(0))], "grace": 0}, command=python(HALF_IDLE))
+    assert Trainer(rig, "n").process
+    taken = rig.end(Trainer(rig, "g", guaranteed=True).leg).metrics
+    assert taken["gaps_s"] > 4 * taken["work_s"]
+
+
+def test_a_neighbour_that_other_programs_starve_shows_the_share_that_it_gets(rig, start, monkeypatch):
+    monkeypatch.setattr(priority, "method", lambda: "idle")
+    monkeypatch.setattr(priority.Priority, "set", lambda *_, **__: None)
+    idle = [1.0]
+    monkeypatch.setattr(cpu.IdleGauge, "share", lambda _: idle[0])
+    start()
+    neighbour, _ = Trainer(rig, "n").goes_on(), Trainer(rig, "g", guaranteed=True).goes_on()
+    eventually(lambda: neighbour.share == 1)
+    idle[0] = 0.0
+    eventually(lambda: neighbour.share < 0.5)
+    for name in "ng":
+        (rig.folder / f"stop-{name}").touch()

@@ -27,9 +27,9 @@ class _Job(NamedTuple):
 class GapWatcher:
     """Finds the gaps of a leg on a processor: it is in one while none of its threads can run."""
 
-    def __init__(self, file: gaps.GapFile) -> None:
+    def __init__(self, file: gaps.GapFile, now_s: float) -> None:
         self._file, self._timer = file, gaps.GapTimer(file)
-        self._busy, self._since_s = True, time.monotonic()
+        self._busy, self._since_s = True, now_s
         self._busy_s = deque[float](maxlen=8)
 
     def note(self, now_s: float, share: float, *, busy: bool) -> float:
@@ -88,7 +88,7 @@ class GapSignals:
             while (job := self._job) and job.guaranteed is guaranteed and self._has_work(job):
                 now_s, pause_s = time.monotonic(), POLL_S
                 if job.watch:
-                    watcher = watcher or GapWatcher(file)
+                    watcher = watcher or GapWatcher(file, now_s)
                     pause_s = watcher.note(now_s, job.share, busy=threads.any_can_run())
                 left_s = file.read().closes_s - now_s
                 for neighbour in job.neighbours:
