@@ -96,6 +96,15 @@ def test_packed_legs_run_side_by_side_and_an_unpacked_one_takes_the_place_of_all
     assert alone.end().result == "finished"
 
 
+@pytest.mark.parametrize(
+    ("packed", "own", "policy"), [(True, "", "PASSIVE"), (True, "ACTIVE", "ACTIVE"), (False, "", "")]
+)
+def test_packed_legs_threads_do_not_spin_unless_the_model_says_so(rig, monkeypatch, packed, own, policy):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    rig.start(command='echo "policy $OMP_WAIT_POLICY" > "$TACL_OUT/model"', env={"OMP_WAIT_POLICY": own} if own else {})
+    assert (rig.train(packed=packed)[1] / "model").read_text() == f"policy {policy}\n"
+
+
 def test_with_packing_off_a_new_leg_replaces_the_old_one(rig):
     rig.start(worker={"most_legs": 1}, command=python(TRAINER))
     first, second = Trainer(rig, "a").started(), Trainer(rig, "b")

@@ -54,6 +54,8 @@ _LASTING = {
 LOG_EVERY_S, LAST_LOG_S = 3.0, 2.0
 # Less than this share of a core is no sign of life: hung programs have threads that poll.
 LIVELY_CORES, LIVELY_WINDOW_S = 0.01, 10.0
+# OpenMP's threads spin while they wait for each other. Where legs compete for cores, that can slow them tenfold.
+PACKED_DEFAULTS = {"OMP_WAIT_POLICY": "PASSIVE"}
 # How a shortage of memory shows in CUDA's libraries, and in programs that print much more after it.
 _SHORTAGE = re.compile(r"out.?of.?memory|ALLOC_FAILED|fail\w* to allocate|find a valid cuDNN algorithm", re.IGNORECASE)
 
@@ -252,7 +254,8 @@ class LegRun:
             raise TaclError(f'the tacl.toml of worker {self._slot.id} has no command for "{leg.model}"')
         folder.make()
         base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, FETCH_PATIENCE_S))
-        env = self._slot.defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
+        defaults = self._slot.defaults | (PACKED_DEFAULTS if leg.packed else {})
+        env = defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
         sharing = {"TACL_SHARE": str(folder.root)} if self._paced else {}
         folder.mask, is_trial = Mask(os.environ | env), leg.update.startswith(TRIAL_PREFIX)
         self._await_admission()
