@@ -135,9 +135,12 @@ def _progress(model: Evidence) -> str:
         return "unknown"
     if model.has_source and (data is None or data.scanned_s is None):
         return "unknown"
+    live = model.stored.live
+    if model.has_source and live and live.restored and (model.silence_s or 0.0) > model.now_s - live.since_s:
+        return "unknown"  # The watcher has yet to say which data the rollback has left unlearnt.
     if data and data.requested:
         return "updating"
-    if model.stored.live is None:
+    if live is None:
         return "no version"
     if _rejections(model):
         return "rejected"

@@ -50,6 +50,8 @@ class Health(Struct):
     # By model, what the scheduler finds wrong with the store.
     store_errors: dict[str, str] = {}
     recipe_digests: dict[str, str] = {}
+    # On the clock of its views, which in a demo runs fast.
+    hung_after_s: float = HUNG_S
 
 
 class Reports(NamedTuple):
@@ -159,7 +161,7 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
     starting = led and now_s - health.leading_since_s < STARTING_S
     if view:
         status.updates, status.phases, status.classes = view.updates, view.phases, view.classes
-    if led and view and now_s - view.at_s > HUNG_S:
+    if led and view and now_s - view.at_s > health.hung_after_s:
         status.problems.append(f"the scheduler has done nothing for {show_duration(now_s - view.at_s)}; restart it")
         led = False
     if led and view and view.url:

@@ -1,6 +1,7 @@
 """The scheduler's HTTP address, and what its pages say."""
 
 import socket
+import time
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -104,4 +105,6 @@ def test_the_fleet_demo_serves_every_page():
         )
         update = overview.partition('href="./update?')[2].partition('"')[0]
         for path in ("/workers", "/model?name=faces-east", f"/update?{update}"):
-            assert get(url, path)[0] == 200
+            status, said = get(url, path)
+            assert status == 200 and "banner" not in said.partition("<main")[2]
+            time.sleep(0.2)  # A minute on the demo's clock.

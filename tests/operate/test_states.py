@@ -72,6 +72,8 @@ def test_a_model_is_fresh_only_if_a_living_watcher_finds_nothing_unlearnt(data, 
     [
         (None, "unknown"),
         (StoreView(), "no version"),
+        (StoreView(LiveVersion(1, 1005, {}, restored=True)), "unknown"),
+        (StoreView(LiveVersion(1, 995, {}, restored=True)), "fresh"),
         (StoreView(error="damaged"), "check store"),
         (StoreView(LiveVersion(1, 0, {}), rejections_in_a_row=1), "rejected"),
     ],

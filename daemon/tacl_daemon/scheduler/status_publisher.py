@@ -24,6 +24,8 @@ from tacl_daemon.web.scene import WANTED_S, Scene
 SOONEST_S, LATEST_S = 0.1, 3.0
 # It may take this share of the scheduler's thread.
 TIME_SHARE = 0.03
+# While the log is quiet it waits this many times as long, for the watchers' news alone.
+QUIET_PAUSES = 10
 
 log = structlog.get_logger()
 
@@ -53,7 +55,7 @@ class StatusPublisher:
     def due_s(self) -> float:
         """On the monotonic clock."""
         changed = self.changed or self._scene.forecasts is not self._planning.forecasts
-        return self._shown_s + (self._pause_s if changed else max(self._pause_s, LATEST_S))
+        return self._shown_s + (self._pause_s if changed else min(QUIET_PAUSES * self._pause_s, LATEST_S))
 
     def follow_store(self, over: threading.Event) -> None:
         """Run this on a thread of its own."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tacl.core.units import show_duration
 
-TIME_STEPS_S = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400, 172_800, 604_800)
+TIME_STEPS_S = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400, 604_800)
 MOST_TIME_STEPS = 6
 # A value beyond this is drawn at the edge.
 LARGEST = 1e300

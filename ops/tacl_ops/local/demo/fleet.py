@@ -25,7 +25,7 @@ from tacl.views.history.chronicle import Chronicle
 from tacl.views.history.totals import Rates
 from tacl.views.live import LiveVersion, StoreView
 from tacl.views.scheduler import survey
-from tacl.views.status import Health, Reports
+from tacl.views.status import HUNG_S, Health, Reports
 from tacl_daemon.scheduler.forecasts import forecasts_of
 from tacl_daemon.web import Site
 from tacl_daemon.web.scene import Scene
@@ -147,5 +147,5 @@ class _Stage:
         scene.forecasts, scene.readings = forecasts_of(self.policy.planner, scene.wanted() or state.updates), readings
         view = survey(state, self._now_s(), scene.forecasts, readings)
         stored = {name: _stored(model.tally) for name, model in view.models.items()}
-        scene.reports = Reports(view, Health(), {}, stored)
+        scene.reports = Reports(view, Health(hung_after_s=SPEED * HUNG_S), {}, stored)
         self._renew_s = time.monotonic() + RENEW_S
