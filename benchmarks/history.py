@@ -18,7 +18,7 @@ EPOCHS, SEGMENTS, SPAN_S = 20, 30, 365 * 86_400
 
 def update(number: int, models: int) -> list[events.Event]:
     name, total = f"{number:016x}", Energy(100.0 * EPOCHS)
-    opening = events.Requested(name, f"m{number % models}", 1000), events.StartProposed(name, "cpu", None, EPOCHS)
+    opening = events.Requested(name, f"m{number % models}", 1000), events.StartProposed(name, ("w",), None, EPOCHS)
     epochs = [events.EpochDone(name, epoch, 0.1, Energy(100.0 * epoch)) for epoch in range(1, EPOCHS + 1)]
     closing = events.LegEnded(name, "finished", EPOCHS, 2.0, total), events.Concluded(name, "published", number + 1)
     return [*opening, events.Pinned(name), *epochs, *closing]

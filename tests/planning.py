@@ -5,10 +5,10 @@ from collections import defaultdict
 from itertools import pairwise
 from random import Random
 
-from tacl.core.domain import NEVER, Costs, Penalty, Tariff
-from tacl.estimates.outlook import Mode
+from tacl.core.domain import NEVER, Costs, Hardware, Penalty, Tariff, WorkerInfo
+from tacl.estimates.modes import Mode, Needs
 from tacl.planner import Options, Planner
-from tacl.planner.changes import Bound, Changes, Job, Setting
+from tacl.planner.changes import Bound, Changes, Group, Job, Setting
 
 SLACK_S = 1e-3
 
@@ -24,11 +24,24 @@ def problem_of(workers, jobs, *, now_s=0.0, tariff=None, costs=None):
     for name, job in jobs.items():
         if job.model is not None:
             lanes[job.model] += (name,)
-    return Changes(now_s, dict(workers), jobs, dict(lanes), Setting(workers, costs or Costs(), tariff or Tariff()))
+    groups = {}
+    for name, count in workers.items():
+        members = [WorkerInfo(f"{name}-{n}", "s", Hardware(name, "gpu", 16.0), most_legs=8) for n in range(count)]
+        groups[name] = Group(members[0], members)
+    return Changes(now_s, jobs, dict(lanes), Setting(workers, costs or Costs(), tariff or Tariff(), groups))
 
 
-def random_problem(seed, *, most_jobs=14, lanes=True, flat=False):
-    """Updates of seconds or of days, at Unix time or at 0, with every penalty and sometimes negative prices."""
+def size_of(job, worker_class):
+    """In workers."""
+    needs = next(mode.needs for mode in job.modes if mode.worker_class == worker_class)
+    return job.width * (needs.load if needs.packs else 1.0)
+
+
+def random_problem(seed, *, most_jobs=14, lanes=True, flat=False, uneven=False):
+    """Updates of seconds or of days, at Unix time or at 0, with every penalty and sometimes negative prices.
+
+    In an `uneven` one, some take part of a worker and some several.
+    """
     rng = Random(seed)
     now_s, unit_s = rng.choice([0.0, 1.8e9]), rng.choice([0.5, 60.0, 8000.0])
     workers = {f"class{n}": rng.randint(1, 3) for n in range(rng.randint(1, 3))}
@@ -57,6 +70,13 @@ def random_problem(seed, *, most_jobs=14, lanes=True, flat=False):
             all_samples=samples,
             movable=model is not None or rng.random() < 0.7,
         )
+        if uneven and model is None:
+            job, needs = jobs[f"u{number}"], Needs(True, rng.choice([0.25, 0.4, 0.7]), 1.0)
+            if rng.random() < 0.3:
+                job = job._replace(width=min(workers[mode.worker_class] for mode in job.modes), movable=False)
+            else:
+                job = job._replace(modes=[mode._replace(needs=needs) for mode in job.modes])
+            jobs[f"u{number}"] = job
     return problem_of(workers, jobs, now_s=now_s, tariff=tariff)
 
 
@@ -93,7 +113,8 @@ def checked_cost(problem, legs):
     for leg in legs:
         by_update[leg.updates].append(leg)
         beside = [o for o in legs if o.worker_class == leg.worker_class and o.start_s <= leg.start_s < o.end_s - 1e-4]
-        assert len(beside) <= setting.workers[leg.worker_class]
+        used = sum(size_of(problem.jobs[o.updates[0]], o.worker_class) for o in beside)
+        assert used <= setting.workers[leg.worker_class] + 1e-6
     assert sorted(name for names in by_update for name in names) == sorted(problem.jobs)
     for names, own in by_update.items():
         jobs = [problem.jobs[name] for name in names]
@@ -110,7 +131,7 @@ def checked_cost(problem, legs):
             assert leg.epochs > 0 and jobs[0].all_samples + more <= mode.max_samples
             assert leg.start_s >= free_s - SLACK_S and abs(leg.start_s + takes_s - leg.end_s) < SLACK_S
             free_s = leg.end_s
-            cost += energy_cost(setting.tariff, mode.watts, leg.start_s, leg.end_s)
+            cost += energy_cost(setting.tariff, jobs[0].width * mode.watts, leg.start_s, leg.end_s)
         cost += sum(lateness_cost(setting.costs, job.bounds[0], free_s) for job in jobs)
     legs_of = {name: own for names, own in by_update.items() for name in names}
     for lane in problem.lanes.values():

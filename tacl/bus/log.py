@@ -52,6 +52,14 @@ class Log:
     def between(self, after: str, until: str) -> Iterator[list[Line]]:
         return map(_lines, self._range("log", after, until))
 
+    def stretches(self, after: str, until: str) -> Iterator[Segment]:
+        """The lines between two positions, in parts that can be replayed one after another."""
+        decided: list[Decision] | None = None
+        for lines in self.between(after, until):
+            if decided is None and any(line.is_old for line in lines):
+                decided = self._decisions(after, until)
+            yield Segment(None, lines, decided or [])
+
     def latest_segment(self) -> Segment:
         return self.latest(decisions=True)[1]
 
@@ -66,11 +74,13 @@ class Log:
         """None if a leader has trimmed the log meanwhile, so that parts may be missing."""
         span = marks.snapshot_position, marks.position
         lines = [line for batch in self.between(*span) for line in batch]
-        batches = self._range("decisions", *span) if decisions else ()
-        commits = (fields[b"d"] for batch in batches for _, fields in batch)
-        decided = [each for commit in commits for each in decode(commit, list[Decision])]
+        decided = self._decisions(*span) if decisions or any(line.is_old for line in lines) else []
         whole = self.marks().snapshot_position == marks.snapshot_position
         return Segment(marks.snapshot, lines, decided) if whole else None
+
+    def _decisions(self, after: str, until: str) -> list[Decision]:
+        commits = (fields[b"d"] for batch in self._range("decisions", after, until) for _, fields in batch)
+        return [each for commit in commits for each in decode(commit, list[Decision])]
 
     def _range(self, stream: str, after: str, until: str) -> Iterator[Any]:
         while after != until:

@@ -10,7 +10,7 @@ from tacl.core.domain import Reading, Value, WorkerInfo
 from tacl.core.events import Event
 from tacl.errors import TaclError
 
-FORMAT = 1
+FORMAT = 2
 MAX_MESSAGE_BYTES = 8_000_000
 
 T = TypeVar("T")
@@ -76,9 +76,13 @@ def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(_Envelope[kind])
 
 
-def decode(data: bytes, kind: type[T]) -> T:
+def format_of(data: bytes) -> int | None:
     # The envelope is a two-item array, and a small version takes one byte.
-    if data[:1] == b"\x92" and bytes([FORMAT]) < data[1:2] < b"\x80":
+    return data[1] if data[:1] == b"\x92" and b"" < data[1:2] < b"\x80" else None
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    if (format_of(data) or 0) > FORMAT:
         raise NewerFormat(f"it is in format {data[1]}, and this tacl reads up to {FORMAT}; upgrade tacl")
     try:
         body: T = _decoder(cast(Any, kind)).decode(data).body

@@ -9,6 +9,9 @@ from tacl.core.units import show_energy
 
 Device = Literal["cpu", "gpu"]
 Params = dict[str, Any]
+# guaranteed: it keeps its worker. opportunistic: it is planned too, but gives way to an update that is pressed.
+# borrowed: it uses what the planned legs leave over, and the plan does not count on it.
+LegKind = Literal["guaranteed", "opportunistic", "borrowed"]
 
 # Bounds also keep NaN and infinity out of the state: the decoder sets aside an entry that breaks one.
 LARGEST = 1e18
@@ -144,6 +147,8 @@ class WorkerInfo(Value, frozen=True):
     host_memory_gb: Amount = 0.0
     # A first guess of the watts above idle that it draws once while in use, however many legs it runs.
     awake_watts: Amount = 0.0
+    # For a worker that tacl started from a pool, the id of that start.
+    rental: str = ""
 
 
 class Reading(Value, frozen=True, omit_defaults=True):

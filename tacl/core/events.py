@@ -11,6 +11,7 @@ from tacl.core.domain import (
     Energy,
     Epochs,
     GangSize,
+    LegKind,
     ModelPolicy,
     Name,
     Params,
@@ -22,6 +23,7 @@ from tacl.core.domain import (
     Value,
     WorkerInfo,
 )
+from tacl.core.pools import PoolPolicy
 
 MAX_PARAMS_DEPTH = 32
 
@@ -37,6 +39,7 @@ class Ticked(Tagged, frozen=True):
 class Configured(Tagged, frozen=True):
     models: dict[str, ModelPolicy]
     costs: Costs = Costs()
+    pools: dict[str, PoolPolicy] = {}
 
 
 class TariffChanged(Tagged, frozen=True):
@@ -44,7 +47,7 @@ class TariffChanged(Tagged, frozen=True):
 
 
 class ProfileGiven(Tagged, frozen=True):
-    """A profile known beforehand, as in a scenario. Only its scatter is learnt. `watts` is above idle."""
+    """A profile that was learnt earlier or elsewhere. Later legs correct it like any other. `watts` is above idle."""
 
     profile: str
     hardware: str
@@ -54,6 +57,8 @@ class ProfileGiven(Tagged, frozen=True):
     watts: Signed
     memory_gb: Amount = 0.0
     memory_gb_per_sample: Amount = 0.0
+    # The share of its worker that it keeps busy when alone. None: it needs the worker to itself.
+    load: Share | None = None
 
 
 class Requested(Tagged, frozen=True):
@@ -79,6 +84,8 @@ class Requested(Tagged, frozen=True):
     # A trial runs alone, has no bound and is never published. Its model learns and counts nothing of it.
     trial: Trial | None = None
     workers: GangSize | None = None
+    # The only pairs of hardware and power limit that it may use. None: all that its model may.
+    only_on: tuple[tuple[str, Amount | None], ...] | None = None
 
     def __post_init__(self) -> None:
         level: list[object] = list(self.params.values())
@@ -134,18 +141,22 @@ class WorkerLeft(Tagged, frozen=True):
 
 
 class StartProposed(Tagged, frozen=True):
-    """Start an update's next leg on a class. The id of this entry becomes the attempt.
+    """Start an update's next leg on these workers. The id of this entry becomes the attempt.
 
-    `merge` names the updates right behind it in its model's lane, in order, and is for a first leg only.
-    `worker` is a wish: without it, or if that one is busy, the applier picks.
+    If the update has borrowed these very workers, its leg goes on, and only its terms change. An opportunistic leg that
+    is there already, and is neither evicted nor packed with it, goes on as its neighbour.
     """
 
     update: str
-    worker_class: str
+    workers: tuple[str, ...]
     power_limit_w: Amount | None
     until_epoch: int
+    # The updates right behind it in its model's lane, in order. For a first leg only.
     merge: tuple[str, ...] = ()
-    worker: str | None = None
+    kind: LegKind = "guaranteed"
+    packed: bool = False
+    # The updates whose legs on these workers are stopped first. They wait again, from their last checkpoints.
+    evict: tuple[str, ...] = ()
 
 
 class ResizeProposed(Tagged, frozen=True):
@@ -156,20 +167,46 @@ class ResizeProposed(Tagged, frozen=True):
     power_limit_w: Amount | None
 
 
-class LoanProposed(Tagged, frozen=True):
-    """The update waits only for a busy class, so it may as well begin on what is left over or only lent.
+class GuaranteeProposed(Tagged, frozen=True):
+    """The update's opportunistic leg gives way no more."""
 
-    `start` is what the plan has for it at `start_s`. One that is `urgent` is planned to end late, so it takes any
-    class that is fast enough, whatever the energy.
-    """
+    update: str
 
-    start: StartProposed
-    start_s: Amount
-    urgent: bool = False
 
-    @property
-    def update(self) -> str:
-        return self.start.update
+class ReserveProposed(Tagged, frozen=True):
+    """The planner keeps these workers for a waiting update, in place of any that it kept before."""
+
+    update: str
+    workers: tuple[str, ...]
+
+
+class RentProposed(Tagged, frozen=True):
+    """Start a worker of this name from a pool. The id of this entry becomes that of the rental."""
+
+    pool: str
+    worker: Name
+
+
+class ReturnProposed(Tagged, frozen=True):
+    """Stop a pool's worker that is idle or still starting."""
+
+    worker: str
+
+
+class RentalEnded(Tagged, frozen=True):
+    """A pool's worker is gone, or will never come. `error` is the engine's reason why it could not start."""
+
+    worker: str
+    rental: str
+    preempted: bool = False
+    error: str = ""
+
+
+class PoolLimited(Tagged, frozen=True):
+    """From now on, only so many of a pool's workers can be had. None lifts the limit."""
+
+    pool: str
+    workers: Count | None
 
 
 class Loaded(Tagged, frozen=True):
@@ -254,7 +291,7 @@ class RolledBack(Tagged, frozen=True):
     model: str
 
 
-Proposal = StartProposed | ResizeProposed | LoanProposed
+Proposal = StartProposed | ResizeProposed | GuaranteeProposed | ReserveProposed | RentProposed | ReturnProposed
 Report = EpochDone | Checkpointed | LegEnded | Loaded
 Event = (
     Ticked
@@ -267,6 +304,8 @@ Event = (
     | Drained
     | WorkerJoined
     | WorkerLeft
+    | RentalEnded
+    | PoolLimited
     | Proposal
     | Pinned
     | Report

@@ -57,6 +57,21 @@ class Discard(Tagged, frozen=True):
     model: str
 
 
+class StartWorker(Tagged, frozen=True):
+    """Have the pool's engine start a worker, once. The answer is WorkerJoined or RentalEnded."""
+
+    pool: str
+    worker: str
+    rental: str
+
+
+class StopWorker(Tagged, frozen=True):
+    """The rental is over: have the engine end whatever is left of it."""
+
+    worker: str
+    rental: str
+
+
 class Settle(Tagged, frozen=True):
     """Tell whoever waits for a request how it ended."""
 
@@ -78,4 +93,4 @@ class Notice(Tagged, frozen=True):
     detail: str = ""
 
 
-Instruction = Send | Pin | Publish | Discard | Settle | Replan | Notice
+Instruction = Send | Pin | Publish | Discard | StartWorker | StopWorker | Settle | Replan | Notice

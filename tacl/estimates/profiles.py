@@ -1,13 +1,13 @@
 """How long, how hungry and how large a model's training is on some hardware, learnt from the legs that ran there."""
 
-from math import inf
+from math import inf, sqrt
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 # Each leg counts this much less with every later one, so that a profile follows change within a few updates.
 MEMORY = 0.7
-# The relative error assumed of a learnt profile that has not been put to the test yet.
-FIRST_SCATTER = 0.25
+# The relative errors assumed until they have been measured: of a profile, and of a pace that an update has shown.
+FIRST_SCATTER, FIRST_DRIFT = 0.25, 0.1
 
 
 class Line(Struct):
@@ -20,6 +20,10 @@ class Line(Struct):
     def at(self, samples: float) -> float:
         return self.per_sample * samples + self.fixed
 
+    def rescale(self, factor: float) -> None:
+        self.per_sample, self.fixed = self.per_sample * factor, self.fixed * factor
+        self.points = [(samples, value * factor) for samples, value in self.points]
+
     def most_samples(self, limit: float) -> float:
         """How many samples keep it within the limit, give or take rounding. Negative if none do."""
         if not self.per_sample:
@@ -27,7 +31,12 @@ class Line(Struct):
         return (limit * (1 + 1e-12) - self.fixed) / self.per_sample
 
     def learn(self, samples: float, value: float, *, fixed_share: float) -> None:
-        """Fit the recent points. While they all have about one size, `fixed_share` of the value is taken as fixed."""
+        """Fit the recent points. While they all have about one size, the line keeps its shape.
+
+        A first point has `fixed_share` of its value taken as fixed.
+        """
+        if not self.points and self.at(samples) > 0:
+            self.points = [(samples, self.at(samples))]
         self.points = [*self.points[-11:], (samples, value)]
         weighted = [(MEMORY**age, x, y) for age, (x, y) in enumerate(reversed(self.points))]
         total = sum(w for w, _, _ in weighted)
@@ -36,6 +45,8 @@ class Line(Struct):
         if mean_x < 1e-9:
             self.per_sample, self.fixed = 0.0, mean_y
             return
+        if self.at(mean_x) > 0:
+            fixed_share = self.fixed / self.at(mean_x)
         # Ridge regression towards the assumed split: sizes that differ by a few per cent are mostly noise.
         ridge = (0.05 * mean_x) ** 2
         steepest = mean_y / mean_x
@@ -47,46 +58,81 @@ class Line(Struct):
 
 
 class Profile(Struct):
-    """One model on one kind of hardware at one power limit. `watts` is above idle."""
+    """One model on one kind of hardware at one power limit, as it runs alone. `watts` is one worker's, above idle."""
 
     power_limit_w: float | None
     epoch_s: Line
     memory_gb: Line
     watts: float = 0.0
-    # The time of a first leg, and of a later one, that is not spent in epochs.
+    # The time of a first leg, and of a later one on another worker, that is not spent in epochs.
     startup_s: float = 0.0
     handover_s: float | None = None
-    given: bool = False
+    # How often it was learnt from. With 0, it rests on the first epochs of a leg that has not ended.
     legs: int = 0
-    # An epoch's energy as a throttled guest, over that alone. It fades with each leg alone, so sharing is tried again.
+    # The share of its worker that it keeps busy. None: not known, so it is packed with nothing.
+    load: float | None = None
+    cores: float = 0.0
+    host_memory_gb: float = 0.0
+    # The time of its recent packed legs, over what this profile and their company's loads predicted.
+    packed_pace: float = 1.0
+    # An epoch's energy as a throttled neighbour, over that alone. It fades with each leg alone.
     shared_energy: float = 1.0
 
-    def learn_leg(self, *, samples: float, epoch_s: float, around_s: float, resumed: bool, watts: float) -> None:
-        self.epoch_s.learn(samples, epoch_s, fixed_share=0.2)
-        self.watts = follow(self.watts if self.legs else None, watts)
-        if resumed:
-            self.handover_s = follow(self.handover_s, around_s)
-        if not resumed or not self.legs:
-            self.startup_s = follow(self.startup_s if self.legs else None, around_s)
-        self.legs += 1
-        self.shared_energy += (1 - self.shared_energy) / 10
+
+class Timing(Struct):
+    """An update's epochs on one kind of hardware at one power limit, less the time that packed company cost."""
+
+    hardware: str
+    power_limit_w: float | None
+    epochs: int = 0
+    total_s: float = 0.0
+    squares: float = 0.0
+
+    def add(self, epoch_s: float) -> None:
+        self.epochs, self.total_s, self.squares = self.epochs + 1, self.total_s + epoch_s, self.squares + epoch_s**2
+
+    @property
+    def epoch_s(self) -> float:
+        return self.total_s / max(self.epochs, 1)
+
+    @property
+    def unevenness(self) -> float:
+        """The epochs' standard deviation over their mean."""
+        variance = self.squares * self.epochs / self.total_s**2 - 1 if self.total_s**2 else 0.0
+        return sqrt(variance) if variance > 1e-9 else 0.0
 
 
 class Scatter(Struct):
-    """How far a profile's predictions have been off: the running mean of the squared relative error."""
+    """How far predictions have been off: the running mean of the squared relative error."""
 
+    # The error that is assumed at first. A few lucky predictions prove little, so it fades only as they add up.
+    assumed: float
     mean_square: float = 0.0
     count: int = 0
 
-    @property
-    def relative(self) -> float:
-        return float(self.mean_square**0.5)
+    def relative(self, more_evidence: int = 0) -> float:
+        return max(sqrt(self.mean_square), self.assumed / (1 + self.count + more_evidence))
 
     def learn(self, predicted_s: float, actual_s: float) -> None:
         if predicted_s > 0:
             self.count += 1
             error = min(abs(actual_s / predicted_s - 1), 1.0)
             self.mean_square += (error**2 - self.mean_square) / min(self.count, 20)
+
+
+class Accuracy(Struct):
+    """How well a model's times are predicted: before an update has run, and from the pace of its first epochs."""
+
+    unpaced: Scatter = field(default_factory=lambda: Scatter(FIRST_SCATTER))
+    paced: Scatter = field(default_factory=lambda: Scatter(FIRST_DRIFT))
+
+
+def find(
+    profiles: dict[str, dict[str, list[Profile]]], name: str, hardware: str, power_limit_w: float | None
+) -> Profile | None:
+    return next(
+        (each for each in profiles.get(name, {}).get(hardware, ()) if each.power_limit_w == power_limit_w), None
+    )
 
 
 def follow(average: float | None, value: float) -> float:

@@ -1,12 +1,15 @@
-"""The scheduler's state machine: events in, instructions out, with no I/O, clock or randomness."""
+"""The scheduler's state machine: events in, instructions out, with no I/O, clock or randomness.
+
+It records what happened and checks proposals. Every choice is the planner's.
+"""
 
 from collections.abc import Callable
 from heapq import heappop
 from typing import Any
 
 from tacl.core import events
-from tacl.core.instructions import Instruction
-from tacl.machine import applier, gangs, learning, legs, lending, pool, reports, requests, updates
+from tacl.core.instructions import Instruction, Replan
+from tacl.machine import applier, learning, occupancy, pool, rentals, reports, requests, updates
 from tacl.machine.state import State
 
 __all__ = ["State", "apply"]
@@ -20,10 +23,15 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.Paused: requests.on_paused,
     events.Drained: pool.on_drained,
     events.ProfileGiven: learning.on_profile_given,
-    events.WorkerJoined: pool.on_worker_joined,
-    events.WorkerLeft: pool.on_worker_left,
+    events.WorkerJoined: rentals.on_worker_joined,
+    events.WorkerLeft: rentals.on_worker_left,
     events.ResizeProposed: applier.on_resize_proposed,
-    events.Loaded: lending.on_loaded,
+    events.GuaranteeProposed: applier.on_guarantee_proposed,
+    events.ReserveProposed: applier.on_reserve_proposed,
+    events.ReturnProposed: rentals.on_return_proposed,
+    events.RentalEnded: rentals.on_rental_ended,
+    events.PoolLimited: rentals.on_pool_limited,
+    events.Loaded: occupancy.on_loaded,
     events.Pinned: applier.on_pinned,
     events.EpochDone: reports.on_epoch_done,
     events.Checkpointed: reports.on_checkpointed,
@@ -34,9 +42,8 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
 _TIMERS: dict[str, Callable[[State, str], list[Instruction]]] = {
     "bound": requests.on_bound_passed,
     "retry": updates.on_rested,
-    "size": gangs.on_size_checked,
-    "review": legs.review,
-    "lend": lambda state, subject: [],
+    "size": requests.on_size_checked,
+    "pool": lambda state, pool: [Replan(None)],
 }
 
 
@@ -46,19 +53,16 @@ def apply(state: State, entry: events.Entry) -> list[Instruction]:
         state.now_s = entry.at_s
     todo: list[Instruction] = []
     event = entry.event
-    may_free = not isinstance(event, events.EpochDone)
     while state.timers and state.timers[0][0] <= state.now_s:
         _, kind, subject = heappop(state.timers)
         todo += _TIMERS[kind](state, subject)
-        may_free = True
     if isinstance(event, events.StartProposed):
         todo += applier.on_start_proposed(state, event, attempt=entry.id)
-    elif isinstance(event, events.LoanProposed):
-        todo += lending.on_loan_proposed(state, event, attempt=entry.id)
+    elif isinstance(event, events.RentProposed):
+        todo += rentals.on_rent_proposed(state, event, rental=entry.id)
     else:
         todo += _HANDLERS[type(event)](state, event)
-    if state.gangs and may_free:
-        todo += gangs.gather(state, entry.id)
-    if state.spare and may_free:
-        todo += lending.lend(state, entry.id)
+    if state.disturbed:
+        todo += map(Replan, state.disturbed)
+        state.disturbed = []
     return todo

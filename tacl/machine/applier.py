@@ -2,46 +2,53 @@
 
 from msgspec.structs import replace
 
-from tacl.core.events import Pinned, ResizeProposed, StartProposed
+from tacl.core.events import GuaranteeProposed, Pinned, ReserveProposed, ResizeProposed, StartProposed
 from tacl.core.instructions import Instruction, Replan
 from tacl.estimates import outlook
-from tacl.machine import gangs, legs, sharing, updates
-from tacl.machine.state import State, Update
+from tacl.estimates.modes import Needs
+from tacl.machine import legs, updates
+from tacl.machine.state import State, Update, Worker
 
 
 def on_start_proposed(state: State, event: StartProposed, *, attempt: str) -> list[Instruction]:
     if attempt in state.attempts or attempt in state.stopped:
         return []
     if why := objection(state, event):
-        return _refuse(state, event.update, why)
-    update, workers = state.updates[event.update], state.classes[event.worker_class]
-    updates.leave_queue(state, update)
-    if event.merge:
-        merged = update.requests + [request for other in event.merge for request in state.updates.pop(other).requests]
-        del state.models[update.model].lane[1 : 1 + len(event.merge)]
-        update = updates.create(state, update.id, merged)
-    news = [Replan(name) for name in (update.id, *event.merge)]
-    if update.workers > 1:
-        gangs.enlist(state, update, workers, event.power_limit_w)
-        return [*news]
-    terms = event.until_epoch, event.power_limit_w
-    if update.attempt and update.attempt.leg.workers[0] in workers.lent:
-        return [*legs.upgrade(state, update, *terms), *news]
-    todo = updates.give_way(state, update) if update.attempt else []
-    # Where it last ran, its data and checkpoint are still at hand. Else the guest that began last loses the least.
-    wishes = (name for name in (event.worker, update.last_worker) if name in workers.idle)
-    name = next(wishes, None) or next(iter(workers.idle), None) or next(reversed(workers.lent))
-    todo += sharing.clear(state, state.workers[name], update)
-    return [*todo, *legs.begin(state, update, attempt, [name], *terms), *news]
+        return refuse(state, event.update, why)
+    update = merge(state, state.updates[event.update], event.merge) if event.merge else state.updates[event.update]
+    return [*start(state, update, event, attempt), *(Replan(name) for name in (update.id, *event.merge))]
 
 
-def objection(state: State, event: StartProposed, *, now: bool = True) -> str | None:
-    """Why the start cannot happen, if anything: now, or else even with a worker free."""
+def merge(state: State, update: Update, others: tuple[str, ...]) -> Update:
+    """Make one update of it and those right behind it."""
+    merged = update.requests + [request for other in others for request in state.updates.pop(other).requests]
+    del state.models[update.model].lane[1 : 1 + len(others)]
+    return updates.create(state, update.id, merged)
+
+
+def start(state: State, update: Update, event: StartProposed, attempt: str) -> list[Instruction]:
+    """Carry out a start that has been checked."""
+    todo: list[Instruction] = []
+    for worker in map(state.workers.__getitem__, event.workers):
+        for other in state.attempts_on(worker):
+            if other.leg.update in event.evict and other is not update.attempt:
+                todo += updates.give_way(state, state.updates[other.leg.update])
+            elif not (other.borrowed or event.kind == "borrowed" or (other.leg.packed and event.packed)):
+                todo += legs.demote(state, state.updates[other.leg.update], other)
+    if update.attempt and update.attempt.leg.workers == event.workers:
+        return todo + legs.upgrade(state, update, update.attempt, event)
+    if update.attempt:
+        todo += updates.give_way(state, update)
+    return todo + legs.begin(state, update, attempt, event)
+
+
+def objection(state: State, event: StartProposed) -> str | None:
+    """Why the start cannot happen now, if anything."""
     update = state.updates.get(event.update)
-    if update is None or not update.is_startable:
+    if update is None or not update.is_startable or (update.attempt and event.kind == "borrowed"):
         return "not waiting"
-    if update.trial:
-        return "opportunistic"
+    if (update.trial and event.kind != "borrowed") or (event.kind == "borrowed" and event.packed):
+        return "wrong kind of leg"
     if not update.alone or event.merge:
         lane = [] if update.alone else state.models[update.model].lane
         if lane[: 1 + len(event.merge)] != [update.id, *event.merge]:
@@ -49,15 +56,38 @@ def objection(state: State, event: StartProposed, *, now: bool = True) -> str | 
     merged = [state.updates[other] for other in event.merge]
     if not all(updates.can_merge(update, other) for other in merged):
         return "cannot merge"
-    workers = state.classes.get(event.worker_class)
-    if workers is None or (now and update.workers == 1 and not workers.available):
-        return "no idle worker"
+    workers = [state.workers[name] for name in event.workers if name in state.workers]
+    if not len(workers) == len(event.workers) == len(set(event.workers)) == update.workers:
+        return "no such workers"
+    if len({(worker.worker_class, worker.info.site) for worker in workers}) > 1:
+        return "no such workers"
     if event.until_epoch <= outlook.kept_epochs(update):
         return "no epochs"
     samples = updates.samples_of([r for each in (update, *merged) for r in each.requests]) if merged else None
-    if not _can_run(state, update, event.worker_class, event.power_limit_w, samples):
+    mode = outlook.mode_on(state, update, workers[0].worker_class, event.power_limit_w, samples)
+    if mode is None or (event.packed and not mode.needs.packs):
         return "cannot run there"
+    if not all(_has_room(state, worker, update, event, mode.needs) for worker in workers):
+        return "no room"
     return None
+
+
+def _has_room(state: State, worker: Worker, update: Update, event: StartProposed, needs: Needs) -> bool:
+    leaving = (update.id, *event.evict)
+    others = [each for each in state.attempts_on(worker) if each.leg.update not in leaving]
+    if not others:
+        return True
+    if any(each.solitary or each.workers > 1 for each in (update, *(state.updates[o.leg.update] for o in others))):
+        return False
+    packed = [each.leg for each in others if each.leg.packed and event.packed]
+    if packed:
+        memory_gb = (needs.memory_gb or 0.0) + sum(leg.memory_gb for leg in packed)
+        fits = len(packed) < worker.info.most_legs and memory_gb <= worker.info.hardware.memory_gb + 1e-6
+        return fits and len(packed) == len(others) and all(leg.power_limit_w == event.power_limit_w for leg in packed)
+    if event.kind == "borrowed":
+        borrowed = sum(each.borrowed for each in others)
+        return borrowed < worker.info.neighbours and len(others) - borrowed <= 1
+    return len(others) <= worker.info.neighbours and not any(each.leg.guaranteed for each in others)
 
 
 def on_pinned(state: State, event: Pinned) -> list[Instruction]:
@@ -75,26 +105,35 @@ def on_pinned(state: State, event: Pinned) -> list[Instruction]:
 def on_resize_proposed(state: State, event: ResizeProposed) -> list[Instruction]:
     update = state.updates.get(event.update)
     if update is None or (attempt := update.attempt) is None:
-        return _refuse(state, event.update, "not running")
+        return refuse(state, event.update, "not running")
     if attempt.borrowed or not outlook.is_movable(state, update):
-        return _refuse(state, event.update, "runs whole")
+        return refuse(state, event.update, "runs whole")
     limit = event.power_limit_w
     new_limit = limit != attempt.leg.power_limit_w
-    if new_limit and not _can_run(state, update, attempt.worker_class, limit, None):
-        return _refuse(state, event.update, "cannot run there")
+    if new_limit and (state.packed_with(attempt) or not outlook.mode_on(state, update, attempt.worker_class, limit)):
+        return refuse(state, event.update, "cannot run there")
     leg = replace(attempt.leg, until_epoch=legs.end_of(state, update, event.until_epoch), power_limit_w=limit)
     if leg == attempt.leg:
         return []
     attempt.leg = leg
-    if new_limit and (upgraded := legs.review(state, update.id)):
-        return upgraded
     return [*legs.resend(state, update), Replan(update.id)]
 
 
-def _can_run(state: State, update: Update, worker_class: str, limit: float | None, samples: float | None) -> bool:
-    return any(mode[:2] == (worker_class, limit) for mode in outlook.modes(state, update, samples))
+def on_guarantee_proposed(state: State, event: GuaranteeProposed) -> list[Instruction]:
+    update = state.updates.get(event.update)
+    if update is None or (attempt := update.attempt) is None or attempt.kind != "opportunistic":
+        return refuse(state, event.update, "not opportunistic")
+    attempt.leg = replace(attempt.leg, guaranteed=True)
+    legs.mind_bound(state, update, attempt)
+    return [*legs.resend(state, update), Replan(update.id)]
 
 
-def _refuse(state: State, update_id: str, why: str) -> list[Instruction]:
+def on_reserve_proposed(state: State, event: ReserveProposed) -> list[Instruction]:
+    if (update := state.updates.get(event.update)) and update.phase == "waiting":
+        update.reserved = event.workers
+    return []
+
+
+def refuse(state: State, update_id: str | None, why: str) -> list[Instruction]:
     state.refusals[why] = state.refusals.get(why, 0) + 1
     return [Replan(update_id)]

@@ -1,95 +1,183 @@
-"""Reports become profiles, and the pace of the update that made them."""
+"""Reports become profiles, and the pace of the update that made them.
+
+An update's first timed epochs say how fast its model is by now, which holds on all hardware alike. Its epochs on other
+hardware, or at another power limit, then say only how that compares.
+"""
 
 from tacl.core.events import EpochDone, LegEnded, ProfileGiven
 from tacl.core.instructions import Instruction, Replan
 from tacl.estimates import outlook
-from tacl.estimates.profiles import Line, Profile, Scatter, follow
-from tacl.machine.state import Attempt, State, Update
+from tacl.estimates.profiles import Accuracy, Line, Profile, Scatter, Timing, follow
+from tacl.machine.state import Attempt, State, Stint, Update
 
 # The planner hears of an update's pace again when it has moved by this share.
 PACE_DRIFT = 0.02
 # Nothing is divided by a shorter time.
 INSTANT_S = 1e-12
-MOST_SHARED_ENERGY = 10.0
+# No single leg moves a factor beyond this, or below its inverse.
+LARGEST_FACTOR = 10.0
+# So many models' ratios between classes are the first guess for another.
+COMPARED = 16
+# The share of a first timed epoch that is taken not to grow with the data.
+FIXED_SHARE = 0.2
 
 
 def on_profile_given(state: State, event: ProfileGiven) -> list[Instruction]:
-    profiles = state.profiles.setdefault(event.profile, {}).setdefault(event.hardware, [])
-    profiles[:] = [profile for profile in profiles if profile.power_limit_w != event.power_limit_w]
     epoch_s = Line(event.seconds_per_sample, event.seconds_per_epoch)
-    memory_gb = Line(event.memory_gb_per_sample, event.memory_gb)
-    profiles.append(Profile(event.power_limit_w, epoch_s, memory_gb, event.watts, given=True))
+    memory_gb = Line(event.memory_gb_per_sample, event.memory_gb, [(0.0, event.memory_gb)])
+    profile = Profile(event.power_limit_w, epoch_s, memory_gb, event.watts, legs=1, load=event.load)
+    _add_profile(state, event.profile, event.hardware, profile)
+    state.accuracy.setdefault(event.profile, Accuracy(Scatter(0.0), Scatter(0.0)))
     return [Replan(None)]
 
 
-def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone) -> bool:
-    """Note an epoch's time, and say whether the plan for the update no longer holds."""
-    first = not attempt.timed_epochs or event.power_limit_w != attempt.timed_limit_w
-    if first:
-        attempt.timed_epochs, attempt.timed_s, attempt.timed_limit_w = 0, 0.0, event.power_limit_w
-        profile = _profile(state, update, attempt)
-        attempt.predicted_epoch_s = profile.epoch_s.at(update.samples) if profile else 0.0
-        if profile and profile.given and update.pace is None:
-            state.scatter.setdefault(update.profile, Scatter()).learn(attempt.predicted_epoch_s, event.epoch_s)
-    attempt.timed_epochs += 1
-    attempt.timed_s += event.epoch_s
-    attempt.epochs_s += event.epoch_s
-    if attempt.predicted_epoch_s <= INSTANT_S:
-        return first
-    news = update.pace is None
-    update.pace = attempt.timed_s / attempt.timed_epochs / attempt.predicted_epoch_s
-    if news or abs(update.pace - update.planned_pace) > PACE_DRIFT * update.planned_pace:
-        update.planned_pace = update.pace
-        return True
-    return False
+def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone) -> list[str]:
+    """Note an epoch's time. Returns the updates whose plans no longer hold."""
+    stale: list[str] = []
+    since_s = state.now_s - attempt.progress_s
+    if not attempt.epochs_s:
+        attempt.lead_s = max(since_s - event.epoch_s, 0.0)
+    stint = attempt.stint
+    if stint is None or stint.timing.power_limit_w != event.power_limit_w:
+        before_s = attempt.lead_s + attempt.epochs_s if stint else 0.0
+        if stint and not attempt.had_company:
+            stale += _learn_stint(state, update, stint, before_s, attempt.progress_j)
+        timing = Timing(state.classes[attempt.worker_class].hardware.name, event.power_limit_w)
+        stint = attempt.stint = Stint(timing, before_s, attempt.progress_j if stint else 0.0, update.timing)
+    timing, attempt.epochs_s = stint.timing, attempt.epochs_s + event.epoch_s
+    timing.add(event.epoch_s * (1 - attempt.slowed_by(state.now_s) / since_s if since_s > INSTANT_S else 1.0))
+    update.timing = Timing(timing.hardware, timing.power_limit_w, timing.epochs, timing.total_s, timing.squares)
+    if timing.epochs <= 2:
+        stint.early_epoch_s = timing.epoch_s
+    profile, accuracy = _profile(state, update, timing), state.accuracy.setdefault(update.profile, Accuracy())
+    if timing.epochs == 1 and profile and profile.legs and stint.earlier is None and not attempt.had_company:
+        accuracy.unpaced.learn(profile.epoch_s.at(update.samples), timing.epoch_s)
+    drifted = abs(timing.epoch_s - update.planned_epoch_s) > PACE_DRIFT * update.planned_epoch_s
+    # The margin shrinks as the epochs add up, which is worth telling each time that their number has doubled.
+    surer = timing.epochs.bit_count() == 1 and accuracy.paced.relative(timing.epochs // 2) > PACE_DRIFT / 10
+    if timing.epochs == 1 or drifted or surer:
+        update.planned_epoch_s = timing.epoch_s
+        if profile is None or not profile.legs:
+            stale += _draft_profile(state, update, attempt, stint)
+        stale.append(update.id)
+    return stale
 
 
 def weigh_shared_epoch(state: State, update: Update, attempt: Attempt, joules: float) -> None:
     """A throttled epoch says nothing of the model's speed, only of what sharing costs it."""
     hardware = state.classes[attempt.worker_class].hardware.name
     profile = outlook.profile_of(state, update.profile, hardware, attempt.leg.power_limit_w)
-    if profile and (alone_j := profile.epoch_s.at(update.samples) * (update.pace or 1.0) * profile.watts) > 0:
-        profile.shared_energy = follow(profile.shared_energy, min(joules / alone_j, MOST_SHARED_ENERGY))
+    pace = outlook.pace(state, update, update.timing) or 1.0
+    if profile and (alone_j := profile.epoch_s.at(update.samples) * pace * profile.watts) > 0:
+        profile.shared_energy = follow(profile.shared_energy, min(joules / alone_j, LARGEST_FACTOR))
 
 
-def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -> bool:
-    """Learn from a leg that ran to its end, and say whether its profile changed."""
-    if not attempt.timed_epochs:
-        if event.result == "paused" or update.checkpoint:
-            return False
-        # The trainer has no hook, so its whole run is all that was timed.
-        attempt.timed_epochs, attempt.timed_limit_w = update.epochs, attempt.leg.power_limit_w
-        attempt.timed_s = attempt.epochs_s = event.busy_s
-        if update.hooked:
-            state.models[update.model].movable = False
-    epoch_s = attempt.timed_s / attempt.timed_epochs
-    profile = _profile(state, update, attempt)
-    if profile is None:
-        profile = Profile(attempt.timed_limit_w, Line(), Line())
-        hardware = state.classes[attempt.worker_class].hardware.name
-        state.profiles.setdefault(update.profile, {}).setdefault(hardware, []).append(profile)
-    elif profile.given:
-        if update.pace is None:
-            state.scatter.setdefault(update.profile, Scatter()).learn(profile.epoch_s.at(update.samples), epoch_s)
-        return False
-    else:
-        predicted_s = profile.epoch_s.at(update.samples) * attempt.timed_epochs + profile.startup_s
-        actual_s = attempt.timed_s + event.busy_s - attempt.epochs_s
-        state.scatter.setdefault(update.profile, Scatter()).learn(predicted_s, actual_s)
-    profile.learn_leg(
-        samples=update.samples,
-        epoch_s=epoch_s,
-        around_s=max(0.0, event.busy_s - attempt.epochs_s),
-        resumed=attempt.leg.resume is not None,
-        watts=attempt.energy.total_j / event.busy_s if event.busy_s > INSTANT_S else 0.0,
-    )
+def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -> list[str]:
+    """Learn from a leg that ran to its end. Returns the other updates whose plans no longer hold."""
+    if attempt.stint is None and (event.result == "paused" or update.checkpoint):
+        return []
+    stint = attempt.stint or _time_whole_run(state, update, attempt, event)
+    stale = [] if update.alone else state.models[update.model].lane[1:2]
+    if not attempt.had_company:
+        stale += _learn_stint(state, update, stint, event.busy_s, attempt.energy.total_j / update.workers)
+    if (profile := _profile(state, update, stint.timing)) is None:
+        return stale
+    packed_before = profile.load is not None
+    if not attempt.had_company:
+        _learn_alone(profile, update, attempt, event)
+    elif attempt.leg.packed and (predicted_s := profile.epoch_s.at(update.samples)) > INSTANT_S:
+        profile.packed_pace = follow(profile.packed_pace, _bounded(stint.timing.epoch_s / predicted_s))
     if event.peak_memory_gb is not None:
         profile.memory_gb.learn(update.samples, event.peak_memory_gb, fixed_share=1.0)
-    predicted_s = profile.epoch_s.at(update.samples)
-    update.pace = update.planned_pace = epoch_s / predicted_s if predicted_s > INSTANT_S else 1.0
-    return True
+    if event.host_memory_gb is not None:
+        profile.host_memory_gb = max(event.host_memory_gb, follow(profile.host_memory_gb, event.host_memory_gb))
+    return stale if packed_before or profile.load is None else stale + _updates_like(state, update)
 
 
-def _profile(state: State, update: Update, attempt: Attempt) -> Profile | None:
+def _time_whole_run(state: State, update: Update, attempt: Attempt, event: LegEnded) -> Stint:
+    """The trainer has no hook, so its whole run is all that was timed."""
+    if update.hooked:
+        state.models[update.model].movable = False
+    attempt.epochs_s = event.busy_s
+    alone_s = max(event.busy_s - attempt.slowed_by(state.now_s), 0.0)
     hardware = state.classes[attempt.worker_class].hardware.name
-    return outlook.profile_of(state, update.profile, hardware, attempt.timed_limit_w)
+    timing = Timing(hardware, attempt.leg.power_limit_w, update.epochs, alone_s)
+    if (profile := _profile(state, update, timing)) and profile.legs:
+        predicted_s = profile.epoch_s.at(update.samples) * (profile.packed_pace if attempt.leg.packed else 1.0)
+        state.accuracy.setdefault(update.profile, Accuracy()).unpaced.learn(predicted_s, timing.epoch_s)
+    return Stint(timing, 0.0, 0.0, None)
+
+
+def _draft_profile(state: State, update: Update, attempt: Attempt, stint: Stint) -> list[str]:
+    """A first profile from the epochs so far, so that no update need wait for a whole leg to know the hardware."""
+    timing, is_new = stint.timing, _profile(state, update, stint.timing) is None
+    pace = outlook.pace(state, update, stint.earlier)
+    profile = Profile(timing.power_limit_w, Line(), Line(), startup_s=attempt.lead_s)
+    profile.epoch_s.learn(update.samples, timing.epoch_s / (pace or 1.0), fixed_share=FIXED_SHARE)
+    profile.watts = _watts(stint, attempt.lead_s + attempt.epochs_s, attempt.energy.total_j)
+    _add_profile(state, update.profile, timing.hardware, profile)
+    return _updates_like(state, update) if is_new else []
+
+
+def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, until_j: float) -> list[str]:
+    """Learn the time and the watts of epochs that ran alone, and that ended so far into their leg."""
+    timing, stale, pace = stint.timing, list[str](), outlook.pace(state, update, stint.earlier)
+    if (profile := _profile(state, update, timing)) is None:
+        profile, stale = Profile(timing.power_limit_w, Line(), Line()), _updates_like(state, update)
+        _add_profile(state, update.profile, timing.hardware, profile)
+    if not profile.legs:
+        profile.epoch_s = Line()
+    accuracy, before_s = state.accuracy.setdefault(update.profile, Accuracy()), profile.epoch_s.at(update.samples)
+    if pace is not None and profile.legs:
+        accuracy.paced.learn(before_s * pace, timing.epoch_s)
+    elif timing.epochs > 2:
+        accuracy.paced.learn(stint.early_epoch_s, timing.epoch_s)
+    profile.epoch_s.learn(update.samples, timing.epoch_s / (pace or 1.0), fixed_share=FIXED_SHARE)
+    if pace is None and before_s > INSTANT_S:
+        factor = _bounded(profile.epoch_s.at(update.samples) / before_s)
+        for other in (each for own in state.profiles[update.profile].values() for each in own if each is not profile):
+            other.epoch_s.rescale(factor)
+    profile.watts = follow(profile.watts if profile.legs else None, _watts(stint, until_s, until_j))
+    profile.legs += 1
+    return stale
+
+
+def _learn_alone(profile: Profile, update: Update, attempt: Attempt, event: LegEnded) -> None:
+    """What only a whole leg with no company tells."""
+    around_s, resumed = max(0.0, event.busy_s - attempt.epochs_s), attempt.leg.resume is not None
+    if not resumed:
+        profile.startup_s = follow(profile.startup_s if profile.legs > 1 else None, around_s)
+    elif attempt.leg.workers[0] != update.last_worker:  # Where it last ran, its files are still at hand.
+        profile.handover_s = follow(profile.handover_s, around_s)
+    if event.load is not None:
+        profile.load = follow(profile.load, event.load)
+    if event.cores is not None:
+        profile.cores = follow(profile.cores or None, event.cores)
+    profile.packed_pace = follow(profile.packed_pace, 1.0)
+    profile.shared_energy += (1 - profile.shared_energy) / 10
+
+
+def _add_profile(state: State, name: str, hardware: str, profile: Profile) -> None:
+    by_hardware = state.profiles.setdefault(name, {})
+    others = [each for each in by_hardware.get(hardware, ()) if each.power_limit_w != profile.power_limit_w]
+    by_hardware[hardware] = [*others, profile]
+    if others or len(by_hardware) > 1:
+        state.compared = [*(each for each in state.compared if each != name), name][-COMPARED:]
+
+
+def _updates_like(state: State, update: Update) -> list[str]:
+    names = state.updates if update.alone else state.models[update.model].lane[:2]
+    return [name for name in names if name != update.id and state.updates[name].profile == update.profile]
+
+
+def _profile(state: State, update: Update, timing: Timing) -> Profile | None:
+    return outlook.profile_of(state, update.profile, timing.hardware, timing.power_limit_w)
+
+
+def _watts(stint: Stint, until_s: float, until_j: float) -> float:
+    took_s = until_s - stint.before_s
+    return max(until_j - stint.before_j, 0.0) / took_s if took_s > INSTANT_S else 0.0
+
+
+def _bounded(factor: float) -> float:
+    return min(max(factor, 1 / LARGEST_FACTOR), LARGEST_FACTOR)

@@ -1,101 +1,85 @@
-"""A leg is made, upgraded in place and sent to its workers."""
-
-from heapq import heappush
+"""A leg is made, changed in place and sent to its workers."""
 
 from msgspec.structs import replace
 
 from tacl.core.domain import Leg
-from tacl.core.instructions import Instruction, Order, Pin, Replan, Send, StopLeg
+from tacl.core.events import StartProposed
+from tacl.core.instructions import Instruction, Order, Pin, Send, StopLeg
 from tacl.estimates import outlook
-from tacl.machine import seating, sharing
+from tacl.machine import occupancy
 from tacl.machine.state import Attempt, State, Update
 
 
-def begin(
-    state: State,
-    update: Update,
-    attempt_id: str,
-    names: list[str],
-    until_epoch: int,
-    power_limit_w: float | None,
-    *,
-    borrowed: bool = False,
-) -> list[Instruction]:
-    """Give the update to these workers, which have a place for it."""
-    first = state.workers[names[0]]
-    workers = state.classes[first.worker_class]
+def begin(state: State, update: Update, attempt_id: str, start: StartProposed) -> list[Instruction]:
+    """Give the update to the proposed workers, which have room for it."""
+    first = state.workers[start.workers[0]]
     leg = Leg(
         attempt=attempt_id,
         update=update.id,
         model=update.model,
-        workers=tuple(names),
+        workers=start.workers,
         epochs=update.epochs if update.hooked else None,
-        until_epoch=end_of(state, update, until_epoch),
+        until_epoch=update.epochs,
         samples=update.samples,
         profile=update.profile,
         resume=update.checkpoint,
-        power_limit_w=power_limit_w,
-        guaranteed=not (borrowed or _stays_patient(state, update, workers.name, power_limit_w)),
+        power_limit_w=start.power_limit_w,
         params=update.requests[0].params,
-        memory_gb=(outlook.memory_gb(state, update, workers.hardware) or 0.0) if workers.neighbours else 0.0,
-        rendezvous=first.info.rendezvous if len(names) > 1 else "",
+        rendezvous=first.info.rendezvous if len(start.workers) > 1 else "",
     )
-    attempt = update.attempt = Attempt(leg, workers.name, state.now_s, state.now_s, borrowed=borrowed)
+    now_s = state.now_s
+    attempt = update.attempt = Attempt(leg, first.worker_class, now_s, now_s, now_s, slowed_at_s=now_s)
     state.attempts[attempt_id] = update.id
-    update.sealed, update.last_worker = True, names[0]
-    update.phase = "running" if update.pinned else "pinning"
-    seating.seat(state, attempt)
-    if attempt.had_company:
-        sharing.mind_bound(state, update, attempt)
+    update.sealed, update.phase = True, "running" if update.pinned else "pinning"
+    _take_terms(state, update, attempt, start)
     return outstanding(state, update)
 
 
-def upgrade(state: State, update: Update, until_epoch: int, power_limit_w: float | None) -> list[Instruction]:
-    """A guest becomes its worker's planned leg."""
-    attempt = update.attempt
-    assert attempt is not None
-    todo = sharing.clear(state, state.workers[attempt.leg.workers[0]], update)
-    limit = power_limit_w if outlook.is_movable(state, update) else attempt.leg.power_limit_w
-    attempt.leg = replace(
-        attempt.leg,
-        guaranteed=not _stays_patient(state, update, attempt.worker_class, limit),
-        until_epoch=end_of(state, update, until_epoch),
-        power_limit_w=limit,
-    )
+def upgrade(state: State, update: Update, attempt: Attempt, start: StartProposed) -> list[Instruction]:
+    """A borrowed leg becomes a planned one. Its process goes on."""
+    occupancy.leave(state, attempt)
+    if outlook.is_movable(state, update):
+        attempt.leg = replace(attempt.leg, power_limit_w=start.power_limit_w)
     if attempt.epoch_throttled:  # Nothing says how far the epoch under way has come.
         attempt.progress_s = state.now_s
-    seating.reseat(state, attempt, borrowed=False)
-    if attempt.had_company:
-        sharing.mind_bound(state, update, attempt)
-    return todo + resend(state, update)
+    _take_terms(state, update, attempt, start)
+    return resend(state, update)
 
 
-def review(state: State, update_id: str) -> list[Instruction]:
-    """A planned leg that was opportunistic becomes guaranteed in place, once its update has no more reason to yield.
-
-    A gang that still gathers is planned anew.
-    """
-    update = state.updates.get(update_id)
-    if update and update.muster:
-        return [Replan(update.id)]
-    if update is None or (attempt := update.attempt) is None or attempt.borrowed or attempt.leg.guaranteed:
-        return []
-    if _stays_patient(state, update, attempt.worker_class, attempt.leg.power_limit_w):
-        return []
-    attempt.leg = replace(attempt.leg, guaranteed=True)
-    worker = state.workers[attempt.leg.workers[0]]
-    seating.refile(state, worker)
-    if worker.guests:
-        sharing.mind_bound(state, update, attempt)
-    return [*resend(state, update), Replan(update.id)]
+def demote(state: State, update: Update, attempt: Attempt) -> list[Instruction]:
+    """A planned leg becomes a borrowed one. Its process goes on."""
+    was_packed = attempt.leg.packed
+    occupancy.leave(state, attempt)
+    attempt.borrowed, attempt.leg = True, replace(attempt.leg, packed=False)
+    occupancy.enter(state, attempt)
+    state.disturbed.append(update.id)
+    return resend(state, update) if was_packed else []
 
 
-def _stays_patient(state: State, update: Update, worker_class: str, power_limit_w: float | None) -> bool:
-    """If so, a timer is set to ask again."""
-    until_s = outlook.patient_until_s(state, update, worker_class, power_limit_w)
-    if until_s <= state.now_s + 1.0:
+def _take_terms(state: State, update: Update, attempt: Attempt, start: StartProposed) -> None:
+    needs = outlook.needs(state, update, state.classes[attempt.worker_class], start.power_limit_w)
+    attempt.borrowed, update.reserved = start.kind == "borrowed", ()
+    attempt.leg = replace(
+        attempt.leg,
+        until_epoch=end_of(state, update, start.until_epoch),
+        guaranteed=start.kind == "guaranteed",
+        packed=start.packed,
+        load=needs.load,
+        memory_gb=needs.memory_gb or 0.0,
+    )
+    occupancy.enter(state, attempt)
+    mind_bound(state, update, attempt)
+
+
+def mind_bound(state: State, update: Update, attempt: Attempt) -> bool:
+    """Let a guaranteed leg say whether its neighbours must stand still. Returns whether that has changed."""
+    company = state.attempts_on(state.workers[attempt.leg.workers[0]]) if attempt.had_company else []
+    if not any(each.borrowed for each in company):
         return False
-    heappush(state.timers, (until_s, "review", update.id))
+    hurried = outlook.is_hurried(state, update, attempt)
+    if hurried == attempt.leg.hurried:
+        return False
+    attempt.leg = replace(attempt.leg, hurried=hurried)
     return True
 
 

@@ -3,30 +3,23 @@
 from itertools import count
 
 from tacl.core.domain import WorkerInfo
-from tacl.core.events import Drained, WorkerJoined, WorkerLeft
+from tacl.core.events import Drained
 from tacl.core.instructions import Instruction, Replan
-from tacl.machine import reports, seating, updates
+from tacl.machine import occupancy, reports, updates
 from tacl.machine.state import State, Worker, WorkerClass
 
 
-def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
-    info, todo = event.worker, list[Instruction]()
+def join(state: State, info: WorkerInfo) -> list[Instruction]:
+    todo: list[Instruction] = []
     if known := state.workers.get(info.id):
         if known.info == info:
             return []
         if known.info.session == info.session and known.info.hardware == info.hardware:
             return _reclassify(state, known, info)
-        todo = _remove(state, known, lost=True)
+        todo = remove(state, known, lost=True)
     state.workers[info.id] = Worker(info, _enrol(state, info))
-    seating.refile(state, state.workers[info.id])
+    occupancy.note_idleness(state, state.workers[info.id])
     return [*todo, Replan(None)]
-
-
-def on_worker_left(state: State, event: WorkerLeft) -> list[Instruction]:
-    worker = state.workers.get(event.worker)
-    if worker is None or worker.info.session != event.session:
-        return []
-    return [*_remove(state, worker, lost=event.lost), Replan(None)]
 
 
 def on_drained(state: State, event: Drained) -> list[Instruction]:
@@ -44,13 +37,14 @@ def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruct
     """What it may run has changed. The legs that it runs go on."""
     _unenrol(state, worker)
     worker.info, worker.worker_class = info, _enrol(state, info)
-    seating.refile(state, worker)
+    occupancy.note_idleness(state, worker)
     for attempt in state.attempts_on(worker):
         attempt.worker_class = state.workers[attempt.leg.workers[0]].worker_class
     return [Replan(None)]
 
 
-def _remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
+def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
+    """Its legs wait again. If it was `lost`, that counts as a failure of those that had saved nothing."""
     todo: list[Instruction] = []
     name = worker.info.id
     for attempt in state.attempts_on(worker):
@@ -63,38 +57,66 @@ def _remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
         ran, progressed = update.phase == "running", update.saved_by(attempt)
         todo += [*updates.stop(state, update, gone=name), Replan(update.id)]
         updates.release_worker(state, update)
-        # It counts as a failure, or a trainer that takes its machine down would go round the pool for ever.
-        if lost and ran and not progressed:
+        if not (lost and ran and not progressed):
+            continue
+        # Otherwise a trainer that takes its machine down would go round the pool for ever. Among several legs, the one
+        # at fault is not known, so each is first tried alone.
+        if attempt.had_company and not update.solitary:
+            update.solitary = True
+        else:
             todo += updates.fail(state, update, f"worker {name} was lost while it trained", rest=False)
     _unenrol(state, worker)
     del state.workers[name]
     return todo
 
 
+def open_class(state: State, name: str, example: WorkerInfo, *, drained: bool, pool: str | None) -> WorkerClass:
+    """A class of this name, which is numbered if several classes want it."""
+    names = (name if n == 1 else f"{name}#{n}" for n in count(1))
+    free = next(each for each in names if each not in state.classes)
+    workers = state.classes[free] = WorkerClass(free, example, drained, pool)
+    return workers
+
+
+def class_of_pool(state: State, pool: str) -> WorkerClass:
+    return next(each for each in state.classes.values() if each.pool == pool)
+
+
+def _kind(info: WorkerInfo) -> tuple[object, ...]:
+    return info.hardware, None if info.models is None else set(info.models), info.neighbours
+
+
 def _enrol(state: State, info: WorkerInfo) -> str:
-    """Count the worker into its class, and return that name: the hardware's, numbered if several classes have it."""
-    models = None if info.models is None else tuple(sorted(info.models))
-    kind = info.hardware, models, info.until_s, info.id in state.drained, info.neighbours
-    alike = (c for c in state.classes.values() if (c.hardware, c.models, c.until_s, c.drained, c.neighbours) == kind)
-    if (workers := next(alike, None)) is None:
-        names = (info.hardware.name if n == 1 else f"{info.hardware.name}#{n}" for n in count(1))
-        name = next(name for name in names if name not in state.classes)
-        workers = state.classes[name] = WorkerClass(name, *kind)
+    """Count the worker into its class, and return the name of that."""
+    rental, drained = state.rentals.get(info.id), info.id in state.drained
+    if rental and not drained:
+        workers = class_of_pool(state, rental.pool)
+        workers.example = workers.example if workers.count else info
+    else:
+        standing = (each for each in state.classes.values() if each.pool is None and each.drained == drained)
+        alike = next((each for each in standing if _kind(each.example) == _kind(info)), None)
+        workers = alike or open_class(state, info.hardware.name, info, drained=drained, pool=None)
     workers.count += 1
     workers.sites[info.site] = workers.sites.get(info.site, 0) + 1
+    if info.until_s is not None:
+        workers.leaving[info.id] = info.until_s
+    _note_last_departure(workers)
     return workers.name
 
 
 def _unenrol(state: State, worker: Worker) -> None:
     workers, info = state.classes[worker.worker_class], worker.info
-    if worker.reserved and (muster := state.updates[worker.reserved].muster):
-        muster.workers.remove(info.id)
-        worker.reserved = None
-    for group in (workers.idle, workers.lent, workers.yielding, workers.hosts):
-        group.pop(info.id, None)
+    workers.idle.pop(info.id, None)
+    workers.leaving.pop(info.id, None)
     workers.count -= 1
     workers.sites[info.site] -= 1
     if not workers.sites[info.site]:
         del workers.sites[info.site]
-    if not workers.count:
+    _note_last_departure(workers)
+    if not workers.count and workers.pool is None:
         del state.classes[workers.name]
+
+
+def _note_last_departure(workers: WorkerClass) -> None:
+    all_leave = workers.pool is None and 0 < workers.count == len(workers.leaving)
+    workers.until_s = max(workers.leaving.values()) if all_leave else None

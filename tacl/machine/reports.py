@@ -4,7 +4,7 @@ from tacl.core.domain import LARGEST, Checkpoint, Energy
 from tacl.core.events import Checkpointed, EpochDone, LegEnded
 from tacl.core.instructions import Instruction, Publish, Replan
 from tacl.estimates import outlook
-from tacl.machine import learning, legs, sharing, updates
+from tacl.machine import learning, legs, updates
 from tacl.machine.state import Attempt, State, Stopped, Update
 
 
@@ -19,14 +19,19 @@ def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
         state.models[update.model].movable = True
     state.tally_of(update).epochs += event.epoch - update.epochs_done
     follows = update.epochs_done > attempt.leg.first_epoch and event.epoch == update.epochs_done + 1
-    update.epochs_done, attempt.progress_s = event.epoch, state.now_s
+    update.epochs_done = event.epoch
+    todo: list[Instruction] = []
     if attempt.epoch_throttled:
-        attempt.epoch_throttled = not attempt.leg.guaranteed and len(state.workers[attempt.leg.workers[0]].attempts) > 1
+        attempt.epoch_throttled = attempt.borrowed or not (attempt.leg.guaranteed or attempt.leg.packed)
+        attempt.epoch_throttled &= len(state.workers[attempt.leg.workers[0]].attempts) > 1
         if follows:
             learning.weigh_shared_epoch(state, update, attempt, epoch_j)
-        return [] if attempt.borrowed else [Replan(update.id)]
-    todo: list[Instruction] = [Replan(update.id)] if learning.time_epoch(state, update, attempt, event) else []
-    if attempt.had_company and sharing.mind_bound(state, update, attempt):
+        todo += [] if attempt.borrowed else [Replan(update.id)]
+    elif not update.trial:
+        todo += map(Replan, learning.time_epoch(state, update, attempt, event))
+    attempt.progress_s = attempt.slowed_at_s = state.now_s
+    attempt.progress_j, attempt.slowed_s = attempt.energy.total_j, 0.0
+    if attempt.had_company and legs.mind_bound(state, update, attempt):
         todo += legs.outstanding(state, update)
     return todo
 
@@ -35,8 +40,9 @@ def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
     update, attempt = _running(state, event.attempt)
     if update is None or attempt is None:
         return []
-    _keep_checkpoint(update, attempt, event.epoch)
-    return [Replan(update.id)] if attempt.borrowed else []
+    _keep_checkpoint(state, update, attempt, event.epoch)
+    # What it would lose by giving way has changed.
+    return [] if attempt.leg.guaranteed else [Replan(update.id)]
 
 
 def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
@@ -67,11 +73,12 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
         updates.release_worker(state, update, finished=True)
         return todo + updates.end(state, update, "finished", metrics=event.metrics)
     teaches = not (update.trial or attempt.throttled) and event.result in ("finished", "paused")
-    if teaches and learning.learn_leg(state, update, attempt, event):
-        todo += map(Replan, [] if update.alone else state.models[update.model].lane[1:2])
+    if teaches:
+        todo += map(Replan, learning.learn_leg(state, update, attempt, event))
     if event.result == "paused":
-        _keep_checkpoint(update, attempt, event.epoch)
+        _keep_checkpoint(state, update, attempt, event.epoch)
     update.yields += event.result == "interrupted" and not attempt.leg.guaranteed
+    update.last_worker = attempt.leg.workers[0]
     updates.release_worker(state, update)
     if event.result == "finished":
         update.phase, update.epochs_done = "publishing", update.epochs
@@ -118,10 +125,10 @@ def _count_last_energy(state: State, stopped: Stopped, event: LegEnded) -> None:
         update.lost_j += more.total_j * stopped.trial
 
 
-def _keep_checkpoint(update: Update, attempt: Attempt, epoch: int) -> None:
+def _keep_checkpoint(state: State, update: Update, attempt: Attempt, epoch: int) -> None:
     if (update.checkpoint.epoch if update.checkpoint else 0) < epoch < update.epochs:
         update.checkpoint = Checkpoint(attempt.leg.attempt, epoch)
-        attempt.saved_j, update.yields = attempt.energy.total_j, 0
+        attempt.saved_s, attempt.saved_j, update.yields = state.now_s, attempt.energy.total_j, 0
 
 
 def _outgrow(state: State, update: Update, attempt: Attempt) -> bool:

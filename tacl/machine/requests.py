@@ -7,13 +7,16 @@ from msgspec.structs import replace
 from tacl.core.domain import NEVER, REMEMBER_S, Outcome
 from tacl.core.events import Cancelled, Configured, Paused, Requested, TariffChanged
 from tacl.core.instructions import Instruction, Notice, Replan, Settle
-from tacl.machine import gangs, legs, updates
+from tacl.estimates import outlook
+from tacl.machine import rentals, updates
 from tacl.machine.state import Model, Request, State, Update
 
 MAX_OPEN_REQUESTS = 1_000_000
 RECENT_ARRIVALS = 32
 # A request may come this long before the config that has its model, since each process reloads in its own time.
 EARLY_S = 5.0
+# Machines join one by one, so a gang is refused as too large only if the pool is still too small after this long.
+GANG_GRACE_S = 300.0
 
 
 def on_configured(state: State, event: Configured) -> list[Instruction]:
@@ -30,6 +33,7 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
             _retire_profiles(state, name)
         model.policy = policy
     state.costs = event.costs
+    todo += rentals.configure(state, event.pools)
     early, state.early = state.early, {}
     for arrival_s, request in early.values():
         if request.model in state.models:
@@ -47,8 +51,8 @@ def _retire_profiles(state: State, name: str) -> None:
     state.models[name].movable = True
     if name in state.profiles:
         state.profiles[former] = state.profiles.pop(name)
-    if name in state.scatter:
-        state.scatter[former] = state.scatter.pop(name)
+    if name in state.accuracy:
+        state.accuracy[former] = state.accuracy.pop(name)
     for update in state.updates.values():
         if update.profile == name:
             update.profile, update.requests = former, [replace(each, profile=former) for each in update.requests]
@@ -110,6 +114,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         trial=event.trial,
         cause=event.cause,
         workers=event.workers or policy.workers,
+        only_on=event.only_on,
     )
     state.tally_of(request).requests += 1
     if within_s is not None:
@@ -118,10 +123,27 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         model.recent_arrivals_s = [*model.recent_arrivals_s[1 - RECENT_ARRIVALS :], arrival_s]
         model.lane.append(request.id)
     if request.workers > 1:
-        heappush(state.timers, (state.now_s + gangs.POOL_GRACE_S, "size", request.id))
+        heappush(state.timers, (state.now_s + GANG_GRACE_S, "size", request.id))
     updates.create(state, request.id, [request])
-    todo = legs.review(state, model.lane[0]) if within_s is not None and not event.alone else []
-    return [*todo, Replan(request.id)]
+    # A leg that holds up this bound may no longer be opportunistic.
+    first = None if event.alone else state.updates[model.lane[0]].attempt
+    return (
+        [Replan(first.leg.update), Replan(request.id)] if first and not first.leg.guaranteed else [Replan(request.id)]
+    )
+
+
+def on_size_checked(state: State, request_id: str) -> list[Instruction]:
+    """Reject a gang that no class is large enough for."""
+    update = state.updates.get(state.requests.get(request_id, ""))
+    if update is None or update.sealed:
+        return []
+    suitable = [each for each in state.classes.values() if outlook.mismatch(state, update, each) is None]
+    small = [f"{each.name} {why}" for each in suitable if (why := outlook.shortage(state, update, each))]
+    if not small or len(small) < len(suitable):
+        return []
+    way_out = 'lower "workers", add workers, or give those on several hosts an "address"'
+    reason = state.models[update.model].error = f"its gang is larger than the pool: {'; '.join(small)}; {way_out}"
+    return updates.end(state, update, "rejected", reason=reason)
 
 
 def on_bound_passed(state: State, request_id: str) -> list[Instruction]:

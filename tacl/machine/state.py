@@ -12,6 +12,7 @@ from tacl.core.domain import (
     Energy,
     Hardware,
     Leg,
+    LegKind,
     ModelPolicy,
     Params,
     Penalty,
@@ -19,9 +20,10 @@ from tacl.core.domain import (
     Trial,
     WorkerInfo,
 )
-from tacl.core.events import LegEnded, Loaded, LoanProposed, Requested
+from tacl.core.events import LegEnded, Loaded, Requested
 from tacl.core.instructions import Publish
-from tacl.estimates.profiles import Profile, Scatter
+from tacl.core.pools import PoolPolicy
+from tacl.estimates.profiles import Accuracy, Profile, Timing
 
 # Ending on the bound, give or take rounding, is on time.
 BOUND_SLACK_S = 0.005
@@ -45,6 +47,7 @@ class Request(Struct, frozen=True):
     cause: str = ""
     trial: Trial | None = None
     workers: int = 1
+    only_on: tuple[tuple[str, float | None], ...] | None = None
 
     @property
     def recipe(self) -> tuple[object, ...]:
@@ -57,33 +60,56 @@ class Request(Struct, frozen=True):
         return self.due_s + BOUND_SLACK_S
 
 
+class Stint(Struct):
+    """The epochs of a leg that ran at one power limit."""
+
+    timing: Timing
+    # The leg's seconds and joules before them, and the update's timing from an earlier stint.
+    before_s: float
+    before_j: float
+    earlier: Timing | None
+    # The mean time of the first two.
+    early_epoch_s: float = 0.0
+
+
 class Attempt(Struct):
     """A leg that is on its workers. `energy` is that of all its ranks."""
 
     leg: Leg
     worker_class: str
     started_s: float
-    # When its last epoch ended, or else when it started.
+    # When its last epoch ended, and when it last saved. Until then, when it started.
     progress_s: float
+    saved_s: float = 0.0
     energy: Energy = Energy()
-    # The epochs that it has reported at its present power limit, and what they took.
-    timed_epochs: int = 0
-    timed_s: float = 0.0
-    timed_limit_w: float | None = None
-    # Seconds in all its reported epochs, and what the profile had predicted for one.
-    epochs_s: float = 0.0
-    predicted_epoch_s: float = 0.0
-    # Its energy up to its last checkpoint.
+    # Its energy up to its last epoch, and up to its last checkpoint.
+    progress_j: float = 0.0
     saved_j: float = 0.0
-    # It is a guest on its workers, and the plan does not count on it.
+    stint: Stint | None = None
+    # The seconds before its first epoch, and in all its reported epochs.
+    lead_s: float = 0.0
+    epochs_s: float = 0.0
+    # Its speed over that alone, by the loads on its worker. Up to `slowed_at_s`, that had cost it `slowed_s` since
+    # `progress_s`.
+    speed: float = 1.0
+    slowed_s: float = 0.0
+    slowed_at_s: float = 0.0
     borrowed: bool = False
-    # It has had a neighbour; it was throttled at some time; and it was in the epoch under way.
+    # It has shared its worker; it was throttled at some time; and it was in the epoch under way.
     had_company: bool = False
     throttled: bool = False
     epoch_throttled: bool = False
     # In a gang: the energy of each rank that has ended, and the first rank's end while it waits for the others'.
     ended: dict[int, Energy] = {}
     closing: LegEnded | None = None
+
+    @property
+    def kind(self) -> LegKind:
+        return "borrowed" if self.borrowed else "guaranteed" if self.leg.guaranteed else "opportunistic"
+
+    def slowed_by(self, now_s: float) -> float:
+        """The seconds that its packed company has cost it since `progress_s`."""
+        return self.slowed_s + (1 - self.speed) * max(now_s - self.slowed_at_s, 0.0)
 
     def energy_of(self, rank: int) -> Energy:
         """What has been counted of a rank that has not ended. Only the first reports before its end."""
@@ -94,14 +120,6 @@ class Attempt(Struct):
     @property
     def open_ranks(self) -> list[tuple[int, str]]:
         return [(rank, name) for rank, name in enumerate(self.leg.workers) if rank not in self.ended]
-
-
-class Muster(Struct):
-    """The workers that a gang has reserved. The first settles the site."""
-
-    worker_class: str
-    power_limit_w: float | None
-    workers: list[str] = []
 
 
 class Stopped(Struct):
@@ -135,9 +153,9 @@ class Update(Struct):
     checkpoint: Checkpoint | None = None
     attempt: Attempt | None = None
     last_worker: str | None = None
-    # Its epochs' time over the profile's prediction, once it has run one; and the figure the planner last heard of.
-    pace: float | None = None
-    planned_pace: float = 1.0
+    # What its latest epochs took, and the time of one that the planner last heard of.
+    timing: Timing | None = None
+    planned_epoch_s: float = 0.0
     # It ran out of memory on a class this large.
     too_small_gb: float = 0.0
     failures: int = 0
@@ -149,9 +167,8 @@ class Update(Struct):
     lost_j: float = 0.0
     # How often it has given way since its last checkpoint.
     yields: int = 0
-    # While it waits: on what terms it would borrow a worker, or what it has reserved as a gang.
-    loan: LoanProposed | None = None
-    muster: Muster | None = None
+    # While it waits: the workers that the planner keeps for it.
+    reserved: tuple[str, ...] = ()
     # It ran out of memory beside another leg, and shares no more.
     solitary: bool = False
 
@@ -165,7 +182,7 @@ class Update(Struct):
     @property
     def is_startable(self) -> bool:
         """As the plan sees it, which does not count on a borrowed worker."""
-        return self.attempt.borrowed if self.attempt else self.phase == "waiting" and self.muster is None
+        return self.attempt.borrowed if self.attempt else self.phase == "waiting"
 
     @property
     def trial(self) -> Trial | None:
@@ -179,44 +196,63 @@ class Update(Struct):
 class Worker(Struct):
     info: WorkerInfo
     worker_class: str
-    # The leg that the plan gave it, the borrowed ones, and the gang that has reserved it.
-    attempt: str | None = None
-    guests: list[str] = []
-    reserved: str | None = None
-    # No guest starts on it before then.
-    lendable_s: float = 0.0
-    # Its latest reading with these legs, and when that came.
-    load: Loaded | None = None
-    load_s: float = 0.0
+    # Its legs: the planned ones first, and oldest first.
+    attempts: list[str] = []
+    # Its latest reading with these legs, if that shows room for a neighbour.
+    spare: Loaded | None = None
 
-    @property
-    def attempts(self) -> list[str]:
-        return [self.attempt, *self.guests] if self.attempt else list(self.guests)
+
+class Rental(Struct):
+    """One start of a pool's worker, from the request to the engine until its end."""
+
+    id: str
+    pool: str
+    started_s: float
+
+
+class Pool(Struct):
+    policy: PoolPolicy
+    # How long its recent workers took to start, once one has been timed.
+    boot_s: float | None = None
+    # Only so many of its workers can be had just now; and when that number last rose.
+    limit: int | None = None
+    grown_s: float = 0.0
+    # The starts that have failed in a row, the engine's last reason, and when the next may be tried.
+    failures: int = 0
+    error: str = ""
+    retry_s: float = 0.0
+    # The seconds that its ended rentals lasted, and what they cost.
+    up_s: float = 0.0
+    rent: float = 0.0
+    # How many of its workers are up or starting.
+    rented: int = 0
+
+    def capacity(self, now_s: float) -> int:
+        """How many of its workers can be up just now."""
+        most = self.policy.most if self.limit is None else min(self.policy.most, self.limit)
+        return min(most, self.rented) if now_s < self.retry_s else most
 
 
 class WorkerClass(Struct):
-    """Workers with the same hardware that can run the same models."""
+    """Workers that the plan need not tell apart: the same hardware, models and neighbours, or those of one pool."""
 
     name: str
-    hardware: Hardware
-    models: tuple[str, ...] | None
-    until_s: float | None = None
+    # The first of them. The plan takes the others to pack as it does.
+    example: WorkerInfo
     drained: bool = False
-    neighbours: int = 0
+    pool: str | None = None
     count: int = 0
+    # How many are on each host, or under "" can reach each other.
     sites: dict[str, int] = {}
-    # Ordered sets of workers, oldest first. Unreserved: those with no leg, those with only guests, and those whose
-    # planned leg is opportunistic.
+    # The workers that have no leg, as an ordered set.
     idle: dict[str, None] = {}
-    lent: dict[str, None] = {}
-    yielding: dict[str, None] = {}
-    # Those with room for a guest, apart from the idle ones.
-    hosts: dict[str, None] = {}
+    # The workers that know when they will leave, and the last of those times if all of them do.
+    leaving: dict[str, float] = {}
+    until_s: float | None = None
 
     @property
-    def available(self) -> int:
-        """How many guaranteed legs could start at once."""
-        return len(self.idle) + len(self.lent)
+    def hardware(self) -> Hardware:
+        return self.example.hardware
 
 
 class Tally(Struct):
@@ -265,21 +301,21 @@ class State(Struct):
     attempts: dict[str, str] = {}
     # Attempts that are over, and whose last report may yet come. Oldest first.
     stopped: dict[str, Stopped] = {}
-    # Those that wait to borrow a worker: the trials of each search, and the updates that wait for each class.
-    spare: dict[str, dict[str, None]] = {}
-    # The gangs that reserve workers or wait their turn to.
-    gangs: list[str] = []
-    # How many legs have begun without a proposal of their own, and the latest "lend" timer.
-    loans: int = 0
-    lend_s: float = 0.0
     workers: dict[str, Worker] = {}
     classes: dict[str, WorkerClass] = {}
     drained: dict[str, None] = {}
+    pools: dict[str, Pool] = {}
+    # By the worker's name.
+    rentals: dict[str, Rental] = {}
     # By profile name, then hardware: one for each power limit.
     profiles: dict[str, dict[str, list[Profile]]] = {}
-    scatter: dict[str, Scatter] = {}
+    accuracy: dict[str, Accuracy] = {}
+    # The latest profile names that have run in several ways. Their ratios are the first guess for other models.
+    compared: list[str] = []
+    # Within one event: the updates whose legs have changed speed or kind because their company has.
+    disturbed: list[str] = []
     # A heap of (time, kind, id). An item is checked when it comes up, so it may outlive its subject.
-    timers: list[tuple[float, Literal["bound", "retry", "lend", "size", "review"], str]] = []
+    timers: list[tuple[float, Literal["bound", "retry", "size", "pool"], str]] = []
     # When each request ended, so that a repeat is known: this generation of them and the one before.
     ended: dict[str, float] = {}
     ended_before: dict[str, float] = {}
@@ -300,9 +336,20 @@ class State(Struct):
         company = self.attempts_on(self.workers[attempt.leg.workers[0]]) if attempt.leg.packed else []
         return [each for each in company if each.leg.packed and each is not attempt]
 
-    def next_attempt(self, entry_id: str) -> str:
-        self.loans += 1
-        return f"{entry_id}-{self.loans}"
+    def most_workers(self, workers: WorkerClass) -> int:
+        """Those that the class has, or that its pool may start."""
+        pool = self.pools.get(workers.pool or "")
+        return max(pool.policy.most, workers.count) if pool else workers.count
+
+    def has_spare(self, worker_class: str) -> bool:
+        """The class has an idle worker, or its pool could start one."""
+        workers = self.classes[worker_class]
+        pool = self.pools.get(workers.pool or "")
+        return bool(workers.idle) or (pool is not None and pool.capacity(self.now_s) > workers.count)
+
+    def learnt(self) -> "State":
+        """An empty state that keeps what this one has learnt about its models."""
+        return State(profiles=self.profiles, accuracy=self.accuracy, compared=self.compared)
 
     @property
     def wake_s(self) -> float:

@@ -5,9 +5,9 @@ from typing import Literal
 from zlib import crc32
 
 from tacl.core.domain import NEVER, Outcome, TrialRun
-from tacl.core.events import Concluded, LoanProposed, RolledBack
+from tacl.core.events import Concluded, RolledBack
 from tacl.core.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
-from tacl.machine import seating
+from tacl.machine import occupancy
 from tacl.machine.state import Request, State, Stopped, Update
 
 Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
@@ -41,36 +41,7 @@ def create(state: State, update_id: str, requests: list[Request]) -> Update:
     )
     for request in requests:
         state.requests[request.id] = update_id
-    _join_queue(state, update)
     return update
-
-
-def _join_queue(state: State, update: Update) -> None:
-    if trial := update.trial:
-        state.spare.setdefault(trial.search, {})[update.id] = None
-
-
-def await_loan(state: State, update: Update, terms: LoanProposed) -> None:
-    if update.loan is None or _queue_name(terms) != _queue_name(update.loan):
-        leave_queue(state, update)
-    update.loan = terms
-    state.spare.setdefault(_queue_name(terms), {})[update.id] = None
-
-
-def _queue_name(terms: LoanProposed) -> str:
-    return f"{'urgent' if terms.urgent else 'class'} {terms.start.worker_class}"
-
-
-def leave_queue(state: State, update: Update) -> None:
-    """It no longer waits to borrow a worker, or to gather a gang."""
-    if name := update.trial.search if update.trial else update.loan and _queue_name(update.loan):
-        del state.spare[name][update.id]
-        if not state.spare[name]:
-            del state.spare[name]
-    if update.muster:
-        seating.unreserve(state, update.muster)
-        state.gangs.remove(update.id)
-    update.loan = update.muster = None
 
 
 def release_worker(state: State, update: Update, *, finished: bool = False) -> None:
@@ -79,15 +50,14 @@ def release_worker(state: State, update: Update, *, finished: bool = False) -> N
         if update.trial and update.phase == "running":
             update.ran_on = state.classes[attempt.worker_class].hardware.name
             update.lost_j += 0.0 if finished else attempt.energy.total_j - attempt.saved_j
-        _join_queue(state, update)
-        seating.unseat(state, attempt)
+        occupancy.leave(state, attempt)
         del state.attempts[attempt.leg.attempt]
     update.attempt, update.phase = None, "waiting"
     update.epochs_done = update.checkpoint.epoch if update.checkpoint else 0
 
 
 def give_way(state: State, update: Update) -> list[Instruction]:
-    """Stop an opportunistic leg. Its update waits again, from its last checkpoint."""
+    """Stop a leg for the sake of another. Its update waits again, from its last checkpoint."""
     todo = stop(state, update)
     update.yields += bool(todo)
     release_worker(state, update)
@@ -139,7 +109,9 @@ def settle(
 
 
 def _drop_dead_timers(state: State) -> None:
-    live = {timer for timer in state.timers if not timer[2] or timer[2] in state.requests or timer[2] in state.updates}
+    live = {
+        timer for timer in state.timers if timer[1] == "pool" or timer[2] in state.requests or timer[2] in state.updates
+    }
     state.timers = sorted(live)
 
 
@@ -163,7 +135,6 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
     """
     todo = stop(state, update)
     release_worker(state, update)
-    leave_queue(state, update)
     del state.updates[update.id]
     fresh = [create(state, f"{group[0].id}~{crc32(update.id.encode()):08x}", group) for group in groups]
     for successor in fresh:

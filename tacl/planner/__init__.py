@@ -1,11 +1,11 @@
 """The rolling-horizon annealer. It is pure: time comes in the calls, and all randomness from the seed."""
 
-from tacl.core.domain import Costs, Penalty, Tariff
+from tacl.core.domain import Costs, Hardware, Penalty, Tariff, WorkerInfo
 from tacl.core.events import Proposal
-from tacl.estimates.outlook import Mode
+from tacl.estimates.modes import Mode
 from tacl.machine.state import State
 from tacl.planner.cell import PlannedLeg
-from tacl.planner.changes import Bound, Changes, Job, Setting, observe
+from tacl.planner.changes import Bound, Changes, Group, Job, Setting, observe
 from tacl.planner.planner import Planner
 from tacl.planner.prices import FEWEST
 from tacl.planner.terms import Options
@@ -40,5 +40,6 @@ def warm_up() -> None:
     job = Job(None, (bound,), ("", {}), 1.0, 1.0, 2, 0, [mode], movable=True, unknown=False, sealed=True, waiting=True)
     jobs: dict[str, Job | None] = dict.fromkeys(map(str, range(FEWEST)), job)
     planner = Planner()
-    planner.absorb(Changes(0.0, {"any": 1}, jobs, {}, Setting({"any": 1}, Costs(), Tariff())))
+    worker = WorkerInfo("any", "any", Hardware("any", "cpu", 1.0))
+    planner.absorb(Changes(0.0, jobs, {}, Setting({"any": 1}, Costs(), Tariff(), {"any": Group(worker, [worker])})))
     planner.proposals(0.0)

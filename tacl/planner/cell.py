@@ -1,21 +1,22 @@
 """A share of the pool with its own plan. Large pools are cut into cells, so that no event works on all updates."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from tacl.core.domain import NEVER
-from tacl.core.events import Proposal, ResizeProposed, StartProposed
-from tacl.planner import search
+from tacl.core.events import ResizeProposed
+from tacl.estimates.modes import Mode
 from tacl.planner.changes import Job, Setting
-from tacl.planner.costs import ON_TIME_S, epoch_s_of
 from tacl.planner.horizon import is_brief
-from tacl.planner.jit import MODULUS
-from tacl.planner.loans import Loans
+from tacl.planner.kernels import search
+from tacl.planner.kernels.costs import ON_TIME_S, epoch_s_of
+from tacl.planner.kernels.jit import MODULUS
+from tacl.planner.kernels.tables import DEPARTURE, EPS_S, INF, J_PER_KWH, NONE, Table, tariff_table
+from tacl.planner.placement.wants import Prospect, Want
 from tacl.planner.prices import Demand
 from tacl.planner.roster import Roster
-from tacl.planner.tables import J_PER_KWH, NONE, Table, tariff_table
 from tacl.planner.terms import Gaps, Options
 
 # Moves that a change earns: a new request; news that the plan did not expect; a worker that came free as planned.
@@ -32,6 +33,8 @@ MELTED, SET = 0.2, 3e-3
 SHIFTS_PER_MOVE = 8
 # The usual price is the mean over so many steps of the tariff. Free energy still counts a little, to break ties.
 PRICE_STEPS, LEAST_PRICE = 168, 1e-6 / J_PER_KWH
+# Prices that differ by less than this share are the same price.
+SAME_PRICE = 0.01
 
 
 class PlannedLeg(NamedTuple):
@@ -49,16 +52,20 @@ class Cell:
     def __init__(self, setting: Setting, options: Options, gaps: Gaps, seed: int) -> None:
         self.setting, self.options = setting, options
         self.roster = Roster(list(setting.workers), tariff_table((0.0,), (0.0,), 0.0), options, gaps)
-        self.demand, self.loans = Demand(len(setting.workers)), Loans(self.roster)
+        self.demand = Demand(len(setting.workers))
         context = self.roster.plan.context[0]
         context["random"], context["focus"], context["merging"] = 1 + seed % (MODULUS - 1), NONE, options.merging
         self.price, self.cost, self.owed_moves, self.wake_s = LEAST_PRICE, 0.0, 0.0, NEVER
         self._surprised_s = -NEVER
         self._arrived: list[str] = []
 
-    def configure(self, setting: Setting, capacities: Table, now_s: float) -> None:
+    def configure(
+        self, setting: Setting, capacities: Table, departures: list[tuple[float, int, int]], now_s: float
+    ) -> None:
+        """A departure is a time, a class's number, and how many workers it loses."""
         tariff = tariff_table(setting.tariff.starts_s, setting.tariff.prices, now_s)
         self.setting, self.price = setting, max(float(np.abs(tariff["price"][:PRICE_STEPS]).mean()), LEAST_PRICE)
+        self.roster.plan = self.roster.plan._replace(departures=np.array(departures, DEPARTURE))
         self.roster.make_room(workers=int(capacities.sum()))
         plan = self.roster.plan = self.roster.plan._replace(tariff=tariff)
         plan.classes["capacity"], context = capacities, plan.context[0]
@@ -69,7 +76,6 @@ class Cell:
     def put(self, name: str, job: Job, now_s: float) -> None:
         known = self.roster.jobs.get(name)
         self.roster.put(name, job, self.setting, self.price, now_s)
-        self.loans.forget(name)
         if known is None:
             self.roster.plan.context["focus"] = self.roster.rows[name][0]
             self._earn(job, ARRIVAL_MOVES)
@@ -86,7 +92,6 @@ class Cell:
         if (job := self.roster.jobs[name]).running:
             self._earn(job, ROUTINE_MOVES)
         self.roster.remove(name)
-        self.loans.forget(name)
 
     def _earn(self, job: Job, moves: int) -> None:
         if not job.unknown:
@@ -96,9 +101,13 @@ class Cell:
         if now_s >= self._surprised_s + SURPRISE_EVERY_S:
             self._surprised_s, self.owed_moves = now_s, max(self.owed_moves, SURPRISE_MOVES)
 
-    def settle(self, now_s: float) -> None:
-        """Carry the plan over to this time, and insert the updates that it lacks."""
+    def settle(self, now_s: float, open_s: list[float]) -> None:
+        """Carry the plan over to this time, and insert the updates that it lacks.
+
+        `open_s` is the earliest that each class can have a worker for a new leg.
+        """
         plan = self.roster.plan
+        plan.classes["open_s"] = open_s
         context = plan.context[0]
         context["now_s"], context["ramp_s"], penalty = now_s, self.demand.ramp_s, context["penalty"]
         plan.classes["price"] = self.price * self.demand.watts(now_s)
@@ -141,30 +150,105 @@ class Cell:
                 part[:] = saved
             self.cost = search.sweep(plan, 0.0, 0, 0)
 
-    def proposals(self, idle: dict[str, int]) -> tuple[list[Proposal], bool]:
-        """What is due now, and whether a start had to be held back for want of an idle worker.
+    def due(self, queued_on: Collection[str]) -> tuple[list[ResizeProposed], list[Want]]:
+        """The changes to running legs that are due, and the next legs that are due or planned for these classes.
 
-        The plan takes each proposal for granted, until it hears of the update again.
+        The plan takes each change for granted, until it hears of the update again.
         """
-        plan, made, stalled = self.roster.plan, list[Proposal](), False
-        rows = np.empty(len(plan.jobs), np.int64)
-        first_classes, held_classes = plan.legs["worker_class"][:, 0], plan.jobs["held_class"]
-        for row in rows[: search.list_due(plan, rows)].tolist():
-            worker_class = self.roster.class_names[first_classes[row]]
-            if held_classes[row] != NONE:
-                made.append(self._resize(row))
-            elif idle.get(worker_class, 0) > 0:
-                idle[worker_class] -= 1
-                made.append(self._start(row))
-            else:
-                stalled = True
+        plan = self.roster.plan
+        jobs, rows = plan.jobs, np.empty(len(plan.jobs), np.int64)
+        rows = rows[: search.list_due(plan, rows)]
         self.wake_s = float(plan.context[0]["wake_s"])
-        return made, stalled
+        if not len(rows) and not queued_on:
+            return [], []
+        running = jobs["held_class"][rows] != NONE
+        resizes, rows = [self._resize(row) for row in rows[running].tolist()], rows[~running]
+        slots = np.zeros(len(jobs), np.int64)
+        if queued_on:
+            slots = (plan.legs["stays"][:, 0] & (jobs["leg_count"] > 0)).astype(np.int64)
+            classes = plan.legs["worker_class"][np.arange(len(jobs)), slots]
+            listed = np.array([name in queued_on for name in self.roster.class_names])[classes]
+            free = jobs["used"] & (jobs["before"] == NONE) & (jobs["startable"] | (jobs["held_class"] != NONE))
+            rows = np.union1d(rows, np.flatnonzero(free & listed & (jobs["leg_count"] > slots)))
+        return resizes, self._wants(rows, slots[rows]) if len(rows) else []
 
-    def _start(self, row: int) -> StartProposed:
+    def _wants(self, rows: Table, slots: Table) -> list[Want]:
         roster, plan = self.roster, self.roster.plan
-        until_epoch, worker_class, level = search.begin(plan.context, plan.jobs, plan.modes, plan.legs, row)
-        return roster.start(row, worker_class, level, until_epoch)
+        jobs, legs, now_s = plan.jobs[rows], plan.legs[rows, slots], plan.context[0]["now_s"]
+        starts_s, prices = plan.tariff["start_s"], plan.tariff["price"]
+        then, now = (
+            prices[np.maximum(np.searchsorted(starts_s, at_s, "right") - 1, 0)] for at_s in (legs["start_s"], now_s)
+        )
+        dearer = starts_s[(starts_s > now_s) & (prices > now + SAME_PRICE * abs(now))]
+        later = (jobs["merge_saving"] > 0) | (now > then + SAME_PRICE * np.abs(then))
+        opens_s = np.maximum(plan.classes["open_s"][legs["worker_class"]], np.maximum(jobs["gather_s"], now_s))
+        due = (legs["start_s"] <= opens_s + EPS_S) & (legs["floor_s"] <= now_s + EPS_S)
+        wants = []
+        for row, leg, own, is_due, on_purpose in zip(
+            rows.tolist(),
+            legs[["worker_class", "level", "epochs", "start_s", "end_s"]].tolist(),
+            jobs[["slack_s", "penalty", "joined_samples", "held_class", "after"]].tolist(),
+            due.tolist(),
+            (~due & (later | (legs["floor_s"] > now_s))).tolist(),
+            strict=True,
+        ):
+            (number, level, epochs, start_s, end_s), (slack_s, penalty, joined_samples, held_class, after) = leg, own
+            name, way = roster.names[row], (roster.class_names[number], roster.limits[number][level])
+            job = roster.jobs[name]
+            mode = next(mode for mode in job.modes if mode[:2] == way)
+            wants.append(
+                Want(
+                    name,
+                    job,
+                    mode,
+                    until_epoch=job.epochs_done + epochs,
+                    merge=() if after == NONE else roster.merged_into(row),
+                    more_samples=joined_samples,
+                    start_s=start_s,
+                    takes_s=end_s - start_s,
+                    slack_s=slack_s,
+                    dearer_s=float(dearer[0]) if len(dearer) else INF,
+                    due=is_due,
+                    late=penalty > 0,
+                    on_purpose=on_purpose,
+                    moving=held_class != NONE,
+                )
+            )
+        return wants
+
+    def begin(self, want: Want, mode: Mode) -> int:
+        """Take an update as started now, and return the epoch that its leg ends with.
+
+        In another way than was planned, the leg has all its epochs.
+        """
+        plan, row = self.roster.plan, self.roster.rows[want.name][0]
+        job, leg = plan.jobs[row], plan.legs[row, 0]
+        if mode != want.mode:
+            (leg["worker_class"], leg["level"]), leg["epochs"] = self.roster.place_of(mode), job["left"]
+            job["leg_count"] = 1
+        search.begin(plan.context, plan.jobs, plan.modes, plan.legs, row)
+        return int(job["until_epoch"])
+
+    def prospect(self, name: str) -> Prospect:
+        """That of a running leg."""
+        plan, row = self.roster.plan, self.roster.rows[name][0]
+        job, leg = plan.jobs[row], plan.legs[row, 0]
+        end_s = leg["end_s"] if job["leg_count"] and leg["stays"] else job["ready_s"]
+        return Prospect(float(job["ready_s"]), float(end_s), float(job["slack_s"]), bool(job["movable"]))
+
+    def pause(self, name: str) -> ResizeProposed:
+        """End a running leg with the epoch under way."""
+        plan, row = self.roster.plan, self.roster.rows[name][0]
+        plan.jobs[row]["must_pause"], plan.legs[row, 0]["stays"] = True, False
+        return self._resize(row)
+
+    def delay(self, name: str, worker_class: str, until_s: float) -> bool:
+        """Say when a waiting update's workers can be together. Returns whether that is news."""
+        job = self.roster.plan.jobs[self.roster.rows[name][0]]
+        now_s, number = self.roster.plan.context[0]["now_s"], self.roster.class_names.index(worker_class)
+        before_s = max(job["gather_s"], now_s) if job["gather_class"] == number else now_s
+        job["gather_class"], job["gather_s"] = number, until_s if until_s > now_s else -INF
+        return bool(abs(max(until_s, now_s) - before_s) > 0.1 * (max(until_s, before_s) - now_s) + 1.0)
 
     def _resize(self, row: int) -> ResizeProposed:
         plan = self.roster.plan

@@ -4,8 +4,8 @@ from heapq import heappop, heappush
 from itertools import takewhile
 
 from tacl.core.domain import NEVER
-from tacl.estimates.outlook import PATIENCE_S
 from tacl.planner.changes import Changes, Job
+from tacl.planner.terms import PATIENCE_S
 
 # So many updates may wait in the plan: a number, and more for each worker that could run them.
 WAITING, WAITING_PER_WORKER = 256, 4
@@ -106,7 +106,7 @@ class Horizon:
             queue.parked.pop(name, None)
 
     def _enqueue(self, name: str, job: Job) -> None:
-        if not job.waiting or job.epochs_done:
+        if not job.waiting or job.epochs_done or job.seat:
             self._inside.add(name)
             return
         classes, brief = kind = frozenset(mode.worker_class for mode in job.modes), is_brief(job)

@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tacl.core.domain import NEVER, Costs, Tariff
-from tacl.core.events import Proposal
+from tacl.core.events import Proposal, ResizeProposed
+from tacl.estimates.modes import Mode
 from tacl.planner.cell import Cell, PlannedLeg
 from tacl.planner.changes import Changes, Job, Setting
 from tacl.planner.horizon import Horizon
-from tacl.planner.stand_ins import StandIns
-from tacl.planner.tables import Table
-from tacl.planner.terms import Gaps, Options
+from tacl.planner.kernels.tables import Table
+from tacl.planner.placement.placer import Outcome, Placer
+from tacl.planner.placement.turn import Turn
+from tacl.planner.placement.wants import Prospect, Want
+from tacl.planner.terms import PATIENCE_S, Gaps, Options
 
 # A pool is cut into cells of about this many workers, each with a share of every class.
 CELL_WORKERS = 160
@@ -29,26 +32,28 @@ class Planner:
     def __init__(self, seed: int = 0, options: Options | None = None) -> None:
         self.options = options or Options()
         self._random, self._gaps, self._horizon = random.Random(seed), Gaps(), Horizon()
-        self._now_s, self._idle = 0.0, dict[str, int]()
-        self._stand_ins, self._lenders = StandIns(), dict[str, bool]()
-        self._setting = Setting({}, Costs(), Tariff())
+        self._now_s, self._placer = 0.0, Placer()
+        self._setting = Setting({}, Costs(), Tariff(), {})
         self._cells: list[Cell] = []
         self._capacities: Table = np.zeros((0, 0), np.int64)
         self._wakes_s: Table = np.zeros(0)
         self._loads: Table = np.zeros(0)
         self._homes: dict[str, int] = {}
-        # Cells whose plans have changed since they last made proposals, and those that wait for an idle worker.
+        # Cells whose plans have changed since they last made proposals.
         self._touched: set[int] = set()
-        self._stalled: set[int] = set()
+        # Those of them that placement has changed, so that they must be settled again.
+        self._stale: set[int] = set()
+        self._outcomes: list[Outcome] = []
+        # When the workers as a whole next need a look.
+        self._finish_s = NEVER
 
     def absorb(self, changes: Changes) -> None:
         """Take in news. New requests are placed at once, by the insertion step."""
         now_s = self._now_s = max(self._now_s, changes.now_s)
-        changes, self._lenders = self._stand_ins.add_to(changes), changes.lenders
+        changes, self._finish_s = self._placer.absorb(changes), now_s
         if self.options.live:
             changes = self._horizon.narrow(changes)
-        self._idle, jobs = dict(changes.idle), changes.jobs
-        touched = self._stalled.copy()
+        jobs, touched = changes.jobs, set[int]()
         if changes.setting:
             jobs = dict.fromkeys(self._homes) | jobs
             self._divide(changes.setting)
@@ -63,7 +68,7 @@ class Planner:
             if known := [name for name in lane if name in self._homes]:
                 self._cells[self._homes[known[0]]].roster.chain(known)
         for index in touched:
-            self._cells[index].settle(now_s)
+            self._cells[index].settle(now_s, self._placer.open_s(now_s))
         self._touched |= touched
 
     def improve(self, moves: int | None = None) -> bool:
@@ -101,29 +106,35 @@ class Planner:
     def proposals(self, now_s: float) -> list[Proposal]:
         """What is due now. Nothing is proposed twice, unless its update has been reported again."""
         now_s = self._now_s = max(self._now_s, now_s)
-        made: list[Proposal] = []
         due, self._touched = self._touched.union(np.flatnonzero(self._wakes_s <= now_s).tolist()), set()
-        for index in sorted(due):
-            cell = self._cells[index]
-            if cell.roster.plan.context[0]["now_s"] < now_s or self._wakes_s[index] <= now_s:
-                cell.settle(now_s)
-            proposals, stalled = cell.proposals(self._idle)
-            made += proposals
-            (self._stalled.add if stalled else self._stalled.discard)(index)
-            self._wakes_s[index] = cell.wake_s
+        if not due and now_s < self._finish_s:
+            return []
+        turn, placer = Turn(self._placer.board, self, now_s), self._placer
+        for index, cell in enumerate(self._cells):
+            if index not in due and not (
+                self._outcomes[index].waits_for and placer.has_news_for(self._outcomes[index])
+            ):
+                continue
+            if cell.roster.plan.context[0]["now_s"] < now_s or self._wakes_s[index] <= now_s or index in self._stale:
+                cell.settle(now_s, placer.open_s(now_s))
+                self._stale.discard(index)
+            resizes, wants = cell.due(placer.queued_classes)
+            turn.proposals += resizes
+            turn.wake_s = cell.wake_s
+            self._outcomes[index] = placer.place(turn, wants, cell.price, len(self._cells))
+            self._wakes_s[index] = turn.wake_s
             if cell.owed_moves:
                 self._touched.add(index)
-        for proposal in made:
-            self._horizon.dequeue(proposal.update)
-        made = [proposal for proposal in made if not self._stand_ins.is_one(proposal.update)]
-        for index in sorted(due) if self._lenders else ():
-            made += self._cells[index].loans.proposals(self._idle, self._lenders)
-        return made
+        turn.wake_s = NEVER
+        if self._cells:
+            placer.finish(turn, self._outcomes, self._cells[0].price)
+        self._finish_s = turn.wake_s
+        return turn.proposals
 
     @property
     def wake_s(self) -> float:
         """When `improve` and `proposals` should next be called, if no news comes first."""
-        return self._now_s if self._touched else float(self._wakes_s.min(initial=NEVER))
+        return self._now_s if self._touched else float(self._wakes_s.min(initial=self._finish_s))
 
     @property
     def cost(self) -> float:
@@ -148,9 +159,32 @@ class Planner:
 
     def late(self) -> list[str]:
         """The updates that are planned to end after a bound."""
-        return list(
-            dict.fromkeys(name for cell in self._cells for name in cell.late() if not self._stand_ins.is_one(name))
-        )
+        return list(dict.fromkeys(name for cell in self._cells for name in cell.late()))
+
+    def held_until_s(self, update_id: str) -> float | None:
+        """If it waits for company or for a spot worker, when it starts at the latest."""
+        return self._outcomes[self._homes[update_id]].held.get(update_id) if update_id in self._homes else None
+
+    # What placement asks of the plan, and tells it.
+
+    def begin(self, want: Want, mode: Mode) -> int:
+        self._horizon.dequeue(want.name)
+        return self._cells[self._homes[want.name]].begin(want, mode)
+
+    def prospect(self, name: str) -> Prospect:
+        return self._cells[self._homes[name]].prospect(name)
+
+    def pause(self, name: str) -> ResizeProposed:
+        self._replan(name)
+        return self._cells[self._homes[name]].pause(name)
+
+    def delay(self, name: str, worker_class: str, until_s: float) -> None:
+        if self._cells[self._homes[name]].delay(name, worker_class, until_s):
+            self._replan(name)
+
+    def _replan(self, name: str) -> None:
+        self._touched.add(self._homes[name])
+        self._stale.add(self._homes[name])
 
     def _divide(self, setting: Setting) -> None:
         """Share out the workers. Plans are kept while the classes, and roughly the pool's size, stay the same."""
@@ -159,14 +193,24 @@ class Planner:
         if list(setting.workers) != list(self._setting.workers) or not cells / 1.6 < ideal < cells * 1.6:
             cells = round(ideal) if setting.workers else 0
             self._cells = [Cell(setting, self.options, self._gaps, self._random.getrandbits(31)) for _ in range(cells)]
-            self._homes, self._touched, self._stalled = {}, set(), set()
+            self._homes, self._touched = {}, set()
             self._wakes_s, self._loads = np.full(cells, NEVER), np.zeros(cells)
-        self._setting = setting
+        self._setting, self._outcomes = setting, [Outcome() for _ in range(cells)]
         # Workers are dealt to the cells in turn, class after class.
         dealt = (np.append(0, np.cumsum(counts)) + np.arange(cells)[::-1, None]) // max(cells, 1)
         self._capacities = np.diff(dealt, axis=1)
-        for cell, capacities in zip(self._cells, self._capacities, strict=True):
-            cell.configure(setting, capacities, self._now_s)
+        for index, (cell, capacities) in enumerate(zip(self._cells, self._capacities, strict=True)):
+            cell.configure(setting, capacities, self._departures(index), self._now_s)
+
+    def _departures(self, cell: int) -> list[tuple[float, int, int]]:
+        """A cell's share of the workers that will leave. Others are expected to take their place in the end."""
+        departures = []
+        for number, group in enumerate(self._setting.groups.values()):
+            ends_s = sorted(each.until_s for each in group.members if each.until_s is not None)
+            if own := ends_s[cell :: len(self._cells)][: self._capacities[cell, number]]:
+                replaced_s = ends_s[-1] + (0.0 if len(ends_s) == len(group.members) else PATIENCE_S)
+                departures += [*((at_s, number, 1) for at_s in own), (replaced_s, number, -len(own))]
+        return departures
 
     def _put(self, name: str, job: Job, lane: tuple[str, ...]) -> set[int]:
         """Add or refresh an update, and return the cells that this changes. A model's updates share a cell."""

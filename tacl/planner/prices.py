@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from tacl.planner.jit import entry_point, kernel
-from tacl.planner.tables import INF, Table
+from tacl.planner.kernels.jit import entry_point, kernel
+from tacl.planner.kernels.tables import INF, Table
 
 REMEMBERED, FEWEST = 128, 8
 # The future may be busier or quieter than the past, so prices are averaged over these loads.

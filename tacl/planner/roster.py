@@ -4,11 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from tacl.core.events import StartProposed
-from tacl.estimates.outlook import Mode
+from tacl.estimates.modes import Mode
 from tacl.planner import terms
 from tacl.planner.changes import Job, Running, Setting
-from tacl.planner.tables import INF, JOB, NONE, Plan, Row, Table, allocate
+from tacl.planner.kernels.tables import DEPARTURE, INF, JOB, NONE, WORKER, Plan, Row, Table, allocate
 from tacl.planner.terms import Gaps, Options
 
 SHORTEST_EPOCH_S = 1e-9
@@ -24,7 +23,7 @@ class Roster:
         self._class_index = {name: index for index, name in enumerate(class_names)}
         # A class's power limits, by level.
         self.limits: list[list[float | None]] = [[] for _ in class_names]
-        self.plan: Plan = allocate(0, len(class_names), 1, 0, tariff)
+        self.plan: Plan = allocate(0, len(class_names), 1, 0, tariff, np.zeros(0, DEPARTURE))
         self.jobs: dict[str, Job] = {}
         self.rows: dict[str, list[int]] = {}
         self.names: dict[int, str] = {}
@@ -36,7 +35,7 @@ class Roster:
         old = self.plan
         had_rows, classes, had_levels = old.modes.shape
         workers = max(workers, len(old.tracks) - had_rows)
-        new = allocate(max(rows, had_rows), classes, max(levels, had_levels), workers, old.tariff)
+        new = allocate(max(rows, had_rows), classes, max(levels, had_levels), workers, old.tariff, old.departures)
         new.context[:], new.classes[:] = old.context, old.classes
         new.jobs[:had_rows], new.legs[:had_rows], new.modes[:had_rows, :, :had_levels] = old.jobs, old.legs, old.modes
         self.plan, self._free_rows = new, [*range(len(new.jobs) - 1, had_rows - 1, -1), *self._free_rows]
@@ -47,17 +46,14 @@ class Roster:
         while len(rows) < len(job.bounds):
             rows.append(self._new_row(name))
         self.jobs[name] = job
-        if known is None or known.modes != job.modes or known.all_samples != job.all_samples:
-            self._put_modes(rows[0], job)
+        renewed = known is None or known.modes != job.modes or self._settings[name] is not setting
+        if known is None or renewed or known.all_samples != job.all_samples or job.seat or known.seat:
+            self._put_modes(rows[0], job, setting)
         held = self.place_of(job.running.mode) if job.running else (NONE, NONE)
         entry = self.plan.jobs[rows[0]]
         if known and not job.sealed and entry["sealed"]:  # The start that was proposed has not happened.
             self.plan.jobs["sealed"][self.followers(rows[0])] = False
-        if (
-            known is None
-            or (known.modes, known.bounds) != (job.modes, job.bounds)
-            or self._settings[name] is not setting
-        ):
+        if known is None or renewed or known.bounds != job.bounds:
             self._put_terms(rows, job, setting, price)
             self._settings[name] = setting
         movable = job.movable and self.options.legs and not job.unknown
@@ -71,14 +67,18 @@ class Roster:
         if job.sealed:
             entry["joined"] = False
         if job.running:
-            self._put_running(
-                entry, job.running, job.epochs_done + 1 if movable else job.running.until_epoch, job, now_s
-            )
+            boundary_epoch = job.epochs_done + 1 if movable else job.running.until_epoch
+            self._put_running(entry, job.running, boundary_epoch, job, now_s)
+            entry["held_parts"] = self._parts(job, job.running.mode, setting)
         else:
-            entry["switched"] = False
+            entry["switched"] = entry["must_pause"] = False
+        if not job.waiting:
+            entry["gather_s"] = -INF
 
     def _put_terms(self, rows: list[int], job: Job, setting: Setting, price: float) -> None:
-        joules = [abs(mode.watts) * (job.epochs * mode.epoch_s + mode.startup_s) for mode in job.modes]
+        # Rent counts as the energy that costs as much.
+        rates = [(mode, terms.rates(job, mode, setting)) for mode in job.modes]
+        joules = [(abs(own.watts) + own.rent / price) * mode.run_s(job.epochs, resumed=False) for mode, own in rates]
         least_j, most_j = max(min(joules, default=0.0), 1e-6), max(max(joules, default=0.0), 1e-6)
         # The leader comes last, since what follows is its alone.
         for row, bound in zip(rows[::-1], job.bounds[::-1], strict=True):
@@ -99,23 +99,39 @@ class Roster:
             entry["merge_saving"] = price * hope.saving_j
             entry["merge_odds"], entry["gap_s"], entry["longest_gap_s"] = hope[1:]
 
-    def _put_modes(self, row: int, job: Job) -> None:
+    def _put_modes(self, row: int, job: Job, setting: Setting) -> None:
         places = [self.place_of(mode) for mode in job.modes]
-        table = self.plan.modes[row]
+        table, running = self.plan.modes[row], job.running
         table["usable"] = False
         for place, mode in zip(places, job.modes, strict=True):
-            times = (max(mode.epoch_s, SHORTEST_EPOCH_S), mode.sample_s, mode.max_samples - job.all_samples)
-            pad = terms.MARGIN_SIGMAS * mode.scatter
-            table[place] = (*times, mode.watts, mode.startup_s, mode.handover_s, pad, True)
+            speed = 1.0
+            if running and mode.worker_class == running.mode.worker_class:
+                if job.seat and job.seat.has_company and mode != running.mode:
+                    continue  # Packed legs share one power limit.
+                speed = running.speed
+            own = terms.rates(job, mode, setting)
+            times = max(mode.epoch_s / speed, SHORTEST_EPOCH_S), mode.sample_s, mode.max_samples - job.all_samples
+            margin = terms.MARGIN_SIGMAS * mode.scatter, mode.risk_s + own.risk_s
+            costs = own.rent * speed, own.fee
+            parts = self._parts(job, mode, setting)
+            table[place] = (*times, own.watts * speed, mode.startup_s, mode.handover_s, *margin, *costs, parts, True)
+
+    def _parts(self, job: Job, mode: Mode, setting: Setting) -> int:
+        """A leg that its company slows takes that much less. One wider than this cell is planned as wide as it."""
+        share = terms.share(mode, setting.groups[mode.worker_class].example) * job.width
+        if job.running and mode.worker_class == job.running.mode.worker_class:
+            share *= job.running.speed
+        capacity = max(int(self.plan.classes["capacity"][self._class_index[mode.worker_class]]), 1)
+        return max(int(WORKER * min(share, capacity)), 1)
 
     def _put_running(self, entry: Row, running: Running, boundary_epoch: int, job: Job, now_s: float) -> None:
         """`boundary_epoch` is the first after which it could stop."""
-        mode, until_epoch, boundary_s = running
-        boundary_s += (boundary_epoch - job.epochs_done - 1) * mode.epoch_s
+        mode, until_epoch, boundary_s, speed = running
+        boundary_s += (boundary_epoch - job.epochs_done - 1) * mode.epoch_s / speed
         # After a change of limit the epoch under way still runs at the old one, which only the planner remembers.
         if not (entry["switched"] and entry["boundary_epoch"] == boundary_epoch):
             entry["boundary_epoch"], entry["boundary_s"], entry["switched"] = boundary_epoch, boundary_s, False
-        entry["until_epoch"], entry["epoch_s"] = until_epoch, max(mode.epoch_s, SHORTEST_EPOCH_S)
+        entry["until_epoch"], entry["epoch_s"] = until_epoch, max(mode.epoch_s / speed, SHORTEST_EPOCH_S)
         entry["pad"], entry["seen_s"] = terms.MARGIN_SIGMAS * mode.scatter, now_s
 
     def place_of(self, mode: Mode) -> tuple[int, int]:
@@ -135,6 +151,7 @@ class Roster:
         self.plan.jobs[row] = BLANK
         entry = self.plan.jobs[row]
         entry["used"], entry["before"], entry["after"], entry["held_class"] = True, NONE, NONE, NONE
+        entry["gather_s"] = -INF
         self.names[row] = name
         return row
 
@@ -169,10 +186,9 @@ class Roster:
             rows.append(row)
         return rows[1:]
 
-    def start(self, leader: int, worker_class: int, level: int, until_epoch: int) -> StartProposed:
-        name = self.names[leader]
-        merge = tuple(self.names[row] for row in self.followers(leader) if self.names[row] != name)
-        return StartProposed(name, self.class_names[worker_class], self.limits[worker_class][level], until_epoch, merge)
+    def merged_into(self, leader: int) -> tuple[str, ...]:
+        """The other updates that a leader's first leg serves."""
+        return tuple(self.names[row] for row in self.followers(leader) if self.names[row] != self.names[leader])
 
     def leader(self, name: str) -> int:
         """The row whose legs serve an update."""
@@ -182,7 +198,8 @@ class Roster:
         return row
 
     def demand_of(self, row: int) -> tuple[Table, Table]:
-        """The seconds and watts that a request adds to the plan, by class and level."""
+        """The seconds of one worker that a request adds to the plan, and their watts, by class and level."""
         entry, modes = self.plan.jobs[row], self.plan.modes[row]
         takes_s = entry["epochs"] * (modes["sample_s"] * entry["samples"] if entry["joined"] else modes["epoch_s"])
-        return np.where(modes["usable"], takes_s, INF), np.abs(modes["watts"])
+        shares = np.maximum(modes["parts"], 1) / WORKER
+        return np.where(modes["usable"], takes_s * shares, INF), np.abs(modes["watts"]) / shares

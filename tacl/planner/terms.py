@@ -4,9 +4,9 @@ from collections import deque
 from statistics import median
 from typing import NamedTuple
 
-from tacl.core.domain import NEVER, Costs, Penalty
-from tacl.estimates.outlook import PATIENCE_S
-from tacl.planner.changes import Bound, Job
+from tacl.core.domain import NEVER, Costs, Penalty, WorkerInfo
+from tacl.estimates.modes import Mode
+from tacl.planner.changes import Bound, Job, Setting
 
 J_PER_WH = 3600.0
 PROHIBITIVE = 1e6
@@ -20,7 +20,9 @@ HASTE_W = TRIVIAL_J / 4 / 60
 # The least expected saving, and the least odds, for which an update waits for a merge.
 WORTH_WAITING_J, WORTH_ODDS = 0.5 * J_PER_WH, 0.25
 # An update with no bound is planned as if it had a soft one of PATIENCE_S, or of this many runs.
-PATIENCE_RUNS = 4.0
+PATIENCE_S, PATIENCE_RUNS = 86_400.0, 4.0
+# A worker whose legs' loads add up to this is as good as full.
+FULL_LOAD = 0.9
 
 
 class Options(NamedTuple):
@@ -52,6 +54,45 @@ class Hope(NamedTuple):
     odds: float = 0.0
     gap_s: float = 1.0
     longest_gap_s: float = 0.0
+
+
+class Rates(NamedTuple):
+    """A leg's part of what its workers cost while it runs, and what starting and losing a rented one would take."""
+
+    watts: float
+    rent: float = 0.0
+    fee: float = 0.0
+    risk_s: float = 0.0
+
+
+def share(mode: Mode, worker: WorkerInfo) -> float:
+    """How much of a worker a leg takes: its load, or its part of whatever runs out first."""
+    needs = mode.needs
+    if not needs.packs:
+        return 1.0
+    parts = (
+        (needs.memory_gb or 0.0, worker.hardware.memory_gb),
+        (needs.cores, worker.cores),
+        (needs.host_memory_gb, worker.host_memory_gb),
+    )
+    most = max(needs.load, 1 / worker.most_legs, *(used / had for used, had in parts if had))
+    return 1.0 if most >= FULL_LOAD else most
+
+
+def rates(job: Job, mode: Mode, setting: Setting) -> Rates:
+    """A worker costs something merely for being in use. A leg pays its share, since its worker will be filled."""
+    group = setting.groups[mode.worker_class]
+    part = share(mode, group.example)
+    watts = job.width * (mode.watts - (1 - part) * min(group.example.awake_watts, max(mode.watts, 0.0)))
+    if (supply := group.supply) is None:
+        return Rates(watts)
+    policy, workers = supply.policy, part * job.width
+    rent, risk_s = workers * policy.hourly_price / 3600, 0.0
+    if policy.spot:
+        # It must be able to go on elsewhere in time if its worker is taken away.
+        boot_s = max(each.supply.boot_s for each in setting.groups.values() if each.supply)
+        risk_s = boot_s + mode.handover_s + mode.epoch_s * (2 if job.movable else job.epochs)
+    return Rates(watts + workers * policy.idle_watts, rent, rent * supply.boot_s, risk_s)
 
 
 def lateness(bound: Bound, costs: Costs, options: Options, *, fastest_s: float, dearest: float) -> Lateness:

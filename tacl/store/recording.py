@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from msgspec import Struct
 
-from tacl.bus.messages import MAX_MESSAGE_BYTES, Message, NewerFormat, Undecodable, decode, encode
+from tacl.bus.messages import MAX_MESSAGE_BYTES, Message, NewerFormat, Undecodable, decode, encode, format_of
 from tacl.core.domain import Value
 from tacl.core.events import Entry
 from tacl.core.instructions import Instruction, Replan
 from tacl.errors import TaclError
 from tacl.machine import State, apply
+from tacl.store import format1
 from tacl.views.history.chronicle import Chronicle
 
 T = TypeVar("T")
@@ -28,12 +29,17 @@ class Line(Struct, array_like=True, gc=False):
     at_s: float
     message: bytes
 
+    @property
+    def is_old(self) -> bool:
+        """An earlier release wrote it, so its replay needs the decisions that were taken on it."""
+        return format_of(self.message) == 1
+
     def entry(self) -> Entry | None:
         """None if it cannot be decoded."""
         if len(self.message) > MAX_MESSAGE_BYTES:
             return None
         try:
-            message = decode(self.message, Message)
+            message = format1.message_of(self.message) if self.is_old else decode(self.message, Message)
         except (Undecodable, NewerFormat):
             return None
         return Entry(message.id, self.at_s if 0 <= self.at_s < LATEST_S else 0.0, message.event)
@@ -51,6 +57,13 @@ class Decision(Value, frozen=True, array_like=True):
         return cls(line.position, kept) if kept else None
 
 
+def state_of(snapshot: bytes | None) -> State:
+    """None stands for the log's beginning."""
+    if snapshot is None:
+        return State()
+    return format1.state_of(snapshot) if format_of(snapshot) == 1 else decode(snapshot, State)
+
+
 class Segment(Struct):
     """`snapshot` is the encoded state before the first line, or None at the log's beginning."""
 
@@ -59,7 +72,21 @@ class Segment(Struct):
     decisions: list[Decision]
 
     def state_before(self) -> State:
-        return State() if self.snapshot is None else decode(self.snapshot, State)
+        return state_of(self.snapshot)
+
+    def steps(self, state: State) -> Iterator[tuple[Line, Entry, list[Instruction]]]:
+        """Take the state through its lines, and give what the machine says to each."""
+        recorded = self.recorded() if any(line.is_old for line in self.lines) else {}
+        for line in self.lines:
+            if (entry := line.entry()) is None:
+                continue
+            if line.is_old:
+                yield line, entry, format1.follow(state, entry, line.message, recorded.get(line.position, []))
+            else:
+                yield line, entry, apply(state, entry)
+
+    def recorded(self) -> dict[str, list[Instruction]]:
+        return {decision.position: decision.instructions for decision in self.decisions}
 
     def state_after(self) -> State:
         return self.replay()[0]
@@ -68,8 +95,8 @@ class Segment(Struct):
         """The state after it, and the history that it holds. Given a chronicle, it goes on from that one's state."""
         chronicle = chronicle or Chronicle(self.state_before())
         state = chronicle.state
-        for entry in filter(None, map(Line.entry, self.lines)):
-            if instructions := apply(state, entry):
+        for _, entry, instructions in self.steps(state):
+            if instructions:
                 chronicle.note(entry.event, instructions)
         return state, chronicle
 
@@ -81,16 +108,17 @@ class Difference(NamedTuple):
 
 
 def differences(segment: Segment) -> Iterator[Difference]:
-    """Run the segment through the machine again, with no planner, and give each entry that it now decides otherwise."""
-    state = segment.state_before()
-    recorded = {decision.position: decision.instructions for decision in segment.decisions}
-    for line in segment.lines:
-        if (entry := line.entry()) is not None:
-            decision = Decision.of(line, apply(state, entry))
-            was, now = recorded.get(line.position, []), decision.instructions if decision else []
-            # As bytes, so that a metric of NaN equals itself.
-            if (was or now) and encode(was) != encode(now):
-                yield Difference(entry, was, now)
+    """Run the segment through the machine again, with no planner, and give each entry that it now decides otherwise.
+
+    The entries of an earlier release are not compared.
+    """
+    recorded = segment.recorded()
+    for line, entry, instructions in segment.steps(segment.state_before()):
+        decision = Decision.of(line, instructions)
+        was, now = recorded.get(line.position, []), decision.instructions if decision else []
+        # As bytes, so that a metric of NaN equals itself.
+        if (was or now) and not line.is_old and encode(was) != encode(now):
+            yield Difference(entry, was, now)
 
 
 def pack(parts: Sequence[Struct]) -> bytes:

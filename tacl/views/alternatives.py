@@ -13,7 +13,7 @@ from msgspec import Struct
 from tacl.core.tariff import mean_price
 from tacl.core.units import show_duration, show_energy
 from tacl.estimates import outlook
-from tacl.estimates.outlook import Mode
+from tacl.estimates.modes import Mode
 from tacl.machine.state import Attempt, State, Update
 
 # A smaller difference in energy or cost is not worth a word.
@@ -74,9 +74,10 @@ def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
     repeated_s = (len(update.requests) - 1) * max(fastest.epoch_s - fastest.sample_s * new_samples, 0.0)
     saves_j = (fastest.epoch_s + repeated_s) * fastest.watts - _epoch_j(own)
     moved = attempt.leg.resume is not None and len(tried) > 1
-    return Choice(
-        _why(state, update, own, fastest, thriftiest, len(modes)), saves_j, moved * own.handover_s * own.watts
-    )
+    why = _why(state, update, own, fastest, thriftiest, len(modes))
+    if company := [each.leg.model for each in state.packed_with(attempt)]:
+        why = f"{why}; it was packed with {', '.join(sorted(set(company))[:5])}, as the worker had room"
+    return Choice(why, saves_j * update.workers, moved * own.handover_s * own.watts)
 
 
 def _why(state: State, update: Update, own: Mode, fastest: Mode, thriftiest: Mode, count: int) -> str:
@@ -90,7 +91,7 @@ def _why(state: State, update: Update, own: Mode, fastest: Mode, thriftiest: Mod
     over_s = state.now_s + _run_s(thriftiest, update.epochs - update.epochs_done) - update.due_s
     if over_s > 0:
         return f"{other}, but all of it there would end {show_duration(over_s)} past the bound"
-    if thriftiest.worker_class != own.worker_class and not state.classes[thriftiest.worker_class].available:
+    if thriftiest.worker_class != own.worker_class and not state.has_spare(thriftiest.worker_class):
         return f"{other}, but every such worker was busy"
     return f"{other}, but the plan needed it for other updates, or needed a margin before the bound"
 
@@ -100,8 +101,8 @@ def ways_of(state: State, update: Update) -> list[Way]:
     ways = []
     for mode in outlook.modes(state, update):
         run_s = _run_s(mode, update.epochs)
-        known_s, joules = (run_s, run_s * mode.watts) if mode.tried else (None, None)
-        idle = state.classes[mode.worker_class].available
+        known_s, joules = (run_s, run_s * mode.watts * update.workers) if mode.tried else (None, None)
+        idle = len(state.classes[mode.worker_class].idle)
         ways.append(Way(mode.worker_class, mode.power_limit_w, mode.tried, known_s, joules, idle))
     return sorted(ways, key=lambda way: inf if way.energy_j is None else way.energy_j)
 
@@ -111,7 +112,7 @@ def savings_of(state: State, update: Update, within_s: float) -> list[Saving]:
     modes = [mode for mode in outlook.modes(state, update) if mode.tried]
     if not modes or within_s == inf:
         return []
-    points = sorted((run_s := _run_s(mode, update.epochs), run_s * mode.watts, mode) for mode in modes)
+    points = sorted((run_s := _run_s(mode, update.epochs), run_s * mode.watts * update.workers, mode) for mode in modes)
     least_j = now_j = _least_j(points, within_s, movable=outlook.is_movable(state, update))
     savings = []
     for run_s, joules, mode in points:
@@ -123,7 +124,7 @@ def savings_of(state: State, update: Update, within_s: float) -> list[Saving]:
     savings += _by_waiting(state, min(run_s, within_s), within_s)
     arrivals_s = state.models[update.model].recent_arrivals_s
     if not update.alone and len(arrivals_s) > 2 and len(update.requests) == 1:
-        new_j = update.epochs * mode.sample_s * update.requests[0].samples * mode.watts
+        new_j = update.epochs * mode.sample_s * update.requests[0].samples * mode.watts * update.workers
         gap_s = median(later - earlier for earlier, later in pairwise(arrivals_s))
         share, needs_s = _less(joules + new_j, 2 * joules), ROOM * (gap_s + run_s * (1 + new_j / (joules or 1)))
         if share >= NOTABLE and needs_s > within_s:

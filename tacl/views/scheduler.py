@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from heapq import nsmallest
+from itertools import islice
 from math import inf, isfinite
 
 from msgspec import Struct, field
@@ -12,10 +13,13 @@ from tacl.core.domain import Energy, Reading
 from tacl.core.tariff import mean_price
 from tacl.core.units import show_duration
 from tacl.estimates import outlook
+from tacl.estimates.modes import Mode
 from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
 
 LISTED_UPDATES = 200
 LEAST_OVERDUE_S = 1.0
+# So many of the models that keep an update waiting are named.
+NAMED_MODELS = 3
 NOT_READ = Reading()
 NO_FIT = "no worker can run it: "
 
@@ -47,6 +51,8 @@ class Forecast(Struct, frozen=True):
     worker_class: str
     legs: tuple[Stretch, ...] = ()
     leader: str | None = None
+    # It has room, and waits for company or for a spot worker. It starts by `start_s` at the latest.
+    held: bool = False
 
 
 class Question(Struct):
@@ -206,10 +212,11 @@ def _class_views(state: State, readings: Mapping[str, Reading]) -> list[ClassVie
     views = {
         name: ClassView(name, each.hardware.device, each.count, 0, 0.0, 0.0) for name, each in state.classes.items()
     }
+    reserved = _reserved(state)
     for name, worker in state.workers.items():
         view = views[worker.worker_class]
-        if not (worker.attempt or worker.guests):
-            view.reserved += worker.reserved is not None
+        if not worker.attempts:
+            view.reserved += name in reserved
             continue
         reading, use = readings.get(name, NOT_READ), view.utilisation
         view.busy += 1
@@ -227,10 +234,14 @@ def _class_views(state: State, readings: Mapping[str, Reading]) -> list[ClassVie
     return list(views.values())
 
 
+def _reserved(state: State) -> set[str]:
+    return {name for update in state.updates.values() for name in update.reserved}
+
+
 def worker_views(state: State, readings: Mapping[str, Reading]) -> list[WorkerView]:
-    views = []
+    views, reserved = [], _reserved(state)
     for name, worker in state.workers.items():
-        resting = "drained" if name in state.drained else "reserved" if worker.reserved else "idle"
+        resting = "drained" if name in state.drained else "reserved" if name in reserved else "idle"
         view = WorkerView(name, worker.worker_class, resting, until_s=worker.info.until_s)
         if attempts := state.attempts_on(worker):
             first, reading = attempts[0], readings.get(name, NOT_READ)
@@ -270,14 +281,13 @@ def _overdue_s(state: State, update: Update, now_s: float) -> float | None:
     """How far a running leg has outlasted its estimate. An epoch that is not its last may take twice its time."""
     if (attempt := update.attempt) is None or update.phase != "running" or attempt.epoch_throttled:
         return None
-    leg, way = attempt.leg, (attempt.worker_class, attempt.leg.power_limit_w)
-    mode = next((mode for mode in outlook.modes(state, update) if mode[:2] == way and mode.tried), None)
-    if mode is None:
+    mode = outlook.mode_on(state, update, attempt.worker_class, attempt.leg.power_limit_w)
+    if mode is None or not mode.tried:
         return None
     left = max(update.epochs - update.epochs_done, 1)
     epochs = 1 if update.hooked and state.models[update.model].movable else left
-    startup_s = 0.0 if update.epochs_done > leg.first_epoch else mode.handover_s if leg.resume else mode.startup_s
-    overdue_s = now_s - (attempt.progress_s + startup_s + epochs * mode.epoch_s)
+    worked_s = now_s - attempt.progress_s - attempt.slowed_by(now_s)
+    overdue_s = worked_s - outlook.lead_s(update, attempt, mode) - epochs * mode.epoch_s
     return overdue_s if overdue_s > LEAST_OVERDUE_S + mode.epoch_s * (epochs < left) else None
 
 
@@ -310,15 +320,17 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
         return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
     if update.trial:
         return "a trial runs only on what live updates leave over"
-    if muster := update.muster:
-        return f"its gang has reserved {len(muster.workers)} of {update.workers} workers of {muster.worker_class}"
-    if not any(state.classes[mode.worker_class].available for mode in modes):
-        return "every worker that can run it is busy"
+    if forecast and forecast.held:
+        return _why_held(state, forecast, modes)
+    if update.reserved and update.workers > 1:
+        return f"its gang has reserved {len(update.reserved)} of {update.workers} workers"
+    if why := _why_no_worker(state, update, modes):
+        return why
     if forecast is None:
         return "it has no plan yet"
     if forecast.start_s <= now_s:
         return "about to start"
-    if forecast.worker_class in state.classes and not state.classes[forecast.worker_class].available:
+    if forecast.worker_class in state.classes and not state.has_spare(forecast.worker_class):
         return f"cheaper on {forecast.worker_class}, which is busy"
     takes_s = forecast.end_s - forecast.start_s
     if mean_price(state.tariff, forecast.start_s, forecast.end_s) < mean_price(state.tariff, now_s, now_s + takes_s):
@@ -326,3 +338,31 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
     if len(state.updates) == 1 and not (update.alone or update.sealed):
         return "a further request may come and share its run"
     return "a later start is cheaper for the pool"
+
+
+def _why_held(state: State, forecast: Forecast, modes: list[Mode]) -> str:
+    pools = [state.pools.get(state.classes[mode.worker_class].pool or "") for mode in modes]
+    if any(pool and pool.policy.spot and not pool.capacity(state.now_s) for pool in pools):
+        return "for a cheaper spot worker, for as long as its bound allows"
+    return f"for company, since a worker of {forecast.worker_class} costs less when it is full"
+
+
+def _why_no_worker(state: State, update: Update, modes: list[Mode]) -> str:
+    """What blocks it, unless a worker that it could use is free."""
+    classes = [state.classes[name] for name in dict.fromkeys(mode.worker_class for mode in modes)]
+    if any(len(each.idle) >= update.workers for each in classes):
+        return ""
+    pools = {each.pool: (state.pools[each.pool], each) for each in classes if each.pool}
+    for name, (pool, workers) in pools.items():
+        if pool.error:
+            return f"pool {name} cannot start a worker: {pool.error}"
+        if pool.rented > workers.count:
+            return f"a worker of pool {name} is starting"
+    if any(state.has_spare(workers.name) for _, workers in pools.values()):
+        return ""
+    names = {each.name for each in classes}
+    running = map(state.updates.__getitem__, islice(state.attempts.values(), 10 * LISTED_UPDATES))
+    models = list(dict.fromkeys(each.model for each in running if each.attempt and each.attempt.worker_class in names))
+    named = ", ".join(models[:NAMED_MODELS]) + " and others" * (len(models) > NAMED_MODELS)
+    what = "every worker that can run it is" if update.workers == 1 else "the workers that its gang needs are"
+    return f"{what} busy" + f", with {named}" * bool(named)

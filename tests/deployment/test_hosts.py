@@ -93,9 +93,9 @@ def hosts():
 
 def _lend_compiled_planner(host):
     """This only saves time: were numba to look elsewhere, the scheduler would compile it again."""
-    source = Path(planner.__file__).parent
-    cache = f"/var/cache/tacl/planner_{hashlib.sha1(bytes(source)).hexdigest()}"
-    host.shell(f"mkdir -p {cache}; cp '{source}'/__pycache__/*.nb? {cache}", check=False)
+    for source in (Path(planner.__file__).parent, Path(planner.__file__).with_name("kernels")):
+        cache = f"/var/cache/tacl/{source.name}_{hashlib.sha1(bytes(source)).hexdigest()}"
+        host.shell(f"mkdir -p {cache}; cp '{source}'/__pycache__/*.nb? {cache}", check=False)
 
 
 def test_a_pool_set_up_by_the_page_publishes_and_goes_on_with_either_worker(hosts):

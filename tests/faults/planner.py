@@ -2,7 +2,7 @@
 
 from faults.kernel import kernel
 from tacl.core.domain import NEVER
-from tacl.core.events import LoanProposed, ResizeProposed, StartProposed
+from tacl.core.events import GuaranteeProposed, ResizeProposed, StartProposed
 
 
 class RandomPlanner:
@@ -11,35 +11,68 @@ class RandomPlanner:
     wake_s = NEVER
 
     def __init__(self, *_, **__):
-        self._jobs, self._lanes, self._idle, self._asked = {}, {}, {}, set()
+        self._jobs, self._lanes, self._groups, self._unheeded = {}, {}, {}, set()
 
     def absorb(self, changes):
-        self._jobs = ({} if changes.setting else self._jobs) | changes.jobs
+        self._groups = changes.setting.groups if changes.setting else self._groups
+        jobs = ({} if changes.setting else self._jobs) | changes.jobs
+        self._jobs = {name: job for name, job in jobs.items() if job}
         self._lanes |= changes.lanes
-        self._idle, self._lenders = dict(changes.idle), changes.lenders
-        self._asked -= changes.jobs.keys()
+        self._unheeded |= changes.jobs.keys()
 
     def improve(self):
         return False
 
     def proposals(self, now_s):
         draw, made = kernel.random, []
-        for name, job in list(self._jobs.items()):
-            lane = self._lanes[job.model] if job and job.model else (name,)
-            modes = [mode for mode in job.modes if self._idle.get(mode.worker_class)] if job else []
-            if job and job.waiting and not (modes and lane[:1] == (name,)):
-                lending = [mode for mode in job.modes if mode.worker_class in self._lenders]
-                if lending and job.may_borrow and name not in self._asked:
-                    self._asked.add(name)
-                    start = StartProposed(name, *draw.choice(lending)[:2], job.epochs)
-                    made.append(LoanProposed(start, now_s + 1000, urgent=draw.random() < 0.3))
+        for name, job in self._jobs.items():
+            lane = self._lanes[job.model] if job.model else (name,)
+            if name not in self._unheeded or lane[:1] != (name,):
                 continue
-            del self._jobs[name]
-            until = draw.choice([job.epochs, draw.randint(job.epochs_done, job.epochs) + 1]) if job else 0
-            if job and job.waiting:
-                mode, merge = draw.choice(modes), () if job.sealed else lane[1 : draw.randint(1, 4)]
-                self._idle[mode.worker_class] -= 1
-                made.append(StartProposed(name, mode.worker_class, mode.power_limit_w, until, merge))
-            elif job and job.running and job.movable and draw.random() < 0.1:
+            until = draw.choice([job.epochs, draw.randint(job.epochs_done, job.epochs) + 1])
+            if job.waiting and job.modes and not (job.search and job.seat):
+                merge = () if job.sealed else lane[1 : draw.randint(1, 4)]
+                if start := self._start(name, job, until, merge):
+                    made.append(start)
+                    self._unheeded.remove(name)
+                continue
+            self._unheeded.remove(name)
+            if job.running and job.movable and draw.random() < 0.1:
                 made.append(ResizeProposed(name, until, draw.choice([None, 100.0])))
+            elif job.running and job.seat.kind == "opportunistic" and draw.random() < 0.3:
+                made.append(GuaranteeProposed(name))
         return made
+
+    def _start(self, name, job, until, merge):
+        draw = kernel.random
+        for mode in draw.sample(job.modes, len(job.modes)):
+            seated = {
+                info: {other: each for other, each in self._jobs.items() if each.seat and info.id in each.seat.workers}
+                for info in self._groups[mode.worker_class].members
+            }
+            for own in seated.values():
+                own.pop(name, None)
+            terms = mode.power_limit_w, until, merge
+            kind = "borrowed" if job.search else draw.choice(["guaranteed", "guaranteed", "opportunistic"])
+            packed = mode.needs.packs and not job.search
+            free = [info for info, own in seated.items() if not own]
+            for info, own in seated.items():
+                seats = [each.seat for each in own.values()]
+                sociable = job.width == 1 and job.may_neighbour and all(each.may_host for each in own.values())
+                if packed and 0 < len(own) < info.most_legs and self._packs(mode, seats, info):
+                    return StartProposed(name, (info.id,), *terms, kind, packed=True)
+                if sociable and len(own) == 1 and info.neighbours and not (free or job.seat or merge):
+                    return StartProposed(name, (info.id,), None, job.epochs, kind="borrowed")
+                # Only borrowed legs are stopped, so that all end some time.
+                if own and not job.search and all(seat.kind == "borrowed" for seat in seats):
+                    free.append(info)
+            if len(free) >= job.width:
+                chosen = free[: job.width]
+                evict = tuple(other for info in chosen for other in seated[info])
+                return StartProposed(name, tuple(info.id for info in chosen), *terms, kind, packed, evict)
+        return None
+
+    def _packs(self, mode, seats, info):
+        memory_gb = sum(needs.memory_gb or 0.0 for needs in (mode.needs, *(seat.needs for seat in seats)))
+        alike = all(seat.packed and seat.needs.packs and seat.power_limit_w == mode.power_limit_w for seat in seats)
+        return alike and memory_gb <= info.hardware.memory_gb

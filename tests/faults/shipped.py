@@ -13,7 +13,7 @@ from faults import memory_redis, stdlib, trainer
 from tacl import planner
 from tacl.bus import connection, safety
 from tacl.core.domain import NEVER
-from tacl.machine import lending
+from tacl.planner.placement import lending
 from tacl.sources import source
 from tacl.system import remote
 from tacl_daemon import scheduler, watcher

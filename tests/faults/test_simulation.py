@@ -19,7 +19,9 @@ def test_the_promises_hold(first):
     result = simulate("--first", first, "--seeds", 60)
     assert result.returncode == 0, result.stdout + result.stderr
     assert int(re.search(r"0 failed: (\d+) versions", result.stdout)[1]) > 60
-    assert all(re.search(rf"[1-9]\d*  \({each}", result.stdout) for each in ("members", "legs beside", "upgrades"))
+    assert all(
+        re.search(rf"[1-9]\d*  \({each}", result.stdout) for each in ("members", "legs beside", "upgrades", "packed")
+    )
 
 
 def test_a_seed_replays_the_same_run():

@@ -18,7 +18,7 @@ from tacl.bus.log import Log
 from tacl.bus.messages import message
 from tacl.client import Client
 from tacl.core.domain import TRIAL_PREFIX, Trial
-from tacl.core.events import Cancelled, Requested, RolledBack
+from tacl.core.events import Cancelled, ProfileGiven, Requested, RolledBack
 from tacl.errors import TaclError, Unreachable
 from tacl.planner import Planner
 from tacl.store import Store
@@ -29,7 +29,7 @@ from tacl_daemon import scheduler, watcher
 
 STORM_S, PATIENCE_S = 20.0, 300.0
 # One seed in this many has the real planner.
-REAL_PLANNER_EVERY = 20
+REAL_PLANNER_EVERY = 4
 
 _HEAD = f"""
 redis = "unix://:{PASSWORD}@{{folder}}/no-socket"
@@ -86,8 +86,8 @@ class World:
         self.redis = Redis(self.note, self.promises.on_redis_write)
         self.s3 = S3(self.note, self.promises.on_store_change)
         text = _HEAD.format(folder=folder)
-        # A pool that shares is short of workers. One with a gang has enough of one class.
-        self.kind, self.crews = draw.choice(["plain", "plain", "sharing", "sharing", "gangs", "both"]), {}
+        # A pool that packs or shares is short of workers. One with a gang has enough of one class.
+        self.kind, self.crews = draw.choice(["plain", "packing", "packing", "sharing", "sharing", "gangs", "both"]), {}
         gangs, shares = self.kind in ("gangs", "both"), self.kind in ("sharing", "both")
         for name in draw.choice(["a", "a", "a", "ab"] if self.kind == "plain" else ["ab", "abc"]):
             (folder / name).mkdir()
@@ -101,7 +101,10 @@ class World:
         self.schedulers = [Service(f"scheduler{n}", partial(scheduler.run, self.config)) for n in range(2)]
         watch = partial(watcher.run, self.config)
         self.watchers = [Service(f"watcher{n}", watch) for n in range(draw.choice([1, 1, 2]))]
-        pool = [draw.choice(trainer.HARDWARE) for _ in range(1 if self.kind == "sharing" else draw.randint(1, 3))]
+        pool = [
+            draw.choice(trainer.HARDWARE)
+            for _ in range(1 if self.kind in ("packing", "sharing") else draw.randint(1, 3))
+        ]
         pool = [pool[0], *pool][:3] if gangs else pool
         neighbours = draw.choice([1, 1, 2]) * shares
         self.workers = [
@@ -139,7 +142,9 @@ class World:
         deeds = [self._write] * draw.randint(3, 7) + [self._submit] * draw.randint(0, 2)
         deeds += [self._cancel, self._roll_back, self._release][: draw.randint(0, 3)]
         deeds += [self._tune] * (draw.random() < (0.2 if self.kind == "plain" else 0.6))
+        deeds += [self._write] * (6 if self.kind == "packing" else 0)
         people = [stdlib.Thread(deed, (self._any_model(),), after_s=draw.random() * STORM_S) for deed in deeds]
+        people += [stdlib.Thread(self._know, (name,)) for name in self.config.models if self.kind == "packing"]
         for person in people:
             person.start()
         Storm(self).rage(STORM_S)
@@ -187,6 +192,13 @@ class World:
     def _submit(self, model):
         client, key = Client(redis=self.config.redis), f"k{kernel.random.randint(0, 2)}"
         self._until_acknowledged(lambda: client.submit(model, key=key))
+
+    def _know(self, model):
+        """The model has run before, so it is packed from its first update on."""
+        with suppress(Unreachable):
+            for each in trainer.HARDWARE:
+                known = ProfileGiven(model, each.name, None, 0.0, self.epoch_s, 10.0, 1.0, load=trainer.LOADS[model])
+                Bus.of(self.config).append(message(known))
 
     def _tune(self, model):
         trial = Requested(f"{TRIAL_PREFIX}{model}", model, cause="tune", trial=Trial("search"))

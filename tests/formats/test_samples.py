@@ -25,7 +25,7 @@ from tacl.machine import State
 from tacl.sources.pieces import Piece
 from tacl.store import records
 from tacl.store.archive import Archive
-from tacl.store.recording import Decision, Segment, differences, unpack
+from tacl.store.recording import Decision, Segment, differences, state_of, unpack
 from tacl.views.history.records import Digest
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.journal import Journal
@@ -68,7 +68,7 @@ def name_of(file):
 
 def files_of(kinds):
     found = [(file, kind) for file in FILES for name, kind in kinds.items() if re.fullmatch(name, name_of(file))]
-    return pytest.mark.parametrize(("file", "kind"), found, ids=[name_of(file) for file, _ in found])
+    return pytest.mark.parametrize(("file", "kind"), found, ids=[str(file.relative_to(SAMPLES)) for file, _ in found])
 
 
 def assert_kept(written, again):
@@ -98,7 +98,7 @@ def newer_json(data):
 
 
 def test_todays_formats_have_samples_and_each_sample_a_reader():
-    assert (SAMPLES / str(messages.FORMAT)).is_dir() and records.FORMAT == randomness.FORMAT == messages.FORMAT
+    assert (SAMPLES / str(messages.FORMAT)).is_dir() and max(records.FORMAT, randomness.FORMAT) <= messages.FORMAT
     patterns = [*MSGPACK, *PACKED, *JSON, OTHERS]
     matches = [[bool(re.fullmatch(pattern, name_of(file))) for pattern in patterns] for file in FILES]
     assert all(map(any, matches)) and all(map(any, zip(*matches, strict=True)))
@@ -106,7 +106,10 @@ def test_todays_formats_have_samples_and_each_sample_a_reader():
 
 @files_of(MSGPACK)
 def test_what_redis_keeps(file, kind):
-    read_whole(file.read_bytes(), kind)
+    if kind is State and messages.format_of(file.read_bytes()) < messages.FORMAT:
+        assert state_of(file.read_bytes()).updates  # test_upgrade.py checks the migration.
+    else:
+        read_whole(file.read_bytes(), kind)
     with pytest.raises(NewerFormat, match="upgrade tacl"):
         messages.decode(newer(file.read_bytes()), kind)
 
@@ -116,7 +119,9 @@ def test_recordings_and_the_archive(file, kind):
     data = gzip.decompress(file.read_bytes())
     for part in read_whole(data, list[kind]):
         for line in part.lines if kind is Segment else ():
-            read_whole(line.message, Message)
+            # A start that an older release proposed names no worker. test_upgrade.py checks what becomes of it.
+            if not (line.is_old and b"StartProposed" in line.message):
+                read_whole(line.message, Message)
     with pytest.raises(NewerFormat, match="upgrade tacl"):
         unpack(gzip.compress(newer(data)), file.name, kind)
 

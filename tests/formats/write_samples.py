@@ -59,6 +59,7 @@ for epoch in tacl.epochs(save=lambda folder: (folder / "state").write_text("save
     while epoch == 2 and (here / "hold").exists():
         (here / "held").touch()
         time.sleep(0.02)
+(out / "model").write_text("weights")
 (out / "metrics.json").write_text('{"score": 0.5}')
 """
 

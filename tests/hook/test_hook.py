@@ -100,7 +100,7 @@ def test_a_moved_update_ends_with_the_weights_of_an_unbroken_run(tmp_path, fake_
         rig.start(workers=2, command=command)
         log(events.Configured({"m": ModelPolicy(epochs=6)}), events.Requested("u", "m"))
         for worker, until in zip(rig.workers, (2, 6), strict=True):
-            log(events.StartProposed("u", worker.hardware.name, None, until, worker=worker.id))
+            log(events.StartProposed("u", (worker.id,), None, until))
             eventually(lambda until=until: (carry_out().attempt, carry_out().epochs_done) == (None, until))
         assert [(leg.workers, leg.first_epoch) for leg in legs] == [(("host-cpu0",), 0), (("host-cpu1",), 2)]
         assert (rig.output(published[0]) / "weights").read_bytes() == (tmp_path / "weights").read_bytes()

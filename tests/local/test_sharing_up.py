@@ -10,7 +10,7 @@ from tacl.client import Client
 CONFIG = """
 redis = "{url}"
 scheduler = {{ listen = "" }}
-worker = {{ gpus = [], neighbours = 1 }}
+worker = {{ gpus = [], neighbours = 1, most_legs = 1 }}
 models.patient = {{ command = "python train.py patient", epochs = 3 }}
 models.bounded = {{ command = "python train.py bounded", epochs = 3 }}
 """

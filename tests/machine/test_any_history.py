@@ -9,45 +9,62 @@ from msgspec.structs import replace
 from tacl.bus.messages import decode, encode
 from tacl.core import events
 from tacl.core.domain import Energy, Hardware, ModelPolicy, Trial, WorkerInfo
-from tacl.core.instructions import Publish, Settle
+from tacl.core.instructions import Publish, Replan, Settle
+from tacl.core.pools import PoolPolicy
 from tacl.machine import State, apply
+from tacl.planner import AnnealingPolicy
 from tacl.views.history.chronicle import Chronicle
 from tacl.views.scheduler import survey
 
 HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
+POOLS = {"p": PoolPolicy(2, hourly_price=1.0, boot_s=5.0)}
 RESULTS = ["finished", "finished", "paused", "interrupted", "failed", "out_of_memory"]
 
 
 def any_event(draw, state, past):
     pick = draw.choice
-    model, worker, limit = pick("ab"), pick("wxyz"), pick([None, None, 100.0])
+    model, worker, limit = pick("ab"), pick(["w", "x", "y", "z", "p-1"]), pick([None, None, 100.0])
     update, attempt = pick([*state.updates, "gone"]), pick([*state.attempts, *state.stopped, "gone"])
     lane = state.models[model].lane if model in state.models else []
     epoch, energy, seconds = draw.randint(0, 6), Energy(draw.random()), pick([0.0, 1.0, 3.0])
     policy = ModelPolicy(pick([None, 20.0]), pick([None, 5, 5]), device="any", retries=draw.randint(0, 1))
     size, within_s, rank = pick([1, 1, 1, 2]), pick([None, None, 500.0]), pick([0, 0, 0, 1])
     info = WorkerInfo(worker, pick("sssst"), HARDWARE[worker == "w"], pick([None, None, None, ("a",)]))
-    info = replace(info, neighbours=int(worker != "w"), site=pick(["", "", "", "far"]))
-    start = events.StartProposed(update, pick([*state.classes, "none"]), limit, epoch)
+    info = replace(info, neighbours=int(worker != "w"), site=pick(["", "", "", "far"]), most_legs=3)
+    rental = state.rentals[worker].id if worker in state.rentals else ""
+    info = replace(info, rental=rental, until_s=state.now_s + 30 if epoch == 1 else None)
+    workers = tuple(draw.sample([*state.workers], min(size, len(state.workers))))
+    kind = pick(["guaranteed", "guaranteed", "opportunistic", "borrowed"])
+    terms = {"kind": kind, "packed": pick([True, False]), "evict": (pick([*state.updates, ""]),) * (epoch < 2)}
+    start = events.StartProposed(update, workers, limit, epoch, **terms)
     attempts = tuple(state.workers[worker].attempts) if worker in state.workers else ()
     request = events.Requested(f"r{len(past)}", model, pick([None, 0, 50]), pick([None, "x"]), alone=epoch < 3)
     choices = [
-        (1, events.Configured(dict.fromkeys(pick(["ab", "ab", "ab", "a"]), policy))),
-        (1, events.ProfileGiven(model, "small", None, 0.0, 1.0, 10.0)),
+        (1, events.Configured(dict.fromkeys(pick(["ab", "ab", "ab", "a"]), policy), pools=pick([{}, POOLS, POOLS]))),
+        (1, events.ProfileGiven(model, "small", None, 0.0, 1.0, 10.0, load=pick([None, 0.3, 0.6]))),
         (6, replace(request, workers=size, within_s=within_s)),
         (1, events.Requested(f"t{len(past)}", model, trial=Trial(model, pick([None, "small"])), workers=size)),
-        (8, events.LoanProposed(start, state.now_s + 1000, epoch == 0)),
+        (1, events.GuaranteeProposed(update)),
+        (1, events.ReserveProposed(update, workers)),
+        (1, events.RentProposed("p", "p-1")),
+        (1, pick([events.ReturnProposed(worker), events.PoolLimited("p", pick([None, 0, 1]))])),
+        (1, events.RentalEnded(worker, rental, preempted=epoch < 3)),
         (8, events.Loaded(worker, attempts, draw.random(), 4.0)),
         (1, events.Cancelled(pick([*state.requests, "gone"]))),
         (3, events.WorkerJoined(info)),
         (1, events.WorkerLeft(worker, "s", pick([True, False]))),
-        (6, start),
-        (9, events.StartProposed(lane[0] if lane else "", pick([*state.classes, ""]), None, 5, tuple(lane[1:epoch]))),
+        (14, start),
+        (9, events.StartProposed(lane[0] if lane else "", workers, None, 5, tuple(lane[1:epoch]), **terms)),
         (2, events.ResizeProposed(update, epoch, limit)),
         (15, events.Pinned(update, pick([None, 70]))),
         (8, events.EpochDone(attempt, epoch, seconds, energy, limit)),
         (2, events.Checkpointed(attempt, epoch)),
-        (9, events.LegEnded(attempt, pick(RESULTS), epoch, seconds, energy, pick([None, 2.0, 9.0]), rank=rank)),
+        (
+            9,
+            events.LegEnded(
+                attempt, pick(RESULTS), epoch, seconds, energy, pick([None, 2.0, 9.0]), rank=rank, load=0.3
+            ),
+        ),
         (9, events.Concluded(update, pick(["published", "published", "rejected", "stale"]), 1)),
         (1, events.RolledBack(model)),
         (1, events.Paused(model, epoch == 0)),
@@ -65,24 +82,22 @@ def check(state):
     assert sorted(seated) == sorted((name, each.leg.attempt) for each in running for name in each.leg.workers)
     assert all(len(set(u.attempt.leg.workers)) == u.workers for u in state.updates.values() if u.attempt)
     for w in state.workers.values():
-        assert len(w.attempts) <= 1 + w.info.neighbours and not (w.attempt and w.reserved)
-        assert all(
-            each.borrowed == (each.leg.attempt in w.guests) and not (each.borrowed and each.leg.guaranteed)
-            for each in state.attempts_on(w)
-        )
+        own = state.attempts_on(w)
+        planned, borrowed = [each.leg for each in own if not each.borrowed], [each.leg for each in own if each.borrowed]
+        assert [each.leg for each in own] == planned + borrowed
+        assert not any(leg.guaranteed or leg.packed for leg in borrowed)
+        if len(planned) > 1:
+            assert all(leg.packed for leg in planned) and len({leg.power_limit_w for leg in planned}) == 1
+            assert not borrowed and len(planned) <= w.info.most_legs
+            assert sum(leg.memory_gb for leg in planned) <= w.info.hardware.memory_gb + 1e-6
+        assert len(borrowed) <= w.info.neighbours + (not planned)
     for name, workers in state.classes.items():
         members = {w.info.id: w for w in state.workers.values() if w.worker_class == name}
-        assert workers.count == len(members) == sum(workers.sites.values()) > 0
-        assert set(workers.idle) == {key for key, w in members.items() if not (w.attempts or w.reserved)}
-        assert set(workers.lent) == {key for key, w in members.items() if w.guests and not (w.attempt or w.reserved)}
-        planned = {key: state.update_of(w.attempt).attempt.leg for key, w in members.items() if w.attempt}
-        assert set(workers.yielding) == {key for key, leg in planned.items() if not leg.guaranteed}
-        assert len({w.reserved for w in members.values()} - {None}) <= 1, "one gang reserves at a time"
-    reserved = {name: u.id for u in state.updates.values() if u.muster for name in u.muster.workers}
-    assert reserved == {name: w.reserved for name, w in state.workers.items() if w.reserved}
-    assert sorted(state.gangs) == sorted(u.id for u in state.updates.values() if u.muster)
-    spare = [name for queue in state.spare.values() for name in queue]
-    assert sorted(spare) == sorted(u.id for u in state.updates.values() if (u.trial or u.loan) and not u.attempt)
+        assert workers.count == len(members) == sum(workers.sites.values()) and (members or workers.pool)
+        assert set(workers.idle) == {key for key, w in members.items() if not w.attempts}
+    for name, pool in state.pools.items():
+        assert pool.rented == sum(each.pool == name for each in state.rentals.values()) <= pool.policy.most
+    assert not state.disturbed
     assert not state.stopped.keys() & state.attempts.keys()
     for name, model in state.models.items():
         assert sorted(model.lane) == sorted(u.id for u in state.updates.values() if u.model == name and not u.alone)
@@ -110,3 +125,22 @@ def test_the_rules_hold_and_a_snapshot_decides_the_same(seed):
             twin = decode(encode(state), State)
             assert sum(survey(state, state.now_s, {}, {}).phases.values()) == len(state.updates)
     assert set(settled.values()) == {1} and not settled.keys() & state.requests.keys()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_planner_copes_with_any_history_and_proposes_only_what_fits(seed):
+    draw, state, past, policy = random.Random(seed), State(), [events.Ticked()], AnnealingPolicy(seed)
+    for number in range(400):
+        past.append(event := any_event(draw, state, past))
+        if isinstance(event, events.Proposal):
+            continue
+        todo, proposals = apply(state, events.Entry(f"e{number}", number, event)), None
+        for round_ in range(20):
+            changed = {each.update for each in todo if isinstance(each, Replan)}
+            if not (proposals := policy.propose(state, None if None in changed else changed)):
+                break
+            entries = (events.Entry(f"e{number}.{round_}.{n}", number, each) for n, each in enumerate(proposals))
+            todo = [each for entry in entries for each in apply(state, entry)]
+        check(state)
+        assert not proposals, "it does not come to rest"
+    assert "no room" not in state.refusals and "no such workers" not in state.refusals

@@ -31,7 +31,7 @@ def outcomes(todo):
 def test_a_request_is_pinned_trained_and_published():
     d = Driver()
     assert d.request("a") == [Replan("a")]
-    assert only(Pin, d.feed(StartProposed("a", "cpu", None, 10))) == [Pin("a", "m", ("batch-a",), everything=False)]
+    assert only(Pin, d.feed(StartProposed("a", ("w1",), None, 10))) == [Pin("a", "m", ("batch-a",), everything=False)]
     [leg] = legs(d.feed(Pinned("a")))
     [publish] = only(Publish, d.run(leg))
     assert (publish.attempt, publish.requests, publish.energy) == (leg.attempt, ("a",), Energy(120.0))
@@ -84,14 +84,16 @@ def test_merged_requests_keep_their_own_bounds():
 @pytest.mark.parametrize(
     ("proposal", "why"),
     [
-        (StartProposed("gone", "cpu", None, 10), "not waiting"),
-        (StartProposed("b", "cpu", None, 10), "out of order"),
-        (StartProposed("a", "cpu", None, 10, ("c",)), "out of order"),
-        (StartProposed("a", "cpu", None, 10, ("b", "c")), "cannot merge"),
-        (StartProposed("a", "tpu", None, 10), "no idle worker"),
-        (StartProposed("a", "gpu", None, 10), "cannot run there"),
-        (StartProposed("a", "cpu", 150.0, 10), "cannot run there"),
-        (StartProposed("a", "cpu", None, 0), "no epochs"),
+        (StartProposed("gone", ("w1",), None, 10), "not waiting"),
+        (StartProposed("b", ("w1",), None, 10), "out of order"),
+        (StartProposed("a", ("w1",), None, 10, ("c",)), "out of order"),
+        (StartProposed("a", ("w1",), None, 10, ("b", "c")), "cannot merge"),
+        (StartProposed("a", ("gone",), None, 10), "no such workers"),
+        (StartProposed("a", ("w1", "w2"), None, 10), "no such workers"),
+        (StartProposed("a", ("w1",), None, 10, packed=True), "cannot run there"),
+        (StartProposed("a", ("w2",), None, 10), "cannot run there"),
+        (StartProposed("a", ("w1",), 150.0, 10), "cannot run there"),
+        (StartProposed("a", ("w1",), None, 0), "no epochs"),
         (ResizeProposed("a", 5, None), "not running"),
     ],
 )
@@ -168,7 +170,7 @@ def test_out_of_memory_moves_to_a_larger_class_and_fails_on_the_largest():
     d = Driver(CPU, Hardware("large", "cpu", 64.0), retries=0)
     d.request("a")
     assert outcomes(d.fail(d.start("a"), "out_of_memory")) == []
-    assert d.feed(StartProposed("a", "cpu", None, 10)) == [Replan("a")]
+    assert d.feed(StartProposed("a", ("w1",), None, 10)) == [Replan("a")]
     assert outcomes(d.fail(d.start("a", on="large"), "out_of_memory")) == [("a", "failed")]
 
 
@@ -209,7 +211,7 @@ def test_a_paused_model_and_a_drained_worker_start_nothing_until_that_is_undone(
         d.request("a")
         d.feed(do)
         d.feed(WorkerJoined(WorkerInfo("w1", "restarted", CPU)))
-        assert d.feed(StartProposed("a", "cpu", None, 10)) == [Replan("a")]
+        assert d.feed(StartProposed("a", ("w1",), None, 10)) == [Replan("a")]
         d.feed(undo)
         assert d.start("a").workers == ("w1",)
 
@@ -221,6 +223,6 @@ def test_a_worker_that_leaves_soon_gets_no_run_that_would_be_lost():
     d.feed(Concluded("a", "published", 1))
     d.request("b")
     d.feed(WorkerJoined(WorkerInfo("w1", "s", CPU, until_s=d.now_s + 500)))
-    assert d.feed(StartProposed("b", "cpu", None, 1)) == [Replan("b")]
+    assert d.feed(StartProposed("b", ("w1",), None, 1)) == [Replan("b")]
     d.feed(WorkerJoined(WorkerInfo("w1", "s", CPU, until_s=d.now_s + 1000)))
     assert d.start("b").workers == ("w1",)

@@ -2,9 +2,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from driver import CPU, Driver
+from driver import CPU, Driver, legs, only
 from tacl.core.domain import Energy, Hardware, ModelPolicy
-from tacl.core.events import Cancelled, Concluded, Configured, LegEnded
+from tacl.core.events import (
+    Cancelled,
+    Concluded,
+    Configured,
+    EpochDone,
+    LegEnded,
+    Pinned,
+    ResizeProposed,
+    StartProposed,
+)
+from tacl.core.instructions import Replan
 from tacl.estimates import outlook
 from tacl.estimates.profiles import Line
 
@@ -36,10 +46,53 @@ def test_a_profile_follows_change():
 
 
 def test_an_untried_class_looks_slower_but_thriftier_so_that_loose_bounds_try_it():
-    d = Driver(CPU, Hardware("new", "cpu", 16.0))
-    train(d, "a", 100, 1.0)
+    d = Driver(CPU, Hardware("new", "cpu", 16.0), epochs=2)
+    d.request("a")
+    d.run(d.start("a", until=2))
     known, new = modes(d, 100).values()
     assert not new.tried and new.epoch_s > known.epoch_s and new.epoch_s * new.watts < known.epoch_s * known.watts
+
+
+def test_the_first_epoch_tells_every_update_of_the_model_what_the_class_takes():
+    d = Driver()
+    d.request("a", alone=True), d.request("b", alone=True)
+    todo = d.feed(EpochDone(d.start("a").attempt, 1, 3.0, Energy(400.0)), 4)
+    [mode] = outlook.modes(d.state, d.state.updates["b"])
+    assert Replan("b") in only(Replan, todo) and (mode.epoch_s, mode.startup_s, mode.watts) == pytest.approx(
+        (3, 1, 100)
+    )
+
+
+def test_other_models_ratios_are_the_first_guess_for_an_untried_class():
+    d = Driver(CPU, Hardware("fast", "cpu", 16.0))
+    for name, on, epoch_s in (("x", "cpu", 6.0), ("x", "fast", 2.0), ("m", "cpu", 30.0)):
+        d.request(name + on, profile=name, alone=True)
+        d.run(d.start(name + on, on=on), epoch_s)
+    guess = modes(d, 100)["fast"]
+    assert not guess.tried and guess.epoch_s == pytest.approx(10.0) and guess.scatter > 0
+
+
+def test_a_model_that_has_become_slower_is_expected_to_be_so_on_every_class():
+    d = Driver(CPU, Hardware("fast", "cpu", 16.0))
+    train(d, "a", 100, 6.0), train(d, "b", 100, 2.0, on="fast")
+    for number in range(12):
+        train(d, str(number), 100, 12.0)
+    assert modes(d, 100)["fast"].epoch_s == pytest.approx(4.0, rel=0.02)
+
+
+def test_each_power_limit_of_a_leg_is_taught_its_own_watts():
+    d = Driver(Hardware("gpu", "gpu", 16.0, (150.0,)), device="gpu", epochs=100, within_s=None)
+    d.request("a")
+    [leg] = legs(d.feed(StartProposed("a", ("w1",), None, 100)) + d.feed(Pinned("a")))
+    joules = 0.0
+    for epoch in range(1, 101):
+        joules += 300.0 if epoch <= 90 else 150.0
+        d.feed(EpochDone(leg.attempt, epoch, 1.0, Energy(joules), None if epoch <= 90 else 150.0), 1)
+        if epoch == 89:
+            d.feed(ResizeProposed("a", 100, 150.0))
+    d.feed(LegEnded(leg.attempt, "finished", 100, 100.0, Energy(joules)))
+    watts = {each.power_limit_w: each.watts for each in d.state.profiles["m"]["gpu"]}
+    assert watts == pytest.approx({None: 300.0, 150.0: 150.0})
 
 
 def test_a_trainer_without_the_hook_is_timed_whole_and_never_split():

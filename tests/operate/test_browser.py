@@ -63,14 +63,14 @@ def busy_pool(workers):
     told.train("signs", "t4", "earlier")
     told.fail(told.start(told.ask("faces"), "a100"))
     told.feed(Paused("faces"))
+    told.pack("h100-1", *map(told.ask, plates[:4]))
     legs = []
-    for number, name in enumerate(plates[:24]):
+    for number, name in enumerate(plates[4:24], 4):
         told.now_s += 5
-        legs.append(told.start(told.ask(name), "h100" if number < 4 else ("a100", "rtx3060", "t4")[number % 3]))
-    told.pack(*legs[:4])
+        legs.append(told.start(told.ask(name), ("a100", "rtx3060", "t4")[number % 3]))
     told.start(told.ask("signs", within_s=1.0), "t4")
     told.feed(Drained("t4-20"))
-    told.feed(Drained(legs[5].workers[0]))
+    told.feed(Drained(legs[1].workers[0]))
     told.feed(Ticked(), 60)
     told.readings = {name: Reading(220.0, 0.8) for name, worker in told.state.workers.items() if worker.attempts}
     alert = 'held from training: 168 rows in 1 file; see "tacl held roofs"'

@@ -11,7 +11,7 @@ from tacl.views.charts.axes import elapsed_axis, value_axis
 from tacl.views.charts.tracks import Bar, busy_spans, track
 from tacl_ops.simulator import report
 from tacl_ops.simulator.folder import read_scenario
-from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.ledger import Ledger, LedgerRow
 
 SPANS = st.lists(st.tuples(st.integers(0, 80), st.integers(1, 20)).map(lambda own: (own[0], sum(own))), max_size=30)
 CLOCK = elapsed_axis(0, 100)
@@ -67,7 +67,7 @@ def shown(tmp_path, page):
     scenario = read_scenario(tmp_path)
     packed = [LedgerRow(name, "gpu-1", None, 50 * n, 50 * n + 600, 10) for n, name in enumerate(scenario.requests)]
     in_turn = [LedgerRow(name, "gpu-1", None, 600 * n, 600 * n + 600, 10) for n, name in enumerate(scenario.requests)]
-    report.write(tmp_path, scenario, {"tacl": packed, "queue": in_turn, "twin": packed}, 0)
+    report.write(tmp_path, scenario, {"tacl": Ledger(packed), "queue": Ledger(in_turn), "twin": Ledger(packed)}, 0)
     page.goto((tmp_path / "report.html").as_uri())
     return page
 

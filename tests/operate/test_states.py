@@ -177,7 +177,7 @@ def test_a_run_that_outlasts_its_estimate_says_by_how_much(epochs, overdue):
 def test_packed_legs_show_in_status():
     told = Told(CPU, CPU)
     told.configure("ab")
-    told.pack(*(told.start(told.ask(name)) for name in "ab"))
+    told.pack("w1", *map(told.ask, "ab"))
     told.feed(Drained("w2"))
     said = status_text(told.status())
     assert "1 of 1, 2 legs packed" in said and "packed with a" in said and "packed with b" in said

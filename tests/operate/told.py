@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from driver import Driver
 from tacl.core.domain import ModelPolicy
-from tacl.core.events import Concluded, Configured, Requested
+from tacl.core.events import Concluded, Configured, Pinned, ProfileGiven, Requested, StartProposed, WorkerJoined
 from tacl.views.explain import explain, story_of
 from tacl.views.history.chronicle import Chronicle
 from tacl.views.live import LiveVersion, StoreView
@@ -44,14 +44,14 @@ class Told(Driver):
         self.run(self.start(name := self.ask(model, name), on))
         self.feed(Concluded(name, "published", 1))
 
-    def pack(self, first, *others):
-        """Move these running legs onto the first one's worker."""
-        state = self.state
-        state.updates[first.update].attempt.leg = replace(first, packed=True)
-        for leg in others:
-            state.workers[leg.workers[0]].attempt = None
-            state.workers[first.workers[0]].guests.append(leg.attempt)
-            state.updates[leg.update].attempt.leg = replace(leg, workers=first.workers, packed=True)
+    def pack(self, worker, *updates):
+        """Start these updates together on that worker."""
+        hardware = self.state.workers[worker].info.hardware.name
+        self.feed(WorkerJoined(replace(self.state.workers[worker].info, most_legs=32)))
+        for name in updates:
+            self.feed(ProfileGiven(self.state.updates[name].profile, hardware, None, 0.0, 60.0, 50.0, load=0.25))
+            self.feed(StartProposed(name, (worker,), None, 10, packed=True))
+            self.feed(Pinned(name))
 
     def reports(self, forecasts=None):
         view = survey(self.state, self.now_s, forecasts or {}, self.readings)

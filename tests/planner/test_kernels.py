@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from planning import checked_cost, energy_cost, job_of, planned, problem_of, random_problem
-from tacl.estimates.outlook import Mode
-from tacl.planner import costs, insertion, prices, rebuild, search, settle, shift, windows
-from tacl.planner.tables import INF, NONE
+from tacl.estimates.modes import Mode
+from tacl.planner import prices
+from tacl.planner.kernels import costs, insertion, rebuild, search, settle, shift, windows
+from tacl.planner.kernels.tables import INF, NONE
 
 
 def cell_of(planner):
@@ -29,7 +30,7 @@ def plain_marks(plan):
     changes = [{} for _ in plan.classes]
     for job, legs in zip(plan.jobs, plan.legs, strict=True):
         for leg in legs[: job.leg_count if job.used else 0]:
-            for at_s, change in ((leg.start_s, 1), (leg.end_s, -1)):
+            for at_s, change in ((leg.start_s, leg.parts), (leg.end_s, -leg.parts)):
                 changes[leg.worker_class][at_s] = changes[leg.worker_class].get(at_s, 0) + change
     return [sorted(mark for mark in each.items() if mark[1]) for each in changes]
 
@@ -62,7 +63,7 @@ def test_an_even_tariffs_step_is_found_on_its_boundaries():
 
 @pytest.mark.parametrize("seed", range(60))
 def test_the_compiled_cost_is_energy_plus_lateness(seed, bare_objective):
-    problem = random_problem(seed)
+    problem = random_problem(seed, uneven=seed % 2)
     problem = problem._replace(setting=problem.setting._replace(costs=type(problem.setting.costs)(miss_cost=1e5)))
     planner = planned(problem, 300, seed)
     assert planner.cost == pytest.approx(checked_cost(problem, planner.legs()), rel=1e-3, abs=1e-6)
@@ -70,7 +71,7 @@ def test_the_compiled_cost_is_energy_plus_lateness(seed, bare_objective):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_each_move_keeps_its_books_and_its_allowance(seed):
-    problem = random_problem(seed, most_jobs=8)
+    problem = random_problem(seed, most_jobs=8, uneven=seed % 3 == 0)
     planner = planned(problem, 0)
     _, plan = cell_of(planner)
     for move in range(60):
@@ -79,7 +80,7 @@ def test_each_move_keeps_its_books_and_its_allowance(seed):
             settle.book_all(plan)
             rebuild.rebuild(plan, allowance, NONE)
             assert marks_of(plan) == plain_marks(plan)
-        else:
+        elif not plan.classes["uneven"].all():
             shift.shift(plan, allowance)
         after = summed_cost(plan)
         assert after <= before + allowance + 1e-9 * abs(before)
@@ -136,6 +137,21 @@ def test_windows_are_free_and_cannot_be_longer(seed):
         assert window.from_s == job.ready_s or not is_free(
             plan, window.worker_class, window.from_s - 1e-3, window.from_s
         )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_leg_gets_the_first_start_at_which_its_size_fits_throughout(seed):
+    rng = Random(seed)
+    _, plan = cell_of(planned(random_problem(0), 0))
+    plan.classes[0].mark_count, plan.classes[0].capacity = 0, 2
+    others = [(start_s := rng.randint(0, 20), start_s + rng.randint(1, 9), rng.randint(1, 1500)) for _ in range(6)]
+    for start_s, end_s, size in others:
+        windows.mark(plan.classes, plan.marks, 0, start_s, size)
+        windows.mark(plan.classes, plan.marks, 0, end_s, -size)
+    leg, takes_s, from_s = plan.legs[0, 0], rng.randint(1, 8), rng.randint(0, 9)
+    leg.worker_class, leg.start_s, leg.end_s, leg.parts = 0, 0, takes_s, rng.choice([300, 1000, 2000])
+    fits = [leg.parts + sum(size for a, b, size in others if a <= at_s < b) <= 2000 for at_s in range(50)]
+    assert windows.first_room_s(plan, leg, from_s) == next(s for s in range(from_s, 50) if all(fits[s : s + takes_s]))
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -132,7 +132,9 @@ def test_a_short_script_starts_at_once_on_the_thrifty_class_however_often_it_com
     live = Live(SMALL, BIG, epoch_s=2.0, epochs=1, within_s=within_s)
     for name in "abcdef":
         live.request(name)
-        assert live.plan() == [StartProposed(name, "small", None, 1)]
+        assert live.plan() == [
+            StartProposed(name, ("w1",), None, 1, kind="guaranteed" if within_s else "opportunistic")
+        ]
         live.run(live.start(name, "small", 1), 2.0)
         live.feed(Concluded(name, "published", 1))
     assert live.plan() == [] and live.planner.wake_s == NEVER and not live.planner.improve()
@@ -170,7 +172,7 @@ def test_a_request_stops_waiting_for_a_worker_that_overruns():
         live.now_s = live.planner.wake_s
         live.planner.improve()
         proposals = live.planner.proposals(live.now_s)
-    assert proposals == [StartProposed("b", "big", None, 1)] and live.now_s + 250 <= began_s + 5000
+    assert proposals == [StartProposed("b", ("w2",), None, 1)] and live.now_s + 250 <= began_s + 5000
 
 
 def test_a_lost_workers_update_moves_and_one_with_no_worker_waits_quietly():
@@ -178,7 +180,7 @@ def test_a_lost_workers_update_moves_and_one_with_no_worker_waits_quietly():
     live.request("a")
     live.feed(*live.plan())
     live.feed(WorkerLeft("w1", "s", lost=True))
-    assert live.plan() == [StartProposed("a", "big", None, 10)]
+    assert live.plan() == [StartProposed("a", ("w2",), None, 10)]
     live.feed(WorkerLeft("w2", "s"))
     assert live.plan() == [] and live.planner.wake_s == NEVER and live.planner.forecast("a") is None
 
@@ -204,14 +206,15 @@ def test_a_backlog_beyond_the_horizon_is_all_served(seed, monkeypatch):
 
 def test_a_backlog_holds_up_neither_an_urgent_request_nor_another_class():
     live = Live(SMALL, BIG, within_s=3600.0, epochs=1)
+    small, big = (("small", None),), (("big", None),)
     for profile, hardware in (("m", "small"), ("other", "big")):
         live.feed(ProfileGiven(profile, hardware, None, 0.0, 0.01, 40.0))
     for number in range(500):
-        live.request(f"u{number}", alone=True)
+        live.request(f"u{number}", alone=True, only_on=small)
     live.planner.absorb(observe(live.state, None))
     assert len(live.planner.legs()) == 2
-    live.request("urgent", alone=True, within_s=0.01)
-    live.request("elsewhere", alone=True, profile="other", within_s=9000.0)
+    live.request("urgent", alone=True, within_s=0.01, only_on=small)
+    live.request("elsewhere", alone=True, profile="other", within_s=9000.0, only_on=big)
     live.planner.absorb(observe(live.state, {"urgent", "elsewhere"}))
     live.planner.improve()
     assert {start.update for start in live.planner.proposals(live.now_s)} == {"urgent", "elsewhere"}

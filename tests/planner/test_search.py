@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from planning import checked_cost, energy_cost, job_of, lateness_cost, planned, problem_of, random_problem
 from tacl.core.domain import Costs, Penalty, Tariff
-from tacl.estimates.outlook import Mode
+from tacl.estimates.modes import Mode
 from tacl.planner import Options, Planner
 
 THRIFTY, FAST = Mode("thrifty", None, 100.0, 40.0, 0.0, 5.0, 0.0), Mode("fast", None, 25.0, 300.0, 0.0, 5.0, 0.0)

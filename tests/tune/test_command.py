@@ -38,6 +38,7 @@ if os.environ["TACL_UPDATE_ID"].startswith("trial~"):
     print(json.dumps([params["size"], params.get("kind", ""), params["kept"], rows]), file=open("trials", "a"))
 assert params["size"] != 4, "too large"
 accuracy = params["size"] + (params.get("kind") == "b") / 2
+pathlib.Path(os.environ["TACL_OUT"], "model").write_text("weights")
 pathlib.Path(os.environ["TACL_OUT"], "metrics.json").write_text(json.dumps({"accuracy": accuracy}))
 """
 

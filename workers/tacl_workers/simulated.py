@@ -29,6 +29,9 @@ class Pace(NamedTuple):
     watts: float = 100.0
     startup_s: float = 0.0
     error: str = ""
+    # What it reports at its end.
+    load: float | None = None
+    memory_gb: float | None = None
 
 
 # It is asked at the start of a leg, and again when the leg's power limit changes.
@@ -40,9 +43,11 @@ class Split(NamedTuple):
 
     speed: float = 1.0
     share: float | None = None
+    # The watts that it is spared, since its worker draws them once for all its packed legs.
+    spared_w: float = 0.0
 
 
-# It is asked whenever the legs on a worker that takes neighbours change. None ends a leg: it does not fit.
+# It is asked whenever the legs on a worker that can run several change. None ends a leg: it does not fit.
 SplitOf = Callable[[WorkerInfo, list[Leg]], Sequence[Split | None]]
 
 
@@ -57,6 +62,13 @@ class _Seat:
         self.timer, self.left_s = -1, 0.0
         self.event: machine.Event | None = None
 
+    @property
+    def watts(self) -> float:
+        return self.pace.watts * self.split.speed - self.split.spared_w
+
+    def exit(self, attempt: str, result: machine.Result) -> machine.Exited:
+        return machine.Exited(attempt, result, peak_memory_gb=self.pace.memory_gb, load=self.pace.load)
+
 
 class Pool:
     """The workers on any clock, with no I/O. `send` gets their reports, and whether the worker has left."""
@@ -69,7 +81,7 @@ class Pool:
         on_finish: Callable[[Leg], None] = lambda leg: None,
         split_of: SplitOf = lambda worker, legs: [Split()] * len(legs),
     ) -> None:
-        self._seats = {worker.id: [_Seat(worker) for _ in range(1 + worker.neighbours)] for worker in workers}
+        self._seats = {worker.id: [_Seat(worker)] for worker in workers}
         self._pace_of, self._send, self._on_finish, self._split_of = pace_of, send, on_finish, split_of
         self._timers: list[tuple[float, int, _Seat, machine.Event, bool]] = []
         self._numbers = count()
@@ -82,12 +94,23 @@ class Pool:
     def status(self, worker: str) -> tuple[tuple[str, ...], Reading]:
         own = self._seats[worker]
         running = [(run.leg.attempt, seat) for seat in own if (run := seat.state.run)]
-        watts = sum((seat.pace.watts * seat.split.speed for _, seat in running), 0.0)
+        watts = sum((seat.watts for _, seat in running), 0.0)
         shares = {attempt: seat.split.share for attempt, seat in running if seat.split.share is not None}
         return seats.attempts([seat.state for seat in own]), Reading(watts, shares=shares)
 
+    def add(self, worker: WorkerInfo) -> None:
+        self._seats[worker.id] = [_Seat(worker)]
+
+    def remove(self, worker: str) -> None:
+        """It vanishes, with no word."""
+        for seat in self._seats.pop(worker):
+            seat.state = machine.State()
+
     def order(self, worker: str, order: Order, now_s: float, rules: machine.Rules = RULES) -> None:
         own = self._seats[worker]
+        info = own[0].worker
+        if len(own) < info.most_legs + info.neighbours and all(each.state.run for each in own):
+            own.append(_Seat(info))
         seat = own[seats.seat_for([each.state for each in own], order)]
         self._feed(seat, machine.Ordered(order, rules) if isinstance(order, Leg) else order, now_s)
 
@@ -129,7 +152,7 @@ class Pool:
                     self._act(seat, todo, now_s)
                 case _:
                     reports.append(todo)
-        if worker.neighbours and (state.run is not run or isinstance(event, machine.Ordered)):
+        if (worker.neighbours or worker.most_legs > 1) and (state.run is not run or isinstance(event, machine.Ordered)):
             self._share_out(worker, now_s)
         gone = state.gone and all(each.state.gone for each in self._seats[worker.id])
         if reports or gone:
@@ -137,9 +160,9 @@ class Pool:
 
     def _meter(self, seat: _Seat, now_s: float) -> float:
         now_s = max(now_s, seat.metered_s)
-        worked_s = (now_s - seat.metered_s) * seat.split.speed
-        seat.joules += seat.pace.watts * worked_s
-        seat.metered_s, seat.left_s = now_s, seat.left_s - worked_s
+        took_s = now_s - seat.metered_s
+        seat.joules += seat.watts * took_s
+        seat.metered_s, seat.left_s = now_s, seat.left_s - took_s * seat.split.speed
         return now_s
 
     def _share_out(self, worker: WorkerInfo, now_s: float) -> None:
@@ -163,11 +186,11 @@ class Pool:
                 self._step(seat, pace.startup_s, machine.Exited(attempt, "failed", pace.error), now_s)
             case machine.Launch() if leg.epochs is None or leg.rank:
                 epochs = leg.until_epoch - leg.first_epoch if leg.epochs else 1
-                self._step(seat, pace.startup_s + epochs * pace.epoch_s, machine.Exited(attempt, "finished"), now_s)
+                self._step(seat, pace.startup_s + epochs * pace.epoch_s, seat.exit(attempt, "finished"), now_s)
             case machine.Launch():
                 self._step(seat, pace.startup_s, machine.Said(attempt, "start"), now_s)
             case machine.Answer("go") if run.phase == "closing":
-                self._soon(seat, machine.Exited(attempt, "finished"), now_s)
+                self._soon(seat, seat.exit(attempt, "finished"), now_s)
             case machine.Answer("go"):
                 self._step(seat, pace.epoch_s, machine.Said(attempt, "epoch", run.epoch + 1), now_s)
             case machine.Answer("save"):
@@ -176,7 +199,7 @@ class Pool:
                 self._soon(seat, machine.Stored(attempt, epoch), now_s)
                 self._soon(seat, machine.Logged(attempt, epoch), now_s)
             case _:
-                self._soon(seat, machine.Exited(attempt, "interrupted"), now_s)
+                self._soon(seat, seat.exit(attempt, "interrupted"), now_s)
 
     def _step(self, seat: _Seat, work_s: float, event: machine.Event, now_s: float) -> None:
         """The trainer has this much to do at full speed, in place of any earlier step."""

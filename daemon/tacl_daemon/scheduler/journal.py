@@ -8,12 +8,12 @@ import structlog
 
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
-from tacl.bus.messages import NewerFormat, Undecodable, decode
+from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.core.events import RolledBack
 from tacl.core.instructions import Instruction, Replan, Send, Settle
-from tacl.machine import State, apply
+from tacl.machine import apply
 from tacl.planner import Changes, observe
-from tacl.store.recording import Decision, Line, Segment
+from tacl.store.recording import Decision, Line, state_of
 from tacl.views.history.chronicle import Chronicle
 from tacl_daemon.metrics import Metrics
 
@@ -26,7 +26,7 @@ class Journal:
         self._lease, self._metrics = lease, metrics
         marks = source.marks()
         try:
-            self.state = State() if marks.snapshot is None else decode(marks.snapshot, State)
+            self.state = state_of(marks.snapshot)
         except (Undecodable, NewerFormat) as error:
             raise type(error)(f"the snapshot in Redis cannot be read, and is left as it is: {error}") from None
         self.chronicle = Chronicle(self.state)
@@ -38,9 +38,9 @@ class Journal:
         self.rollbacks = Counter[str]()
         self.position = marks.position
         self.entries_since_snapshot = 0
-        for lines in source.between(marks.snapshot_position, marks.position):
-            Segment(None, lines, []).replay(self.chronicle)
-            self.entries_since_snapshot += len(lines)
+        for stretch in source.stretches(marks.snapshot_position, marks.position):
+            stretch.replay(self.chronicle)
+            self.entries_since_snapshot += len(stretch.lines)
             lease.renew()
 
     def advance(self, lines: Sequence[Line]) -> list[Instruction]:

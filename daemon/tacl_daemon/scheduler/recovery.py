@@ -16,7 +16,6 @@ from tacl.bus.messages import encode, message
 from tacl.config import Config
 from tacl.core.events import RolledBack, Ticked
 from tacl.errors import TaclError
-from tacl.machine import State
 from tacl.store import Store
 from tacl.store.archive import Archive
 
@@ -58,7 +57,7 @@ class Recovery:
                 models = _in_time(patience_s, partial(_overtaken_models, self._log, Store(config.store))) or []
                 lease.append([message(RolledBack(model)) for model in models])
             elif last := _in_time(patience_s, archive.last_state):
-                lease.compact(BEGINNING, encode(State(profiles=last.profiles, scatter=last.scatter)))
+                lease.compact(BEGINNING, encode(last.learnt()))
                 log.info("profiles restored from the archive", profiles=len(last.profiles))
         self._reached, self._has_led = BEGINNING if position == BEGINNING else EARLIEST, True
 

@@ -39,7 +39,7 @@ def drain(
     workers = workers_named(reader.state, names)
 
     def busy(state: State) -> set[str]:
-        return {name for name in workers if name in state.workers and state.workers[name].attempt}
+        return {name for name in workers if name in state.workers and state.workers[name].attempts}
 
     client.drain(*workers, undo=undo)
     see_heeded(reader, lambda state: all((name in state.drained) != undo for name in workers))

@@ -100,7 +100,8 @@ def _profiles(
                 power_limit_w=profile.power_limit_w,
                 seconds_per_sample=_figure(scale * profile.epoch_s.per_sample),
                 seconds_per_epoch=_figure(max(fixed_s, SHORTEST_EPOCH_S)),
-                watts=_figure(profile.watts / max(each.workers for each in requests)),
+                watts=_figure(profile.watts),
+                load=None if profile.load is None else _figure(max(profile.load, 0.01)),
                 memory_gb=min(_figure(profile.memory_gb.at(most_samples)), classes[names[hardware]].memory_gb),
             )
 

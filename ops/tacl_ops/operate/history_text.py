@@ -100,6 +100,6 @@ def _leg_row(leg: LegRecord, now_s: float) -> list[str | Toned]:
         show_duration(leg.end_s - leg.start_s),
         f"{leg.last_epoch - leg.first_epoch:,} of {leg.epochs:,}" if leg.epochs else "whole",
         toned("handed over" if leg.result == "paused" else leg.result.replace("_", " ")),
-        label(", ".join(leg.workers), leg.power_limit_w),
+        label(", ".join(leg.workers), leg.power_limit_w) + ", packed" * leg.packed,
         str(leg.energy) if leg.energy.total_j else UNKNOWN,
     ]

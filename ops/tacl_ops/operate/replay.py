@@ -30,7 +30,7 @@ def from_project(config_path: Path | None) -> Iterator[Segment]:
 
 
 def check(segments: Iterable[Segment], save: Path | None, *, show: bool) -> bool:
-    entries = decisions = different = 0
+    entries = decisions = different = old = 0
     kept = []
     for segment in segments:
         if save:
@@ -38,7 +38,9 @@ def check(segments: Iterable[Segment], save: Path | None, *, show: bool) -> bool
         if show:
             _show(segment)
         entries += len(segment.lines)
-        decisions += sum(len(decision.instructions) for decision in segment.decisions)
+        uncompared = {line.position for line in segment.lines if line.is_old}
+        old += len(uncompared)
+        decisions += sum(len(each.instructions) for each in segment.decisions if each.position not in uncompared)
         for difference in differences(segment):
             different += 1
             if different <= SHOWN_DIFFERENCES:
@@ -49,6 +51,8 @@ def check(segments: Iterable[Segment], save: Path | None, *, show: bool) -> bool
         save.write_bytes(pack(kept))
     verdict = f"{different:,} entries are now decided differently" if different else "all the same"
     print(f"Replayed {entries:,} entries and {decisions:,} decisions: {verdict}.")
+    if old:
+        print(f"{old:,} of the entries are in format 1, from an earlier release. Their decisions were not compared.")
     return not different
 
 

@@ -52,6 +52,7 @@ class Line(Struct):
     cost_covers: float | None
     carbon_kg: float | None
     carbon_covers: float | None
+    packed_hours: float
 
 
 def make(reader: Reader, config: Config, models: list[str], from_s: float, to_s: float, by: str) -> Report:
@@ -86,7 +87,9 @@ def lines_of(report: Report) -> list[Line]:
         saving = None if own.saved_j is None else _figure(own.saved_j / J_PER_KWH)
         money = cost, None if cost is None else report.currency or None, cost_covers
         energy = kwh, measured, estimated, tuning, own.cut_short, saving
-        lines.append(Line(start, end, model, *counts, *energy, *money, *_priced(own, own.carbon)))
+        lines.append(
+            Line(start, end, model, *counts, *energy, *money, *_priced(own, own.carbon), _figure(own.packed_s / 3600))
+        )
     return lines
 
 
@@ -139,6 +142,8 @@ def _cells(own: Totals, report: Report) -> list[str | Toned]:
 def _notes(whole: Totals) -> Iterator[str]:
     if whole.saved_j is not None:
         yield "Saved is estimated from the profiles, against running each request alone on the fastest class."
+    if whole.packed_s:
+        yield f"Of the busy time, {whole.packed_s / whole.busy_s:.0%} was in legs that were packed with others."
     if whole.tuning_j:
         yield f"Of the energy, {show_energy(whole.tuning_j)} went into tuning trials, which are not among the requests."
     if whole.cut_short:

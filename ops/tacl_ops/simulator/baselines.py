@@ -4,7 +4,7 @@ from collections.abc import Callable
 from statistics import fmean
 
 from tacl.core.domain import NEVER
-from tacl.estimates.outlook import Mode
+from tacl.estimates.modes import Mode
 from tacl_ops.simulator.snapshot import Job, Snapshot
 
 

@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from tacl.core.domain import NEVER, Leg, WorkerInfo
 from tacl.core.events import EpochDone, LegEnded, Loaded, Report
 from tacl.core.instructions import StopLeg
+from tacl.estimates.modes import packed_speed
 from tacl_ops.simulator import pairs
-from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.ledger import Ledger, LedgerRow, Uptime
 from tacl_ops.simulator.scenario import Scenario
 from tacl_workers.leg import machine
 from tacl_workers.simulated import Pace, Pool, Split
 
-# No worker fails in a scenario, so a guaranteed leg needs a checkpoint only for a pause.
-RULES = machine.Rules(checkpoint_every_s=NEVER)
+# A guaranteed leg needs a checkpoint only for a pause, unless workers can be taken away. Then it saves every epoch.
+RULES, SPOT_RULES = machine.Rules(checkpoint_every_s=NEVER), machine.Rules(checkpoint_every_s=0.0)
+ALONE = Split()
 
 
 @dataclass(slots=True)
@@ -27,10 +29,13 @@ class _Run:
     handover_s: float
     until_epoch: int
     since_s: float
-    speed: float = 1.0
+    split: Split = ALONE
+    # Its row as of its last epoch.
+    kept: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
     def catch_up(self, now_s: float) -> None:
-        self.row.held_s += (now_s - self.since_s) * (1 - self.speed)
+        self.row.held_s += (now_s - self.since_s) * (1 - self.split.speed)
+        self.row.spared_j += (now_s - self.since_s) * self.split.spared_w
         self.row.end_s = self.since_s = now_s
 
 
@@ -39,14 +44,17 @@ class Cluster:
 
     def __init__(self, scenario: Scenario, on_report: Callable[[Report, float], None], *, hooked: bool) -> None:
         self.scenario, self._on_report, self._hooked = scenario, on_report, hooked
-        self.ledger: list[LedgerRow] = []
-        self._pool = Pool(list(scenario.workers.values()), self._pace, self._heard, split_of=self._split)
+        self.ledger, self._rules = Ledger(), SPOT_RULES if scenario.availability else RULES
+        standing = [each for each in scenario.workers.values() if each.hardware.name not in scenario.pools]
+        self._pool = Pool(standing, self._pace, self._heard, split_of=self._split)
+        # The workers that have been started and not stopped.
+        self._up: dict[str, Uptime] = {}
         self._now_s = 0.0
         # By worker and attempt.
         self._runs: dict[tuple[str, str], _Run] = {}
         # The last row of each paused update, by its requests.
         self._paused: dict[str, LedgerRow] = {}
-        # What each worker with a place for a neighbour would report.
+        # What the workers with a place for a neighbour have yet to report.
         self._loads: dict[str, Loaded] = {}
 
     def advance(self, limit_s: float) -> float | None:
@@ -71,29 +79,58 @@ class Cluster:
             slowdown = max(self.scenario.requests[name].slowdown for name in requests)
             self._runs[worker, leg.attempt] = _Run(row, slowdown, handover_s, leg.until_epoch, now_s)
         self._runs[worker, leg.attempt].row.guaranteed = leg.guaranteed
-        self._pool.order(worker, leg if self._hooked else replace(leg, epochs=None), now_s, RULES)
+        self._pool.order(worker, leg if self._hooked else replace(leg, epochs=None), now_s, self._rules)
 
     def stop(self, worker: str, order: StopLeg, now_s: float) -> None:
         self._now_s = now_s
         self._pool.order(worker, order, now_s)
 
     def loads(self) -> list[Loaded]:
-        return list(self._loads.values())
+        loads, self._loads = self._loads, {}
+        return list(loads.values())
+
+    @property
+    def has_loads(self) -> bool:
+        return bool(self._loads)
+
+    def boot(self, worker: str, now_s: float) -> None:
+        self._up[worker] = Uptime(worker, now_s, now_s)
+        self._pool.add(self.scenario.workers[worker])
+
+    def shut_down(self, worker: str, now_s: float) -> None:
+        """A leg that this cuts short ends with its last whole epoch."""
+        for key in [key for key in self._runs if key[0] == worker]:
+            run = self._runs.pop(key)
+            if run.row.epochs and run.kept[0]:
+                run.row.end_s, run.row.held_s, run.row.spared_j = run.kept
+            elif not run.row.epochs:
+                self.ledger.remove(run.row)
+        self._pool.remove(worker)
+        uptime = self._up.pop(worker)
+        uptime.end_s = now_s
+        self.ledger.uptime.append(uptime)
 
     def _pace(self, worker: WorkerInfo, leg: Leg) -> Pace:
         run = self._runs[worker.id, leg.attempt]
         profile = self.scenario.profiles[leg.profile, worker.hardware.name, leg.power_limit_w]
         step_s = profile.epoch_s(leg.samples) * run.slowdown * (1 if self._hooked else run.until_epoch)
-        return Pace(step_s, self.scenario.watts_above_idle(profile), run.handover_s)
+        watts = self.scenario.watts_above_idle(profile)
+        return Pace(step_s, watts, run.handover_s, load=profile.load or None, memory_gb=profile.needs_gb(leg.samples))
+
+    def _packed(self, worker: WorkerInfo, legs: list[Leg]) -> list[Split | None]:
+        rows = (self.scenario.profiles[leg.profile, worker.hardware.name, leg.power_limit_w] for leg in legs)
+        speed = packed_speed(sum(row.load or 1.0 for row in rows))
+        return [Split(speed, spared_w=worker.awake_watts * (speed - 1 / len(legs)))] * len(legs)
 
     def _split(self, worker: WorkerInfo, legs: list[Leg]) -> list[Split | None]:
-        splits, name = pairs.split(self.scenario, worker.hardware.name, legs), worker.hardware.name
+        name, packed = worker.hardware.name, len(legs) > 1 and all(leg.packed for leg in legs)
+        splits = self._packed(worker, legs) if packed else pairs.split(self.scenario, name, legs)
         for leg, split in zip(legs, splits, strict=True):
             run = self._runs[worker.id, leg.attempt]
             run.catch_up(self._now_s)
-            run.speed = split.speed if split else 0.0
+            run.split = split or Split(0.0)
         self._loads.pop(worker.id, None)
-        if len(legs) == 1 == len(legs[0].workers):
+        if worker.neighbours and len(legs) == 1 == len(legs[0].workers):
             [leg] = legs
             free_gb = max(worker.hardware.memory_gb - leg.memory_gb, 0.0)
             utilisation = pairs.utilisation(self.scenario, name, leg.profile)
@@ -110,6 +147,7 @@ class Cluster:
                     row = run.row = self._open(LedgerRow(row.requests, worker, limit, row.end_s, now_s, 0))
                 run.catch_up(now_s)
                 row.power_limit_w, row.epochs = limit, row.epochs + 1
+                run.kept = row.end_s, row.held_s, row.spared_j
             elif type(report) is LegEnded and (ended := self._runs.pop((worker, report.attempt), None)):
                 ended.catch_up(now_s)
                 if report.result == "paused":

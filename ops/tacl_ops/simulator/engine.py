@@ -1,23 +1,27 @@
 """Drives the scheduler's own state machine through a scenario, in simulated time."""
 
 from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
 from itertools import count
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from tacl.core.domain import NEVER, Leg
-from tacl.core.events import Concluded, Entry, Event, Pinned, Proposal, Ticked
-from tacl.core.instructions import Instruction, Pin, Publish, Replan, Send, Settle, StopLeg
+from tacl.core.events import Concluded, Entry, Event, Pinned, PoolLimited, Proposal, RentalEnded, Ticked, WorkerJoined
+from tacl.core.instructions import Instruction, Pin, Publish, Replan, Send, Settle, StartWorker, StopLeg, StopWorker
 from tacl.errors import TaclError
 from tacl.machine import State, apply
-from tacl.machine.lending import WINDOW_S
 from tacl_ops.simulator.cluster import Cluster
-from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.ledger import Ledger
 from tacl_ops.simulator.scenario import Scenario
 
 # At one instant, a policy is asked again at most this often without starting anything.
 FRUITLESS_ROUNDS = 20
 # With nothing running, a policy may put off its start this often in a row.
 IDLE_WAKES = 20_000
+# Workers that take neighbours report their utilisation this often.
+READING_S = 30.0
 
 Step = Callable[[State, Entry], list[Instruction]]
 
@@ -38,7 +42,7 @@ def simulate(
     *,
     hooked: bool = True,
     step: Step = apply,
-) -> list[LedgerRow]:
+) -> Ledger:
     """Run until every request is served. The policy sees no request before it arrives.
 
     A policy that only ever starts whole updates needs no epoch reports, and runs much faster with `hooked=False`.
@@ -58,8 +62,13 @@ class _Simulation:
         self._changed: set[str] | None = None
         self._news = True
         self._entry_ids = map(str, count())
+        # A heap of what the engines will report: workers that have booted, and changes in what can be had.
+        self._order, self._rentals = count(), dict[str, str]()
+        self._outside: list[tuple[float, int, WorkerJoined | PoolLimited]] = [
+            (row.start_s, next(self._order), PoolLimited(row.worker_class, row.count)) for row in scenario.availability
+        ]
 
-    def run(self) -> list[LedgerRow]:
+    def run(self) -> Ledger:
         state, cluster, scenario = self.state, self.cluster, self.scenario
         for event in scenario.opening_events():
             self._apply(event, 0.0)
@@ -67,12 +76,14 @@ class _Simulation:
         wake_s, idle_wakes = NEVER, 0
         while arrivals or state.updates:
             outside_s = min(arrivals[-1].arrival_s if arrivals else NEVER, wake_s)
-            # Only those that wait to borrow have a use for the workers' readings.
-            loads_s = (state.now_s // WINDOW_S + 1) * WINDOW_S if state.spare and cluster.loads() else NEVER
+            outside_s = min(outside_s, self._outside[0][0]) if self._outside else outside_s
+            loads_s = (state.now_s // READING_S + 1) * READING_S if cluster.has_loads else NEVER
             now_s = self._train_until(min(outside_s, loads_s))
             idle_wakes = idle_wakes + 1 if not arrivals and not state.attempts else 0
             if now_s == NEVER or idle_wakes > IDLE_WAKES:
                 raise self._stuck()
+            while self._outside and self._outside[0][0] <= now_s:
+                self._hear_of_engine(heappop(self._outside)[2], now_s)
             while arrivals and arrivals[-1].arrival_s <= now_s:
                 self._apply(scenario.requested(arrivals.pop()), now_s)
             if state.now_s < now_s:
@@ -81,7 +92,16 @@ class _Simulation:
                 self._apply(load, now_s)
             self._ask()
             wake_s = self.policy.wake_s if self.policy.wake_s > now_s else NEVER
+        for worker in list(state.rentals):
+            cluster.shut_down(worker, state.now_s)
         return cluster.ledger
+
+    def _hear_of_engine(self, event: WorkerJoined | PoolLimited, now_s: float) -> None:
+        self._apply(event, now_s)
+        if isinstance(event, PoolLimited):
+            for worker, rental in list(self.state.rentals.items()):
+                if rental.pool == event.pool and int(worker.rpartition("-")[2]) > (event.workers or 0):
+                    self._apply(RentalEnded(worker, rental.id, preempted=True), now_s)
 
     def _train_until(self, limit_s: float) -> float:
         """Apply the workers' reports up to `limit_s`, or to the first instant with news, and return that time."""
@@ -95,13 +115,13 @@ class _Simulation:
         fruitless = 0
         while fruitless < FRUITLESS_ROUNDS:
             changed, self._changed = self._changed, set()
-            running = len(self.state.attempts)
+            running = len(self.state.attempts), len(self.state.rentals)
             proposals = self.policy.propose(self.state, changed)
             if not proposals:
                 return
             for proposal in proposals:
                 self._apply(proposal, self.state.now_s)
-            fruitless += len(self.state.attempts) == running
+            fruitless += (len(self.state.attempts), len(self.state.rentals)) == running
 
     def _apply(self, event: Event, at_s: float) -> None:
         if instructions := self._step(self.state, Entry(next(self._entry_ids), at_s, event)):
@@ -122,6 +142,15 @@ class _Simulation:
                     self.cluster.take(worker, leg, requests, state.now_s)
                 case Send(worker, _, StopLeg() as order):
                     self.cluster.stop(worker, order, state.now_s)
+                case StartWorker(pool, worker, rental):
+                    self.cluster.boot(worker, state.now_s)
+                    self._rentals[worker] = rental
+                    joined = WorkerJoined(replace(self.scenario.workers[worker], session=rental, rental=rental))
+                    heappush(self._outside, (state.now_s + self.scenario.pools[pool].boot_s, next(self._order), joined))
+                case StopWorker(worker, rental):
+                    if self._rentals.get(worker) == rental:
+                        self.cluster.shut_down(worker, state.now_s)
+                        del self._rentals[worker]
                 case Pin():
                     self._apply(Pinned(instruction.update), state.now_s)
                 case Publish():

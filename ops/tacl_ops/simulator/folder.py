@@ -14,7 +14,17 @@ from tacl.core.domain import Tariff
 from tacl.errors import TaclError
 from tacl.machine.requests import MAX_OPEN_REQUESTS
 from tacl.tables import read_table
-from tacl_ops.simulator.scenario import MAX_WORKERS, ClassRow, PairRow, ProfileRow, RequestRow, Scenario, Settings, Time
+from tacl_ops.simulator.scenario import (
+    MAX_WORKERS,
+    AvailabilityRow,
+    ClassRow,
+    PairRow,
+    ProfileRow,
+    RequestRow,
+    Scenario,
+    Settings,
+    Time,
+)
 
 R = TypeVar("R", bound=msgspec.Struct)
 K = TypeVar("K", bound=Hashable)
@@ -55,7 +65,8 @@ def read_scenario(folder: Path) -> Scenario:
         raise TaclError(f"{path} is over the limit of {MAX_OPEN_REQUESTS:,} requests")
     requests = dict(sorted(requests.items(), key=lambda item: item[1].arrival_s))
     tariff, pairs = _tariff(file("tariff.csv"), settings), _pairs(file("pairs.csv"), profiles)
-    return Scenario(folder.resolve().name, settings, classes, profiles, requests, tariff, pairs)
+    availability = _availability(file("availability.csv"), classes)
+    return Scenario(folder.resolve().name, settings, classes, profiles, requests, tariff, pairs, availability)
 
 
 def write_scenario(scenario: Scenario, folder: Path) -> None:
@@ -71,6 +82,8 @@ def write_scenario(scenario: Scenario, folder: Path) -> None:
     write_rows(folder / "requests.csv", RequestRow, scenario.requests.values())
     if scenario.pairs:
         write_rows(folder / "pairs.csv", PairRow, scenario.pairs.values())
+    if scenario.availability:
+        write_rows(folder / "availability.csv", AvailabilityRow, scenario.availability)
     if scenario.tariff != Tariff(prices=(scenario.settings.energy_price,)):
         write_rows(folder / "tariff.csv", PriceRow, map(PriceRow, scenario.tariff.starts_s, scenario.tariff.prices))
 
@@ -103,6 +116,8 @@ def _profile_problem(row: ProfileRow, classes: dict[str, ClassRow]) -> str | Non
         return f'workers.csv has no class "{row.worker_class}"; it has {", ".join(classes)}'
     if row.watts < workers.idle_watts:
         return f"watts: {row.watts:g} is below the {workers.idle_watts:g} idle watts of its class; give the whole draw"
+    if row.watts < workers.idle_watts + workers.awake_watts:
+        return f"watts: {row.watts:g} is below the idle and awake watts of its class; give the whole draw"
     return None
 
 
@@ -136,6 +151,19 @@ def _pairs(path: Path, profiles: Iterable[tuple[str, str, float | None]]) -> dic
     what = "class, profile and neighbour"
     key = attrgetter("worker_class", "profile", "neighbour")
     return _keyed(path, PairRow, what, key, problem) if path.exists() else {}
+
+
+def _availability(path: Path, classes: dict[str, ClassRow]) -> tuple[AvailabilityRow, ...]:
+    def problem(row: AvailabilityRow) -> str | None:
+        if row.worker_class not in classes:
+            return f'workers.csv has no class "{row.worker_class}"; it has {", ".join(classes)}'
+        if classes[row.worker_class].boot_s is None:
+            return f'the workers of "{row.worker_class}" are always up; give that class a boot_s in workers.csv'
+        return None
+
+    key = attrgetter("worker_class", "start_s")
+    rows = _keyed(path, AvailabilityRow, "class and start_s", key, problem).values() if path.exists() else ()
+    return tuple(sorted(rows, key=attrgetter("start_s")))
 
 
 def _tariff(path: Path, settings: Settings) -> Tariff:

@@ -1,6 +1,7 @@
 """The ledger of a run: which legs ran where, and what they came to."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from tacl.machine.state import BOUND_SLACK_S
 from tacl_ops.simulator.folder import write_rows
 from tacl_ops.simulator.scenario import RequestRow, Scenario
 
-PLAIN_COLUMNS = 6
+PLAIN_COLUMNS, ALL_COLUMNS = 6, 9
 
 
 class LedgerRow(Struct):
@@ -22,18 +23,39 @@ class LedgerRow(Struct):
     start_s: float
     end_s: float
     epochs: int
-    # Only with pairs or gangs: the seconds of it that went to its neighbours, its kind at its end, and its rank.
+    # Only where legs share or gang: the seconds of it that went to its company, its kind at its end, and its rank.
     held_s: float = 0.0
     guaranteed: bool = True
     rank: int = 0
+    # The joules that it was spared, since its worker drew its awake watts once for all its packed legs.
+    spared_j: float = 0.0
 
     @property
     def speed(self) -> float:
         return 1 - self.held_s / (self.end_s - self.start_s) if self.held_s else 1.0
 
 
+class Uptime(Struct):
+    """One stretch for which a worker that is started and stopped was up, booting included."""
+
+    worker: str
+    start_s: float
+    end_s: float
+
+
+class Ledger(list[LedgerRow]):
+    """A run's legs, and its workers' uptime."""
+
+    def __init__(self, rows: Iterable[LedgerRow] = ()) -> None:
+        super().__init__(rows)
+        self.uptime: list[Uptime] = []
+
+
 class Figures(Struct, frozen=True):
-    """Energy is above idle. `cost` is `energy_cost` plus the weighted penalties."""
+    """Energy is above idle, except on workers that are started and stopped.
+
+    `bill` is `energy_cost` plus `rent`, and `cost` is that plus the weighted penalties.
+    """
 
     requests: int
     updates: int
@@ -46,19 +68,27 @@ class Figures(Struct, frozen=True):
     # None where no energy was used.
     on_time_per_kwh: float | None
     energy_cost: float
+    rent: float
+    bill: float
     cost: float
     legs_per_update: float
 
 
-def write_ledger(path: Path, ledger: list[LedgerRow]) -> None:
+def write_ledger(path: Path, ledger: Ledger) -> None:
+    """Write the legs there, and any uptime beside them."""
     plain = all(row.guaranteed and not (row.held_s or row.rank) for row in ledger)
-    write_rows(path, LedgerRow, sorted(ledger, key=lambda row: row.start_s), PLAIN_COLUMNS if plain else None)
+    write_rows(path, LedgerRow, sorted(ledger, key=lambda row: row.start_s), PLAIN_COLUMNS if plain else ALL_COLUMNS)
+    if ledger.uptime:
+        write_rows(path.with_name("uptime.csv"), Uptime, ledger.uptime)
+    else:
+        path.with_name("uptime.csv").unlink(missing_ok=True)
 
 
 def leg_watts(scenario: Scenario, row: LedgerRow) -> float:
     profile = scenario.requests[row.requests.partition("+")[0]].profile
     worker_class = scenario.workers[row.worker].hardware.name
-    return row.speed * scenario.watts_above_idle(scenario.profiles[profile, worker_class, row.power_limit_w])
+    alone_w = scenario.watts_above_idle(scenario.profiles[profile, worker_class, row.power_limit_w])
+    return row.speed * alone_w - (row.spared_j / (row.end_s - row.start_s) if row.spared_j else 0.0)
 
 
 def ends_s(ledger: list[LedgerRow]) -> dict[str, float]:
@@ -71,8 +101,11 @@ def late_s(request: RequestRow, end_s: float) -> float:
     return end_s - request.due_s if end_s > request.due_s + BOUND_SLACK_S else 0.0
 
 
-def measure(scenario: Scenario, ledger: list[LedgerRow]) -> Figures:
-    kw, from_s, to_s = np.array([(leg_watts(scenario, row) / 1000, row.start_s, row.end_s) for row in ledger]).T
+def measure(scenario: Scenario, ledger: Ledger) -> Figures:
+    up = [(scenario.classes[scenario.workers[each.worker].hardware.name], each) for each in ledger.uptime]
+    draws = [(leg_watts(scenario, row) / 1000, row.start_s, row.end_s) for row in ledger]
+    kw, from_s, to_s = np.array(draws + [(kind.idle_watts / 1000, each.start_s, each.end_s) for kind, each in up]).T
+    rent = sum((kind.hourly_price * (each.end_s - each.start_s) / 3600 for kind, each in up), 0.0)
     kwh = float(kw @ (to_s - from_s)) / 3600
     edges_s = np.array([*scenario.tariff.starts_s, max(scenario.tariff.starts_s[-1], to_s.max()) + 1])
     priced_s = np.append(0, np.cumsum(np.diff(edges_s) * scenario.tariff.prices))
@@ -91,7 +124,9 @@ def measure(scenario: Scenario, ledger: list[LedgerRow]) -> Figures:
         wh_per_request=1000 * kwh / count,
         on_time_per_kwh=(count - len(late)) / kwh if kwh else None,
         energy_cost=energy_cost,
-        cost=energy_cost + sum(request.weight * _penalty(scenario, request, over_s) for request, over_s in late),
+        rent=rent,
+        bill=energy_cost + rent,
+        cost=energy_cost + rent + sum(request.weight * _penalty(scenario, request, over_s) for request, over_s in late),
         legs_per_update=sum(not row.rank for row in ledger) / updates,
     )
 

@@ -2,22 +2,30 @@
 
 import time
 from collections import defaultdict
+from dataclasses import replace
 from heapq import heapreplace
+
+from msgspec import structs
 
 from tacl.core.events import Entry
 from tacl.errors import TaclError
 from tacl.machine import State, apply
 from tacl.planner import Changes, Options, PlannedLeg, Planner, observe, warm_up
-from tacl_ops.simulator.ledger import LedgerRow
+from tacl_ops.simulator.ledger import Ledger, LedgerRow
 from tacl_ops.simulator.scenario import Scenario
 
 
-def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed: int = 0) -> list[LedgerRow]:
+def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed: int = 0) -> Ledger:
     """The budget is wall time for the search, including the first placing of the requests, which always finishes."""
     if gang := next((request for request in scenario.requests.values() if request.workers > 1), None):
         raise TaclError(
             f'request "{gang.id}" is a gang, which gathers its workers as they come free; use "tacl simulate"'
         )
+    if scenario.pools:
+        raise TaclError(f'the workers of "{next(iter(scenario.pools))}" are started as work comes; use "tacl simulate"')
+    # Each leg has a worker to itself, and all is known.
+    profiles = {key: structs.replace(row, load=None) for key, row in scenario.profiles.items()}
+    scenario = replace(scenario, profiles=profiles, settings=structs.replace(scenario.settings, profiles_known=True))
     warm_up()
     planner, changes = Planner(seed, Options(legs=not whole, merging=not whole, live=False)), all_known(scenario)
     began_s = time.perf_counter()
@@ -34,16 +42,23 @@ def all_known(scenario: Scenario) -> Changes:
         apply(state, Entry("", 0.0, event))
     for request in scenario.requests.values():
         apply(state, Entry("", request.arrival_s, scenario.requested(request)))
-        state.updates[request.id].pace = request.slowdown
-    return observe(state, None)._replace(now_s=0.0)
+    changes = observe(state, None)
+    for name, job in changes.jobs.items():
+        if job:
+            slowdown = scenario.requests[name].slowdown
+            modes = [
+                mode._replace(epoch_s=mode.epoch_s * slowdown, sample_s=mode.sample_s * slowdown) for mode in job.modes
+            ]
+            changes.jobs[name] = job._replace(modes=modes)
+    return changes._replace(now_s=0.0)
 
 
-def on_workers(scenario: Scenario, legs: list[PlannedLeg]) -> list[LedgerRow]:
+def on_workers(scenario: Scenario, legs: list[PlannedLeg]) -> Ledger:
     """Give each leg, in order of start, the worker of its class that is free first."""
     free: dict[str, list[tuple[float, int, str]]] = defaultdict(list)
     for number, (name, worker) in enumerate(scenario.workers.items()):
         free[worker.hardware.name].append((0.0, number, name))
-    ledger, started, lane_free_s = list[LedgerRow](), set[str](), dict[tuple[str, str], float]()
+    ledger, started, lane_free_s = Ledger(), set[str](), dict[tuple[str, str], float]()
     for leg in legs:
         requests = [scenario.requests[name] for name in leg.updates]
         first, (free_s, number, name) = requests[0], free[leg.worker_class][0]

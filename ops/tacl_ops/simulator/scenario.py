@@ -6,16 +6,20 @@ from functools import cached_property
 from typing import Annotated, Literal, cast, get_args
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from tacl.config.section import NotNegative, Positive, Section
 from tacl.config.tariff import Price
 from tacl.core import events
-from tacl.core.domain import Costs, GangSize, Hardware, ModelPolicy, Penalty, Tariff, WorkerInfo
+from tacl.core.domain import Costs, GangSize, Hardware, ModelPolicy, Penalty, Share, Tariff, WorkerInfo
+from tacl.core.pools import PoolPolicy
 
 PenaltyKind = Literal["default", "indicator", "linear", "exponential"]
 # Bounded so that a hundredth of a second still counts in a float.
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 MAX_WORKERS = 1_000_000
+# So many legs may be packed on a worker of a class whose profiles have loads.
+MOST_LEGS = 32
 
 
 class Settings(Section, frozen=True, kw_only=True):
@@ -28,6 +32,8 @@ class Settings(Section, frozen=True, kw_only=True):
     penalty: PenaltyKind = "default"
     penalty_eta: NotNegative = 10.0
     penalty_scale_s: Positive = 3600.0
+    # False: the scheduler learns times, watts, loads and memory only from reports.
+    profiles_known: bool = True
 
 
 class ClassRow(Struct, frozen=True, kw_only=True):
@@ -37,9 +43,15 @@ class ClassRow(Struct, frozen=True, kw_only=True):
     count: Annotated[int, Meta(ge=0, le=MAX_WORKERS)]
     memory_gb: NotNegative
     idle_watts: NotNegative = 0.0
+    awake_watts: NotNegative = 0.0
+    # With this, its workers are started and stopped.
+    boot_s: Time | None = None
+    hourly_price: NotNegative = 0.0
 
     def __post_init__(self) -> None:
         _check_name("class", self.name)
+        if self.hourly_price and self.boot_s is None:
+            raise ValueError("hourly_price is the rent of workers that are started and stopped; give boot_s too")
 
 
 class ProfileRow(Struct, frozen=True, kw_only=True):
@@ -53,6 +65,7 @@ class ProfileRow(Struct, frozen=True, kw_only=True):
     watts: NotNegative
     memory_gb: NotNegative = 0.0
     memory_gb_per_sample: NotNegative = 0.0
+    load: Share | None = None
 
     def __post_init__(self) -> None:
         if not self.seconds_per_sample and not self.seconds_per_epoch:
@@ -72,6 +85,14 @@ class PairRow(Struct, frozen=True, kw_only=True):
     profile: str
     neighbour: str
     speed: Annotated[float, Meta(ge=0, le=2)]
+
+
+class AvailabilityRow(Struct, frozen=True, kw_only=True):
+    """A row of availability.csv: from then on, only the class's first `count` workers can be had."""
+
+    worker_class: str = field(name="class")
+    start_s: Time
+    count: Annotated[int, Meta(ge=0, le=MAX_WORKERS)]
 
 
 class RequestRow(Struct, frozen=True, kw_only=True):
@@ -113,6 +134,8 @@ class Scenario:
     tariff: Tariff
     # By class, profile and neighbour. The workers of a class that has any take one neighbour.
     pairs: dict[tuple[str, str, str], PairRow] = dataclasses.field(default_factory=dict)
+    # In order of time.
+    availability: tuple[AvailabilityRow, ...] = ()
 
     @cached_property
     def workers(self) -> dict[str, WorkerInfo]:
@@ -121,9 +144,36 @@ class Scenario:
             limits = {limit for _, worker_class, limit in self.profiles if worker_class == name and limit}
             hardware = Hardware(name, "gpu", row.memory_gb, tuple(sorted(limits)))
             neighbours = int(any(pair[0] == name for pair in self.pairs))
-            names = (f"{name}-{n}" for n in range(1, row.count + 1))
-            workers |= {each: WorkerInfo(each, "simulated", hardware, neighbours=neighbours) for each in names}
+            packs = any(each.load for each in self.profiles.values() if each.worker_class == name)
+            first = WorkerInfo(name, "simulated", hardware, neighbours=neighbours, awake_watts=row.awake_watts)
+            first = replace(first, most_legs=MOST_LEGS if packs else 1)
+            workers |= {f"{name}-{n}": replace(first, id=f"{name}-{n}") for n in range(1, row.count + 1)}
         return workers
+
+    @cached_property
+    def pools(self) -> dict[str, PoolPolicy]:
+        """The classes whose workers are started and stopped."""
+        spot = {row.worker_class for row in self.availability}
+        return {
+            name: PoolPolicy(
+                most=row.count,
+                hourly_price=row.hourly_price,
+                idle_watts=row.idle_watts,
+                spot=name in spot,
+                device="gpu",
+                boot_s=row.boot_s,
+                example=self.workers[f"{name}-1"],
+            )
+            for name, row in self.classes.items()
+            if row.boot_s is not None and row.count
+        }
+
+    @cached_property
+    def _rows_of(self) -> dict[str, list[ProfileRow]]:
+        rows: dict[str, list[ProfileRow]] = {}
+        for row in self.profiles.values():
+            rows.setdefault(row.profile, []).append(row)
+        return rows
 
     def watts_above_idle(self, row: ProfileRow) -> float:
         return row.watts - self.classes[row.worker_class].idle_watts
@@ -140,15 +190,20 @@ class Scenario:
         """All that the scheduler knows at time 0. Requests that stand alone belong to the model ""."""
         settings = self.settings
         models = dict.fromkeys((request.model for request in self.requests.values()), ModelPolicy(device="any"))
-        yield events.Configured(models, Costs(settings.miss_cost, settings.late_cost_per_hour, settings.handover_s))
+        costs = Costs(settings.miss_cost, settings.late_cost_per_hour, settings.handover_s)
+        yield events.Configured(models, costs, self.pools)
         yield events.TariffChanged(self.tariff)
-        for (profile, name, limit), row in self.profiles.items():
+        for (profile, name, limit), row in self.profiles.items() if settings.profiles_known else ():
             times, memory = (row.seconds_per_sample, row.seconds_per_epoch), (row.memory_gb, row.memory_gb_per_sample)
-            yield events.ProfileGiven(profile, name, limit, *times, self.watts_above_idle(row), *memory)
-        yield from map(events.WorkerJoined, self.workers.values())
+            yield events.ProfileGiven(
+                profile, name, limit, *times, self.watts_above_idle(row), *memory, row.load or None
+            )
+        yield from (events.WorkerJoined(each) for each in self.workers.values() if each.hardware.name not in self.pools)
 
     def requested(self, request: RequestRow) -> events.Requested:
         """The event to apply at the request's arrival."""
+        rows = self._rows_of[request.profile]
+        fitting = (row for row in rows if row.needs_gb(request.samples) <= self.classes[row.worker_class].memory_gb)
         return events.Requested(
             request.id,
             request.model,
@@ -160,6 +215,7 @@ class Scenario:
             profile=request.profile,
             alone=not request.model,
             workers=request.workers,
+            only_on=tuple((row.worker_class, row.power_limit_w) for row in fitting),
         )
 
 

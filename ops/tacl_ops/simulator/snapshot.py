@@ -3,16 +3,19 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import takewhile
+from itertools import chain, count, islice, takewhile
 from random import Random
 from typing import NamedTuple
 
 from tacl.core.domain import NEVER, Tariff
-from tacl.core.events import Proposal, ResizeProposed, StartProposed
+from tacl.core.events import Proposal, RentProposed, ResizeProposed, ReturnProposed, StartProposed
 from tacl.estimates import outlook
-from tacl.estimates.outlook import Mode
+from tacl.estimates.modes import Mode
 from tacl.machine import State, updates
 from tacl.machine.state import Update
+
+# The autoscaler stops a worker that has been idle for this long, as that of Kubernetes does.
+LINGER_S = 600.0
 
 
 class Job(NamedTuple):
@@ -43,6 +46,7 @@ class Snapshot:
         self.rng = rng
         # Idle workers by class, less those that `start` has spoken for.
         self.free = {name: len(workers.idle) for name, workers in state.classes.items()}
+        self._taken: set[str] = set()
         self.proposals: list[Proposal] = []
         self.wake_s = NEVER
 
@@ -75,7 +79,15 @@ class Snapshot:
         merged = self.behind(job)[:merge] if merge else []
         until_epoch = max(each.epochs for each in (job, *merged)) if until_epoch is None else int(until_epoch)
         names = tuple(each.id for each in merged)
-        self.proposals.append(StartProposed(job.id, mode.worker_class, mode.power_limit_w, until_epoch, names))
+        idle = self._state.classes[mode.worker_class].idle if mode.worker_class in self._state.classes else {}
+        # Where it last ran, its files are still at hand.
+        last = self._state.updates[job.id].last_worker
+        options = chain([last] if last in idle and last else [], (name for name in idle if name != last))
+        workers = tuple(islice((name for name in options if name not in self._taken), job.workers))
+        # A gang that lacks some keeps the free ones from others, and is started when the policy next asks for it.
+        if len(workers) == job.workers or job.workers == 1:
+            self._taken.update(workers)
+            self.proposals.append(StartProposed(job.id, workers, mode.power_limit_w, until_epoch, names))
         self.free[mode.worker_class] = max(self.free.get(mode.worker_class, 0) - job.workers, 0)
 
     def resize(self, job: Job, *, until_epoch: int, power_limit_w: float | None) -> None:
@@ -89,12 +101,13 @@ class Snapshot:
 
 
 class FunctionPolicy:
-    """Makes a policy of a function that takes a Snapshot."""
+    """Makes a policy of a function that takes a Snapshot. An autoscaler starts and stops workers for it."""
 
     def __init__(self, decide: Callable[[Snapshot], object], seed: int) -> None:
         self._decide, self._rng = decide, Random(seed)
         # An ordered set of the updates that hold no worker.
         self._waiting: dict[str, None] = {}
+        self._idle_since_s: dict[str, float] = {}
         self.wake_s = NEVER
 
     def propose(self, state: State, changed: set[str] | None) -> list[Proposal]:
@@ -107,9 +120,40 @@ class FunctionPolicy:
                 fresh.append((update.requests[0].arrival_s, len(name), name))
         self._waiting.update((name, None) for *_, name in sorted(fresh))
         snapshot = Snapshot(state, self._waiting, self._rng)
+        self._idle_since_s = {
+            name: since_s
+            for name, since_s in self._idle_since_s.items()
+            if name in state.workers and not state.workers[name].attempts
+        }
         self._decide(snapshot)
+        if state.pools and not snapshot.proposals:
+            self._scale(state, snapshot)
         self.wake_s = snapshot.wake_s
         return snapshot.proposals
+
+    def _scale(self, state: State, snapshot: Snapshot) -> None:
+        """Start a worker, from the cheapest pool, for each job that finds none. Stop those that have long been idle."""
+        classes = {name: each for name, each in state.classes.items() if each.pool}
+        pools = {name: state.pools[each.pool or ""] for name, each in classes.items()}
+        spare = {name: pool.rented - classes[name].count + len(classes[name].idle) for name, pool in pools.items()}
+        room = {name: pool.capacity(state.now_s) - pool.rented for name, pool in pools.items()}
+        taken = set(state.rentals)
+        for job in snapshot.ready():
+            usable = [mode.worker_class for mode in snapshot.modes(job) if mode.worker_class in pools]
+            usable = [name for name in usable if spare[name] + room[name] >= job.workers]
+            if name := min(usable, key=lambda name: (not spare[name], pools[name].policy.hourly_price), default=""):
+                missing, pool = max(job.workers - spare[name], 0), classes[name].pool or ""
+                spare[name], room[name] = spare[name] + missing - job.workers, room[name] - missing
+                names = list(islice((each for n in count(1) if (each := f"{pool}-{n}") not in taken), missing))
+                taken.update(names)
+                snapshot.proposals += [RentProposed(pool, each) for each in names]
+        idle = [name for each in classes.values() for name in each.idle]
+        self._idle_since_s = {name: self._idle_since_s.get(name, state.now_s) for name in idle}
+        for name, since_s in self._idle_since_s.items():
+            if since_s + LINGER_S <= state.now_s:
+                snapshot.proposals.append(ReturnProposed(name))
+            else:
+                snapshot.wake_at(since_s + LINGER_S)
 
 
 def _job(update: Update) -> Job:

@@ -113,12 +113,15 @@ class Chronicle:
         own = attempt.closing or (
             event if isinstance(event, events.LegEnded) and event.attempt == leg.attempt else None
         )
-        gave_way = not leg.guaranteed and running.update.id in self.state.updates
+        gave_way = isinstance(event, events.StartProposed) or not leg.guaranteed
+        gave_way &= running.update.id in self.state.updates
         result: LegResult = own.result if own else "interrupted" if gave_way else "stopped"
         if not own and isinstance(event, events.WorkerLeft) and event.worker in leg.workers:
             result = "lost" if event.lost else "interrupted"
         elif not own and isinstance(event, events.WorkerJoined) and event.worker.id in leg.workers:
             result = "lost"
+        elif not own and isinstance(event, events.RentalEnded) and event.worker in leg.workers:
+            result = "interrupted" if event.preempted else "lost"
         record = self._leg(running, result, self.state.now_s)
         record.error = _clipped(own.error) if own else ""
         if stopped := self.state.stopped.get(record.attempt):
@@ -152,6 +155,7 @@ class Chronicle:
             saved_j=choice.saved_j(last_epoch - leg.first_epoch),
             trial=update.trial is not None,
             guaranteed=leg.guaranteed,
+            packed=leg.packed and attempt.had_company,
         )
 
     def _end_request(self, outcome: Outcome) -> None:

@@ -35,8 +35,8 @@ class Reader:
         if self._log is None or (marks := self._log.marks()).position == self._marks.position:
             return
         if marks.snapshot_position == self._marks.snapshot_position and self._is_live:
-            for lines in self._log.between(self._marks.position, marks.position):
-                Segment(None, lines, []).replay(self._chronicle)
+            for stretch in self._log.stretches(self._marks.position, marks.position):
+                stretch.replay(self._chronicle)
             self._marks = marks
             if self._log.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
                 return

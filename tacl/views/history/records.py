@@ -42,6 +42,8 @@ class LegRecord(Struct, omit_defaults=True, gc=False):
     trial: bool = False
     # As it was at its end.
     guaranteed: bool = True
+    # It ran at full speed beside another leg at some time.
+    packed: bool = False
     # It was stopped or lost, and its worker's last report came afterwards.
     reported_later: bool = False
 

@@ -49,6 +49,8 @@ class Totals(Struct):
     bounds: int = 0
     bounds_met: int = 0
     busy_s: float = 0.0
+    # The part of that in legs that were packed with others.
+    packed_s: float = 0.0
     measured_j: float = 0.0
     estimated_j: float = 0.0
     # The part of those two that went into tuning trials, which are not counted as requests.
@@ -83,6 +85,7 @@ class Totals(Struct):
 
     def add_leg(self, leg: LegRecord, share: float, cost: float | None, carbon: float | None) -> None:
         self.busy_s += share * (leg.end_s - leg.start_s)
+        self.packed_s += share * (leg.end_s - leg.start_s) * leg.packed
         self.measured_j += share * leg.energy.measured_j
         self.estimated_j += share * leg.energy.estimated_j
         self.tuning_j += share * leg.energy.total_j * leg.trial

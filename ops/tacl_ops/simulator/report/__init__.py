@@ -14,7 +14,7 @@ from tacl.core.units import show_duration, show_energy
 from tacl.views.charts import environment
 from tacl.views.charts.axes import Axis, elapsed_axis
 from tacl.views.charts.plots import Plot, colour
-from tacl_ops.simulator.ledger import Figures, LedgerRow, ends_s, late_s, measure, write_ledger
+from tacl_ops.simulator.ledger import Figures, Ledger, ends_s, late_s, measure, write_ledger
 from tacl_ops.simulator.report import charts, timeline
 from tacl_ops.simulator.scenario import RequestRow, Scenario
 
@@ -26,14 +26,14 @@ MOST_LISTED, MOST_BARS = 200, 6000
 COLUMNS: dict[str, Callable[[Figures], tuple[float, str]]] = {
     "Bounds missed": lambda run: (run.late_share, "<0.1%" if 0 < run.late_share < 0.001 else f"{run.late_share:.1%}"),
     "Energy per request": lambda run: (run.wh_per_request, show_energy(3600 * run.wh_per_request)),
-    "Energy cost": lambda run: (run.energy_cost, _figure(run.energy_cost)),
+    "Bill": lambda run: (run.bill, _figure(run.bill)),
     "Mean latency": lambda run: (run.mean_latency_s, show_duration(run.mean_latency_s)),
     "On time per kWh": lambda run: (run.on_time_per_kwh or 0.0, _figure(run.on_time_per_kwh)),
     "Legs per update": lambda run: (run.legs_per_update, f"{run.legs_per_update:.2f}"),
 }
 
 
-def write(out: Path, scenario: Scenario, ledgers: dict[str, list[LedgerRow]], seed: int) -> dict[str, Figures]:
+def write(out: Path, scenario: Scenario, ledgers: dict[str, Ledger], seed: int) -> dict[str, Figures]:
     """Write legs.csv for the first policy, and summary.json and report.html for all of them."""
     figures = {name: measure(scenario, ledger) for name, ledger in ledgers.items()}
     policy = next(iter(ledgers))
@@ -63,7 +63,7 @@ class _Run(NamedTuple):
     timeline: list[timeline.Group]
 
 
-def _page(scenario: Scenario, ledgers: dict[str, list[LedgerRow]], figures: dict[str, Figures], seed: int) -> str:
+def _page(scenario: Scenario, ledgers: dict[str, Ledger], figures: dict[str, Figures], seed: int) -> str:
     policy, clock = next(iter(ledgers)), elapsed_axis(0.0, max(row.end_s for rows in ledgers.values() for row in rows))
     others_bars = MOST_BARS // max(len(ledgers) - 1, 1)
     runs = {
@@ -88,7 +88,7 @@ def _page(scenario: Scenario, ledgers: dict[str, list[LedgerRow]], figures: dict
     )
 
 
-def _run(scenario: Scenario, ledger: list[LedgerRow], clock: Axis, most_bars: int) -> _Run:
+def _run(scenario: Scenario, ledger: Ledger, clock: Axis, most_bars: int) -> _Run:
     served = ((scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items())
     late = [(request, over_s) for request, end_s in served if (over_s := late_s(request, end_s))]
     late.sort(key=lambda each: -each[1])

@@ -1,0 +1,1 @@
+"""Which workers the planned legs get, with whom, and how many workers are in use."""
