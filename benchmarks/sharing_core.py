@@ -120,14 +120,14 @@ def main() -> None:
                     if run.others <= DISTURBED:
                         break
     print(
-        "\n| Guaranteed leg | Batch | Over alone | Range | Idle time lent | Other programs |\n|---|--:|--:|--:|--:|--:|"
+        "\n| Guaranteed leg | Batch | Over alone | Range | Idle time used | Other programs |\n|---|--:|--:|--:|--:|--:|"
     )
     for kind in kinds:
         over = [each[kind].batch_s / each["alone"].batch_s - 1 for each in rounds]
-        lent = median(each[kind].neighbour / each["alone"].idle for each in rounds)
+        used = median(each[kind].neighbour / each["alone"].idle for each in rounds)
         batch_ms, spread = 1000 * median(each[kind].batch_s for each in rounds), f"{min(over):+.1%} to {max(over):+.1%}"
         others = median(each[kind].others for each in rounds)
-        print(f"| {kind} | {batch_ms:.1f} ms | {median(over):+.1%} | {spread} | {lent:.0%} | {others:.0%} |")
+        print(f"| {kind} | {batch_ms:.1f} ms | {median(over):+.1%} | {spread} | {used:.0%} | {others:.0%} |")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -100,6 +101,7 @@ class Pacer:
         self._timer: gaps.GapTimer | None = None
         # While the guaranteed leg's device still works on the last batch: what to call once it is done.
         self._begin_gap: Callable[[], None] | None = None
+        self._announcing = threading.Lock()
 
     def enter(self, phase: str) -> None:
         if phase != self.phase:
@@ -156,12 +158,13 @@ class Pacer:
         share = self._grant["neighbours_share"]
 
         def begin_gap() -> None:
-            if self._begin_gap is begin_gap:
-                self._begin_gap = None
-                timer.begin_gap(time.monotonic(), share)
+            with self._announcing:
+                if self._begin_gap is begin_gap:
+                    timer.begin_gap(time.monotonic(), share)
+                    self._begin_gap = None
 
-        if self._begin_gap and (rested or ends_batch):
-            self._begin_gap()  # The device is still at work, so this gap is empty.
+        if (overdue := self._begin_gap) and (rested or ends_batch):
+            overdue()  # The device is still at work, so this gap is empty.
         if rested:
             timer.end_gap(time.monotonic())
         if ends_batch:

@@ -180,13 +180,13 @@ def test_sharing_a_neighbour_shrinks_and_its_running_out_of_memory_harms_nobody(
     pace = sized((rig.folder / "folder-neighbour").read_text())
     left_gb = (pace["floor_gb"] + pace["peak_gb"]) / 2
     memory_gb = (rig.workers[0].hardware.memory_gb - 0.6 - left_gb) / 1.1
-    owner = rig.leg(params={"name": "owner", "idle_s": 0.03}, memory_gb=memory_gb)
-    notes(rig.folder, "owner")
+    guaranteed = rig.leg(params={"name": "guaranteed", "idle_s": 0.03}, memory_gb=memory_gb)
+    notes(rig.folder, "guaranteed")
     held_gb = notes(rig.folder, "neighbour", len(notes(rig.folder, "neighbour")) + 2)[-1, 2]
     (rig.folder / "jump-neighbour").touch()
     failed = rig.end(neighbour)
-    (rig.folder / "stop-owner").touch()
-    ended = rig.end(owner)
+    (rig.folder / "stop-guaranteed").touch()
+    ended = rig.end(guaranteed)
     print(pace, f"left {left_gb:.2f} GB, the neighbour held {held_gb:.2f}", failed, ended, sep="\n")
     assert held_gb < left_gb and (failed.result, ended.result) == ("out_of_memory", "finished")
     assert ended.energy.measured_j > 500
@@ -213,23 +213,25 @@ def test_sharing_holds_the_tolerance_and_reads_utilisation_and_energy(rig):
     idle_w = min(time.sleep(0.2) or gpu.power_w() for _ in range(15))
     notes(rig.folder, "neighbour", 10)
     neighbour_w, neighbour_s = watch(3, "neighbour")
-    owner = rig.leg(params={"name": "owner", "idle_s": 0.04}, memory_gb=8)
-    loaded = eventually(lambda: [e for e in rig.events(Loaded) if e.paced and owner.attempt in e.attempts], 40)[0]
-    shared_from = len(notes(rig.folder, "owner"))
-    both_w, owner_beside_s, neighbour_beside_s = watch(25, "owner", "neighbour")
-    shared_to = len(notes(rig.folder, "owner"))
+    guaranteed = rig.leg(params={"name": "guaranteed", "idle_s": 0.04}, memory_gb=8)
+    loaded = eventually(lambda: [e for e in rig.events(Loaded) if e.paced and guaranteed.attempt in e.attempts], 40)[0]
+    shared_from = len(notes(rig.folder, "guaranteed"))
+    both_w, guaranteed_beside_s, neighbour_beside_s = watch(25, "guaranteed", "neighbour")
+    shared_to = len(notes(rig.folder, "guaranteed"))
     (rig.folder / "stop-neighbour").touch()
     ends = [rig.end(neighbour)]
-    alone_from = len(notes(rig.folder, "owner"))
-    owner_w, owner_s = watch(4, "owner")
-    (rig.folder / "stop-owner").touch()
-    ends.append(rig.end(owner))
+    alone_from = len(notes(rig.folder, "guaranteed"))
+    guaranteed_w, guaranteed_s = watch(4, "guaranteed")
+    (rig.folder / "stop-guaranteed").touch()
+    ends.append(rig.end(guaranteed))
     board_j = gpu.energy_j() - first_j - idle_w * (time.monotonic() - first_s)
-    batches_s = np.diff(notes(rig.folder, "owner")[:, 0])
+    batches_s = np.diff(notes(rig.folder, "guaranteed")[:, 0])
     slowdown = batches_s[shared_from:shared_to].mean() / batches_s[alone_from:].mean() - 1
-    apart_w = owner_w * owner_s / owner_beside_s + neighbour_w * neighbour_s / neighbour_beside_s
+    apart_w = guaranteed_w * guaranteed_s / guaranteed_beside_s + neighbour_w * neighbour_s / neighbour_beside_s
     legs_j = [ended.energy.measured_j for ended in ends]
-    print(f"alone: {owner_s:.4f} s at {owner_w:.0f} W, and {neighbour_s:.4f} s at {neighbour_w:.0f} W; {loaded}")
+    print(
+        f"alone: {guaranteed_s:.4f} s at {guaranteed_w:.0f} W, and {neighbour_s:.4f} s at {neighbour_w:.0f} W; {loaded}"
+    )
     print(f"guaranteed: {slowdown:+.1%}; neighbour: {neighbour_s / neighbour_beside_s:.1%} of its solo speed")
     print(f"shared: {both_w:.0f} W above {idle_w:.0f}; the same batches apart: {apart_w:.0f} W")
     print(f"the legs: {legs_j} J; the board: {board_j:.0f} J", *ends, sep="\n")

@@ -106,23 +106,23 @@ def test_a_neighbour_pauses_for_a_hurried_leg_and_resumes_beside_it(rig, start, 
     start()
     assert rig.workers[0].neighbours == 1
     neighbour = Trainer(rig, "n", paced=paced).goes_on()
-    owner = Trainer(rig, "g", guaranteed=True, hurried=True).goes_on()
+    guaranteed = Trainer(rig, "g", guaranteed=True, hurried=True).goes_on()
     before = neighbour.stops() and neighbour.batches
-    assert owner.goes_on(60) and neighbour.batches == before
-    owner.resend(hurried=False)
+    assert guaranteed.goes_on(60) and neighbour.batches == before
+    guaranteed.resend(hurried=False)
     assert neighbour.goes_on() and eventually(lambda: neighbour.share)
-    assert set(rig.heartbeat().workers[0].attempts) == {owner.leg.attempt, neighbour.leg.attempt}
-    assert [owner.end().result, neighbour.end().result] == ["finished"] * 2
+    assert set(rig.heartbeat().workers[0].attempts) == {guaranteed.leg.attempt, neighbour.leg.attempt}
+    assert [guaranteed.end().result, neighbour.end().result] == ["finished"] * 2
 
 
 def test_the_load_is_told_and_a_neighbours_crash_leaves_the_guaranteed_leg_alone(rig, start):
     start()
-    owner = Trainer(rig, "g", guaranteed=True)
+    guaranteed = Trainer(rig, "g", guaranteed=True)
     loaded = eventually(lambda: [each for each in rig.events(Loaded) if each.paced])[0]
-    assert loaded.attempts == (owner.leg.attempt,) and loaded.utilisation < 0.8
+    assert loaded.attempts == (guaranteed.leg.attempt,) and loaded.utilisation < 0.8
     assert 0 < loaded.free_gb < rig.workers[0].hardware.memory_gb - 0.1
     assert Trainer(rig, "n").goes_on().end("crash").result == "failed"
-    assert owner.goes_on().end().result == "finished"
+    assert guaranteed.goes_on().end().result == "finished"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -132,24 +132,24 @@ def test_an_upgraded_leg_keeps_its_process_and_gets_its_priority_back(rig, start
         monkeypatch.setattr(cgroup, "is_grouped", lambda: True)
     monkeypatch.setattr(priority, "method", priority.method.__wrapped__)
     start()
-    neighbour, owner = Trainer(rig, "n").goes_on(), Trainer(rig, "g", guaranteed=True, hurried=True).goes_on()
+    neighbour, guaranteed = Trainer(rig, "n").goes_on(), Trainer(rig, "g", guaranteed=True, hurried=True).goes_on()
     process = neighbour.stops() and neighbour.process
     eventually(lambda: has_low_priority(process) == bool(priority.method()))
-    assert not has_low_priority(owner.process)
+    assert not has_low_priority(guaranteed.process)
     neighbour.resend(guaranteed=True)
-    assert rig.end(owner.leg).result == "interrupted"
+    assert rig.end(guaranteed.leg).result == "interrupted"
     assert neighbour.goes_on() and eventually(lambda: not has_low_priority(process))
     assert neighbour.end().result == "finished"
     assert (rig.output(neighbour.leg) / "pid").read_text() == str(process.pid)
 
 
-@pytest.mark.parametrize("owner", [{"memory_gb": 0.0}, {"memory_gb": 1e6}, {"paced": False, "epochs": 10**6}])
-def test_a_neighbour_is_ended_for_a_leg_of_unknown_or_great_need_or_no_batch_times(rig, start, owner):
+@pytest.mark.parametrize("options", [{"memory_gb": 0.0}, {"memory_gb": 1e6}, {"paced": False, "epochs": 10**6}])
+def test_a_neighbour_is_ended_for_a_leg_of_unknown_or_great_need_or_no_batch_times(rig, start, options):
     start()
     neighbour = Trainer(rig, "n").goes_on()
     process = neighbour.process
-    Trainer(rig, "g", guaranteed=True, **owner).goes_on(1)
-    assert "epochs" in owner or is_dead(process.pid)
+    Trainer(rig, "g", guaranteed=True, **options).goes_on(1)
+    assert "epochs" in options or is_dead(process.pid)
     ended = rig.end(neighbour.leg)
     assert (ended.result, ended.error) == ("interrupted", "")
 
@@ -159,10 +159,10 @@ def test_a_stopped_neighbour_hears_that_it_must_end(rig, start):
     script = f"if grep -q '\"g\"' $TACL_PARAMS; then exec {sys.executable} -S train.py; fi; {command}"
     (rig.folder / "train.py").write_text(BATCHES)
     start(command=script)
-    owner = Trainer(rig, "g", guaranteed=True).goes_on()
+    guaranteed = Trainer(rig, "g", guaranteed=True).goes_on()
     neighbour = Trainer(rig, "n")
     assert neighbour.process
-    owner.resend(hurried=True)
+    guaranteed.resend(hurried=True)
     neighbour.stops()
     rig.send(StopLeg(neighbour.leg.attempt))
     assert rig.end(neighbour.leg).result == "interrupted" and (rig.folder / "told").exists()
@@ -171,11 +171,11 @@ def test_a_stopped_neighbour_hears_that_it_must_end(rig, start):
 def test_a_leaving_worker_lets_a_paused_neighbour_save_and_then_says_goodbye(rig, start):
     start()
     neighbour = Trainer(rig, "n", epochs=10**6).goes_on()
-    owner = Trainer(rig, "g", guaranteed=True, hurried=True, epochs=10**6).goes_on()
+    guaranteed = Trainer(rig, "g", guaranteed=True, hurried=True, epochs=10**6).goes_on()
     neighbour.stops()
     rig.stop.set()
     eventually(lambda: rig.events(WorkerLeft))
-    assert [rig.end(each.leg).result for each in (owner, neighbour)] == ["paused"] * 2
+    assert [rig.end(each.leg).result for each in (guaranteed, neighbour)] == ["paused"] * 2
     assert isinstance(rig.events()[-1], WorkerLeft)
 
 
@@ -203,15 +203,15 @@ def test_a_shared_gpus_energy_adds_up_and_a_paused_leg_gets_neither_joules_nor_m
         fake_nvml.change(joules=joules, processes=processes, used_mib=3000, use=50)
         time.sleep(0.3)
 
-    owner = Trainer(rig, "g", guaranteed=True).goes_on()
+    guaranteed = Trainer(rig, "g", guaranteed=True).goes_on()
     neighbour = Trainer(rig, "n").goes_on()
     eventually(lambda: neighbour.share == 1)
-    burn(600, owner, neighbour)
+    burn(600, guaranteed, neighbour)
     assert rig.heartbeat().workers[0].reading.utilisation == pytest.approx(0.5)
-    owner.resend(hurried=True)
+    guaranteed.resend(hurried=True)
     neighbour.stops()
-    burn(5000, owner, neighbour)
-    ends = [owner.end(), neighbour.end()]
+    burn(5000, guaranteed, neighbour)
+    ends = [guaranteed.end(), neighbour.end()]
     assert [ended.energy.measured_j for ended in ends] == pytest.approx([5300, 300], abs=100)
     assert sum(ended.energy.measured_j for ended in ends) == pytest.approx(5600)
     assert [ended.peak_memory_gb for ended in ends] == [1, 2]
