@@ -11,7 +11,7 @@ from tacl.views.charts.axes import elapsed_axis, value_axis
 from tacl.views.charts.tracks import Bar, busy_spans, track
 from tacl_ops.simulator import report
 from tacl_ops.simulator.folder import read_scenario
-from tacl_ops.simulator.ledger import Ledger, LedgerRow
+from tacl_ops.simulator.ledger import Ledger, LedgerRow, Uptime
 
 SPANS = st.lists(st.tuples(st.integers(0, 80), st.integers(1, 20)).map(lambda own: (own[0], sum(own))), max_size=30)
 CLOCK = elapsed_axis(0, 100)
@@ -103,3 +103,15 @@ def test_every_policys_whole_line_is_in_sight(shown, width, photograph):
     }).map(dot => dot.textContent)"""
     assert sorted(chart.locator("circle").evaluate_all(on_top)) == sorted(["tacl", "queue", "twin"] * 4)
     photograph(f"report-{width}")
+
+
+def test_the_area_under_the_power_line_is_the_energy_with_that_of_workers_that_are_up(shown, tmp_path):
+    (tmp_path / "workers.csv").write_text("class,count,memory_gb,idle_watts\ngpu,1,16,40")
+    scenario, ledger = read_scenario(tmp_path), Ledger([LedgerRow("first", "gpu-1", None, 100, 700, 10)])
+    ledger.uptime = [Uptime("gpu-1", 0, 1200)]
+    [kwh] = (run.kwh for run in report.write(tmp_path, scenario, {"tacl": ledger}, 0).values())
+    shown.reload()
+    plot = shown.locator(".plot").first
+    top_kw = float(plot.locator(".scale span").first.inner_text().split()[0])
+    heights = [100 - float(point.split(",")[1]) for point in plot.locator("polyline").get_attribute("points").split()]
+    assert top_kw * sum(heights) / len(heights) / 100 * 1200 / 3600 == pytest.approx(kwh, rel=0.01)

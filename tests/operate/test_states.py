@@ -2,6 +2,7 @@
 
 import re
 from html import unescape
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pytest
@@ -174,13 +175,17 @@ def test_a_run_that_outlasts_its_estimate_says_by_how_much(epochs, overdue):
     assert f"  {overdue} overdue  " in status_text(told.status({"r": forecast}))
 
 
-def test_packed_legs_show_in_status():
+def test_packed_legs_show_in_status_and_the_workers_table(tacl, monkeypatch):
     told = Told(CPU, CPU)
     told.configure("ab")
     told.pack("w1", *map(told.ask, "ab"))
     told.feed(Drained("w2"))
     said = status_text(told.status())
     assert "1 of 1, 2 legs packed" in said and "packed with a" in said and "packed with b" in said
+    monkeypatch.setattr(config, "load", lambda path: None)
+    reader = SimpleNamespace(state=told.state, now_s=lambda: told.now_s, has_scheduler=lambda: True)
+    monkeypatch.setattr("tacl.views.history.reader.Reader", lambda _: reader)
+    assert re.search(r"w1 +cpu\S* +busy +a, update r-a, .*; packed with b, update r-b", tacl("workers")[1])
 
 
 def test_status_the_page_and_the_metrics_agree_on_a_real_scheduler(tmp_path, real_redis, tacl, monkeypatch):

@@ -91,6 +91,13 @@ def leg_watts(scenario: Scenario, row: LedgerRow) -> float:
     return row.speed * alone_w - (row.spared_j / (row.end_s - row.start_s) if row.spared_j else 0.0)
 
 
+def draws(scenario: Scenario, ledger: Ledger) -> list[tuple[float, float, float]]:
+    """The start, end and kilowatts of each leg, and of the idle power of each worker that is started and stopped."""
+    kinds = (scenario.classes[scenario.workers[each.worker].hardware.name] for each in ledger.uptime)
+    idle = [(each.start_s, each.end_s, kind.idle_watts / 1000) for each, kind in zip(ledger.uptime, kinds, strict=True)]
+    return [(row.start_s, row.end_s, leg_watts(scenario, row) / 1000) for row in ledger] + idle
+
+
 def ends_s(ledger: list[LedgerRow]) -> dict[str, float]:
     """When each request was served."""
     last = {row.requests: row.end_s for row in sorted(ledger, key=lambda row: row.end_s)}
@@ -103,8 +110,7 @@ def late_s(request: RequestRow, end_s: float) -> float:
 
 def measure(scenario: Scenario, ledger: Ledger) -> Figures:
     up = [(scenario.classes[scenario.workers[each.worker].hardware.name], each) for each in ledger.uptime]
-    draws = [(leg_watts(scenario, row) / 1000, row.start_s, row.end_s) for row in ledger]
-    kw, from_s, to_s = np.array(draws + [(kind.idle_watts / 1000, each.start_s, each.end_s) for kind, each in up]).T
+    from_s, to_s, kw = np.array(draws(scenario, ledger)).T
     rent = sum((kind.hourly_price * (each.end_s - each.start_s) / 3600 for kind, each in up), 0.0)
     kwh = float(kw @ (to_s - from_s)) / 3600
     edges_s = np.array([*scenario.tariff.starts_s, max(scenario.tariff.starts_s[-1], to_s.max()) + 1])

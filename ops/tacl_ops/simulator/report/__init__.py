@@ -64,7 +64,8 @@ class _Run(NamedTuple):
 
 
 def _page(scenario: Scenario, ledgers: dict[str, Ledger], figures: dict[str, Figures], seed: int) -> str:
-    policy, clock = next(iter(ledgers)), elapsed_axis(0.0, max(row.end_s for rows in ledgers.values() for row in rows))
+    last_s = max(each.end_s for ledger in ledgers.values() for rows in (ledger, ledger.uptime) for each in rows)
+    policy, clock = next(iter(ledgers)), elapsed_axis(0.0, last_s)
     others_bars = MOST_BARS // max(len(ledgers) - 1, 1)
     runs = {
         name: _run(scenario, ledger, clock, MOST_BARS if name == policy else others_bars)

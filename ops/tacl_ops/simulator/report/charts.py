@@ -7,15 +7,12 @@ import numpy as np
 from tacl.views.charts.axes import Axis, value_axis
 from tacl.views.charts.plots import POINTS, Plot, Rule, line_plot, mean_over_time
 from tacl.views.charts.tracks import busy_spans
-from tacl_ops.simulator.ledger import Ledger, ends_s, leg_watts
+from tacl_ops.simulator.ledger import Ledger, draws, ends_s
 from tacl_ops.simulator.scenario import Scenario
 
 
 def power(scenario: Scenario, ledgers: dict[str, Ledger], clock: Axis) -> Plot:
-    kw = {
-        name: mean_over_time([(row.start_s, row.end_s, leg_watts(scenario, row) / 1000) for row in rows], clock)
-        for name, rows in ledgers.items()
-    }
+    kw = {name: mean_over_time(draws(scenario, ledger), clock) for name, ledger in ledgers.items()}
     return line_plot(clock, kw, "{:,g} kW".format)
 
 
