@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tacl.bus.connection import Connection
-from tacl.bus.log import BEGINNING
+from tacl.bus.log import BEGINNING, Skip
 from tacl.bus.messages import FORMAT, Heartbeat, Message, NewerFormat, Undecodable, decode, encode, new_id
 from tacl.bus.scripts import APPEND, FLEETING, FORGET_LOST_LOG, PREAMBLE
 from tacl.core.domain import REMEMBER_S, Outcome
@@ -76,6 +76,8 @@ redis.call('XTRIM', KEYS[4], 'MINID', ARGV[3])
 return 1
 """
 
+_SKIP = _FENCE + "redis.call('HSET', KEYS[2], 'skips', ARGV[3]) return 1"
+
 _APPEND = f"""{_FENCE}{FORGET_LOST_LOG}{_FENCE}
 local first = 3
 {APPEND}
@@ -142,6 +144,10 @@ class Lease:
     def compact(self, position: str, snapshot: bytes) -> None:
         """Replace the log up to `position` by the state after it."""
         self._fenced(_COMPACT, [position, snapshot])
+
+    def skip(self, skips: dict[str, Skip]) -> None:
+        """From now on, every reader of the log takes these in place of the entries at their positions."""
+        self._fenced(_SKIP, [encode(skips)], durable=True)
 
     def set_aside(self, lines: Sequence[Line]) -> None:
         with self._talking() as redis:

@@ -24,13 +24,25 @@ class Marks(NamedTuple):
     position: str
 
 
+class Skip(NamedTuple):
+    """Why the state machine could not take an entry, and the message that takes its place, if any."""
+
+    at_s: float
+    reason: str
+    message: bytes
+
+
 class Log:
     def __init__(self, connection: Connection) -> None:
         self._key, self._talking = connection.key, connection.talking
+        # By position, as of the last call of `marks`.
+        self.skips: dict[str, Skip] = {}
 
     def marks(self) -> Marks:
         with self._talking() as redis:
-            snapshot, *positions = redis.hmget(self._key("marks"), "snapshot", "snapshot_position", "position")
+            fields = "snapshot", "skips", "snapshot_position", "position"
+            snapshot, skips, *positions = redis.hmget(self._key("marks"), *fields)
+        self.skips = decode(skips, dict[str, Skip]) if skips else {}
         return Marks(snapshot, *(position.decode() if position else BEGINNING for position in positions))
 
     def position(self) -> str:
@@ -47,10 +59,10 @@ class Log:
         block_ms = max(1, round(1000 * min(wait_s, LONGEST_BLOCK_S)))
         with self._talking() as redis:
             reply = redis.xread({self._key("log"): after}, count=BATCH, block=block_ms)
-        return _lines(reply[0][1]) if reply else []
+        return self._lines(reply[0][1]) if reply else []
 
     def between(self, after: str, until: str) -> Iterator[list[Line]]:
-        return map(_lines, self._range("log", after, until))
+        return map(self._lines, self._range("log", after, until))
 
     def stretches(self, after: str, until: str) -> Iterator[Segment]:
         """The lines between two positions, in parts that can be replayed one after another."""
@@ -91,9 +103,12 @@ class Log:
             yield batch
             after = batch[-1][0].decode()
 
-
-def _lines(batch: Any) -> list[Line]:
-    return [Line(position.decode(), _time_s(fields), fields.get(b"m", b"")) for position, fields in batch]
+    def _lines(self, batch: Any) -> list[Line]:
+        lines = [Line(position.decode(), _time_s(fields), fields.get(b"m", b"")) for position, fields in batch]
+        for line in lines if self.skips else ():
+            if skip := self.skips.get(line.position):
+                line.at_s, line.message = 0.0, skip.message  # With no time, it fires no timer.
+        return lines
 
 
 def _time_s(fields: dict[bytes, bytes]) -> float:

@@ -230,6 +230,12 @@ class Pinned(Tagged, frozen=True):
     samples: Amount | None = None
 
 
+class PinDelayed(Tagged, frozen=True):
+    """The store or the data is slow to answer, so the update waits for Pinned without a worker."""
+
+    update: str
+
+
 class EpochDone(Tagged, frozen=True):
     """`epoch` epochs of the update are done, the last one in `epoch_s`. `energy` is the attempt's running total."""
 
@@ -285,6 +291,13 @@ class Concluded(Tagged, frozen=True):
     reason: str = ""
 
 
+class Aborted(Tagged, frozen=True):
+    """The scheduler failed on an entry about the update, which therefore fails, whatever it is doing."""
+
+    update: str
+    reason: str
+
+
 class RolledBack(Tagged, frozen=True):
     """The live version went back, so the model's started update must start again."""
 
@@ -308,8 +321,10 @@ Event = (
     | PoolLimited
     | Proposal
     | Pinned
+    | PinDelayed
     | Report
     | Concluded
+    | Aborted
     | RolledBack
 )
 

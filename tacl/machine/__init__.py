@@ -33,10 +33,12 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.PoolLimited: rentals.on_pool_limited,
     events.Loaded: occupancy.on_loaded,
     events.Pinned: applier.on_pinned,
+    events.PinDelayed: updates.on_pin_delayed,
     events.EpochDone: reports.on_epoch_done,
     events.Checkpointed: reports.on_checkpointed,
     events.LegEnded: reports.on_leg_ended,
     events.Concluded: updates.on_concluded,
+    events.Aborted: updates.on_aborted,
     events.RolledBack: updates.on_rolled_back,
 }
 _TIMERS: dict[str, Callable[[State, str], list[Instruction]]] = {

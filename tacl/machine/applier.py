@@ -92,8 +92,12 @@ def _has_room(state: State, worker: Worker, update: Update, event: StartProposed
 
 def on_pinned(state: State, event: Pinned) -> list[Instruction]:
     update = state.updates.get(event.update)
-    if update is None or update.attempt is None or update.phase != "pinning":
+    if update is None or not update.awaits_pin:
         return []
+    if update.attempt is None:
+        update.pinned, update.phase = True, "waiting"
+        update.samples = update.samples if event.samples is None else event.samples
+        return [Replan(update.id)]
     update.pinned, update.phase = True, "running"
     if event.samples is None or event.samples == update.samples:
         return legs.outstanding(state, update)

@@ -90,7 +90,7 @@ def resend(state: State, update: Update) -> list[Instruction]:
 
 def outstanding(state: State, update: Update) -> list[Instruction]:
     """The instructions whose answers the update waits for. Giving them again is harmless, as a new leader must."""
-    if update.phase == "pinning":
+    if update.awaits_pin:
         batches = tuple(request.batch for request in update.requests if request.batch is not None)
         search = update.trial.search if update.trial else None
         return [Pin(update.id, update.model, batches, len(batches) < len(update.requests), search)]

@@ -176,6 +176,11 @@ class Update(Struct):
     def workers(self) -> int:
         return self.requests[0].workers
 
+    @property
+    def awaits_pin(self) -> bool:
+        """One whose pin is delayed rests until it comes. Any other that rests has run, and so is pinned."""
+        return self.phase == "pinning" or (self.phase == "resting" and not self.pinned)
+
     def saved_by(self, attempt: Attempt) -> bool:
         return self.checkpoint is not None and self.checkpoint.attempt == attempt.leg.attempt
 

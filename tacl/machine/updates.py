@@ -5,7 +5,7 @@ from typing import Literal
 from zlib import crc32
 
 from tacl.core.domain import NEVER, Outcome, TrialRun
-from tacl.core.events import Concluded, RolledBack
+from tacl.core.events import Aborted, Concluded, PinDelayed, RolledBack
 from tacl.core.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
 from tacl.machine import occupancy
 from tacl.machine.state import Request, State, Stopped, Update
@@ -99,6 +99,8 @@ def settle(
     tally.outcomes[status] = tally.outcomes.get(status, 0) + 1
     if status == "published":
         tally.published_s, tally.unmet_s = state.now_s, None
+    elif status == "rejected" and update.phase == "publishing":
+        tally.unmet_s = None  # The trainer works, and its candidate has only lost to the gate.
     elif status in ("failed", "rejected") and not request.alone:
         due_s = request.due_s if request.due_s < NEVER else state.now_s
         tally.unmet_s = due_s if tally.unmet_s is None else min(tally.unmet_s, due_s)
@@ -181,9 +183,18 @@ def on_rested(state: State, update_id: str) -> list[Instruction]:
     return [Replan(update_id)]
 
 
+def on_pin_delayed(state: State, event: PinDelayed) -> list[Instruction]:
+    update = state.updates.get(event.update)
+    if update is None or update.phase != "pinning":
+        return []
+    release_worker(state, update)
+    update.phase = "resting"
+    return [Replan(update.id)]
+
+
 def on_concluded(state: State, event: Concluded) -> list[Instruction]:
     update = state.updates.get(event.update)
-    if update is None or update.phase not in ("pinning", "publishing"):
+    if update is None or not (update.awaits_pin or update.phase == "publishing"):
         return []
     if event.status == "stale":
         return restart(state, update, [[request] for request in update.requests])
@@ -195,11 +206,20 @@ def on_concluded(state: State, event: Concluded) -> list[Instruction]:
     return end(state, update, event.status, version=event.version, reason=event.reason)
 
 
+def on_aborted(state: State, event: Aborted) -> list[Instruction]:
+    if (update := state.updates.get(event.update)) is None:
+        return []
+    if not update.trial:
+        state.models[update.model].error = event.reason
+    doubt = "; the store may have its version" * (update.phase == "publishing")
+    return end(state, update, "failed", reason=event.reason + doubt)
+
+
 def on_rolled_back(state: State, event: RolledBack) -> list[Instruction]:
     model = state.models.get(event.model)
     if model is None or not model.lane:
         return []
     update = state.updates[model.lane[0]]
-    if update.phase == "publishing" or not (update.pinned or update.attempt):
+    if update.phase == "publishing" or not (update.pinned or update.awaits_pin):
         return []  # The store itself turns down a version whose parent is gone.
     return restart(state, update, [[request] for request in update.requests])

@@ -302,7 +302,8 @@ def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> fl
 
 def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None) -> str:
     if update.phase == "resting":
-        return f"pausing after failed attempt {update.failures}"
+        slow = "the store or its data is slow to answer, so it holds no worker"
+        return slow if update.awaits_pin else f"pausing after failed attempt {update.failures}"
     if update.phase != "waiting":
         return ""
     if state.models[update.model].paused:

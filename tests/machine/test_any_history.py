@@ -56,6 +56,7 @@ def any_event(draw, state, past):
         (14, start),
         (9, events.StartProposed(lane[0] if lane else "", workers, None, 5, tuple(lane[1:epoch]), **terms)),
         (2, events.ResizeProposed(update, epoch, limit)),
+        (2, events.PinDelayed(update)),
         (15, events.Pinned(update, pick([None, 70]))),
         (8, events.EpochDone(attempt, epoch, seconds, energy, limit)),
         (2, events.Checkpointed(attempt, epoch)),

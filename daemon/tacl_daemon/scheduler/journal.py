@@ -2,20 +2,22 @@
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import structlog
 
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
 from tacl.bus.messages import NewerFormat, Undecodable
-from tacl.core.events import RolledBack
+from tacl.core.events import Paused, RolledBack
 from tacl.core.instructions import Instruction, Replan, Send, Settle
 from tacl.machine import apply
 from tacl.planner import Changes, observe
 from tacl.store.recording import Decision, Line, state_of
 from tacl.views.history.chronicle import Chronicle
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler import poison
 
 log = structlog.get_logger()
 
@@ -23,7 +25,7 @@ log = structlog.get_logger()
 class Journal:
     def __init__(self, source: Log, lease: Lease, metrics: Metrics) -> None:
         """Rebuild the state up to where the last leader had acted. What it did there is not done again."""
-        self._lease, self._metrics = lease, metrics
+        self._source, self._lease, self._metrics = source, lease, metrics
         marks = source.marks()
         try:
             self.state = state_of(marks.snapshot)
@@ -36,10 +38,13 @@ class Journal:
         self._changed: set[str | None] = {None}
         # By model, how many rollbacks this term has heard of.
         self.rollbacks = Counter[str]()
+        # Whether a model was paused or resumed since the last snapshot.
+        self.has_new_pause = False
         self.position = marks.position
         self.entries_since_snapshot = 0
         for stretch in source.stretches(marks.snapshot_position, marks.position):
-            stretch.replay(self.chronicle)
+            with self._skipping_poison(stretch.lines):
+                stretch.replay(self.chronicle)
             self.entries_since_snapshot += len(stretch.lines)
             lease.renew()
 
@@ -47,13 +52,17 @@ class Journal:
         """Apply the lines and commit. Orders and outcomes are then in Redis; the rest is for the caller to do."""
         todo: list[Instruction] = []
         decisions, undecodable = [], []
-        with self.lock:
+        # Commit a skipped entry before anything later can end this term too.
+        if skips := self._source.skips:
+            lines = lines[: next((at + 1 for at, line in enumerate(lines) if line.position in skips), None)]
+        with self._skipping_poison(lines), self.lock:
             for line in lines:
                 if (entry := line.entry()) is None:
-                    undecodable.append(line)
+                    undecodable += [line] * (line.position not in skips)
                     continue
                 if isinstance(entry.event, RolledBack) and entry.event.model in self.state.models:
                     self.rollbacks[entry.event.model] += 1
+                self.has_new_pause |= isinstance(entry.event, Paused)
                 if instructions := apply(self.state, entry):
                     todo += instructions
                     self.chronicle.note(entry.event, instructions)
@@ -75,6 +84,16 @@ class Journal:
         self.entries_since_snapshot += len(lines)
         self._metrics.entries.inc(len(lines))
         return todo
+
+    def problems(self, now_s: float) -> list[str]:
+        return poison.problems(self._source, now_s)
+
+    @contextmanager
+    def _skipping_poison(self, lines: Sequence[Line]) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            poison.skip_and_end_term(self._source, self._lease, lines[-1].position, max(each.at_s for each in lines))
 
     def changes(self) -> Changes | None:
         """What is new since the last call. A planner that falls behind so skips the states in between."""

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 import structlog
+from msgspec.structs import replace
 
 from tacl.bus.leader import Lease
 from tacl.bus.log import BEGINNING, Log, in_order
@@ -16,6 +17,7 @@ from tacl.bus.messages import encode, message
 from tacl.config import Config
 from tacl.core.events import RolledBack, Ticked
 from tacl.errors import TaclError
+from tacl.machine.state import Model
 from tacl.store import Store
 from tacl.store.archive import Archive
 
@@ -43,7 +45,7 @@ class Recovery:
         """Call this with a new lease, before the term starts."""
         position, archive = self._log.position(), Archive(config)
         patience_s = config.scheduler.lease / 4
-        if not self._has_led:
+        if not self._has_led or position == BEGINNING:
             archived = _in_time(patience_s, archive.position)
             self.note(archived or BEGINNING)
         if lease.log_was_lost or in_order(position) < in_order(self._reached):
@@ -57,7 +59,8 @@ class Recovery:
                 models = _in_time(patience_s, partial(_overtaken_models, self._log, Store(config.store))) or []
                 lease.append([message(RolledBack(model)) for model in models])
             elif last := _in_time(patience_s, archive.last_state):
-                lease.compact(BEGINNING, encode(last.learnt()))
+                paused = {name: Model(each.policy, paused=True) for name, each in last.models.items() if each.paused}
+                lease.compact(BEGINNING, encode(replace(last.learnt(), models=paused, drained=last.drained)))
                 log.info("profiles restored from the archive", profiles=len(last.profiles))
         self._reached, self._has_led = BEGINNING if position == BEGINNING else EARLIEST, True
 

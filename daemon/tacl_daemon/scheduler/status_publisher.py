@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 
 import structlog
@@ -15,6 +14,7 @@ from tacl.views.data import DataView
 from tacl.views.scheduler import NO_FIT, Question, UpdateView, survey
 from tacl.views.status import Health, Reports, watches_of
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler.journal import Journal
 from tacl_daemon.scheduler.live_versions import LiveVersions
 from tacl_daemon.scheduler.planning import Planning
 from tacl_daemon.scheduler.settings import Settings
@@ -37,12 +37,12 @@ class StatusPublisher:
         settings: Settings,
         storekeeper: Storekeeper,
         planning: Planning,
-        rollbacks: Mapping[str, int],
+        journal: Journal,
         metrics: Metrics,
         scene: Scene,
         url: str | None,
     ) -> None:
-        self._settings, self._storekeeper, self._rollbacks = settings, storekeeper, rollbacks
+        self._settings, self._storekeeper, self._journal = settings, storekeeper, journal
         self._lives = LiveVersions(Store(settings.config.store))
         self._health = Health(scene.now_s())
         self._digested: Config | None = None
@@ -68,7 +68,9 @@ class StatusPublisher:
         view.url, view.store = self._url, scene.config.store if scene.config else None
         self._tell_of_stuck(view.updates)
         self._planning.watch([*(update.id for update in view.updates), *scene.wanted()])
-        self._lives.note({name: (own.tally.outcomes, self._rollbacks.get(name)) for name, own in view.models.items()})
+        self._lives.note(
+            {name: (own.tally.outcomes, self._journal.rollbacks.get(name)) for name, own in view.models.items()}
+        )
         watched = self._bus.views([f"watcher:{name}" for name in scene.state.models], DataView)
         data = {each.model: each for each in watched.values()}
         config, last = self._settings.config, self._health
@@ -77,7 +79,8 @@ class StatusPublisher:
         digests = last.recipe_digests
         if config is not self._digested:
             self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
-        self._health = Health(last.leading_since_s, self._settings.problems, watches, store_errors, digests)
+        problems = self._settings.problems + self._journal.problems(now_s)
+        self._health = Health(last.leading_since_s, problems, watches, store_errors, digests)
         self._bus.show({"scheduler": view, "health": self._health})
         scene.reports = Reports(view, self._health, data, self._lives.views)
         self._metrics.show(scene.reports, config.models)

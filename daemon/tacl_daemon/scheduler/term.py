@@ -16,7 +16,7 @@ from tacl.bus import Bus
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
 from tacl.bus.messages import encode, message
-from tacl.core.events import Event, Ticked, WorkerLeft
+from tacl.core.events import Event, PinDelayed, Ticked, WorkerLeft
 from tacl.core.instructions import Discard, Instruction, Pin, Publish, Replan, Send, Settle
 from tacl.errors import TaclError
 from tacl.machine.legs import outstanding
@@ -33,6 +33,8 @@ from tacl_daemon.web import Site
 from tacl_daemon.web.scene import Scene
 
 CHORES_S, TEND_S = 1.0, 10.0
+# An update gives its worker up when its data has not been pinned after this long.
+PIN_PATIENCE_S = 5.0
 # The least time between two Ticked events.
 TICK_S = 0.1
 # A restart replays at most about this many entries.
@@ -68,7 +70,7 @@ class Term:
         self._planning = Planning(self._now_s, self._journal.changes, self._append, metrics)
         self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
         self._status = StatusPublisher(
-            bus, settings, storekeeper, self._planning, self._journal.rollbacks, metrics, self._scene, self._site.url
+            bus, settings, storekeeper, self._planning, self._journal, metrics, self._scene, self._site.url
         )
         self._archiving: threading.Thread | None = None
         self._archived_all = True
@@ -146,7 +148,7 @@ class Term:
         config = settings.config
         found = self._roll_call.take(self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout)
         self._journal.send(found.sends)
-        self._append([*settings.news_for(self._state, self._now_s()), *found.events])
+        self._append([*settings.news_for(self._state, self._now_s()), *found.events, *self._delayed_pins()])
         for session in found.silent_sessions:
             self._bus.stop_beating(session)
         for event in found.events:
@@ -161,14 +163,21 @@ class Term:
                 open_updates[update.model].add(update.id)
             for model in config.models:
                 self._storekeeper.tend(model, open_updates[model], self._over)
-        enough = 1 if clock_s >= self._archived_s + SNAPSHOT_S else SNAPSHOT_ENTRIES
+        # A pause goes to the archive at once, so that it outlives a loss of Redis.
+        enough = 1 if self._journal.has_new_pause or clock_s >= self._archived_s + SNAPSHOT_S else SNAPSHOT_ENTRIES
         if self._journal.entries_since_snapshot >= enough and clock_s >= self._snapshot_s and not self._is_archiving():
             self._snapshot()
+
+    def _delayed_pins(self) -> list[Event]:
+        updates, before_s = map(self._state.update_of, self._state.attempts), self._now_s() - PIN_PATIENCE_S
+        pinning = (update for update in updates if update.phase == "pinning")
+        return [PinDelayed(update.id) for update in pinning if update.attempt and update.attempt.started_s < before_s]
 
     def _snapshot(self) -> threading.Thread:
         """Move the log so far to the store's archive, and leave the state in its place."""
         marks = self._log.marks()._replace(position=self._journal.position)
         snapshot, entries = encode(self._state), self._journal.entries_since_snapshot
+        self._journal.has_new_pause = False
         with self._journal.lock:
             digest = self._journal.chronicle.cut()
         # After a failed try, the segment reaches further back than the digest.
