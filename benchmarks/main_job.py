@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/main_job.py BIKE_SHARING_HOUR_CSV [--months N]
 
-Six models learn from each month: of casual riders, registered riders and both, from all data or the last six months'.
+Six models learn from each month: of casual riders, registered riders and both, from all or the last six months.
 It is all done twice, with default settings and then with `most_legs = 1`, so that the models train one at a time.
 """
 
@@ -41,6 +41,7 @@ rows = np.vstack([np.loadtxt(file, delimiter=",", skiprows=1, usecols=(*{FEATURE
 model = HistGradientBoostingRegressor(random_state=0).fit(rows[:, :-1], rows[:, -1])
 pathlib.Path(os.environ["TACL_OUT"], "model").write_bytes(pickle.dumps(model))
 """
+# Packed legs get this wait policy anyway. Legs that run alone get it too, so that only the packing differs.
 MODEL = """
 [models.{name}]
 data = "data"
@@ -48,6 +49,7 @@ command = {command}
 train_on = "all"
 trigger = {{ rows = 500 }}
 within = "1m"
+env.OMP_WAIT_POLICY = "PASSIVE"
 """
 
 
