@@ -52,7 +52,7 @@ def update_all(client: Client, models: Sequence[str]) -> None:
 
 
 def start_all(folder: Path, commands: Sequence[Sequence[str]]) -> None:
-    """As a shell does with `&` and `wait`. Each has a session, as under tacl, since the kernel shares cores by those."""
+    """As a shell does with `&` and `wait`. Each has its own session, as under tacl: Linux shares cores by those."""
     processes = [subprocess.Popen(command, cwd=folder, start_new_session=True) for command in commands]
     if {process.wait() for process in processes} != {0}:
         raise TaclError("a trainer failed")

@@ -22,7 +22,7 @@ PARTS = ("one", "two")
 # By model. Any two fit one worker, and all three overload it.
 LOADS = {"a": 0.2, "b": 0.3, "c": 0.7}
 # How often an epoch in company runs out of memory, while there are faults.
-CROWDED_OUT = 0.05
+CROWDED_OUT = 0.2
 
 
 class Slot:
