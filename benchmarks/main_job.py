@@ -3,7 +3,7 @@
 Usage: python benchmarks/main_job.py BIKE_SHARING_HOUR_CSV [--months N]
 
 Six models learn from each month: of casual riders, registered riders and both, from all or the last six months.
-It is all done twice, with default settings and then with `most_legs = 1`, so that the models train one at a time.
+Two pools get each month in turn: one has default settings, and one has `most_legs = 1` and so trains one at a time.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from statistics import mean, median
 import numpy as np
 from live import tacl_up
 
+from tacl.core.domain import Energy
 from tacl.serving import Follower
 
 # Columns 0, 2 to 13: the row's number (a trend), the calendar and the weather.
@@ -57,38 +58,45 @@ def load(version: Path) -> object:
     return pickle.loads((version / "model").read_bytes())
 
 
-def run(settings: str, header: str, months: list[list[str]]) -> float:
-    """Return the seconds from a month's file to all its versions being served, summed over all months but the first."""
-    with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
-        folder, text = Path(temporary), f'scheduler.listen = ""\n{settings}\n'
+class Pool:
+    def __init__(self, settings: str, stack: ExitStack) -> None:
+        self._folder = folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        text = f'scheduler.listen = ""\n{settings}\n'
         for name, arguments in MODELS.items():
             text += MODEL.format(name=name, command=json.dumps([sys.executable, "train.py", *map(str, arguments)]))
         (folder / "data").mkdir()
         (folder / "tacl.toml").write_text(text)
         (folder / "train.py").write_text(TRAINER)
-        client = stack.enter_context(tacl_up(folder))
-        served = {name: stack.enter_context(Follower(folder / "models", name, load, every_s=0.05)) for name in MODELS}
-        versions, took_s = [], []
-        for number, month in enumerate(months, 1):
-            (folder / "data" / f"month-{number:02}.csv").write_text(header + "".join(month))
-            began_s = time.monotonic()
-            while any(follower.get(wait_s=120).version < number for follower in served.values()):
-                time.sleep(0.05)
-            took_s.append(time.monotonic() - began_s)
-            versions.append(served["rentals"].get().model)
-        time.sleep(1)
-        tallies = [model.requests.tally for model in client.status().models.values()]
-    requests, missed = sum(tally.requests for tally in tallies), sum(tally.missed for tally in tallies)
-    print(f"  versions: {len(months) * len(MODELS)}; bounds met: {requests - missed} of {requests}")
-    print(f"  from file to all served: median {median(took_s):.1f} s, longest {max(took_s):.1f} s")
-    print(f"  energy: {sum((tally.energy for tally in tallies[1:]), tallies[0].energy)}")
-    errors = []
-    for live, following in zip(versions, months[1:], strict=False):
-        rows = np.loadtxt(following, delimiter=",", usecols=(*FEATURES, 16))
-        errors.append([np.abs(model.predict(rows[:, :-1]) - rows[:, -1]).mean() for model in (versions[0], live)])
-    stale, updated = (mean(column) for column in zip(*errors, strict=True))
-    print(f"  next month's mean absolute error: first version {stale:.1f}, updated {updated:.1f} rentals an hour")
-    return sum(took_s[1:])
+        self._client = stack.enter_context(tacl_up(folder))
+        self._served = {
+            name: stack.enter_context(Follower(folder / "models", name, load, every_s=0.05)) for name in MODELS
+        }
+        # For each month: the seconds from its file to all its versions being served, and its model of all rentals.
+        self._took_s, self._versions = [], []
+
+    def feed(self, text: str) -> None:
+        number = len(self._versions) + 1
+        (self._folder / "data" / f"month-{number:02}.csv").write_text(text)
+        began_s = time.monotonic()
+        while any(follower.get(wait_s=120).version < number for follower in self._served.values()):
+            time.sleep(0.05)
+        self._took_s.append(time.monotonic() - began_s)
+        self._versions.append(self._served["rentals"].get().model)
+
+    def report(self, months: list[list[str]]) -> None:
+        tallies = [model.requests.tally for model in self._client.status().models.values()]
+        requests, missed = sum(tally.requests for tally in tallies), sum(tally.missed for tally in tallies)
+        print(f"  versions: {len(months) * len(MODELS)}; bounds met: {requests - missed} of {requests}")
+        # In the first month nothing is known of the models, so none is packed.
+        later_s = self._took_s[1:]
+        print(f"  from file to all served, from month 2: median {median(later_s):.1f} s, {sum(later_s):.0f} s in all")
+        print(f"  energy: {sum((tally.energy for tally in tallies), Energy())}")
+        first, errors = self._versions[0], []
+        for live, following in zip(self._versions, months[1:], strict=False):
+            rows = np.loadtxt(following, delimiter=",", usecols=(*FEATURES, 16))
+            errors.append([np.abs(model.predict(rows[:, :-1]) - rows[:, -1]).mean() for model in (first, live)])
+        stale, updated = (mean(column) for column in zip(*errors, strict=True))
+        print(f"  next month's mean absolute error: first version {stale:.1f}, updated {updated:.1f} rentals an hour")
 
 
 def main() -> None:
@@ -98,11 +106,15 @@ def main() -> None:
     options = parser.parse_args()
     header, *lines = options.source.read_text().splitlines(keepends=True)
     months = [list(rows) for _, rows in groupby(lines, lambda line: line.split(",")[1][:7])][: options.months]
-    took_s = {}
-    for name, settings in {"packed": "", "one at a time": "worker.most_legs = 1"}.items():
-        print(f"{name}:", flush=True)
-        took_s[name] = run(settings, header, months)
-    print("from the second month on:", ", ".join(f"{seconds:.0f} s {name}" for name, seconds in took_s.items()))
+    with ExitStack() as stack:
+        pools = {"packed": Pool("", stack), "one at a time": Pool("worker.most_legs = 1", stack)}
+        for month in months:
+            for pool in pools.values():
+                pool.feed(header + "".join(month))
+        time.sleep(1)  # The status follows the log.
+        for name, pool in pools.items():
+            print(f"{name}:")
+            pool.report(months)
 
 
 if __name__ == "__main__":
