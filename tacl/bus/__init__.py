@@ -214,6 +214,7 @@ class Bus:
         """Drop what the watcher kept for a model that is gone."""
         with self._talking() as redis:
             redis.hdel(self._key("views"), f"watcher:{model}")
+            redis.hdel(self._key("reached"), model)
             redis.delete(self._key("offers", model), self._key("quality", model))
 
     def views(self, names: Sequence[str], kind: type[T]) -> dict[str, T]:

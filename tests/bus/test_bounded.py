@@ -35,7 +35,7 @@ def test_thousands_of_dead_workers_and_a_removed_model_leave_nothing_that_stays(
             assert {pool.client.wait(pool.client.submit("a"), 90).status for _ in range(3)} == {"published"}
         eventually(lambda: client.xlen("{tacl}:log") == 1)
     lasting = {key.decode().removeprefix("{tacl}:") for key in client.keys("*") if client.ttl(key) == -1}
-    assert lasting <= {"log", "decisions", "marks", "views"} and client.dbsize() < 12
+    assert lasting <= {"log", "decisions", "marks", "views", "reached"} and client.dbsize() < 12
     assert sum(client.memory_usage(key, samples=0) for key in client.keys("*")) < 100_000
     assert not client.hexists("{tacl}:views", "watcher:c") and not client.exists("{tacl}:quality:c")
     state = Log(bus.connection).latest_segment().state_after()
