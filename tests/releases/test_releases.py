@@ -271,3 +271,20 @@ def test_rejected_data_that_a_rollback_brings_back_is_not_learnt_twice(project):
     own.store.roll_back(2)
     learn(own, "c", metrics={"x": 1})
     assert current(own) == "a b c"
+
+
+def test_on_publish_fails_behind_a_pipe_shows_no_secret_and_passes_a_damaged_version_by(project, monkeypatch):
+    monkeypatch.setattr(announcer, "FIRST_PAUSE_S", 0.01)
+    own = project('env.TOKEN = "hunter2"\non_publish = "(echo $TOKEN; test -e up) | cat; echo $TACL_EVENT >> told"')
+
+    def failure(record):
+        return announcer.failure(own.store, record) or ""
+
+    learn(own, "a")
+    assert eventually(lambda: failure(1)) == "it exited with 1: *******"
+    learn(own, "b")
+    (own.folder / "models/m/current/rows").write_text("a x")
+    eventually(lambda: "damaged" in failure(2))
+    (own.folder / "up").touch()
+    own.store.roll_back()
+    eventually(lambda: (own.folder / "told").exists() and (own.folder / "told").read_text() == "rollback\n")

@@ -14,6 +14,7 @@ from tacl.config import SECRET_VARIABLES
 from tacl.config.model import ModelConfig
 from tacl.errors import TaclError
 from tacl.store import ModelStore
+from tacl.store.model import Damaged
 from tacl.store.records import Record, Rollback, Version
 from tacl.system.masking import Mask
 from tacl.system.shell import argv_of
@@ -97,9 +98,13 @@ class Announcer:
         if model.on_publish is None:
             return None
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
+            try:
+                folder = self._store.fetch_version(version, Path(scratch))
+            except Damaged as damage:
+                return str(damage)
             own = {
                 "TACL_MODEL_NAME": self._store.name,
-                "TACL_MODEL": str(self._store.fetch_version(version, Path(scratch))),
+                "TACL_MODEL": str(folder),
                 "TACL_VERSION": str(version.version),
                 "TACL_VERSION_URL": self._store.files.url(version.folder),
                 "TACL_EVENT": "rollback" if isinstance(record.change, Rollback) else "publish",
