@@ -133,6 +133,9 @@ class Placer:
                 outcome.held[want.name] = hope_s
                 turn.wake_at(hope_s - gathering.boot_s)
             else:
+                # The plan counts on workers that are not opened. Those that are go first to the bounds that press.
+                if gathering.saves_by_waiting(want) and gathering.pressed_s(want) <= soon_s:
+                    want.due |= want.latest_start_s >= turn.now_s
                 ready.append(want)
         ready.sort(key=lambda want: (0, want.latest_start_s) if want.due else (1, want.start_s))
         ready = self._start_all(turn, bank, gathering, ready)
@@ -141,7 +144,9 @@ class Placer:
         turn.wake_at(again_s)
         if bank.supply:
             eager = [want for want in (*coming, *ready) if want not in patient or want in coming]
-            outcome.needs[bank.name] = needed + gathering.workers_for(eager)
+            # A start is not called off while there is work for it.
+            starting = min(len(bank.supply.starting), gathering.workers_for(patient))
+            outcome.needs[bank.name] = max(needed, starting) + gathering.workers_for(eager)
         can_open = bank.vacant or (bank.supply and len(bank.stations) < bank.supply.capacity)
         if can_open and not needed:
             outcome.held |= {want.name: gathering.pressed_s(want) for want in patient}

@@ -9,9 +9,9 @@ from tacl.planner.placement.turn import Turn
 from tacl.planner.placement.wants import Want
 
 # Work waits for a spot pool until only this share is left of the slack that is due to its remaining epochs.
-KEPT_SLACK = 0.5
+KEPT_SLACK = 0.7
 # Work leaves a dearer pool for a spot pool only once that has had workers for this many times their start-up.
-STEADY_BOOTS = 1.0
+STEADY_BOOTS = 3.0
 
 
 def open_s(board: Board, bank: Bank, now_s: float) -> float:
@@ -48,7 +48,7 @@ def spot_hope_s(board: Board, want: Want) -> float:
         return -NEVER
     all_slack_s = min(job.due_s - job.bounds[0].arrival_s, 86_400.0 + job.fastest_s) - job.fastest_s
     kept_s = KEPT_SLACK * all_slack_s * (1 - job.epochs_done / job.epochs)
-    return want.latest_start_s - kept_s - 2 * (own.boot_s + want.mode.handover_s) - want.mode.epoch_s
+    return want.latest_start_s - kept_s - own.boot_s - want.mode.handover_s - want.mode.epoch_s
 
 
 def adjust(turn: Turn, bank: Bank, needed: int) -> None:
