@@ -23,6 +23,8 @@ WORTH_WAITING_J, WORTH_ODDS = 0.5 * J_PER_WH, 0.25
 PATIENCE_S, PATIENCE_RUNS = 86_400.0, 4.0
 # A worker whose legs' loads add up to this is as good as full.
 FULL_LOAD = 0.9
+# A leg that packs has up to this share of its update's slack as a further margin.
+PACKING_RISK = 0.1
 
 
 class Options(NamedTuple):
@@ -84,14 +86,17 @@ def rates(job: Job, mode: Mode, setting: Setting) -> Rates:
     group = setting.groups[mode.worker_class]
     part = share(mode, group.example)
     watts = job.width * (mode.watts - (1 - part) * min(group.example.awake_watts, max(mode.watts, 0.0)))
+    # The plan takes a class's room as one whole. Finding it on one worker may take others' epochs to end.
+    slack_s = max(min(job.due_s - job.bounds[0].arrival_s, PATIENCE_S) - job.fastest_s, 0.0)
+    risk_s = min(PACKING_RISK * slack_s, 4 * (mode.epoch_s + mode.handover_s)) if mode.needs.packs else 0.0
     if (supply := group.supply) is None:
-        return Rates(watts)
+        return Rates(watts, risk_s=risk_s)
     policy, workers = supply.policy, part * job.width
-    rent, risk_s = workers * policy.hourly_price / 3600, 0.0
+    rent = workers * policy.hourly_price / 3600
     if policy.spot:
         # It must be able to go on elsewhere in time if its worker is taken away.
         boot_s = max(each.supply.boot_s for each in setting.groups.values() if each.supply)
-        risk_s = boot_s + mode.handover_s + mode.epoch_s * (2 if job.movable else job.epochs)
+        risk_s += boot_s + mode.handover_s + mode.epoch_s * (2 if job.movable else job.epochs)
     return Rates(watts + workers * policy.idle_watts, rent, rent * supply.boot_s, risk_s)
 
 

@@ -78,6 +78,11 @@ class Bank:
         """How many workers have no planned leg."""
         return len(self.idle) + len(self.lent)
 
+    @property
+    def can_open(self) -> bool:
+        """A further worker could be taken into use."""
+        return self.vacant > 0 or (self.supply is not None and len(self.stations) < self.supply.capacity)
+
 
 class Board:
     def __init__(self) -> None:

@@ -11,6 +11,7 @@ from math import ceil, floor
 
 from tacl.core.domain import NEVER
 from tacl.planner import terms
+from tacl.planner.changes import Job
 from tacl.planner.placement.board import Bank, Station
 from tacl.planner.placement.packing import SNUG_LOAD
 from tacl.planner.placement.turn import Turn, latest
@@ -18,7 +19,7 @@ from tacl.planner.placement.wants import Want
 from tacl.planner.terms import FULL_LOAD, WORTH_WAITING_J
 
 # An update that waits for company leaves this share of its bound unused, besides its margin.
-SPARE_BOUND = 0.03
+SPARE_BOUND = 0.02
 # Company is given up on after a silence of this many times the longest recent gap between arrivals.
 SILENCE = 2.0
 # A further worker is opened once the bounds need this much more than the workers in use.
@@ -74,9 +75,11 @@ class Gathering:
 
     def pressed_s(self, want: Want) -> float:
         """When it must have a worker, with room to be slowed by its company."""
-        bound_s = min(want.job.due_s - want.job.bounds[0].arrival_s, terms.PATIENCE_S)
         slowed_s = (SNUG_LOAD - 1) * want.takes_s * want.mode.needs.packs
-        return min(want.latest_start_s - slowed_s - SPARE_BOUND * bound_s, want.dearer_s - want.takes_s - slowed_s)
+        return min(want.latest_start_s, want.dearer_s - want.takes_s) - slowed_s - self._spare_s(want.job)
+
+    def _spare_s(self, job: Job) -> float:
+        return SPARE_BOUND * min(job.due_s - job.bounds[0].arrival_s, terms.PATIENCE_S)
 
     def workers_needed(self, wants: Sequence[Want]) -> tuple[int, float]:
         """How many further workers these should have once they could be started, and when to ask again."""
@@ -103,10 +106,12 @@ class Gathering:
     def _for_bounds(self, wants: Sequence[Want], shares: list[float], in_use: int) -> tuple[int, float]:
         """The further workers that it takes to do all the work by its bounds, and when that will be one more."""
         now_s, needed, again_s, work_s = self._turn.now_s, 0.0, NEVER, 0.0
-        ends_s = [self.pressed_s(want) + want.takes_s * SNUG_LOAD - self.boot_s for want in wants]
+        starting_s = self._bank.supply.starting.values() if self._bank.supply else ()
+        wait_s, time_s = max(min(starting_s, default=now_s) + self.boot_s - now_s, 0.0), 0.0
+        ends_s = [self.pressed_s(want) + want.takes_s * SNUG_LOAD - wait_s for want in wants]
         for end_s, share, want in sorted(zip(ends_s, shares, wants, strict=True), key=lambda each: each[0]):
             work_s += share * want.takes_s * self._cells
-            time_s = max(end_s - now_s, want.takes_s * SNUG_LOAD)
+            time_s = max(end_s - now_s, want.takes_s * SNUG_LOAD, time_s, 1e-9)
             needed = max(needed, work_s / time_s - in_use)
             again_s = min(again_s, now_s + ((in_use + SHORTFALL) * time_s - work_s) / SHORTFALL)
         return floor(needed + 1 - SHORTFALL + 1e-6), again_s
@@ -133,8 +138,7 @@ class Gathering:
             left_s, work_s, unused_s = max(left_s, own_s), work_s + share * own_s, unused_s + (1 - share) * own_s
             own_w = mode.watts - station.info.awake_watts + share * self._in_use_w
             handovers_j += mode.handover_s * own_w * (own_s > 0)
-            bound_s = min(tenant.job.due_s - tenant.job.bounds[0].arrival_s, terms.PATIENCE_S)
-            room_s = prospect.slack_s - 2 * mode.handover_s - (SNUG_LOAD - 1) * own_s - 2 * SPARE_BOUND * bound_s
+            room_s = prospect.slack_s - 2 * mode.handover_s - (SNUG_LOAD - 1) * own_s - 2 * self._spare_s(tenant.job)
             pressed_s = min(pressed_s, prospect.boundary_s + room_s - self.boot_s if own_s else NEVER)
         saves_j = (left_s - work_s) * self._in_use_w
         # They may come to need a start of their own: the less slack, the likelier.

@@ -24,7 +24,8 @@ def lend_to_update(turn: Turn, want: Want) -> bool:
     for mode in timely_modes(turn, want):
         if mode.tried and mode.power_limit_w is None and (host := _host(turn, job, mode)):
             first = host.tenants[0].seat.spare if host.tenants else None
-            spare_s = (want.start_s - turn.now_s) * (1 - (first.utilisation if first else 0.0))
+            until_s = min(want.start_s, turn.lendable.get(host.info.id, want.start_s))
+            spare_s = (until_s - turn.now_s) * (1 - (first.utilisation if first else 0.0))
             needs_s = mode.startup_s + mode.handover_s + min(WORTH_EPOCHS, job.epochs) * mode.epoch_s
             if spare_s >= needs_s and (not host.tenants or mode.needs.shares_well or want.late):
                 _lend(turn, want.name, job, mode, [host])
@@ -83,7 +84,7 @@ def _lend(turn: Turn, name: str, job: Job, mode: Mode, stations: list[Station]) 
 def _host(turn: Turn, job: Job, mode: Mode) -> Station | None:
     """A worker that is kept for a gang and not used yet, or else one with room beside its leg."""
     bank = turn.board.banks[mode.worker_class]
-    kept = (each for each in latest(bank.idle) if each.info.id in turn.reserved or each.info.id in turn.kept)
+    kept = (each for each in latest(bank.idle) if each.info.id in turn.lendable)
     return next(kept, None) or _neighbour_host(turn, job, mode)
 
 

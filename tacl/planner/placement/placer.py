@@ -4,16 +4,17 @@ from collections import defaultdict
 from heapq import heappop, heappush
 
 from tacl.core.domain import NEVER
-from tacl.core.events import GuaranteeProposed, ReserveProposed
+from tacl.core.events import GuaranteeProposed
 from tacl.planner.changes import Changes, Job
-from tacl.planner.placement import lending, packing, preemption, renting, reserving
+from tacl.planner.placement import lending, preemption, renting
 from tacl.planner.placement.board import Bank, Board, Tenant
+from tacl.planner.placement.dispatch import Dispatch
 from tacl.planner.placement.gathering import Arrivals, Gathering
 from tacl.planner.placement.turn import Turn, opportunistic_until_s
 from tacl.planner.placement.wants import Want
 
-# No turn tries to start more of a class's queue ahead of the plan.
-MOST_AHEAD = 16
+# No turn looks for a leg to stop, or for a worker to borrow, for more of the queue than this.
+MOST_PREEMPTING, MOST_BORROWING = 64, 16
 
 
 class Outcome:
@@ -102,124 +103,19 @@ class Placer:
         queued: list[Want] = []
         for name, own in by_class.items():
             bank = self.board.banks[name]
-            gathering = Gathering(turn, bank, self._arrivals[name], price, cells)
-            queued += self._place_class(turn, bank, gathering, own, outcome)
+            dispatch = Dispatch(turn, bank, Gathering(turn, bank, self._arrivals[name], price, cells), self._reserved)
+            queued += dispatch.run(own)
+            outcome.held |= dispatch.held
+            outcome.needs[name] = dispatch.workers_needed
         queued.sort(key=lambda want: (not want.late, want.start_s))
-        others = [want for want in queued[: 4 * MOST_AHEAD] if not preemption.preempt(turn, want)]
-        for want in others[:MOST_AHEAD]:
+        others = [want for want in queued[:MOST_PREEMPTING] if not preemption.preempt(turn, want)]
+        for want in others[:MOST_BORROWING]:
             lending.lend_to_update(turn, want)
         waiting = {want.mode.worker_class for want in wants if want.name in outcome.held} | {
             mode.worker_class for want in queued for mode in (want.job.modes if want.late else [want.mode])
         }
         outcome.waits_for = {name: self.board.banks[name].openings for name in sorted(waiting)}
         return outcome
-
-    def _place_class(
-        self, turn: Turn, bank: Bank, gathering: Gathering, wants: list[Want], outcome: Outcome
-    ) -> list[Want]:
-        """Returns those that wait for a busy worker."""
-        # Those whose workers must be started now, to be up when their legs are planned.
-        soon_s = turn.now_s + gathering.boot_s + 1e-3
-        coming = [want for want in wants if (want.moving or want.on_purpose) and bank.supply]
-        for want in coming:
-            if (at_s := want.start_s - gathering.boot_s) > turn.now_s + 1e-3:
-                turn.wake_at(at_s)
-        coming = [want for want in coming if want.start_s <= soon_s and renting.spot_hope_s(self.board, want) <= soon_s]
-        ready = []
-        for want in wants:
-            if want.moving or (want.on_purpose and not want.late):
-                continue
-            if not bank.vacant and (hope_s := renting.spot_hope_s(self.board, want)) > soon_s:
-                outcome.held[want.name] = hope_s
-                turn.wake_at(hope_s - gathering.boot_s)
-            else:
-                # The plan counts on workers that are not opened. Those that are go first to the bounds that press.
-                if gathering.saves_by_waiting(want) and gathering.pressed_s(want) <= soon_s:
-                    want.due |= want.latest_start_s >= turn.now_s
-                ready.append(want)
-        ready.sort(key=lambda want: (0, want.latest_start_s) if want.due else (1, want.start_s))
-        ready = self._start_all(turn, bank, gathering, ready)
-        patient = [want for want in ready if gathering.saves_by_waiting(want)]
-        needed, again_s = gathering.workers_needed(patient)
-        turn.wake_at(again_s)
-        if bank.supply:
-            eager = [want for want in (*coming, *ready) if want not in patient or want in coming]
-            # A start is not called off while there is work for it.
-            starting = min(len(bank.supply.starting), gathering.workers_for(patient))
-            outcome.needs[bank.name] = max(needed, starting) + gathering.workers_for(eager)
-        can_open = bank.vacant or (bank.supply and len(bank.stations) < bank.supply.capacity)
-        if can_open and not needed:
-            outcome.held |= {want.name: gathering.pressed_s(want) for want in patient}
-        return [want for want in ready if want.name not in outcome.held]
-
-    def _start_all(self, turn: Turn, bank: Bank, gathering: Gathering, ready: list[Want]) -> list[Want]:
-        """Go through them in the plan's order, and return those that still wait."""
-        waiting, opens, has_reserved, ahead = dict.fromkeys(ready), None, False, 0
-        queue = ready[::-1]
-        while queue and ahead <= MOST_AHEAD:
-            want = queue.pop()
-            packs, ahead = want.needs.packs, ahead + (not want.due)
-            station = packing.snug_station(turn, want) if packs else None
-            stations = [station] if station else []
-            held = False
-            if not stations and want.due and bank.vacant:
-                if gathering.saves_by_waiting(want):
-                    if opens is None:
-                        opens = (
-                            gathering.workers_needed([each for each in waiting if gathering.saves_by_waiting(each)])[0]
-                            > 0
-                        )
-                    held = not opens
-                if not held:
-                    stations = (
-                        reserving.vacant_together(turn, want)
-                        if want.job.width > 1
-                        else list(filter(None, [turn.vacant(want)]))
-                    )
-                    if stations and packs:
-                        queue = [
-                            each for each in reversed(waiting) if each is not want
-                        ]  # Those passed over may join it.
-            if not stations and packs:
-                has_choice = bank.vacant or (bank.supply and len(bank.stations) < bank.supply.capacity)
-                left_over = not has_choice and sum(map(gathering.share, waiting)) < 1
-                station = packing.crowded_station(turn, want, even_full=left_over)
-                stations = [station] if station else []
-            if stations:
-                turn.start(want, stations)
-                del waiting[want]
-                opens, ahead = None, 0
-            elif not (held or has_reserved or (bank.supply and not bank.vacant and want.due)) and self._needs_gathering(
-                bank, want
-            ):
-                has_reserved = True
-                self._reserve(turn, bank, want)
-        return list(waiting)
-
-    def _needs_gathering(self, bank: Bank, want: Want) -> bool:
-        """Room that is free in the plan may be spread over several hosts, or over workers that packed legs hold."""
-        return want.job.width > 1 or (want.due and not want.needs.packs and bool(bank.packing))
-
-    def _reserve(self, turn: Turn, bank: Bank, want: Want) -> None:
-        if (found := reserving.reservation(turn, want)) is None:
-            return
-        start_s = found.ready_s if want.due else max(found.ready_s, want.start_s)
-        if want.due or len(bank.sites) > 1:
-            turn.reserved |= {station.info.id: start_s for station in found.stations}
-            turn.schedule.delay(want.name, bank.name, found.ready_s)
-            for tenant in found.pauses:
-                # Not before its last epochs that end in time.
-                epoch_s = tenant.job.running.mode.epoch_s if tenant.job.running else 0.0
-                if (at_s := start_s - 1.5 * epoch_s) <= turn.now_s:
-                    turn.pause(tenant)
-                else:
-                    turn.wake_at(at_s)
-        else:
-            turn.kept |= {station.info.id for station in found.stations}
-        names = tuple(sorted(station.info.id for station in found.stations if not station.planned))
-        if self._reserved.get(want.name, ()) != names:
-            self._reserved[want.name] = names
-            turn.proposals.append(ReserveProposed(want.name, names))
 
     def finish(self, turn: Turn, outcomes: list[Outcome], price: float) -> None:
         """After every cell's turn: what concerns the workers as a whole."""

@@ -40,8 +40,8 @@ class Turn:
         self.proposals: list[Proposal] = []
         # By worker: when the update that it is kept for will start.
         self.reserved: dict[str, float] = {}
-        # The workers that a gang will probably get, although the plan may still use them first.
-        self.kept: set[str] = set()
+        # The same for the workers that a gang will get. They may be borrowed until then.
+        self.lendable: dict[str, float] = {}
         self.wake_s = NEVER
 
     def wake_at(self, at_s: float) -> None:
