@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The benchmark kit, with its judge and scenarios.
-KIT ?= ../shared/bench
+# The public data sets of docs/performance.md. A benchmark whose data is not there is skipped.
+DATA ?= data
 # Many tests wait for other processes, so more run at once than a small machine has cores.
 JOBS ?= 6
 # Tests start Python hundreds of times, and each would compile tacl anew.
@@ -26,7 +26,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/planner.py $(KIT)
+	$(BIN)/python benchmarks/planner.py --data $(DATA)
 
 chaos: $(VENV)/.dev
 	$(BIN)/python benchmarks/chaos.py

@@ -22,15 +22,31 @@ from tacl.planner import warm_up
 from tacl_ops.simulator.folder import read_scenario, write_scenario
 
 REFERENCE = [f"reference-{load}-{count}" for load, count in product(("low", "mid", "high"), range(100, 501, 100))]
+KIT = Path(__file__).with_name("kit")
+# The scenarios and tables that are made from public data, and the folders of it that they need.
+NEEDS = {
+    "capped": ("zeus", "arrivals"),
+    "carbon": ("zeus", "arrivals", "grid"),
+    "spot": ("spot",),
+    "tardiness": ("tardiness",),
+}
 Verdict = dict[str, Any]
 
 
 class Kit:
-    def __init__(self, path: Path, scratch: Path, seeds: list[int], every: int) -> None:
-        self.path, self.scratch, self.seeds, self.every = path, scratch, seeds, every
+    def __init__(self, data: Path, scratch: Path, seeds: list[int], every: int) -> None:
+        self.data, self.scratch, self.seeds, self.every = data, scratch, seeds, every
+
+    def at_hand(self, *names: str) -> list[str]:
+        """Those whose public data is there. The others are named as skipped."""
+        missing = {name: [each for each in NEEDS.get(name, ()) if not (self.data / each).is_dir()] for name in names}
+        for name in filter(missing.get, names):
+            print(f"Skipped {name}: {self.data} has no folder {' or '.join(missing[name])}.", file=sys.stderr)
+        return [name for name in names if not missing[name]]
 
     def script(self, name: str, *arguments: object) -> str:
-        return subprocess.check_output([sys.executable, "-B", self.path / name, *map(str, arguments)], text=True)
+        command = [sys.executable, "-B", KIT / name, *map(str, arguments)]
+        return subprocess.check_output(command, text=True, env=os.environ | {"TACL_BENCH_DATA": str(self.data)})
 
     def scenario(self, name: str, seed: int) -> Path:
         self.script("make.py", self.scratch / str(seed), name, "--seed", seed)
@@ -38,7 +54,7 @@ class Kit:
 
     def judge(self, folder: Path, legs: Path, *, floor: bool = False) -> Verdict:
         report = json.loads(self.script("judge.py", folder, legs, *([] if floor else ["--no-floor"])))
-        return {**report["ledger"], "first_fit": report["first_fit"], "floor": report["floor_energy_cost"]}
+        return report["ledger"] | report | {"floor": report.get("floor_bill") or report.get("floor_energy_cost")}
 
     def tacl(self, command: str, folder: Path, *options: object, floor: bool = False) -> Verdict:
         """Run the command as a user would, and add its CPU time and peak memory to the judge's figures."""
@@ -52,8 +68,12 @@ class Kit:
         usage = {"cpu_s": used.ru_utime + used.ru_stime, "peak_mb": peak_mb}
         return self.judge(folder, out / "legs.csv", floor=floor) | usage
 
-    def simulate(self, name: str, seed: int, *, floor: bool = True) -> Verdict:
-        return self.tacl("simulate", self.scenario(name, seed), "--compare", "none", floor=floor)
+    def simulate(self, name: str, seed: int, *, floor: bool = True, learning: bool = False) -> Verdict:
+        """With `learning`, the scheduler is given no profile."""
+        folder = self.scenario(name, seed)
+        if learning and "profiles_known" not in (settings := (folder / "scenario.toml").read_text()):
+            (folder / "scenario.toml").write_text(f"{settings}profiles_known = false\n")
+        return self.tacl("simulate", folder, "--compare", "none", floor=floor)
 
 
 def row(*cells: object) -> str:
@@ -86,11 +106,38 @@ def reference(kit: Kit) -> Iterator[str]:
 
 def days(kit: Kit) -> Iterator[str]:
     yield header("Scenario", "Seed", "Late", "× floor", "Legs", "CPU, s", "First-fit: late", "× floor")
-    for name, seed in product(("noisy", "capped", "carbon", "streams"), kit.seeds):
+    for name, seed in product(kit.at_hand("noisy", "capped", "carbon", "streams"), kit.seeds):
         run = kit.simulate(name, seed)
         own = (f"{run['late_share']:.2%}", over_floor(run, run["energy_cost"]), f"{run['legs_per_update']:.2f}")
         other = (f"{run['first_fit']['late_share']:.1%}", over_floor(run, run["first_fit"]["energy_cost"]))
         yield row(f"`{name}`", seed, *own, f"{run['cpu_s']:.0f}", *other)
+
+
+def learning(kit: Kit) -> Iterator[str]:
+    yield header("Scenario", "Seed", "Late", "× floor", "Legs", "Peer: late", "× floor")
+    for name, seed in product(kit.at_hand("cold", "cold-models", "packed", "carbon", "overload"), kit.seeds):
+        run = kit.simulate(name, seed, learning=True)
+        peer = run.get("first_fit") or run["one_per_gpu"]
+        own = (f"{run['late_share']:.2%}", over_floor(run, run["bill"]), f"{run['legs_per_update']:.2f}")
+        yield row(f"`{name}`", seed, *own, f"{peer['late_share']:.1%}", over_floor(run, peer["bill"]))
+
+
+def shared(kit: Kit) -> Iterator[str]:
+    yield header("Scenario", "Seed", "Late", "Bill × floor", "Legs", "One job a GPU: × floor", "Exact shares: × floor")
+    for name, seed in product(("packed", "asleep", "rented"), kit.seeds):
+        run = kit.simulate(name, seed)
+        own = (f"{run['late_share']:.2%}", over_floor(run, run["bill"]), f"{run['legs_per_update']:.2f}")
+        yield row(
+            f"`{name}`", seed, *own, *(over_floor(run, run[peer]["bill"]) for peer in ("one_per_gpu", "fractions"))
+        )
+
+
+def spot(kit: Kit) -> Iterator[str]:
+    yield header("Seed", "Late", "Bill × Uniform Progress", "× spot until the bound presses", "× floor")
+    for seed in kit.seeds:
+        run = kit.simulate("spot", seed)
+        ratios = (f"{run['bill'] / run[peer]['bill']:.3f}" for peer in ("uniform_progress", "greedy"))
+        yield row(seed, f"{run['late_share']:.2%}", *ratios, over_floor(run, run["bill"]))
 
 
 def overload(kit: Kit) -> Iterator[str]:
@@ -143,7 +190,7 @@ def batch(kit: Kit) -> Iterator[str]:
 
 
 def tardiness(kit: Kit) -> Iterator[str]:
-    data = kit.path.parent / "data" / "tardiness"
+    data = kit.data / "tardiness"
     with (data / "parallel_best_known.csv").open() as file:
         best = {each["instance"]: float(each["best_known"]) for each in csv.DictReader(file)}
     single = (data / "wtbest100b.txt").read_text().split()
@@ -159,17 +206,18 @@ def tardiness(kit: Kit) -> Iterator[str]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (reference, overload, days, scale, fleet, batch, tardiness)}
+    every_table = learning, shared, spot, reference, overload, days, scale, fleet, batch, tardiness
+    tables = {table.__name__: table for table in every_table}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kit", type=Path)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of public data sets")
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 21, 22], help="the scenarios' seeds")
     parser.add_argument("--every", type=int, default=1, help="take only every so-manyth tardiness instance")
     args = parser.parse_args()
     warm_up()
     with tempfile.TemporaryDirectory() as scratch:
-        kit = Kit(args.kit.resolve(), Path(scratch), args.seeds, args.every)
-        for name in args.tables:
+        kit = Kit(args.data.resolve(), Path(scratch), args.seeds, args.every)
+        for name in kit.at_hand(*args.tables):
             print(f"\n## {name}\n")
             for line in tables[name](kit):
                 print(line, flush=True)

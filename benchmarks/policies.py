@@ -1,6 +1,6 @@
 """Run every built-in policy on the fifteen reference days, and print the table of docs/simulator.md.
 
-With the benchmark kit's path, the days are the kit's and its judge checks each ledger. Without, they are drawn here.
+The days are those of the benchmark kit, and its judge checks each ledger.
 """
 
 import argparse
@@ -20,39 +20,37 @@ from rich.progress import track
 from tacl_ops.simulator.folder import read_scenario
 from tacl_ops.simulator.ledger import Figures, measure, write_ledger
 from tacl_ops.simulator.policies import BUILT_IN, run_policies
-from tacl_ops.simulator.reference import LOADS, reference_day
+from tacl_ops.simulator.reference import LOADS
 
+KIT = Path(__file__).with_name("kit")
 DAYS = list(product(LOADS, (100, 200, 300, 400, 500)))
 
 
-def run_day(day: tuple[str, int], kit: Path | None, seed: int) -> dict[str, Figures]:
+def run_day(day: tuple[str, int], seed: int) -> dict[str, Figures]:
     name = "reference-{}-{}".format(*day)
     with tempfile.TemporaryDirectory() as scratch:
         folder, legs = Path(scratch, name), Path(scratch, "legs.csv")
-        if kit:
-            subprocess.run([sys.executable, kit / "make.py", scratch, name, "--seed", str(seed)], check=True)
-        scenario = read_scenario(folder) if kit else reference_day(*day, seed)
+        subprocess.run([sys.executable, KIT / "make.py", scratch, name, "--seed", str(seed)], check=True)
+        scenario = read_scenario(folder)
         figures = {}
         for policy, ledger in run_policies(scenario, BUILT_IN, seed).items():
             own = figures[policy] = measure(scenario, ledger)
-            if kit:
-                write_ledger(legs, ledger)
-                verdict = subprocess.check_output([sys.executable, kit / "judge.py", folder, legs, "--no-floor"])
-                judged = json.loads(verdict)["ledger"]
-                for key in ("late_share", "wh_per_request", "mean_latency_s"):
-                    if abs(judged[key] - getattr(own, key)) > 1e-6:
-                        raise SystemExit(f"{name} under {policy}: the judge's {key} is {judged[key]}, but {own}")
+            write_ledger(legs, ledger)
+            verdict = subprocess.check_output([sys.executable, KIT / "judge.py", folder, legs, "--no-floor"])
+            judged = json.loads(verdict)["ledger"]
+            for key in ("late_share", "wh_per_request", "mean_latency_s"):
+                if abs(judged[key] - getattr(own, key)) > 1e-6:
+                    raise SystemExit(f"{name} under {policy}: the judge's {key} is {judged[key]}, but {own}")
         return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kit", type=Path, nargs="?")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=None, help="default: one for each core")
     args = parser.parse_args()
     with ProcessPoolExecutor(args.jobs) as pool:
-        results = pool.map(partial(run_day, kit=args.kit, seed=args.seed), DAYS)
+        results = pool.map(partial(run_day, seed=args.seed), DAYS)
         days = list(track(results, "Days", len(DAYS), console=Console(stderr=True), transient=True))
     print("| Load | Policy | Mean latency, s | Bounds missed | Wh per request | On time per kWh |")
     print("|---|---|--:|--:|--:|--:|")
