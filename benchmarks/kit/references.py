@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import product, pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from scenario import Leg, Mode, Request, Scenario

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tacl.core.domain import NEVER, TOLERANCE
 from tacl.estimates import guesses
 from tacl.estimates.modes import Mode, Needs
-from tacl.estimates.profiles import Accuracy, Profile, Timing, find
+from tacl.estimates.profiles import FIRST_DRIFT, Accuracy, Profile, Timing, find
 
 if TYPE_CHECKING:
     from tacl.machine.state import Attempt, State, Update, WorkerClass
@@ -187,6 +187,7 @@ def _tried(
     else:
         here = (timing.hardware, timing.power_limit_w) == (workers.hardware.name, profile.power_limit_w)
         scatter = max(accuracy.paced.relative(timing.epochs * here), timing.unevenness / 2)
+        scatter = scatter if here or profile.linked else max(scatter, FIRST_DRIFT)
     handover_s = max(state.costs.handover_s, profile.startup_s) if profile.handover_s is None else profile.handover_s
     return Mode(
         workers.name,

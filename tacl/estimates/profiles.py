@@ -69,6 +69,8 @@ class Profile(Struct):
     handover_s: float | None = None
     # How often it was learnt from. With 0, it rests on the first epochs of a leg that has not ended.
     legs: int = 0
+    # An update has run both here and in another way, so the ratio between them was measured on the same data.
+    linked: bool = False
     # The share of its worker that it keeps busy. None: not known, so it is packed with nothing.
     load: float | None = None
     cores: float = 0.0

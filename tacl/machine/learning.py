@@ -25,7 +25,7 @@ FIXED_SHARE = 0.2
 def on_profile_given(state: State, event: ProfileGiven) -> list[Instruction]:
     epoch_s = Line(event.seconds_per_sample, event.seconds_per_epoch)
     memory_gb = Line(event.memory_gb_per_sample, event.memory_gb, [(0.0, event.memory_gb)])
-    profile = Profile(event.power_limit_w, epoch_s, memory_gb, event.watts, legs=1, load=event.load)
+    profile = Profile(event.power_limit_w, epoch_s, memory_gb, event.watts, legs=1, linked=True, load=event.load)
     _add_profile(state, event.profile, event.hardware, profile)
     state.accuracy.setdefault(event.profile, Accuracy(Scatter(0.0), Scatter(0.0)))
     return [Replan(None)]
@@ -112,8 +112,8 @@ def _draft_profile(state: State, update: Update, attempt: Attempt, stint: Stint)
     """A first profile from the epochs so far, so that no update need wait for a whole leg to know the hardware."""
     timing, is_new = stint.timing, _profile(state, update, stint.timing) is None
     pace = outlook.pace(state, update, stint.earlier)
-    profile = Profile(timing.power_limit_w, Line(), Line(), startup_s=attempt.lead_s)
-    profile.epoch_s.learn(update.samples, timing.epoch_s / (pace or 1.0), fixed_share=FIXED_SHARE)
+    epoch_s = _first_line(state, update, timing.epoch_s / (pace or 1.0))
+    profile = Profile(timing.power_limit_w, epoch_s, Line(), startup_s=attempt.lead_s)
     profile.watts = _watts(stint, attempt.lead_s + attempt.epochs_s, attempt.energy.total_j)
     _add_profile(state, update.profile, timing.hardware, profile)
     return _updates_like(state, update) if is_new else []
@@ -125,21 +125,51 @@ def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, unt
     if (profile := _profile(state, update, timing)) is None:
         profile, stale = Profile(timing.power_limit_w, Line(), Line()), _updates_like(state, update)
         _add_profile(state, update.profile, timing.hardware, profile)
-    if not profile.legs:
-        profile.epoch_s = Line()
     accuracy, before_s = state.accuracy.setdefault(update.profile, Accuracy()), profile.epoch_s.at(update.samples)
     if pace is not None and profile.legs:
         accuracy.paced.learn(before_s * pace, timing.epoch_s)
     elif timing.epochs > 2:
         accuracy.paced.learn(stint.early_epoch_s, timing.epoch_s)
-    profile.epoch_s.learn(update.samples, timing.epoch_s / (pace or 1.0), fixed_share=FIXED_SHARE)
-    if pace is None and before_s > INSTANT_S:
-        factor = _bounded(profile.epoch_s.at(update.samples) / before_s)
-        for other in (each for own in state.profiles[update.profile].values() for each in own if each is not profile):
-            other.epoch_s.rescale(factor)
+    if not profile.legs or before_s <= INSTANT_S:
+        profile.epoch_s = _first_line(state, update, timing.epoch_s / (pace or 1.0), without=profile)
+    elif pace is None:
+        _learn_level(state, update, profile, timing.epoch_s)
+    else:
+        factor = _bounded(timing.epoch_s / (pace * before_s))
+        profile.epoch_s.rescale(follow(1.0, factor) if profile.linked else factor)
+    if stint.earlier and (earlier := _profile(state, update, stint.earlier)) and earlier is not profile:
+        profile.linked = earlier.linked = True
     profile.watts = follow(profile.watts if profile.legs else None, _watts(stint, until_s, until_j))
     profile.legs += 1
     return stale
+
+
+def _first_line(state: State, update: Update, epoch_s: float, *, without: Profile | None = None) -> Line:
+    """Through this time at the update's size. It grows with the data as the model's best known profile does."""
+    others = (each.epoch_s for each in _all_profiles(state, update) if each.legs and each is not without)
+    best = max(others, key=lambda each: len(each.points), default=None)
+    if best is None or best.at(update.samples) <= INSTANT_S:
+        line = Line()
+        line.learn(update.samples, epoch_s, fixed_share=FIXED_SHARE)
+    else:
+        line = Line(best.per_sample, best.fixed, best.points)
+        line.rescale(epoch_s / best.at(update.samples))
+    return line
+
+
+def _learn_level(state: State, update: Update, profile: Profile, epoch_s: float) -> None:
+    """Teach each of the model's profiles what this time implies for it.
+
+    Unless updates that moved have measured their ratio, that may be what was wrong, so half the error is passed on.
+    """
+    factor = _bounded(epoch_s / profile.epoch_s.at(update.samples))
+    for each in _all_profiles(state, update):
+        implied_s = each.epoch_s.at(update.samples) * (factor if each.linked and profile.linked else factor**0.5)
+        each.epoch_s.learn(update.samples, epoch_s if each is profile else implied_s, fixed_share=FIXED_SHARE)
+
+
+def _all_profiles(state: State, update: Update) -> list[Profile]:
+    return [profile for own in state.profiles.get(update.profile, {}).values() for profile in own]
 
 
 def _learn_alone(profile: Profile, update: Update, attempt: Attempt, event: LegEnded) -> None:

@@ -74,10 +74,28 @@ def test_other_models_ratios_are_the_first_guess_for_an_untried_class():
 
 def test_a_model_that_has_become_slower_is_expected_to_be_so_on_every_class():
     d = Driver(CPU, Hardware("fast", "cpu", 16.0))
-    train(d, "a", 100, 6.0), train(d, "b", 100, 2.0, on="fast")
+    d.request("a")
+    d.run(d.start("a", until=5), 6.0), d.run(d.start("a", on="fast"), 2.0)
+    d.feed(Concluded("a", "published", 1))
     for number in range(12):
         train(d, str(number), 100, 12.0)
     assert modes(d, 100)["fast"].epoch_s == pytest.approx(4.0, rel=0.02)
+
+
+def test_a_ratio_that_one_odd_run_taught_wrongly_is_mended_by_later_ones():
+    d = Driver(CPU, Hardware("fast", "cpu", 16.0))
+    train(d, "odd", 100, 18.0)
+    for number in range(20):
+        train(d, f"fast{number}", 100, 2.0, on="fast"), train(d, f"slow{number}", 100, 6.0)
+    assert [mode.epoch_s for mode in modes(d, 100).values()] == pytest.approx([6.0, 2.0], rel=0.02)
+
+
+def test_what_one_class_shows_of_the_cost_per_sample_holds_on_a_new_one():
+    d = Driver(CPU, Hardware("fast", "cpu", 16.0))
+    for samples in (100, 4000, 900):
+        train(d, str(samples), samples, 0.01 * samples)
+    train(d, "new", 4000, 10.0, on="fast")
+    assert modes(d, 100)["fast"].epoch_s == pytest.approx(0.25, rel=0.05)
 
 
 def test_each_power_limit_of_a_leg_is_taught_its_own_watts():
