@@ -167,10 +167,7 @@ def cold_models(rng: Generator, models: int = 40) -> dict[str, Table]:
         own_s = np.array(seconds) * rng.uniform(0.3, 1.5) * rng.lognormal(0, 0.12, 4)
         own_w = np.array(watts) * rng.lognormal(0, 0.08, 4)
         own = zip(REFERENCE_CLASSES, own_s, own_w, strict=True)
-        profiles += [
-            (f"p{m}", c, "", f"{s / SAMPLES:.6g}", 0, round(w), 4)
-            for c, s, w in zip(REFERENCE_CLASSES, own_s, own_w, strict=False)
-        ]
+        profiles += [(f"p{m}", c, "", f"{s / SAMPLES:.6g}", 0, round(w), 4) for c, s, w in own]
         bound = round(100 * rng.uniform(1.5 * own_s.min(), 1.1 * own_s.max()))
         for arrival in np.cumsum(rng.uniform(8, 16, 14)) * 3600 - 8 * 3600:
             requests.append((f"p{m}", round(arrival), round(SAMPLES * rng.uniform(0.7, 1)), 100, bound, 1, 1))

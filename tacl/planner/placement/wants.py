@@ -34,7 +34,8 @@ class Want:
 
     @property
     def latest_start_s(self) -> float:
-        return self.start_s + self.slack_s
+        """An update whose length is not known has no slack to count on."""
+        return self.start_s + (min(self.slack_s, 0.0) if self.job.unknown else self.slack_s)
 
     @property
     def needs(self) -> Needs:
