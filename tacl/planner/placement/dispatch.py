@@ -39,7 +39,8 @@ class Dispatch:
         self._start_all()
         patient = self._patient()
         needed, again_s = gathering.workers_needed(patient)
-        self._turn.wake_at(again_s)
+        if bank.can_open:
+            self._turn.wake_at(again_s)
         if bank.supply:
             eager = [want for want in self._waiting if not gathering.saves_by_waiting(want)]
             eager += [want for want in wants if self._is_coming(want)]
