@@ -35,7 +35,7 @@ PACES = [
     (link, {"RETRY_S": 1.0}),
     (lending, {"WINDOW_S": 3.0}),
     (load, {"FIRST_S": 0.5, "EVERY_S": 3.0}),
-    (probe, {"WINDOW_S": 0.1, "WINDOW_BATCHES": 1, "WARM_UP_BATCHES": 0, "BASELINE_WINDOWS": 1}),
+    (probe, {"SAMPLE_S": 0.1, "SAMPLE_BATCHES": 1, "WARM_UP_BATCHES": 0, "BASELINE_SAMPLES": 1}),
 ]
 
 

@@ -80,10 +80,10 @@ class Trainer:
 @pytest.fixture
 def start(rig, monkeypatch):
     """Samples are short, and no batch time counts as bad: those rules are tested on a fake clock."""
-    for name, value in {"WINDOW_S": 0.01, "WINDOW_BATCHES": 1, "WARM_UP_BATCHES": 0, "TOLERANCE": 1e6}.items():
+    for name, value in {"SAMPLE_S": 0.01, "SAMPLE_BATCHES": 1, "WARM_UP_BATCHES": 0, "TOLERANCE": 1e6}.items():
         monkeypatch.setattr(probe, name, value)
     monkeypatch.setattr(probe, "RECKONED_TOLERANCE", 1e6)
-    monkeypatch.setattr(probe, "BASELINE_WINDOWS", 1)
+    monkeypatch.setattr(probe, "BASELINE_SAMPLES", 1)
     monkeypatch.setattr(probe, "BEYOND_GAPS_TOLERANCE", 1e6)
     monkeypatch.setattr(probe, "STEP", 0.5)
     monkeypatch.setattr(load, "FIRST_S", 0.1)
@@ -243,7 +243,7 @@ open(os.environ["TACL_OUT"] + "/model", "w").write("weights")
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_without_priorities_an_unhooked_neighbour_computes_in_the_gaps(rig, start, monkeypatch):
     monkeypatch.setattr(priority, "method", lambda: None)
-    for name, value in {"STEP": 0.05, "BEYOND_GAPS_TOLERANCE": -1, "WINDOW_BATCHES": 5}.items():
+    for name, value in {"STEP": 0.05, "BEYOND_GAPS_TOLERANCE": -1, "SAMPLE_BATCHES": 5}.items():
         monkeypatch.setattr(probe, name, value)
     start({"cores": [max(os.sched_getaffinity(0))], "grace": 0}, command=python(HALF_IDLE))
     assert Trainer(rig, "n").process

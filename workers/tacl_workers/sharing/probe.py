@@ -5,8 +5,8 @@ from statistics import fmean, median
 
 from tacl.core.domain import TOLERANCE
 
-WINDOW_S, WINDOW_BATCHES = 1.0, 5
-WARM_UP_BATCHES, BASELINE_WINDOWS = 3, 3
+SAMPLE_S, SAMPLE_BATCHES = 1.0, 5
+WARM_UP_BATCHES, BASELINE_SAMPLES = 3, 3
 # The share's rise after a good sample. Where the kernel runs the guaranteed leg first it is larger, until that fails.
 STEP, LOW_PRIORITY_STEP = 0.05, 0.25
 # Little is to be gained beyond the guaranteed leg's gaps, so a share that leaves them may cost only this much.
@@ -32,7 +32,7 @@ class Samples:
             self._mark = (batches, busy_s) if batches >= self._first + WARM_UP_BATCHES else None
             return None
         more, took_s = batches - self._mark[0], busy_s - self._mark[1]
-        if more < WINDOW_BATCHES or took_s < WINDOW_S:
+        if more < SAMPLE_BATCHES or took_s < SAMPLE_S:
             return None
         self._mark = batches, busy_s
         return took_s / more
@@ -56,7 +56,7 @@ class Probe:
         """Pause the neighbours, and take the baseline anew."""
         self.share = 0.0
         self.baseline_s: float | None = None
-        self._samples, self._solo_s = Samples(), deque[float](maxlen=BASELINE_WINDOWS)
+        self._samples, self._solo_s = Samples(), deque[float](maxlen=BASELINE_SAMPLES)
         self._bad = self._fast = self._hold = 0
 
     def back_off(self) -> None:
@@ -89,7 +89,7 @@ class Probe:
             self.distrust()
         elif not self.share:
             self._solo_s.append(batch_s)
-            if len(self._solo_s) == BASELINE_WINDOWS:
+            if len(self._solo_s) == BASELINE_SAMPLES:
                 self.baseline_s, self._bad, self._hold = median(self._solo_s), 0, 0
                 self.share = max(self._step, gap_share) if wanted and self._has_room() else 0.0
         else:
