@@ -23,12 +23,13 @@ from load.rig import Rig
 from tacl import config, planner
 from tacl.bus.messages import message, new_id
 from tacl.client import Client
+from tacl.config.data import SourceConfig
 from tacl.core.domain import Energy
 from tacl.core.events import Concluded, EpochDone, Requested
 from tacl.core.instructions import Discard, Pin, Publish
 from tacl.serving import Follower
-from tacl.sources.reader import Reader, Sighting
-from tacl.sources.source import Source
+from tacl.sources.files.reader import Reader, Sighting
+from tacl.sources.files.tree import Tree
 from tacl.store import Store
 from tacl.store.records import Version
 from tacl_daemon.releases import Releases
@@ -157,7 +158,7 @@ def versions(folder, size, stack):
         (folder / "data" / name).write_text("name,value\n" + f"{name},1\n" * 20)
         return name
 
-    reader = Reader(source := Source(model.data), model)
+    reader = Reader(source := Tree(model.data), SourceConfig(data=model.data))
     for number in range(1, size.versions + 1):
         names = [add(f"{number:06}-{part}.csv") for part in range(10)]
         pieces = (reader.read(Sighting(name, source.stat(name), 60, 60), None).complete for name in names)

@@ -1,5 +1,8 @@
 """A project whose real watcher and releases are driven by hand, on a clock that a test moves."""
 
+import gzip
+import io
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -10,12 +13,14 @@ from tacl.config import load
 from tacl.core.domain import Energy, Outcome
 from tacl.core.events import Pinned
 from tacl.core.instructions import Discard, Pin, Publish
+from tacl.sources.protocol import Outdated
 from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl_daemon.releases import Releases
 from tacl_daemon.watcher.model import ModelWatch
 from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offer
+from tacl_workers.leg.data import Cache, fetch_data
 
 NOTIFICATIONS = Notifications()
 
@@ -25,8 +30,21 @@ def table(*rows):
 
 
 def rows_in(paths):
-    """The first cell of each row of these tables."""
-    return [line.split(",")[0] for path in paths for line in Path(path).read_text().splitlines()[1:] if line]
+    """The first cell of each row of these tables. Other files have none."""
+    return [row for path in paths for row in _rows_of(Path(path))]
+
+
+def _rows_of(file):
+    if not re.search(r"\.(csv|log|parquet)", file.name):
+        return []
+    data = file.read_bytes()
+    data = gzip.decompress(data) if file.suffix == ".gz" else data
+    if ".parquet" in file.name:
+        from pyarrow import parquet
+
+        return list(map(str, parquet.ParquetFile(io.BytesIO(data)).read().column(0).to_pylist()))
+    lines = data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8").splitlines()
+    return [line.split(",")[0] for line in lines if line and not line.startswith("name,")]
 
 
 class Project:
@@ -35,7 +53,9 @@ class Project:
     def __init__(self, folder, redis_url=None, settings="", *, data="data", train_on="new", store="models"):
         self.folder, self.data, self.ahead_s, self.watch = folder, folder / "data", 0.0, None
         self.data.mkdir(parents=True, exist_ok=True)
-        source = f'data = "{data}"\ntrain_on = "{train_on}"\n' if data else ""
+        self.continues = True
+        data = data and (data if data.startswith("{") else f'"{data}"')
+        source = f'data = {data}\ntrain_on = "{train_on}"\n' if data else ""
         self._head = f'store = "{store}"\n[models.m]\n{source}'
         self.bus = Bus(redis_url, new_id()) if redis_url else None
         self.configure(settings)
@@ -70,8 +90,8 @@ class Project:
     def look(self, seconds=6):
         """Let time pass and the watcher catch up. Return the open requests, oldest first."""
         self.ahead_s += seconds
-        if self.watch.changes:
-            self.watch.changes.scan_now()  # Notifications take real time.
+        if self.watch.survey:
+            self.watch.survey.look_now()  # Notifications take real time.
         for _ in range(4):
             while self.watch.step(now_s := time.time() + self.ahead_s) <= now_s:
                 pass
@@ -90,13 +110,21 @@ class Project:
         batches = tuple(request.batch for request in requests if request.batch)
         return self.releases.pin(Pin(update or new_id(), "m", batches, len(batches) < len(requests) or not requests))
 
+    def fetch(self, update, into, **options):
+        return fetch_data(self.store, update, self.config.model("m"), into, Cache(self.folder / ".cache"), **options)
+
     def train(self, update, attempt="attempt"):
         """Return the rows that the trainer got."""
         with tempfile.TemporaryDirectory() as scratch:
-            inputs = self.store.fetch_inputs(update, Path(scratch))
-            self.given = {Path(path).name: Path(path).read_bytes() for path in inputs.data}
-            rows = rows_in(path for path in inputs.data if ".csv" in path)
-            before = (inputs.base / "rows").read_text().split() if inputs.base else []
+            self.fetched = self.fetch(update, Path(scratch))
+            data, base = (
+                self.fetched["data"].paths if self.fetched else [],
+                self.store.fetch_base(update, Path(scratch, "base")),
+            )
+            self.given = {Path(path).name: Path(path).read_bytes() for path in data}
+            self.inputs = {name: rows_in(each.paths) for name, each in self.fetched.items() if name != "data"}
+            rows = rows_in(data)
+            before = (base / "rows").read_text().split() if base and self.continues else []
             (out := Path(scratch, "out")).mkdir()
             (out / "rows").write_text(" ".join(before + rows))
             self.store.save_output(update, attempt, out)
@@ -114,8 +142,16 @@ class Project:
     def run(self, *requests, **result):
         """One update, as the scheduler and a worker would do it. Return how it ended, and the trainer's rows."""
         answer, rows = self.pin(*requests), []
+        if getattr(answer, "status", "") == "outdated":
+            answer = self.pin()
         if isinstance(answer, Pinned):
-            rows = self.train(answer.update)
+            try:
+                rows = self.train(answer.update)
+            except Outdated:  # The scheduler lists the data anew.
+                self.releases.discard(Discard(answer.update, "m"))
+                answer = self.pin()
+                rows = self.train(answer.update) if isinstance(answer, Pinned) else []
+        if isinstance(answer, Pinned):
             answer = self.publish(answer.update, **result)
         self.releases.discard(Discard(answer.update, "m"))
         if requests:

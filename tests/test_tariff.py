@@ -145,3 +145,45 @@ def test_known_prices_stand_and_no_gap_is_free(cells, step_s):
 def test_what_is_wrong_or_left_open_is_named(tmp_path, text, keys, message):
     with pytest.raises(TaclError, match=message):
         load(tmp_path, "2024-01-01 00:00", text, **keys)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "first", "step_s"),
+    [
+        (
+            "REGION,SETTLEMENTDATE,RRP\n" + "".join(f"TAS1,2024/10/01 00:{5 * n:02}:00,{n}\n" for n in (1, 2, 3)),
+            {"timezone": "Australia/Brisbane"},
+            "2024-09-30 14:00",
+            300,
+        ),
+        (
+            "DeliveryDate,HourEnding,Lambda\n12/13/2025,23:00,1\n12/13/2025,24:00,2\n12/14/2025,1:00,3\n",
+            {"timezone": "America/Chicago"},
+            "2025-12-14 04:00",
+            3600,
+        ),
+        (
+            "Date,HE,Price\n2025-11-02,2,1\n2025-11-02,2,2\n2025-11-02,3,3\n",
+            {"timezone": "America/Chicago"},
+            "2025-11-02 06:00",
+            3600,
+        ),
+        (
+            "When,Price\n" + "".join(f"2025-01-01T0{n}:00Z,{n}\n" for n in (1, 2, 3)),
+            {"times": "end"},
+            "2025-01-01 00:00",
+            3600,
+        ),
+        (
+            "MTU (CET/CEST),Price\n30/03/2025 01:30:00 - 30/03/2025 01:45:00 (CET),1\n"
+            "30/03/2025 01:45:00 (CET) - 30/03/2025 03:00:00 (CEST),2\n"
+            "30/03/2025 03:00:00 (CEST) - 30/03/2025 03:15:00,3\n",
+            {},
+            "2025-03-30 00:30",
+            900,
+        ),
+    ],
+)
+def test_each_price_starts_when_its_interval_does(tmp_path, text, keys, first, step_s):
+    tariff = load(tmp_path, first, text, unit="EUR/kWh", **keys)
+    assert [price(tariff, at(first) + step_s * n + 1) for n in range(3)] == [1, 2, 3]

@@ -16,7 +16,8 @@ from tacl.bus.log import BEGINNING, Log
 from tacl.bus.messages import Heartbeat, Message, decode, encode, new_id
 from tacl.core.domain import Checkpoint, Leg
 from tacl.core.events import LegEnded, WorkerJoined
-from tacl.store import Inputs, ModelStore, Store
+from tacl.sources.protocol import Fetched
+from tacl.store import ModelStore, Store
 from tacl.store.records import Pinning
 from tacl_workers import agent
 
@@ -91,8 +92,9 @@ class Rig:
 
     def give(self, data=(), base=None):
         """Stand in for pinned data, for an agent in a thread."""
-        inputs = Inputs([str(file) for file in data], base, None, 0)
-        self._monkeypatch.setattr(ModelStore, "fetch_inputs", lambda *_, **__: inputs)
+        fetched = {"data": Fetched([str(file) for file in data])}
+        self._monkeypatch.setattr("tacl_workers.leg.run.fetch_data", lambda *_, **__: fetched)
+        self._monkeypatch.setattr(ModelStore, "fetch_base", lambda *_: base)
 
     def leg(self, epochs=None, until=None, *, on=0, update="u", **more):
         """Send a new attempt."""

@@ -9,6 +9,7 @@ from msgspec.structs import force_setattr, replace
 
 from tacl.config.section import Section
 from tacl.core.units import Seconds
+from tacl.system import remote
 
 Marker = Annotated[str, Meta(pattern=r"^[^/]+$")]
 Rewritten = Literal["hold", "relearn", "ignore"]
@@ -85,6 +86,11 @@ class SourceConfig(Section, frozen=True, kw_only=True):
     fires: bool = True
 
     @property
+    def shown(self) -> str:
+        """Its place, without any password."""
+        return remote.shown(self.data) if isinstance(self.data, str) else repr(self.data)
+
+    @property
     def gives_all(self) -> bool:
         """Whether the trainer gets what the source holds now, rather than each row once."""
         return self.train_on != "new"
@@ -92,6 +98,13 @@ class SourceConfig(Section, frozen=True, kw_only=True):
     @property
     def window_s(self) -> float | None:
         return window_s(self.train_on)
+
+    def since_s(self, now_s: float) -> float | None:
+        """When its window starts. That moves in small steps, so that the window need not be worked out at each look."""
+        if not (length_s := self.window_s):
+            return None
+        step_s = min(60.0, length_s / 1000)
+        return (now_s - length_s) // step_s * step_s
 
 
 def window_s(train_on: str | None) -> float | None:

@@ -253,4 +253,5 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             classes=self.classes,
             retries=self.retries,
             workers=self.workers,
+            has_data=self.data is not None,
         )

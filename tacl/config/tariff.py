@@ -2,7 +2,7 @@
 
 import re
 from datetime import time
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta
@@ -59,6 +59,8 @@ class TariffConfig(Section, frozen=True, kw_only=True):
     column: str | AtLeastOne | None = None
     time_column: str | AtLeastOne | None = None
     day_first: bool | None = None
+    # Whether a row's time is the start or the end of its interval. None: the start, unless its column's name says so.
+    times: Literal["start", "end"] | None = None
     # Only the rows that have these values count, as in a file of several price areas.
     where: dict[str, str] | None = None
 

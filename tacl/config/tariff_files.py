@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -28,6 +29,10 @@ _DATE = re.compile(
 )
 # A time of day in a column of its own: "13:30", or the span "13 - 14".
 _CLOCK = re.compile(r"(\d\d?)(?:(:\d\d)(?::\d\d)?(\s*[ap]m)?|(?=\s*[-–]))(?:\s*[-–]\s*[\d:]+)?", re.IGNORECASE)
+# The names of columns whose times are the ends of their intervals. AEMO's SETTLEMENTDATE is one.
+_ENDING = re.compile(r"(^|_)(he|end|ends|ending|hourending|endtime|enddate|to|until)(_|$)|^settlementdate$")
+# In the hours around a change of the clocks, ENTSO-E says which of the column's two zones a time is in.
+_SEASON = re.compile(r"\s*\(?\b([CEW]ES?T)\)?$")
 _ZONES = {"utc|gmt": "UTC", "cet/cest": "Europe/Brussels", "eet/eest": "Europe/Helsinki", "wet/west": "Europe/Lisbon"}
 _UNPUBLISHED = {"", "-", "–", "--", "n/a", "#n/a", "n/e", "na", "nan", "null", "none"}
 
@@ -141,6 +146,7 @@ class _Sheet:
             return self._find("column", self.config.column)
         sample = self.rows[:: len(self.rows) // 200 + 1] + self.rows[:HEAD_ROWS]
         numeric = sorted({at for row in sample for at, cell in enumerate(row.cells) if self.table.is_number(cell)})
+        numeric = [at for at in numeric if not (at - 1 in self.dated and self._is_ending(at))]
         if len(numeric) != 1:
             choices = ", ".join(self.name(at).removeprefix("column ") for at in numeric)
             raise self._left_open("which column has the prices", f'"column" to one of {choices or "its columns"}')
@@ -158,20 +164,34 @@ class _Sheet:
         if self.config.time_column is not None:
             at = self._find("time_column", self.config.time_column)
         else:
-            at = next((at for at in self.dated if self._named_zone(at)), self.dated[0])
+            at = min(self.dated, key=lambda at: (self._is_ending(at), not self._named_zone(at)))
         zone, day_first = self._named_zone(at) or self.config.zone, self._day_first(at)
+        times = [self._start(row, at, day_first) for row in self.rows]
+        stated = self.config.times
+        if stated == "end" if stated else self._is_ending(at) or (self._is_ending(at + 1) and at + 1 not in self.dated):
+            steps = Counter(abs(later - earlier) for earlier, later in pairwise(times) if later != earlier)
+            step = steps.most_common(1)[0][0] if steps else timedelta(hours=1)
+            times = [time - step for time in times]
         starts = []
-        for row in self.rows:
-            start = self._start(row, at, day_first)
+        for row, start in zip(self.rows, times, strict=True):
             if not (start.tzinfo or zone):
                 raise self._left_open(f"the time zone of {self.name(at)}", '"timezone", such as "Europe/Oslo",')
             starts.append((row, start if start.tzinfo else start.replace(tzinfo=zone)))
         return starts if starts[0][1] <= starts[-1][1] else starts[::-1]
 
+    def _is_ending(self, at: int) -> bool:
+        return bool(_ENDING.search(column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", "".join(self.header[at : at + 1])))))
+
     def _start(self, row: Row, at: int, day_first: bool) -> datetime:
-        text = re.split(r"\s[-–]\s", _cell(row, at))[0]
-        if ":" not in text and (clock := _CLOCK.fullmatch(_cell(row, at + 1))):
+        """The time as the row has it, which may be the end of its interval."""
+        text, hour = re.split(r"\s[-–]\s", _cell(row, at))[0], _cell(row, at + 1)
+        if (season := _SEASON.search(text)) and season[1].casefold() in "".join(self.header[at : at + 1]).casefold():
+            text = text[: season.start()]
+        if ":" not in text and (
+            clock := _CLOCK.fullmatch(hour + ":00" * (hour.isdecimal() and self._is_ending(at + 1)))
+        ):
             text += f" {clock[1]:0>2}{clock[2] or ':00'}{clock[3] or ''}"
+        text, days = re.subn(r"(?<=[ T])24(?=:00)", "00", text)
         try:
             # A zone's abbreviation, other than UTC's, means different things in different countries.
             if not _DATE.match(text) or len(text) > 60 or re.search(r"\d\s*\(?(?!UTC|GMT|AM|PM)[A-Z]{2,5}\)?$", text):
@@ -185,7 +205,7 @@ class _Sheet:
         except (ValueError, OverflowError):
             example = "2024-03-31 13:00 or 2024-03-31T13:00+02:00"
             raise self.table.error(row.line, f"{text[:60]!r} is not a time such as {example}") from None
-        return start
+        return start + timedelta(days)
 
     def _day_first(self, at: int) -> bool:
         dates = [date for row in self.rows if (date := _DAY_AND_MONTH.match(_cell(row, at)))]

@@ -110,6 +110,8 @@ class ModelPolicy(Value, frozen=True):
     classes: tuple[str, ...] = ()
     retries: Count = 2
     workers: GangSize = 1
+    # Whether it has sources, so that a request without a batch must be measured before it is placed.
+    has_data: bool = False
 
 
 class Hardware(Value, frozen=True):

@@ -68,7 +68,7 @@ class Requested(Tagged, frozen=True):
     model: str
     # What the data adds to an epoch. None: not counted, so taken to be as much as last time.
     samples: Amount | None = None
-    # The watcher's list of that data, in the store. None: whatever is unlearnt when the update starts.
+    # The watcher's list of that data, in the store. None: the scheduler lists what is unlearnt.
     batch: str | None = None
     # Older samples that an epoch also passes over, as with `train_on = "all"`. Merging counts them once.
     old_samples: Amount = 0.0
@@ -223,6 +223,15 @@ class Loaded(Tagged, frozen=True):
     paced: bool = True
 
 
+class Measured(Tagged, frozen=True):
+    """The update's data is listed in the store as `batch`. The amounts are as in Requested."""
+
+    update: str
+    batch: str
+    samples: Amount
+    old_samples: Amount = 0.0
+
+
 class Pinned(Tagged, frozen=True):
     """The store has fixed the update's data and parent. An epoch passes over `samples`, if they can be counted."""
 
@@ -261,7 +270,7 @@ class LegEnded(Tagged, frozen=True):
     """
 
     attempt: str
-    result: Literal["finished", "paused", "interrupted", "failed", "out_of_memory"]
+    result: Literal["finished", "paused", "interrupted", "failed", "out_of_memory", "outdated"]
     epoch: Count
     busy_s: Amount
     energy: Energy
@@ -280,13 +289,14 @@ class LegEnded(Tagged, frozen=True):
 
 
 class Concluded(Tagged, frozen=True):
-    """The store's answer to Pin or Publish, if it ends the update.
+    """The store's answer to Measure, Pin or Publish, if it ends the update.
 
     stale: its parent is no longer live, so it starts again. Pin answers "published" for data that is learnt already.
+    outdated: its list of data no longer holds, so it is measured again.
     """
 
     update: str
-    status: Literal["published", "rejected", "cancelled", "failed", "stale"]
+    status: Literal["published", "rejected", "cancelled", "failed", "stale", "outdated"]
     version: Count | None = None
     reason: str = ""
 
@@ -320,6 +330,7 @@ Event = (
     | RentalEnded
     | PoolLimited
     | Proposal
+    | Measured
     | Pinned
     | PinDelayed
     | Report

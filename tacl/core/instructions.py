@@ -24,6 +24,13 @@ class Send(Tagged, frozen=True):
     order: Order
 
 
+class Measure(Tagged, frozen=True):
+    """List the data that the update would get now, while it holds no worker. The answer is Measured or Concluded."""
+
+    update: str
+    model: str
+
+
 class Pin(Tagged, frozen=True):
     """Fix the update's parent and data in the store, once. The answer is Pinned or Concluded.
 
@@ -93,4 +100,4 @@ class Notice(Tagged, frozen=True):
     detail: str = ""
 
 
-Instruction = Send | Pin | Publish | Discard | StartWorker | StopWorker | Settle | Replan | Notice
+Instruction = Send | Measure | Pin | Publish | Discard | StartWorker | StopWorker | Settle | Replan | Notice

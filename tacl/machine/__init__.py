@@ -32,6 +32,7 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.RentalEnded: rentals.on_rental_ended,
     events.PoolLimited: rentals.on_pool_limited,
     events.Loaded: occupancy.on_loaded,
+    events.Measured: updates.on_measured,
     events.Pinned: applier.on_pinned,
     events.PinDelayed: updates.on_pin_delayed,
     events.EpochDone: reports.on_epoch_done,

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tacl.core.domain import Leg
 from tacl.core.events import StartProposed
-from tacl.core.instructions import Instruction, Order, Pin, Send, StopLeg
+from tacl.core.instructions import Instruction, Measure, Order, Pin, Send, StopLeg
 from tacl.estimates import outlook
 from tacl.machine import occupancy
 from tacl.machine.state import Attempt, State, Update
@@ -90,6 +90,8 @@ def resend(state: State, update: Update) -> list[Instruction]:
 
 def outstanding(state: State, update: Update) -> list[Instruction]:
     """The instructions whose answers the update waits for. Giving them again is harmless, as a new leader must."""
+    if update.measuring:
+        return [Measure(update.id, update.model)]
     if update.awaits_pin:
         batches = tuple(request.batch for request in update.requests if request.batch is not None)
         search = update.trial.search if update.trial else None

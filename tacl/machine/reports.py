@@ -2,7 +2,7 @@
 
 from tacl.core.domain import LARGEST, Checkpoint, Energy
 from tacl.core.events import Checkpointed, EpochDone, LegEnded
-from tacl.core.instructions import Instruction, Publish, Replan
+from tacl.core.instructions import Instruction, Notice, Publish, Replan
 from tacl.estimates import outlook
 from tacl.machine import learning, legs, updates
 from tacl.machine.state import Attempt, State, Stopped, Update
@@ -91,6 +91,11 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
         update.solitary = True
     elif event.result == "failed" and update.workers > 1 and update.saved_by(attempt):
         pass  # To the others a lost member looks like a failure. One that comes again will have saved nothing new.
+    elif event.result == "outdated":
+        if update.trial or update.requests[0].outdated >= updates.MOST_OUTDATED:
+            return todo + updates.fail(state, update, event.error)
+        notice = Notice("data changed", update.model, update.id, event.error.partition("\n")[0])
+        return [*todo, notice, *updates.measure_again(state, update, was_started=True)]
     elif event.result == "failed" or (event.result == "out_of_memory" and not _outgrow(state, update, attempt)):
         return todo + updates.fail(state, update, event.error)
     return [*todo, Replan(update.id)]

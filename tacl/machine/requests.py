@@ -124,10 +124,11 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         model.lane.append(request.id)
     if request.workers > 1:
         heappush(state.timers, (state.now_s + GANG_GRACE_S, "size", request.id))
-    updates.create(state, request.id, [request])
+    update = updates.create(state, request.id, [request])
+    todo = updates.measure(update) if policy.has_data and event.batch is None and not event.trial else []
     # A leg that holds up this bound may no longer be opportunistic.
     first = None if event.alone else state.updates[model.lane[0]].attempt
-    return (
+    return todo + (
         [Replan(first.leg.update), Replan(request.id)] if first and not first.leg.guaranteed else [Replan(request.id)]
     )
 

@@ -48,6 +48,8 @@ class Request(Struct, frozen=True):
     trial: Trial | None = None
     workers: int = 1
     only_on: tuple[tuple[str, float | None], ...] | None = None
+    # How often its data has changed between being listed and being trained on.
+    outdated: int = 0
 
     @property
     def recipe(self) -> tuple[object, ...]:
@@ -149,6 +151,8 @@ class Update(Struct):
     # Its data is fixed from the first dispatch on, and nothing more can merge with it.
     sealed: bool = False
     pinned: bool = False
+    # It rests until its data is listed, and so its size is known.
+    measuring: bool = False
     epochs_done: int = 0
     checkpoint: Checkpoint | None = None
     attempt: Attempt | None = None
@@ -179,7 +183,7 @@ class Update(Struct):
     @property
     def awaits_pin(self) -> bool:
         """One whose pin is delayed rests until it comes. Any other that rests has run, and so is pinned."""
-        return self.phase == "pinning" or (self.phase == "resting" and not self.pinned)
+        return self.phase == "pinning" or (self.phase == "resting" and not self.pinned and not self.measuring)
 
     def saved_by(self, attempt: Attempt) -> bool:
         return self.checkpoint is not None and self.checkpoint.attempt == attempt.leg.attempt

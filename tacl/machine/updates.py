@@ -4,9 +4,11 @@ from heapq import heappush
 from typing import Literal
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from tacl.core.domain import NEVER, Outcome, TrialRun
-from tacl.core.events import Aborted, Concluded, PinDelayed, RolledBack
-from tacl.core.instructions import Discard, Instruction, Notice, Replan, Send, Settle, StopLeg
+from tacl.core.events import Aborted, Concluded, Measured, PinDelayed, RolledBack
+from tacl.core.instructions import Discard, Instruction, Measure, Notice, Replan, Send, Settle, StopLeg
 from tacl.machine import occupancy
 from tacl.machine.state import Request, State, Stopped, Update
 
@@ -18,6 +20,8 @@ SPARE_TIMERS = 1000
 FIRST_REST_S, LONGEST_REST_S = 1.0, 300.0
 # A trial fails once it has given way this often without saving any progress.
 MOST_YIELDS = 20
+# An update whose data has changed under it starts again this often before that counts as a failure.
+MOST_OUTDATED = 3
 # The last report of a stopped attempt is waited for until this many more are.
 MOST_STOPPED = 5000
 
@@ -29,7 +33,7 @@ def samples_of(requests: list[Request]) -> float:
 
 def can_merge(first: Update, second: Update) -> bool:
     one, other = first.requests[0], second.requests[0]
-    return not (first.sealed or second.sealed) and one.recipe == other.recipe
+    return not (first.sealed or second.sealed or first.measuring or second.measuring) and one.recipe == other.recipe
 
 
 def create(state: State, update_id: str, requests: list[Request]) -> Update:
@@ -42,6 +46,28 @@ def create(state: State, update_id: str, requests: list[Request]) -> Update:
     for request in requests:
         state.requests[request.id] = update_id
     return update
+
+
+def measure(update: Update) -> list[Instruction]:
+    """It cannot be placed until the answer comes."""
+    update.phase, update.measuring = "resting", True
+    return [Measure(update.id, update.model)]
+
+
+def on_measured(state: State, event: Measured) -> list[Instruction]:
+    if (update := state.updates.get(event.update)) is None or not update.measuring:
+        return []
+    first, *others = (replace(each, batch=event.batch, samples=0.0) for each in update.requests)
+    update.requests = [replace(first, samples=event.samples, old_samples=event.old_samples), *others]
+    update.phase, update.measuring, update.samples = "waiting", False, samples_of(update.requests)
+    return [Replan(update.id)]
+
+
+def measure_again(state: State, update: Update, *, was_started: bool) -> list[Instruction]:
+    """Start over on the data as it is now."""
+    requests = [replace(each, batch=None, outdated=each.outdated + was_started) for each in update.requests]
+    todo = restart(state, update, [requests])
+    return [*todo, *measure(state.updates[state.requests[requests[0].id]])]
 
 
 def release_worker(state: State, update: Update, *, finished: bool = False) -> None:
@@ -194,8 +220,10 @@ def on_pin_delayed(state: State, event: PinDelayed) -> list[Instruction]:
 
 def on_concluded(state: State, event: Concluded) -> list[Instruction]:
     update = state.updates.get(event.update)
-    if update is None or not (update.awaits_pin or update.phase == "publishing"):
+    if update is None or not (update.measuring or update.awaits_pin or update.phase == "publishing"):
         return []
+    if event.status == "outdated":
+        return measure_again(state, update, was_started=False)
     if event.status == "stale":
         return restart(state, update, [[request] for request in update.requests])
     model = state.models[update.model]

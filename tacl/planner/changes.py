@@ -169,7 +169,7 @@ def _matters(update: Update) -> bool:
 def _job(state: State, update: Update) -> Job:
     modes = [] if update.phase in ("resting", "publishing") else outlook.modes(state, update)
     model, attempt = state.models[update.model], update.attempt
-    mergeable, unknown = not (update.alone or update.sealed), not any(mode.tried for mode in modes)
+    mergeable, unknown = not (update.alone or update.sealed or update.measuring), not any(mode.tried for mode in modes)
     holds_up_a_bound = not update.alone and any(state.updates[other].due_s < NEVER for other in model.lane[1:8])
     single = update.workers == 1 and not update.solitary
     return Job(

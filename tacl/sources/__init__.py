@@ -1,1 +1,1 @@
-"""A model's training data: which files there are, which of their bytes are complete, and local copies of them."""
+"""A model's training data. `protocol` says what a source is, and nothing outside this folder knows of which kind."""

@@ -1,4 +1,4 @@
-"""A piece of data is a byte range of one file, with what it takes to know that file again."""
+"""A piece of data is some rows of one file, or of a table, with what it takes to know them again."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tacl.config.data import MAIN
 from tacl.views.data import Amount
 
 
@@ -19,9 +20,12 @@ class Range(NamedTuple):
 
 
 class Piece(Struct, frozen=True, array_like=True, gc=False):
-    """Whole rows of a file of lines, or all of any other file. A file whose rows cannot be counted has one."""
+    """Whole rows of a file of lines, or all of any other file. A file whose rows cannot be counted has one.
 
-    # Relative to the source's root.
+    Offsets are those in the file's content, once it is unpacked. A table's pieces stand for files that do not exist.
+    """
+
+    # From the source's root, behind its `prefix_of`.
     path: str
     start: int
     end: int
@@ -37,6 +41,12 @@ class Piece(Struct, frozen=True, array_like=True, gc=False):
     # The file's size and times when it was read. While they hold, it need not be read again.
     stamp: str
     written_s: float
+    # A few hashes of the rows in those `checked` bytes.
+    sketch: str = ""
+    # The earliest and the latest value in the column `time`, if a window goes by one.
+    time: str = ""
+    first_s: float | None = None
+    last_s: float | None = None
 
     @property
     def rows(self) -> int:
@@ -46,6 +56,11 @@ class Piece(Struct, frozen=True, array_like=True, gc=False):
     def range(self) -> Range:
         return Range(self.start, self.end, self.rows_before, self.rows_through)
 
+    @property
+    def whole(self) -> "Piece":
+        """All the rows up to its last."""
+        return self.cut(Range(self.header or 0, self.end, 0, self.rows_through)) if self.rows_before else self
+
     def cut(self, part: Range) -> "Piece":
         return replace(self, **part._asdict())
 
@@ -53,14 +68,25 @@ class Piece(Struct, frozen=True, array_like=True, gc=False):
         """The parts of this piece, with at least a row each, that lie outside those ranges."""
         start, before = self.start, self.rows_before
         for other in sorted(taken):
-            if other.start >= self.end:
+            if other.rows_before >= self.rows_through:
                 break
             if other.rows_before > before:
                 yield self.cut(Range(start, other.start, before, other.rows_before))
-            if other.end > start:
+            if other.rows_through > before:
                 start, before = other.end, other.rows_through
         if before < self.rows_through:
-            yield self if start == self.start else self.cut(Range(start, self.end, before, self.rows_through))
+            yield self if before == self.rows_before else self.cut(Range(start, self.end, before, self.rows_through))
+
+
+def prefix_of(source: str) -> str:
+    """How the paths of a source begin. No file in the model's own `data` can have such a path."""
+    return "" if source == MAIN else f"../{source}/"
+
+
+def source_of(path: str) -> str:
+    """Also for content that is in no file any more, whose path is "/NUMBER/" and then its last one."""
+    path = path.split("/", 2)[2] if path.startswith("/") else path
+    return path.split("/", 2)[1] if path.startswith("../") else MAIN
 
 
 def joined(ranges: Iterable[Range]) -> list[Range]:
@@ -69,7 +95,7 @@ def joined(ranges: Iterable[Range]) -> list[Range]:
     for part in sorted(ranges):
         if not result or part.rows_before > result[-1].rows_through:
             result.append(part)
-        elif part.end > result[-1].end:
+        elif part.rows_through > result[-1].rows_through:
             result[-1] = result[-1]._replace(end=part.end, rows_through=part.rows_through)
     return result
 

@@ -1,17 +1,18 @@
 """What the records add up to: which bytes of which files are learnt, held or dropped."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby, starmap
+from itertools import chain
 
+import msgspec
 from msgspec.structs import astuple
 
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece, Range, joined
 from tacl.store import records, summary
 from tacl.store.history import History, Overtaken
-from tacl.store.records import AnyChange, Listing, Record, Standing
+from tacl.store.records import AnyChange, Listing, Record, Repeat, Standing
 from tacl.store.scratch import AMOUNT, COLUMNS, SLOTS, scratch_database
-from tacl.views.data import Amount, Hold
+from tacl.views.data import Amount, Extent, Hold
 
 # A file with more pieces than this has their ranges kept at hand, so that a long history costs an update nothing.
 MANY_PIECES = 8
@@ -19,11 +20,14 @@ MANY_PIECES = 8
 SUMMARY_RECORDS = 100
 
 _SCHEMA = f"""
--- state: learnt, held, dropped, or released (to be learnt again). A piece without a version was never in one.
-CREATE TABLE pieces ({COLUMNS}, state, version, hold);
+-- state: learnt, held, dropped, released (to be learnt again), or repeat (of the same rows of the file `origin`).
+-- A piece without a version was never in one. `record` is the one that added it.
+CREATE TABLE pieces ({COLUMNS}, state, version, hold, record, origin);
 CREATE INDEX by_path ON pieces (path, checked);
 CREATE INDEX by_lead ON pieces (lead) WHERE rows_before = 0;
 CREATE INDEX by_hold ON pieces (hold) WHERE hold IS NOT NULL;
+CREATE INDEX by_origin ON pieces (origin) WHERE origin IS NOT NULL;
+CREATE TABLE extents (version INTEGER PRIMARY KEY, json);
 CREATE TABLE holds (id INTEGER PRIMARY KEY, reason, detail);
 CREATE TABLE updates (name PRIMARY KEY, record, at_s);
 CREATE TABLE requests (id PRIMARY KEY, version, at_s) WITHOUT ROWID;
@@ -33,17 +37,20 @@ _AT_A_PATH = "path NOT LIKE '/%'"
 
 
 class Ledger:
-    """As of record `last`. For one thread at a time. `on_change` is told each path whose entries change."""
+    """As of record `last`. For one thread at a time. Its `listeners` are told each path whose entries change."""
 
-    def __init__(self, history: History, on_change: Callable[[Iterable[str]], None] = lambda paths: None) -> None:
-        self.history, self._on_change = history, on_change
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.listeners: list[Callable[[Iterable[str]], None]] = []
         self._start_over()
 
     def _start_over(self) -> None:
         self._db = scratch_database(_SCHEMA)
         self._taken: dict[str, list[Range]] = {}
         self.last: Record | None = None
-        self.learnt_rows = self._summarised = 0
+        self._summarised, self._sizes = 0, summary.Sizes()
+        # While it is so, no file needs looking up.
+        self._is_empty = True
 
     @property
     def number(self) -> int:
@@ -52,6 +59,25 @@ class Ledger:
     @property
     def standing(self) -> Standing:
         return self.last.standing if self.last else Standing()
+
+    @property
+    def answered(self) -> dict[str, Extent]:
+        """What the sources held for the last update that was trained, whatever became of it."""
+        return self._sizes.answered
+
+    @property
+    def live_extents(self) -> dict[str, Extent]:
+        return self._sizes.live
+
+    @property
+    def shrunk(self) -> dict[str, tuple[int, records.Shrunk]]:
+        """The sources that are held for having lost their rows, each with the number of its hold."""
+        return self._sizes.shrunk
+
+    @property
+    def accepted(self) -> dict[str, Extent]:
+        """What was left of such a source when a person let it pass, since the last version."""
+        return self._sizes.accepted
 
     def refresh(self) -> None:
         head = self.history.last()
@@ -74,12 +100,13 @@ class Ledger:
     def summarise(self) -> None:
         """Write a new summary, if enough records have come since the last."""
         if self.last and self.number >= self._summarised + SUMMARY_RECORDS:
-            summary.save(self.history, summary.Heading(self.last, self.learnt_rows, _SCHEMA), self._db)
+            summary.save(self.history, summary.Heading(self.last, _SCHEMA, self._sizes), self._db)
             self._summarised = self.number
 
     def _take_summary(self) -> None:
         if found := summary.load(self.history, _SCHEMA, self._db):
-            self.last, self.learnt_rows, self._summarised = found.last, found.learnt_rows, found.last.number
+            self.last, self._sizes, self._summarised = found.last, found.sizes, found.last.number
+            self._is_empty = False
             self._tell("1")
 
     def commit(self, change: AnyChange, *, keep: int | None = None) -> Record:
@@ -89,8 +116,12 @@ class Ledger:
         finally:
             self.refresh()
 
-    def taken(self, path: str) -> list[Range]:
-        """The parts of a file that are learnt, held or dropped."""
+    def taken(self, path: str, *, repeats: bool = True) -> list[Range]:
+        """The parts of a file that are learnt, held or dropped, or that repeat another file's."""
+        if self._is_empty:
+            return []
+        if not repeats and self.repeats(path):
+            return joined(each.range for each in self._pieces("path = ? AND state NOT IN ('released', 'repeat')", path))
         if path in self._taken:
             return self._taken[path]
         query = "SELECT start, \"end\", rows_before, rows_through FROM pieces WHERE path = ? AND state != 'released'"
@@ -101,47 +132,86 @@ class Ledger:
 
     def unlearnt(self, piece: Piece) -> Iterator[Piece]:
         """The parts of a piece that the live version has not learnt, whether or not they are held."""
-        where = "path = ? AND checked > ? AND state = 'learnt'"
-        return piece.without(each.range for each in self._pieces(where, piece.path, piece.start))
+        where = "path = ? AND state = 'learnt'"
+        return piece.without(() if self._is_empty else (each.range for each in self._pieces(where, piece.path)))
 
     def furthest(self, path: str, *, firm: bool = False) -> Piece | None:
         """The entry that vouches for most of a file. `firm` leaves out data that its owner may mend in place."""
+        if self._is_empty:
+            return None
         mendable = "hold IN (SELECT id FROM holds WHERE reason IN ('failed', 'rejected', 'rollback'))"
         which = f"AND state != 'released' AND (state != 'held' OR NOT {mendable})" if firm else ""
         return next(self._pieces(f"path = ? {which} ORDER BY checked DESC LIMIT 1", path), None)
 
-    def alike(self, piece: Piece) -> list[str]:
-        """The latest few other files that began as this one does."""
-        query = "SELECT path FROM pieces WHERE lead = ? AND rows_before = 0 AND path != ? ORDER BY rowid DESC LIMIT 8"
-        return [path for (path,) in self._db.execute(query, (piece.lead, piece.path))]
+    def before(self, path: str, checked: int) -> list[Piece]:
+        """The last few entries of a file that vouch for no more bytes than that."""
+        return list(self._pieces("path = ? AND checked <= ? ORDER BY checked DESC LIMIT 3", path, checked))
+
+    def alike(self, lead: str) -> list[str]:
+        """The latest few files that began so."""
+        query = "SELECT path FROM pieces WHERE lead = ? AND rows_before = 0 ORDER BY rowid DESC LIMIT 8"
+        return [] if self._is_empty else [path for (path,) in self._db.execute(query, (lead,))]
+
+    def of_size(self, size: int) -> list[str]:
+        """The latest few files of that size that were taken as a whole."""
+        if self._is_empty:
+            return []
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_size ON pieces (checked) WHERE header IS NULL")
+        query = "SELECT path FROM pieces WHERE checked = ? AND header IS NULL ORDER BY rowid DESC LIMIT 8"
+        return [path for (path,) in self._db.execute(query, (size,))]
+
+    def repeats(self, path: str) -> list[Repeat]:
+        query = f"SELECT {COLUMNS}, origin FROM pieces WHERE path = ? AND origin IS NOT NULL ORDER BY rowid"
+        return [] if self._is_empty else [Repeat(Piece(*row[:-1]), row[-1]) for row in self._db.execute(query, (path,))]
+
+    def repeating(self, origin: str) -> list[str]:
+        """The files that repeat rows of this one."""
+        return [] if self._is_empty else list(self._paths("origin = ?", origin))
+
+    def is_held_as(self, path: str, reason: str) -> bool:
+        return any(self._paths("path = ? AND hold IN (SELECT id FROM holds WHERE reason = ?)", path, reason))
+
+    def withheld(self) -> dict[str, list[Range]]:
+        """By file, what no update may have. Rejected data is not among it, as it joins the next."""
+        self._db.execute("CREATE INDEX IF NOT EXISTS dropped ON pieces (path) WHERE state = 'dropped'")
+        found: dict[str, list[Range]] = {}
+        for where in ("hold IN (SELECT id FROM holds WHERE reason != 'rejected')", "state = 'dropped'"):
+            for piece in self._pieces(where):
+                found.setdefault(piece.path, []).append(piece.range)
+        return found
+
+    def written_before(self, path: str, since_s: float) -> list[Range]:
+        """The parts of a file that were learnt, and had been written, by then."""
+        return [each.range for each in self._pieces("path = ? AND written_s < ? AND state = 'learnt'", path, since_s)]
+
+    def added_since(self, number: int) -> Iterator[Piece]:
+        """The entries of the records after that one, the latest first."""
+        for row in self._db.execute(f"SELECT {COLUMNS}, record FROM pieces ORDER BY rowid DESC"):
+            if row[-1] <= number:
+                return
+            yield Piece(*row[:-1])
+
+    def sketches(self) -> Iterator[tuple[str, str]]:
+        """The latest of each file, with its lead."""
+        query = "SELECT lead, sketch, max(checked) FROM pieces WHERE sketch != '' GROUP BY path"
+        return (row[:2] for row in self._db.execute(query))
+
+    def has_repeats(self) -> bool:
+        return any(self._paths("origin IS NOT NULL LIMIT 1"))
+
+    def has_lines(self) -> bool:
+        return any(self._paths("header IS NOT NULL LIMIT 1"))
 
     def beside(self, folder: str) -> Iterator[str]:
         """The known files in a folder, and under it."""
         query = f"SELECT DISTINCT path FROM pieces WHERE path >= ? AND path < ? AND {_AT_A_PATH}"
         return (path for (path,) in self._db.execute(query, (folder + "/", folder + "0")))
 
-    def files(self) -> Iterator[tuple[str, int, str | None]]:
-        """Each known file. One that was taken in a single piece has the size and stamp at which it holds no news."""
-        is_whole = "count(*) = 1 AND rows_before = 0 AND \"end\" = checked AND state != 'released' AND stamp != ''"
-        query = f"SELECT path, checked, iif({is_whole}, stamp, NULL) FROM pieces WHERE {_AT_A_PATH} GROUP BY path"
-        return self._db.execute(query)
-
-    def learnt(self, since_s: float | None = None) -> Iterator[Piece]:
-        """What the live version has learnt, of data written since then, in the order of its paths."""
-        query = f"SELECT {COLUMNS} {self._learnt_since(since_s)} ORDER BY path, checked"
-        for _, group in groupby(starmap(Piece, self._db.execute(query)), key=lambda each: each.path):
-            parts = list(group)
-            yield from map(parts[-1].cut, joined(part.range for part in parts))
-
-    def learnt_rows_since(self, since_s: float | None) -> int:
-        query = f"SELECT total(rows_through - rows_before) {self._learnt_since(since_s)}"
-        return int(self._db.execute(query).fetchone()[0])
-
-    def _learnt_since(self, since_s: float | None) -> str:
-        if since_s is None:
-            return f"FROM pieces WHERE state = 'learnt' AND {_AT_A_PATH}"
-        self._db.execute("CREATE INDEX IF NOT EXISTS by_time ON pieces (written_s)")  # Only a window needs it.
-        return f"FROM pieces INDEXED BY by_time WHERE written_s >= {since_s:f} AND state = 'learnt' AND {_AT_A_PATH}"
+    def files(self) -> Iterator[tuple[Piece, bool]]:
+        """Each known file's furthest entry, and whether the file holds no news while it has that entry's stamp."""
+        is_whole = "count(*) = 1 AND rows_before = 0 AND \"end\" = checked AND state NOT IN ('released', 'repeat')"
+        query = f"SELECT {COLUMNS}, max(checked), {is_whole} FROM pieces WHERE {_AT_A_PATH} GROUP BY path"
+        return ((Piece(*row[:-2]), bool(row[-1])) for row in self._db.execute(query))
 
     def held(self, hold: int) -> Iterator[Piece]:
         return self._pieces(f"hold = ? AND {_AT_A_PATH} ORDER BY path, start", hold)
@@ -156,7 +226,8 @@ class Ledger:
                 f"SELECT DISTINCT path FROM pieces WHERE hold = ? AND {_AT_A_PATH} LIMIT 5", (hold,)
             )
             found.append(Hold(hold, reason, Amount(*amount), tuple(path for (path,) in paths), detail))
-        return found
+        found += [Hold(hold, "shrunk", change.lost, (), change.detail) for hold, change in self.shrunk.values()]
+        return sorted(found, key=lambda hold: hold.id)
 
     def decide(self, decision: records.Decision, holds: Iterable[int] | None) -> list[Hold]:
         """Release, drop or ignore these holds, or with None all of them. Return them."""
@@ -202,17 +273,25 @@ class Ledger:
                 self._db.execute("DELETE FROM pieces WHERE hold = ?", (hold,))
         elif isinstance(change, records.Noticed):
             self._notice(change)
+        self._note_sizes(record)
         match change:
             case records.Version():
-                self._add(change.data, "learnt", version=change.version)
+                self._add(change.data, number, "learnt", version=change.version)
                 published = ((request, change.version, record.at_s) for request in change.requests)
                 self._db.executemany("INSERT OR REPLACE INTO requests VALUES (?, ?, ?)", published)
             case records.Adopted():
-                self._add(change.data, "learnt")
+                self._add(change.data, number, "learnt")
             case records.Rejection():
-                self._add(change.data, "held", hold=self._hold(number, "rejected", change.reason))
+                self._add(change.data, number, "held", hold=self._hold(number, "rejected", change.reason))
             case records.Held():
-                self._add(change.data, "held", hold=self._hold(number, change.reason, change.detail))
+                self._add(change.data, number, "held", hold=self._hold(number, change.reason, change.detail))
+            case records.Repeated():
+                self._db.execute("DELETE FROM pieces WHERE path = ? AND origin IS NOT NULL", (change.path,))
+                rows = ((*astuple(each.piece), number, each.origin) for each in change.repeats)
+                self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, 'repeat', NULL, NULL, ?, ?)", rows)
+                self._taken.clear()
+                self._is_empty = False
+                self._on_change([change.path])
             case records.Rollback():
                 hold = self._hold(number, "rollback", f"back to version {change.version}")
                 self._set("held", hold, f"version IN ({', '.join(map(str, change.undone))})")
@@ -221,15 +300,37 @@ class Ledger:
                 state = {"release": "released", "drop": "dropped", "ignore": "learnt"}[change.decision]
                 self._set(state, None, f"hold IN ({', '.join(map(str, change.holds))})")
 
+    def _note_sizes(self, record: Record) -> None:
+        change, sizes = record.change, self._sizes
+        if isinstance(change, records.Trained):
+            sizes.answered = change.extents
+        if isinstance(change, records.Version) and change.extents:
+            self._db.execute("INSERT INTO extents VALUES (?, ?)", (change.version, msgspec.json.encode(change.extents)))
+        if record.standing.live_since == record.number:
+            found = self._db.execute("SELECT json FROM extents WHERE version = ?", (record.standing.live,)).fetchone()
+            sizes.live = msgspec.json.decode(found[0], type=dict[str, Extent]) if found else {}
+            sizes.accepted = {}
+        if isinstance(change, records.Shrunk):
+            sizes.shrunk.pop(change.source, None)
+            if change.lost:
+                sizes.shrunk[change.source] = record.number, change
+        elif isinstance(change, records.Decided):
+            for source, (hold, shrunk) in list(sizes.shrunk.items()):
+                if hold in change.holds:
+                    sizes.accepted[source] = shrunk.left
+                    del sizes.shrunk[source]
+
     def _notice(self, change: records.Noticed) -> None:
         for path in change.mended:
             if firm := self.furthest(path, firm=True):
                 self._db.execute("DELETE FROM pieces WHERE path = ? AND checked > ?", (path, firm.checked))
-        counted = "SELECT total(rows_through - rows_before) FROM pieces WHERE path = ? AND state = 'learnt'"
         for old, new in change.moves:
-            if sign := old.startswith("/") - new.startswith("/"):
-                self.learnt_rows += sign * int(self._db.execute(counted, (old,)).fetchone()[0])
+            # What repeated the old file is now that file itself.
+            self._db.execute(
+                "DELETE FROM pieces WHERE path = ?1 AND origin = ?2 OR path = ?2 AND origin = ?1", (new, old)
+            )
             self._db.execute("UPDATE pieces SET path = ?, stamp = '' WHERE path = ?", (new, old))
+            self._db.execute("UPDATE pieces SET origin = ? WHERE origin = ?", (new, old))
         if paths := [path for path in chain(change.mended, *change.moves) if not path.startswith("/")]:
             self._taken.clear()
             self._on_change(paths)
@@ -238,30 +339,37 @@ class Ledger:
         self._db.execute("INSERT INTO holds VALUES (?, ?, ?)", (number, reason, detail))
         return number
 
-    def _add(self, data: Listing | None, state: str, *, version: int | None = None, hold: int | None = None) -> None:
+    def _add(
+        self, data: Listing | None, number: int, state: str, *, version: int | None = None, hold: int | None = None
+    ) -> None:
         def rows(key: str) -> Iterator[tuple[object, ...]]:
             for piece in self.history.pieces(key):
                 if piece.path in self._taken:
                     self._taken[piece.path] = joined([*self._taken[piece.path], piece.range])
-                yield (*astuple(piece), state, version, hold)
+                yield (*astuple(piece), state, version, hold, number)
 
         if data:
             before = self._db.execute("SELECT ifnull(max(rowid), 0) FROM pieces").fetchone()[0]
-            self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, ?, ?, ?)", rows(data.key))
-            self._on_change(self._paths("rowid > ?", before))
-            self.learnt_rows += data.amount.rows * (state == "learnt")
+            self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, ?, ?, ?, ?, NULL)", rows(data.key))
+            self._is_empty = False
+            self._announce("rowid > ?", before)
 
     def _set(self, state: str, hold: int | None, where: str) -> None:
         self._tell(where)
         self._db.execute(f"UPDATE pieces SET state = ?, hold = ? WHERE {where}", (state, hold))
-        self.learnt_rows = self.learnt_rows_since(None)
 
     def _tell(self, where: str, *values: object) -> None:
         """Entries are about to change."""
         self._taken.clear()
-        self._on_change(self._paths(where, *values))
+        self._announce(where, *values)
+
+    def _announce(self, where: str, *values: object) -> None:
+        for listener in self.listeners:
+            listener(self._paths(where, *values))
+
+    def _on_change(self, paths: list[str]) -> None:
+        for listener in self.listeners:
+            listener(paths)
 
     def _paths(self, where: str, *values: object) -> Iterator[str]:
-        """The query runs only if somebody listens."""
-        for (path,) in self._db.execute(f"SELECT path FROM pieces WHERE {where}", values):
-            yield path
+        return (path for (path,) in self._db.execute(f"SELECT path FROM pieces WHERE {where}", values))

@@ -1,15 +1,14 @@
 """One model's part of the store: its history, and the files of its updates."""
 
+import re
 import tempfile
 from contextlib import suppress
 from functools import partial
-from heapq import merge
 from pathlib import Path
 from typing import NamedTuple
 
 from tacl.core.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
-from tacl.sources.source import Source
 from tacl.store.checksums import Checksums, by_path, checksums_of, difference_in_content, difference_in_sizes
 from tacl.store.files import UNFINISHED, Folder, files_in
 from tacl.store.history import History
@@ -21,15 +20,6 @@ KEPT_CHECKPOINTS = 3
 
 class Damaged(TaclError):
     """A version's files are not as they were published."""
-
-
-class Inputs(NamedTuple):
-    """`base` is a copy of the parent version, `parent`. `new` is the number of samples that it has not learnt."""
-
-    data: list[str]
-    base: Path | None
-    parent: int | None
-    new: int
 
 
 class Log(NamedTuple):
@@ -51,8 +41,14 @@ class ModelStore(History):
         """They lie beside an output's folder."""
         return f"{folder}.json"
 
-    def batch_key(self, batch: str) -> str:
-        return f"batches/{safe(batch)}.jsonl"
+    def batch_key(self, batch: str, suffix: str = "jsonl") -> str:
+        """The name of one that the scheduler has listed is its place in an update's folder."""
+        is_own = re.fullmatch(r"updates/[\w~+-]+/\w+", batch)
+        return f"{batch}.{suffix}" if is_own else f"batches/{safe(batch)}.{suffix}"
+
+    def remove_batch(self, batch: str) -> None:
+        for suffix in ("jsonl", "all.jsonl", "skipped.jsonl", "json"):
+            self.files.remove(self.batch_key(batch, suffix))
 
     def search_key(self, search: str) -> str:
         return f"searches/{safe(search)}"
@@ -67,23 +63,6 @@ class ModelStore(History):
         except FileExistsError:
             return self.pinning(pinning.update) or pinning
         return pinning
-
-    def fetch_inputs(self, update: str, into: Path, *, urls: bool = False) -> Inputs:
-        """What was pinned, in the order of its paths. With `urls`, remote files stay where they are if they can."""
-        from tacl.sources import copies
-
-        pinning = self.pinning(update)
-        if pinning is None:
-            where = self.files.url(self.update_key(update))
-            raise TaclError(f'{where} is missing; the worker and the scheduler must have the same "store"')
-        data = []
-        listings = [listing for listing in (pinning.old, pinning.new) if listing]
-        if pinning.place and listings:
-            pieces = merge(*(self.pieces(listing.key) for listing in listings), key=lambda piece: piece.path)
-            count = sum(listing.amount.files for listing in listings)
-            data = copies.fetch(Source(pinning.place), pieces, count, into.absolute() / "data", urls=urls)
-        base = self._copy_base(pinning, into.absolute() / "base")
-        return Inputs(data, base, pinning.parent, pinning.new.amount.rows if pinning.new else 0)
 
     def fetch_base(self, update: str, into: Path) -> Path | None:
         """A fresh copy of the update's parent, if it has one."""

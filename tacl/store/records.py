@@ -9,9 +9,10 @@ import msgspec
 from tacl.bus.messages import NewerFormat
 from tacl.core.domain import Energy, Value
 from tacl.errors import TaclError
-from tacl.views.data import Amount
+from tacl.sources.pieces import Piece
+from tacl.views.data import Amount, Extent
 
-FORMAT = 1
+FORMAT = 2
 
 T = TypeVar("T")
 Decision = Literal["release", "drop", "ignore"]
@@ -35,6 +36,8 @@ class Trained(Change, frozen=True, kw_only=True):
     parent: int | None
     data: Listing | None = None
     joined: tuple[int, ...] = ()
+    # By source: what it held, if the trainer got all of that, or if it is a table that has versions.
+    extents: dict[str, Extent] = {}
     requests: tuple[str, ...] = ()
     metrics: dict[str, float] = {}
     # What the gate's command gave it and its parent, which may have no score.
@@ -94,6 +97,29 @@ class Moved(Noticed, frozen=True, kw_only=True):
     """Nothing else happened."""
 
 
+class Repeat(Value, frozen=True, array_like=True):
+    piece: Piece
+    origin: str
+
+
+class Repeated(Change, frozen=True, kw_only=True):
+    """These rows of the file are learnt, if at all, from the same place in another. It replaces earlier word."""
+
+    path: str
+    repeats: tuple[Repeat, ...]
+    # Files that went away unlearnt, so that this one gives their rows itself.
+    freed: tuple[str, ...] = ()
+
+
+class Shrunk(Change, frozen=True, kw_only=True):
+    """A source that is given whole has lost most of its rows, and is held. With nothing `lost`, they are back."""
+
+    source: str
+    lost: Amount = Amount()
+    left: Extent = Extent()
+    detail: str = ""
+
+
 class Decided(Change, frozen=True, kw_only=True):
     """A person's word on holds: release their data to be learnt, drop it for good, or take it as learnt."""
 
@@ -108,7 +134,7 @@ class Abandoned(Change, frozen=True, kw_only=True):
     folder: str
 
 
-AnyChange = Version | Rejection | Rollback | Held | Adopted | Moved | Decided | Abandoned
+AnyChange = Version | Rejection | Rollback | Held | Adopted | Moved | Repeated | Shrunk | Decided | Abandoned
 Result = Version | Rejection | Abandoned
 
 
@@ -134,6 +160,31 @@ class Record(Value, frozen=True):
     standing: Standing
 
 
+class Batch(Value, frozen=True):
+    """A request's data as of record `after`: its `new` pieces, and a `snapshot` of the sources given `whole`."""
+
+    after: int
+    new: Listing | None = None
+    snapshot: Listing | None = None
+    # Pieces of the snapshot that other requests have failed on.
+    skipped: Listing | None = None
+    whole: tuple[str, ...] = ()
+    extents: dict[str, Extent] = {}
+    # Paths whose content took the place of what an earlier request had.
+    replaced: tuple[str, ...] = ()
+    # Those rows of `new` that are not also in the snapshot.
+    rows_once: int = 0
+    # The paths of rejected data that are still in their sources.
+    rejected: tuple[str, ...] = ()
+    # Whether to train even if the live version has had just this data.
+    forced: bool = False
+
+    @property
+    def rows(self) -> int:
+        """What an epoch passes over. A window that cuts through a file makes it an estimate."""
+        return self.rows_once + sum(self.extents[source].rows for source in self.whole)
+
+
 class Pinning(Value, frozen=True):
     """An update's parent and data, as of record `after`. An epoch passes over `old` and `new`."""
 
@@ -147,6 +198,9 @@ class Pinning(Value, frozen=True):
     # A search's own copy of the parent.
     base: str | None = None
     recipe_digest: str | None = None
+    extents: dict[str, Extent] = {}
+    # What an epoch passes over, if a window makes that less than the listings have.
+    rows: int | None = None
 
 
 class _Stored(msgspec.Struct, Generic[T]):

@@ -4,12 +4,14 @@ import sqlite3
 
 from tacl.sources.pieces import Piece
 
+Database = sqlite3.Connection
+
 COLUMNS = ", ".join(f'"{name}"' for name in Piece.__struct_fields__)
 SLOTS = ", ".join("?" * len(Piece.__struct_fields__))
 AMOUNT = 'count(DISTINCT path), ifnull(sum(rows_through - rows_before), 0), ifnull(sum("end" - start), 0)'
 
 
-def scratch_database(schema: str) -> sqlite3.Connection:
+def scratch_database(schema: str) -> Database:
     """Private to its caller. What outgrows the cache goes to a file without a name."""
     database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
     # Nothing outlives the connection, so one transaction that never ends is the quickest.

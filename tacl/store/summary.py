@@ -9,20 +9,32 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from tacl.core.domain import Value
 from tacl.errors import TaclError
 from tacl.store import records
 from tacl.store.history import History
+from tacl.views.data import Extent
 
 KEY = "summary.gz"
+
+
+class Sizes(msgspec.Struct):
+    """What a ledger keeps of its sources' extents. `Ledger` explains each."""
+
+    answered: dict[str, Extent] = {}
+    live: dict[str, Extent] = {}
+    shrunk: dict[str, tuple[int, records.Shrunk]] = {}
+    accepted: dict[str, Extent] = {}
 
 
 class Heading(Value, frozen=True):
     """The file's first line. The rest is an SQLite database, whose tables are those of `schema`."""
 
     last: records.Record
-    learnt_rows: int
     schema: str
+    sizes: Sizes = msgspec.field(default_factory=Sizes)
 
 
 def save(history: History, heading: Heading, database: sqlite3.Connection) -> None:

@@ -40,7 +40,7 @@ def as_os_errors(url: str) -> Iterator[None]:
     """Each client library has errors of its own for a lost connection or login. All mean "try again later"."""
     try:
         yield
-    except (OSError, TaclError):
+    except (OSError, EOFError, TaclError):
         raise
     except Exception as error:
         raise OSError(f"cannot use {shown(url)}: {error}") from error

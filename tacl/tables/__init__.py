@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -20,7 +19,10 @@ from tacl.errors import TaclError
 
 MAX_FILE_BYTES = 100_000_000
 # The header is among this many first rows.
-HEAD_ROWS = 50
+HEAD_ROWS, HEAD_CHARACTERS = 50, 100_000
+# In each, the first wins a tie.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+DELIMITERS = "\t;|,"
 
 _DIGITS = r"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)?(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
 # By decimal mark. The other mark may then group thousands.
@@ -122,15 +124,16 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
-    from bs4 import UnicodeDammit
+    from charset_normalizer import from_bytes
 
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise TaclError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
-        text = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup
+        readings = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf)
     except OSError as error:
         raise TaclError(f"cannot read {path}: {error.strerror}") from None
-    if text is None or "\0" in text:
+    found = min(readings, key=lambda each: ENCODINGS.index(each.encoding), default=None)
+    if found is None or "\0" in (text := str(found)):
         raise TaclError(f"{path} is not a text table; save it as CSV in UTF-8")
     table = parse_table(unicodedata.normalize("NFC", text), path)
     if "\n" in table.rows[-1].cells[-1] and text.count('"') % 2:
@@ -140,7 +143,7 @@ def read_table(path: Path) -> Table:
 
 def parse_table(text: str, path: Path) -> Table:
     """`path` is only for messages."""
-    delimiter = max("\t;|,", key=lambda each: _split_rows(text, each))
+    delimiter = _delimiter(text)
     try:
         rows = list(_rows(text, delimiter))
     except csv.Error as error:
@@ -170,14 +173,17 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         raise csv.Error(f"line {line}: {error}; is a quote left open?") from None
 
 
-def _split_rows(text: str, delimiter: str) -> float:
-    """The longest run among the first rows that the delimiter splits. The comma loses a tie, unless nothing splits."""
-    try:
-        split = [len(row.cells) > 1 for row in islice(_rows(text[:100_000], delimiter), HEAD_ROWS)]
-    except csv.Error:
-        split = []
-    runs = [len(list(rows)) for is_split, rows in groupby(split) if is_split]
-    return max(runs, default=0.5 if delimiter == "," else 0)
+def _delimiter(text: str) -> str:
+    """The one under which the first rows are most alike, in their cells' number and types."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    head = "".join(text[:HEAD_CHARACTERS].splitlines(keepends=True)[:HEAD_ROWS])
+    if len(found := [each for each in DELIMITERS if each in head]) < 2:
+        return "".join(found) or ","
+    dialects = [SimpleDialect(each, '"', "") for each in found]
+    scores = ConsistencyDetector(skip=True).compute_consistency_scores(head, dialects)
+    return str(max(dialects, key=lambda each: scores[each].Q or 0.0).delimiter)
 
 
 def _readings(text: str) -> dict[str, float]:

@@ -24,11 +24,26 @@ class Amount(Value, frozen=True):
         return files if self.rows == self.files else f"{self.rows:,} rows in {files}"
 
 
+class Extent(Value, frozen=True):
+    """What a source held at one time. `rows` and `files` are of what a trainer would get of it."""
+
+    rows: int = 0
+    files: int = 0
+    # Also the rows outside the window, which starts at `since_s`.
+    all_rows: int = 0
+    since_s: float | None = None
+    # Equal for equal data.
+    digest: str = ""
+    # A Delta table's own version.
+    version: int | None = None
+
+
 class Hold(Value, frozen=True):
     """Data that is kept from training. `id` is the number of the record that held it."""
 
     id: int
-    # rollback, failed, rewritten or compacted; or rejected, which joins the next update by itself.
+    # rollback, failed, rewritten or compacted; rejected, which joins the next update by itself; or shrunk, where
+    # `amount` is what a source has lost, and the rest of it is held.
     reason: str
     amount: Amount
     # The first few.
@@ -59,6 +74,9 @@ class DataView(Value, frozen=True):
     unreadable_files: int = 0
     unfinished: dict[str, str] = {}
     unreadable: dict[str, str] = {}
+    # Files and folders that are not taken for data, in the same way.
+    ignored_files: int = 0
+    ignored: dict[str, str] = {}
     # As in "1,200 more rows, or 3h more".
     waits_for: str = ""
     rejections_in_a_row: int = 0

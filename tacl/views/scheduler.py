@@ -301,6 +301,8 @@ def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> fl
 
 
 def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None) -> str:
+    if update.measuring:
+        return "its data is being listed"
     if update.phase == "resting":
         slow = "the store or its data is slow to answer, so it holds no worker"
         return slow if update.awaits_pin else f"pausing after failed attempt {update.failures}"

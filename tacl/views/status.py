@@ -93,6 +93,9 @@ class ModelStatus(Struct):
         if data.unfinished_files:
             first = "".join(f" ({path}: {why})" for path, why in list(data.unfinished.items())[:1])
             parts.append(f"{data.unfinished_files:,} unfinished{first}")
+        if data.ignored_files:
+            first = ", ".join(f"{path}: {why}" for path, why in list(data.ignored.items())[:3])
+            parts.append(f"{data.ignored_files:,} ignored ({first})")
         if data.waits_for and (data.unrequested or not data.failed):
             parts.append(f"waits for {data.waits_for}")
         return "; ".join(parts)

@@ -1,5 +1,6 @@
 """Only complete data is passed on, and it reaches the trainer unchanged."""
 
+import bz2
 import csv
 import gzip
 import io
@@ -13,12 +14,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tacl.config.model import ModelConfig
+from tacl.config.data import SourceConfig
 from tacl.errors import TaclError
-from tacl.sources import copies, reader, rows
+from tacl.sources.files import reader, rows
+from tacl.sources.files.content import zstd
+from tacl.sources.files.reader import Reader, Sighting
+from tacl.sources.files.tree import Tree
+from tacl.sources.kinds import open_source
 from tacl.sources.pieces import Piece, Range, joined
-from tacl.sources.reader import Reader, Sighting
-from tacl.sources.source import Source
+from tacl.sources.protocol import Fetch
+
+
+def fetch(folder, pieces, into):
+    return open_source(SourceConfig(data=str(folder))).fetch(pieces, Fetch(into, None)).paths
 
 
 def packed(data):
@@ -29,10 +37,12 @@ def packed(data):
 def read(folder, name, content=None, *, still_s=2.0, before=None, event=None, **settings):
     if content is not None:
         (folder / name).write_bytes(content)
-    source = Source(str(folder))
+    source = Tree(str(folder))
     stat = source.stat(name)
     stat = stat._replace(changed_s=stat.written_s) if content is not None else stat
-    return Reader(source, ModelConfig(**settings)).read(Sighting(name, stat, still_s, still_s, event), before)
+    return Reader(source, SourceConfig(data=str(folder), **settings)).read(
+        Sighting(name, stat, still_s, still_s, event), before
+    )
 
 
 def count(*arguments, **options):
@@ -52,6 +62,10 @@ def count(*arguments, **options):
         (b"a\tb\n", b'1\t"x\ny"\n3\t4\n'),
         (b"0,1,2\n", b"1,2,3\n4,5,6\n"),
         (b"", b"1,2.5\n3,4\n"),
+        (b"", b"alice,1\nbob,2\n"),
+        (b"name,2020,2021\n", b"a,1,2\nb,3,4\n"),
+        (b"a;b\n", b"1,5;2,5\n3,5;4,5\n"),
+        (b"a,b\n", b"1,x\0y\n3,4\n"),
         (b"", b"2024-03-01 10:00,2.5\n2024-03-01T11:00Z,4\n"),
         (b"# Logger 7\nSite,Oslo\nRate,10\nUnit,C\ntime,low,high\n", b"10:00,1,2\n11:00,3,4\n"),
         (b"name,text\n", b"a,hello\nb,hello, world\n"),
@@ -64,7 +78,7 @@ def count(*arguments, **options):
 def test_a_table_counts_alike_however_it_was_saved(tmp_path, header, body):
     piece = read(tmp_path, "Mes données.CSV", header + body).complete
     assert (piece.rows, piece.header) == (2, len(header))
-    (copy,) = copies.fetch(Source(str(tmp_path)), [piece], 1, tmp_path / ".copies", urls=False)
+    (copy,) = fetch(tmp_path, [piece], tmp_path / ".copies")
     assert Path(copy).read_bytes() == header + body
 
 
@@ -76,7 +90,7 @@ def test_a_spreadsheets_table_grows_from_its_bare_header(tmp_path, encoding):
         content += (added := row.encode(encoding.removesuffix("-sig")))
         now = read(tmp_path, "été 24.csv", content, before=before).complete
         (piece,) = now.without([before.range] if before else [])
-        (copy,) = copies.fetch(Source(str(tmp_path)), [piece], 1, tmp_path / ".in", urls=False)
+        (copy,) = fetch(tmp_path, [piece], tmp_path / ".in")
         assert (piece.rows, Path(copy).read_bytes()) == (1, header + added)
         before = now
 
@@ -102,9 +116,14 @@ def test_the_config_can_say_whether_there_is_a_header(tmp_path):
         ("a.csv.gz", packed(b"a,b\n1,2\n3,4"), {0.5: 0, 2: 2}),
         ("a.csv.gz", packed(b"a,b\n1,2\n3,4")[:-6], {1e6: 0}),
         ("a.csv", "a,b\n1,2\n3,4\n".encode("utf-16"), {0.5: 0, 2: 2}),
-        ("a.tsv", '\ufeffa\tb\r\n1\t"\u0a0d\n\u2222"\r\n3\t4'.encode("utf-16-be"), {2: 2}),
+        ("a.tsv", '\ufeffa\tb\r\n1\t"\u0a0d\n\u2222"\r\n3\t4'.encode("utf-16-be"), {11: 2}),
         ("a.csv.gz", packed("a,b\r\n1,2\r\n3,4\r\n".encode("utf-16")), {2: 2}),
         ("a.csv", b"PK\x03\x04\0\0\n\n\n", {2: 1}),
+        ("a.csv.zst", zstd.compress(b"a,b\n1,2\n3,4\n"), {2: 2}),
+        ("a.csv.zst", zstd.compress(b"a,b\n1,2\n3,4\n")[:-3], {2: 0}),
+        ("a.log-20270102.bz2", bz2.compress(b"one\ntwo\n"), {2: 2}),
+        ("part-0.json", b'{"a": 1}\n{"a": 2}\n', {2: 2}),
+        ("a.json", b'{\n"a": 1\n}\n', {2: 1}),
         ("a.png", b"pixels", {0.5: 0, 2: 1}),
         ("a.png", b"", {1e6: 0}),
     ],
@@ -145,7 +164,19 @@ def test_parquet_counts_its_rows_once_it_has_its_footer(tmp_path):
     parquet.write_table(pyarrow.table({"a": range(7)}), tmp_path / "a.snappy.parquet")
     assert count(tmp_path, "a.snappy.parquet") == 7
     cut = read(tmp_path, "b.parquet", (tmp_path / "a.snappy.parquet").read_bytes()[:-9], still_s=1e6)
-    assert cut == (None, "its end is missing", math.inf)
+    assert (cut.complete, cut.is_stuck, cut.again_s) == (None, True, math.inf) and "its end is missing" in cut.why
+
+
+def test_parquet_is_counted_when_packed_and_by_its_row_groups(tmp_path):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    parquet.write_table(pyarrow.table({"a": range(6)}), whole := io.BytesIO())
+    assert count(tmp_path, "a.parquet.gz", packed(whole.getvalue())) == 6
+    assert count(tmp_path, "codec.parquet.gz", whole.getvalue()) == 6
+    # In the footer, the file's count of rows stands right before its list of one row group.
+    at = whole.getvalue().index(b"\x16\x0c\x19\x1c\x19")
+    lying = whole.getvalue()[: at + 1] + b"\0" + whole.getvalue()[at + 2 :]
+    assert parquet.read_metadata(io.BytesIO(lying)).num_rows == 0
+    assert count(tmp_path, "b.parquet", lying) == 6
 
 
 def test_an_endless_row_is_refused(tmp_path, monkeypatch):
@@ -157,14 +188,14 @@ def test_an_endless_row_is_refused(tmp_path, monkeypatch):
 def test_labels_stay_beside_their_images(tmp_path):
     (data := tmp_path / "data").mkdir()
     pieces = [read(data, "a.png", b"pixels").complete, read(data, "labels.csv", b"file,is\na.png,cat\n").complete]
-    image, labels = map(Path, copies.fetch(Source(str(data)), pieces, 2, tmp_path / "in", urls=False))
+    image, labels = map(Path, fetch(data, pieces, tmp_path / "in"))
     assert (labels.parent / "a.png").read_bytes() == image.read_bytes() == b"pixels"
-    assert copies.fetch(Source(str(data)), pieces[:1], 1, tmp_path / "in", urls=False) == [str(data / "a.png")]
+    assert fetch(data, pieces[:1], tmp_path / "in") == [str(data / "a.png")]
     (data / "a.png").write_bytes(b"others")
     with pytest.raises(TaclError, match="was changed or deleted"):
-        copies.fetch(Source(str(data)), pieces, 2, tmp_path / "in", urls=False)
+        fetch(data, pieces, tmp_path / "in")
     with pytest.raises(TaclError, match="leads out"):
-        copies.fetch(Source(str(data)), [replace(pieces[1], path="../x.csv")], 1, tmp_path / "in", urls=False)
+        fetch(data, [replace(pieces[1], path="../x.csv")], tmp_path / "in")
 
 
 @given(
@@ -181,7 +212,7 @@ def test_a_table_cut_anywhere_gives_each_row_whole_and_once(tmp_path_factory, ce
     for cut in (*sorted(data.draw(st.sets(st.integers(1, len(content)), max_size=4))), len(content)):
         now = read(folder, "a.csv", content[:cut], before=before).complete
         for piece in now.without([before.range] if before else []) if now else ():
-            (copy,) = copies.fetch(Source(str(folder)), [piece], 1, folder / ".in", urls=False)
+            (copy,) = fetch(folder, [piece], folder / ".in")
             with open(copy, newline="", encoding="utf-8") as file:
                 names, *found = map(tuple, csv.reader(file, delimiter=delimiter))
             assert (names, len(found)) == (("one", "two"), piece.rows)

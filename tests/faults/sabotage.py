@@ -36,6 +36,6 @@ SAFEGUARDS = {
     # De-duplication.
     "known-requests": lambda: patch.dict(machine._HANDLERS, {Requested: _admit_again}),
     "published-requests": lambda: patch.object(Ledger, "version_with", lambda *_: None),
-    "learnt-data": lambda: patch.object(Ledger, "taken", lambda *_: []),
+    "learnt-data": lambda: patch.object(Ledger, "taken", lambda *_, **__: []),
     "counted-joules": lambda: patch.object(reports, "_count_energy", _count_again),
 }

@@ -8,13 +8,14 @@ import redis
 import structlog
 
 import tacl.client
-import tacl.sources.copies  # noqa: F401  The store imports it late.
+import tacl.sources.files.catalog  # A source imports these late.
+import tacl.sources.files.copies  # noqa: F401
 from faults import memory_redis, stdlib, trainer
 from tacl import planner
 from tacl.bus import connection, safety
 from tacl.core.domain import NEVER
 from tacl.planner.placement import lending
-from tacl.sources import source
+from tacl.sources.files import tree
 from tacl.system import remote
 from tacl_daemon import scheduler, watcher
 from tacl_daemon.releases import upkeep
@@ -75,7 +76,7 @@ def staged():
         (redis.Redis, {"from_pool": lambda _: memory_redis.Client(stage.world.redis)}),
         (remote, {"connect": lambda url: (stage.world.s3, url)}),
         (safety, {"check": lambda *_, **__: True}),
-        (source, {"is_mounted_remotely": lambda folder: True}),
+        (tree, {"is_mounted_remotely": lambda folder: True}),
         (planner, {"warm_up": lambda: None}),
         (planning, {"Planner": lambda *args, **options: stage.world.planner(*args, **options)}),
         (planning, {"forecasts_of": lambda *_: {}}),

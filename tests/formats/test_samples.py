@@ -49,6 +49,7 @@ PACKED = {"recording|store/_tacl/log/.*": Segment, "store/_tacl/history/.*": Dig
 JSON = {
     ".*/records/.*": records.Record,
     ".*/pin.json": records.Pinning,
+    ".*/batches/.*json": records.Batch,
     ".*/output.json": str,
     ".*/(announced|expired).json": int,
     "search.json": searches.Journal,
@@ -132,7 +133,7 @@ def test_what_the_store_keeps(file, kind):
     body = records.decode(head, kind, file.name)
     assert_kept(json.loads(head)["body"], json.loads(records.encode(body))["body"])
     for line in pieces:
-        assert msgspec.json.encode(msgspec.json.decode(line, type=Piece)) == line
+        assert msgspec.json.encode(msgspec.json.decode(line, type=Piece)).startswith(line[:-1])
     with pytest.raises(NewerFormat, match="upgrade tacl"):
         records.decode(newer_json(head), kind, file.name)
 
@@ -180,8 +181,9 @@ def own(samples, tmp_path):
     return Project(tmp_path)
 
 
-def test_the_store_goes_on_where_it_was(own):
-    assert {type(record.change) for record in own.store.records()} == set(get_args(records.AnyChange))
+def test_the_store_goes_on_where_it_was(own, samples):
+    later = {records.Repeated, records.Shrunk} if samples.name == "1" else set()
+    assert {type(record.change) for record in own.store.records()} == set(get_args(records.AnyChange)) - later
     assert (own.live_rows(), [hold.reason for hold in own.ledger().holds()]) == ([*"abc"], ["rewritten", "rejected"])
     assert len(list(Archive(own.config).segments())) == len(list(Archive(own.config).digests())) == 2
     assert own.publish("open").version == 5

@@ -24,7 +24,8 @@ from tacl.config import load
 from tacl.core.events import Paused
 from tacl.core.instructions import Discard
 from tacl.hook import randomness
-from tacl.store.records import Version
+from tacl.store.records import Shrunk, Version
+from tacl.views.data import Amount, Extent
 from tacl_daemon.watcher.offers import Offer
 from tacl_ops.local import fake_redis
 
@@ -142,10 +143,13 @@ def fill_a_store(folder):
         own.ledger().decide("drop", None)
         os.rename(own.data / "a.csv", own.data / "z.csv")
         own.look()
-        own.write("b.csv", learning.table("rewritten"))
+        own.write("b.csv", learning.table("b").replace(",1", ",2"))
+        shutil.copy(own.data / "z.csv", own.data / "copy.csv")
         own.look()
+        own.ledger().commit(Shrunk(source="data", lost=Amount(1, 9), left=Extent(1, 1, 1), detail="it has 1 row"))
+        own.ledger().commit(Shrunk(source="data"))
         own.configure(gate + 'rewritten = "ignore"')
-        own.write("c.csv", learning.table("ignored"))
+        own.write("c.csv", learning.table("c").replace(",1", ",2"))
         own.write("e.csv", learning.table("e"))
         own.learn(metrics={"score": 0.1})
         own.write("f.csv", learning.table("f"))

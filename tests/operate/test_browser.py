@@ -9,10 +9,11 @@ from daemons import Pool
 from operate.told import Told
 from support import eventually
 from tacl import config
+from tacl.config.data import SourceConfig
 from tacl.core.domain import Hardware, Reading, WorkerInfo
 from tacl.core.events import Cancelled, Drained, Paused, Ticked, WorkerJoined
-from tacl.sources.reader import Reader, Sighting
-from tacl.sources.source import Source
+from tacl.sources.files.reader import Reader, Sighting
+from tacl.sources.files.tree import Tree
 from tacl.views.data import Amount, DataView
 from tacl_daemon.scheduler import live_versions
 from tacl_workers import simulated
@@ -159,10 +160,14 @@ def test_a_rollback_shows_at_once_with_each_versions_data_parent_and_metrics(
     with pool.scheduler(), pool.workers():
         first = pool.train("a")
         first_url = eventually(lambda: pool.client.status().page_url)
-    store, source = pool.store.model("a"), Source(str(tmp_path))
+    store, source = pool.store.model("a"), Tree(str(tmp_path))
     for version, accuracy in ((2, 0.91), (3, 0.42)):
         (tmp_path / (name := f"week-{version}.csv")).write_text("x,y\n" + "1,a\n" * version)
-        piece = Reader(source, pool.config.model("a")).read(Sighting(name, source.stat(name), 60, 60), None).complete
+        piece = (
+            Reader(source, SourceConfig(data=source.place))
+            .read(Sighting(name, source.stat(name), 60, 60), None)
+            .complete
+        )
         facts = {"data": store.write_pieces(f"data/{version}", [piece]), "metrics": {"accuracy": accuracy}}
         store.commit(store.last(), replace(store.live(), version=version, parent=version - 1, update=name, **facts))
     with pool.scheduler(), pool.workers():

@@ -45,7 +45,7 @@ def test_a_damaged_version_is_not_served_trained_on_or_gone_back_to(store_url, t
         for use in (
             follower.refresh,
             lambda: own.releases.tend("m", set()),
-            lambda: own.store.fetch_inputs("begun", tmp_path / "in"),
+            lambda: own.store.fetch_base("begun", tmp_path / "in"),
         ):
             with pytest.raises(Damaged, match=said):
                 use()

@@ -101,7 +101,7 @@ def test_a_name_cannot_leave_the_store(tmp_path):
 
 def test_a_newer_format_is_refused_untouched(tmp_path):
     (record := tmp_path / "m/records/0000000001.json").parent.mkdir(parents=True)
-    record.write_text('{"format": 2, "body": "unheard of"}')
+    record.write_text('{"format": 99, "body": "unheard of"}')
     with pytest.raises(NewerFormat, match="upgrade tacl"):
         Store(str(tmp_path)).model("m").roll_back()
     assert [file for file in tmp_path.rglob("*") if file.is_file()] == [record]
@@ -157,8 +157,10 @@ def test_data_and_store_on_s3(bucket, tmp_path, fake_redis_url):
     system.mv(f"{url}/data/cat.png", f"{url}/data/moved.png")
     (request,) = own.look()
     update = own.pin(request, update="for-urls").update
-    data = own.store.fetch_inputs(update, tmp_path / "in", urls=True).data
+    own.configure(settings + '\ndata_as = "urls"')
+    data = own.fetch(update, tmp_path / "in")["data"].paths
     assert data == [f"{url}/data/b.csv", str(tmp_path / "in/data/day=1/a.csv")]
+    own.configure(settings)
     own.run(request)
     own.releases.tend("m", set())
     assert own.live_rows() == ["start", "a", "b", "d", "c"]

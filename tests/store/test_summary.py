@@ -27,7 +27,8 @@ def learn(own, *names, good=1):
 
 def contents(own):
     found = own.ledger()
-    return found.last, found.learnt_rows, list(found.learnt()), found.holds(), list(found._db.iterdump())
+    rows = [line for line in found._db.iterdump() if "INDEX" not in line]  # Some indexes are made on demand.
+    return found.last, found.live_extents, list(found.files()), found.holds(), rows
 
 
 def without_summary(own):
@@ -61,7 +62,7 @@ def test_a_start_reads_no_record_before_the_summarys(store_url, tmp_path, monkey
     own = project(tmp_path, store_url)
     learn(own, *"abcd")
     monkeypatch.setattr(own.store, "record", read := Mock(wraps=own.store.record))
-    assert own.ledger().learnt_rows == 4
+    assert len(list(own.ledger().files())) == 4
     assert {call.args[0] for call in read.call_args_list} == {3, 4}
 
 

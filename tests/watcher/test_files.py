@@ -9,7 +9,7 @@ import pytest
 
 from learning import table
 from support import eventually
-from tacl.sources.reader import Reader
+from tacl.sources.files.reader import Reader
 from tacl_daemon.releases import announcer
 
 
@@ -60,14 +60,6 @@ def test_touching_copying_over_and_renaming_bring_nothing_new(project, restart):
     own.write("b.csv", table("a", "b", "c", "d"))
     assert own.learn() == ["d"]
     assert reasons(own) == []
-
-
-def test_a_second_file_with_the_same_content_is_new(project):
-    own = project()
-    own.write("a.csv", table("a"))
-    own.learn()
-    shutil.copy(own.data / "a.csv", own.data / "b.csv")
-    assert own.learn() == ["a"]
 
 
 def test_a_rotated_log_loses_and_repeats_nothing(project):
@@ -137,13 +129,13 @@ def test_a_file_replaced_before_it_was_learnt_is_simply_new(project):
     (request,) = own.look()
     own.write("a.csv", table("x", "y"))
     assert own.look() == [request]
-    assert own.run(request)[0].status == "cancelled"
-    assert own.learn() == ["x", "y"]
+    assert own.run(request)[1] == ["x", "y"]
+    assert own.learn() == []
 
 
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize(("folder", "merged"), [("", "abcd"), ("day=1/", "abd")])
-def test_a_compacted_partition_is_held(project, folder, merged, restart):
+def test_a_compaction_is_not_learnt_and_is_held_unless_it_has_just_the_learnt_rows(project, folder, merged, restart):
     own = project()
     own.write(f"{folder}part-0.csv", table("a", "b"))
     own.write(f"{folder}part-1.csv", table("c", "d"))
@@ -154,12 +146,12 @@ def test_a_compacted_partition_is_held(project, folder, merged, restart):
     if restart:
         own.restart()
     assert own.learn() == []
-    assert reasons(own) == [("compacted", (f"{folder}all.csv",))]
+    assert reasons(own) == [("compacted", (f"{folder}all.csv",))] * (merged != "abcd")
     own.write(f"{folder}late.csv", table("e", "f"))
     assert own.learn() == ["e", "f"]
 
 
-def test_compaction_by_concatenation_is_held_too(project):
+def test_compaction_by_concatenation_is_no_news_either(project):
     own = project()
     own.write("part-0.csv", table("a", "b"))
     own.write("part-1.csv", table("c", "d"))
@@ -168,7 +160,7 @@ def test_compaction_by_concatenation_is_held_too(project):
     for part in own.data.glob("part-*"):
         part.unlink()
     assert own.learn() == []
-    assert reasons(own) == [("compacted", ("all.csv",))]
+    assert reasons(own) == []
 
 
 def test_a_sliding_window_of_files_is_no_compaction(project):
@@ -216,19 +208,6 @@ def test_a_source_may_appear_later_and_be_one_file(project):
     assert own.learn() == ["a"]
 
 
-def test_train_on_a_window_leaves_out_old_data_but_never_new(project):
-    own = project(train_on="30d")
-    for name in ("old", "recent"):
-        own.write(f"{name}.csv", table(name))
-    os.utime(own.data / "old.csv", (5, 5))
-    assert own.learn() == ["old", "recent"]
-    own.write("z.csv", table("z1", "z2"))
-    (request,) = own.look()
-    assert (request.samples, request.old_samples) == (2, 1)
-    assert own.pin(request).samples == 3
-    assert own.run(request)[1] == ["recent", "z1", "z2"]
-
-
 def test_a_project_that_is_moved_has_nothing_new(project):
     own = project()
     own.write("a.csv", table("a"))
@@ -252,10 +231,10 @@ def test_a_mount_that_was_away_for_a_while_changes_nothing(project):
 
 
 def test_a_network_mount_is_polled_and_its_files_must_stand_still_for_longer(project, monkeypatch):
-    monkeypatch.setattr("tacl.sources.source.is_mounted_remotely", lambda folder: True)
+    monkeypatch.setattr("tacl.sources.files.tree.is_mounted_remotely", lambda folder: True)
     own = project()
     own.write("a.bin", b"half")
-    assert (own.look(20), own.watch.changes.is_notified) == ([], False)
+    assert (own.look(20), own.watch.survey.catalogs["data"].is_notified) == ([], False)
     assert len(own.look(10)) == 1
 
 
@@ -267,7 +246,7 @@ def test_a_model_that_trains_on_all_waits_out_a_copy_over_a_learnt_file(project)
     (request,) = own.look()
     own.write("a.csv", table("a"))
     threading.Timer(0.2, own.append, ("a.csv", "b", "later")).start()
-    assert own.run(request)[1] == ["a", "b", "c"]
+    assert own.run(request)[1] == ["a", "b", "later", "c"]
 
 
 def test_a_held_file_raises_no_alert_while_it_is_deleted(project):
@@ -275,7 +254,7 @@ def test_a_held_file_raises_no_alert_while_it_is_deleted(project):
     own.write("a.csv", table("a", "b"))
     own.learn()
     for _ in range(2):
-        own.write("a.csv", table("x", "y"))
+        own.write("a.csv", table("x", "b"))
         assert own.learn() == [] and "held from training" in own.view().alerts[0]
         (own.data / "a.csv").unlink()
         assert own.learn() == [] and not own.view().alerts and not own.view().held
@@ -318,7 +297,7 @@ def test_a_restart_reads_only_the_files_that_have_changed(project, monkeypatch):
     own.close()
     own.ledger().decide("release", None)
     own.append("grows.csv", "more")
-    own.write("replaced.csv", table("another"))
+    own.write("replaced.csv", table("replaced").replace(",1", ",2"))
     read, paths = Reader.read, set()
     monkeypatch.setattr(Reader, "read", lambda self, seen, before: paths.add(seen.path) or read(self, seen, before))
     own.restart()

@@ -84,9 +84,9 @@ def test_an_unreachable_redis_at_the_start_is_one_error(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells when a file is closed")
 def test_notifications_alone_find_other_users_files_and_new_folders(start, tmp_path, fake_redis_url, monkeypatch):
-    monkeypatch.setattr("tacl_daemon.watcher.changes.CHECK_S", 1e6)
-    monkeypatch.setattr("tacl.sources.reader.BLIND_SETTLE_S", 1e6)
-    monkeypatch.setattr("tacl.sources.reader.has_writer", lambda descriptor: None)
+    monkeypatch.setattr("tacl.sources.files.changes.CHECK_S", 1e6)
+    monkeypatch.setattr("tacl.sources.files.reader.BLIND_SETTLE_S", 1e6)
+    monkeypatch.setattr("tacl.sources.files.reader.has_writer", lambda descriptor: None)
     (tmp_path / "elsewhere/deep").mkdir(parents=True)
     (tmp_path / "elsewhere/deep/a.bin").write_text("a")
     os.utime(tmp_path / "elsewhere/deep/a.bin", (5, 5))

@@ -108,7 +108,7 @@ def test_a_new_attempt_replaces_one_that_was_given_up(rig):
 
 def test_a_leg_stops_although_the_store_does_not_answer(rig, monkeypatch):
     asked, never = threading.Event(), threading.Event()
-    monkeypatch.setattr(ModelStore, "fetch_inputs", lambda *_, **__: (asked.set(), never.wait()))
+    monkeypatch.setattr(ModelStore, "fetch_base", lambda *_, **__: (asked.set(), never.wait()))
     rig.start(command="true")
     leg = rig.leg()
     assert asked.wait(60)

@@ -2,17 +2,18 @@
 
 import errno
 from contextlib import suppress
+from typing import Literal
 
 from tacl.bus import Bus
 from tacl.config import Config
 from tacl.config.model import ModelConfig
-from tacl.core.events import Concluded, Pinned
-from tacl.core.instructions import Discard, Pin, Publish
+from tacl.core.events import Concluded, Measured, Pinned
+from tacl.core.instructions import Discard, Measure, Pin, Publish
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
-from tacl_daemon.releases import pinning, publishing
+from tacl_daemon.releases import measuring, pinning, publishing
 from tacl_daemon.releases.announcer import Announcer
 from tacl_daemon.releases.inspection import Inspection
 from tacl_daemon.releases.upkeep import Upkeep
@@ -35,6 +36,20 @@ class Releases:
         self._config = config
         for model in [name for name in list(self._announcers) if name not in config.models]:
             self._announcers.pop(model).stop()
+
+    def measure(self, measure: Measure) -> Measured | Concluded:
+        try:
+            model, store = self._model(measure.model), self._store.model(measure.model)
+            if model.data is None:
+                return Measured(measure.update, "none", 1.0)
+            name, batch = measuring.measure(measure.update, model, store, self._ledger(measure.model), self._store.url)
+        except TaclError as error:
+            status: Literal["cancelled", "failed"] = (
+                "cancelled" if isinstance(error, measuring.NothingToLearn) else "failed"
+            )
+            return Concluded(measure.update, status, reason=str(error))
+        samples = min(batch.new.amount.rows if batch.new else 0, batch.rows)
+        return Measured(measure.update, name, samples, batch.rows - samples)
 
     def pin(self, pin: Pin) -> Pinned | Concluded:
         try:

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from tacl.bus.messages import new_id
 from tacl.config.model import ModelConfig
 from tacl.core.events import Concluded
-from tacl.sources.source import Source
+from tacl.sources.kinds import open_source
+from tacl.sources.pieces import source_of
 from tacl.store import ModelStore
 from tacl.store.records import Listing, Pinning
+from tacl.system import remote
 
 
 def frozen(
@@ -44,12 +46,13 @@ def frozen(
 def _as_last_update(model: ModelConfig, store: ModelStore) -> Pinning | None:
     """A model that learns only new data seldom has a full share waiting, so its trials repeat the live version's."""
     live = store.live()
-    if model.data is None or model.train_on != "new" or live is None or live.data is None:
-        return None
-    source = Source(str(model.data))
-    stat_of = source.stats(live.data.amount.files)
-    if not all(source.contains(piece, piece.path, stat_of(piece.path)) for piece in store.pieces(live.data.key)):
+    if live is None or live.data is None or not model.sources or any(source.gives_all for source in model.sources):
         return None
     if live.parent and not store.files.exists(store.version(live.parent).folder):
         return None
-    return Pinning(live.update, 0, live.parent, source.place, live.data)
+    for config in model.sources:
+        own = (piece for piece in store.pieces(live.data.key) if source_of(piece.path) == config.name)
+        if not open_source(config).still_has(own):
+            return None
+    place = remote.shown(model.data) if isinstance(model.data, str) else None
+    return Pinning(live.update, 0, live.parent, place, live.data)

@@ -1,7 +1,7 @@
-"""Fixes an update's parent and data. Here alone it is decided that a piece of data is new."""
+"""Fixes an update's parent and data, from the store alone. Here alone it is decided that a piece of data is new."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby
 
@@ -12,26 +12,37 @@ from tacl.config.model import ModelConfig
 from tacl.core.domain import REMEMBER_S
 from tacl.core.events import Concluded, Pinned
 from tacl.core.instructions import Pin
-from tacl.errors import TaclError
-from tacl.sources.pieces import Piece, Range, joined
-from tacl.sources.reader import DOUBT_S, SETTLE_S, SHRUNK_S
-from tacl.sources.source import Source, Stat
-from tacl.store import ModelStore
+from tacl.sources.pieces import Piece, Range, joined, source_of
+from tacl.sources.protocol import Outdated
+from tacl.sources.unlearnt import Unlearnt
+from tacl.store import ModelStore, records
+from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
-from tacl.store.records import Pinning
+from tacl.store.records import Batch, Listing, Moved, Pinning
 from tacl.system import remote
 from tacl_daemon.releases.freezing import frozen
+from tacl_daemon.releases.measuring import NothingToLearn, measure
 from tacl_daemon.releases.publishing import conclusion
-from tacl_daemon.watcher.catalogue.catalog import Catalog
-from tacl_daemon.watcher.catalogue.identity import Identity
-from tacl_daemon.watcher.catalogue.unlearnt import Unlearnt
 
 
 def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> Pinned | Concluded:
     def choose() -> Pinning | Concluded:
         if model.data is None:
             return Pinning(pin.update, ledger.number, ledger.standing.live)
-        return _Choice(pin, model, store, ledger, store_url).make()
+        # Only a search's first trial, or a request from before an upgrade, comes without a batch.
+        names = None if pin.everything else tuple(dict.fromkeys(pin.batches))
+        while True:
+            try:
+                names = names or (measure(pin.update, model, store, ledger, store_url)[0],)
+                return _Choice(pin.update, names, model, store, ledger).make()
+            except NothingToLearn as reason:
+                return Concluded(pin.update, "cancelled", reason=str(reason))
+            except Outdated as reason:
+                if not pin.everything:
+                    return Concluded(pin.update, "outdated", reason=str(reason))
+                names = None
+            except Overtaken:
+                continue
 
     if pin.search is not None:
         return _keep(pin, frozen(pin.search, model, store, choose), store)
@@ -51,95 +62,156 @@ def _keep(pin: Pin, choice: Pinning | Concluded, store: ModelStore) -> Pinned | 
     if isinstance(choice, Concluded):
         return choice
     found = store.pin(replace(choice, update=pin.update))
-    listings = [listing for listing in (found.old, found.new) if listing]
-    return Pinned(pin.update, sum(listing.amount.rows for listing in listings) if listings else None)
+    listed = sum(listing.amount.rows for listing in (found.old, found.new) if listing)
+    return Pinned(pin.update, found.rows or listed or None)
 
 
 class _Choice:
-    def __init__(self, pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> None:
-        assert model.data is not None
-        self._pin, self._model, self._store, self._ledger, self._store_url = pin, model, store, ledger, store_url
-        self._source = Source(str(model.data), marker=model.marker, store=store_url)
-        self._folder = f"{store.update_key(pin.update)}/{new_id()}"
-        self._asked = Unlearnt()
-        self._unfinished = ""
-        self._patient_until_s = time.monotonic() + SHRUNK_S
+    """Raises Outdated if the records since a batch was listed leave any doubt of it."""
+
+    def __init__(
+        self, update: str, names: Iterable[str], model: ModelConfig, store: ModelStore, ledger: Ledger
+    ) -> None:
+        self._update, self._model, self._store, self._ledger = update, model, store, ledger
+        self._whole = {source.name for source in model.sources if source.gives_all}
+        self._pieces, self._batches = Unlearnt(), list[Batch]()
+        for name in names:
+            if (batch := store.read(store.batch_key(name, "json"), Batch)) and set(batch.whole) == self._whole:
+                self._batches.append(batch)
+            elif batch or "/" in name or store.files.exists(store.batch_key(name)):
+                raise Outdated("its list of data is from before a change of the config or of tacl")
+            # Else its watcher has heard that the request ended.
 
     def make(self) -> Pinning | Concluded:
-        pin, model, ledger, source = self._pin, self._model, self._ledger, self._source
-        if not source.exists():
-            raise TaclError(f"the scheduler finds nothing at {source.place}; it must see the data as the watcher does")
-        for batch in pin.batches:
-            with suppress(FileNotFoundError):  # Its watcher has heard that the request ended.
-                self._asked.add("asked", self._store.pieces(self._store.batch_key(batch)), 0)
-        if pin.everything:
-            self._asked.add("asked", self._scan(), 0)
-        # No record is read from here on, so that the choice is that of one state.
-        uses_old = model.train_on != "new"
-        stat_of = source.stats(self._asked.amount("asked").files + ledger.learnt_rows * uses_old)
-        self._asked.add("new", self._new(stat_of), 0)
-        rejected = [hold.id for hold in ledger.holds() if hold.reason == "rejected"]
-        if not self._asked.amount("new") and not pin.everything:
+        ledger, store, pieces = self._ledger, self._store, self._pieces
+        if not self._batches:
+            return Concluded(self._update, "cancelled", reason="its data has been deleted, changed or held since")
+        last, folder = self._batches[-1], f"{store.update_key(self._update)}/{new_id()}"
+        try:
+            for batch in self._batches:
+                self._take(batch)
+            if self._whole:
+                self._take_snapshot(last)
+        except FileNotFoundError:
+            raise Outdated("its list of data is gone") from None
+        is_answered = all(self._is_in_live_version(source, last) for source in self._whole)
+        if not pieces.amount("new") and is_answered and not any(batch.forced for batch in self._batches):
             return self._nothing_new()
+        rejected = [hold.id for hold in ledger.holds() if hold.reason == "rejected"]
+        present = set(last.rejected)
         for hold in rejected:
-            pieces = chain.from_iterable(map(ledger.unlearnt, ledger.held(hold)))
-            self._asked.add("new", self._present(pieces, stat_of), 0)
-        new = self._store.write_pieces(f"{self._folder}-new.jsonl", _merged(self._asked.pieces("new")))
-        old = None
-        if uses_old:
-            learnt = ledger.learnt(None if model.window_s is None else time.time() - model.window_s)
-            old = self._store.write_pieces(f"{self._folder}-old.jsonl", self._present(learnt, stat_of))
+            # Of one that came later, the batch's writer cannot say whether its files are still there.
+            there = (each for each in ledger.held(hold) if hold > last.after or each.path in present)
+            pieces.add("new", chain.from_iterable(map(ledger.unlearnt, filter(self._is_once, there))), 0)
+        new = store.write_pieces(f"{folder}-new.jsonl", _merged(pieces.pieces("new")))
+        old = store.write_pieces(f"{folder}-old.jsonl", pieces.pieces("old"))
         if not new and not old:
-            reason = f"there is no {'' if uses_old else 'new '}data in {remote.shown(source.place)}{self._unfinished}"
-            return Concluded(pin.update, "cancelled", reason=reason)
-        return Pinning(pin.update, ledger.number, ledger.standing.live, source.place, new, old, tuple(rejected))
+            return self._nothing_new()
+        place = self._model.data if isinstance(self._model.data, str) else None
+        has_window = any(extent.since_s is not None for extent in last.extents.values())
+        once = sum(own.rows for source, (own, _) in pieces.by_source("new").items() if source not in self._whole)
+        return Pinning(
+            self._update,
+            ledger.number,
+            ledger.standing.live,
+            place and remote.shown(place),
+            new,
+            old,
+            tuple(rejected),
+            extents=last.extents,
+            rows=once + last.rows - last.rows_once if has_window else None,
+        )
 
-    def _scan(self) -> Iterator[Piece]:
-        """All unlearnt data. Files that were copied in just before the request get a moment to settle."""
-        catalog = Catalog(self._ledger, self._model, self._store_url)
-        for _ in catalog.scan():
-            pass
-        began_s = time.time()
-        while (due_s := catalog.due_s) < began_s + SETTLE_S * 1.5 + DOUBT_S * (not catalog.unlearnt.amount()):
-            time.sleep(max(due_s - time.time(), 0))
-            catalog.examine(time.time())
-        troubles = catalog.troubles(unreadable=False)[1] | catalog.troubles(unreadable=True)[1]
-        self._unfinished = "".join(f"; {path}: {why}" for path, why in troubles.items())
-        if any(hold.reason != "rejected" for hold in self._ledger.holds()):
-            self._unfinished += f'; "tacl held {self._pin.model}" lists what is held'
-        return catalog.unlearnt.pieces()
+    def _read(self, listing: Listing | None) -> Iterator[Piece]:
+        return self._store.pieces(listing.key) if listing else iter(())
 
-    def _new(self, stat_of: Callable[[str], Stat | None]) -> Iterator[Piece]:
-        """A file that was renamed or rewritten since its batch was made is left for the watcher to sort out."""
-        identity = Identity(self._ledger, self._source, stat_of)
-        for piece in self._present(self._asked.pieces("asked"), stat_of):
-            parts = list(piece.without(self._ledger.taken(piece.path)))
-            with suppress(FileNotFoundError, PermissionError):
-                if parts and (stat := stat_of(piece.path)) and identity.agrees(piece, stat):
-                    yield from parts
+    def _is_once(self, piece: Piece) -> bool:
+        return source_of(piece.path) not in self._whole
 
-    def _present(self, pieces: Iterable[Piece], stat_of: Callable[[str], Stat | None]) -> Iterator[Piece]:
-        source, pause_s = self._source, 3 * SETTLE_S if self._model.settle is None else self._model.settle
-        for piece in pieces:
-            with suppress(FileNotFoundError, PermissionError):
-                while source.wants(piece.path) and (stat := stat_of(piece.path)):
-                    if source.contains(piece, piece.path, stat):
-                        yield piece
-                        break
-                    # A longer copy may be on its way over it, and the model must not lack its rows for that.
-                    is_changing = (
-                        source.is_near and stat.size < piece.checked and time.time() < stat.changed_s + pause_s
-                    )
-                    if not is_changing or time.monotonic() > self._patient_until_s:
-                        break
-                    time.sleep(0.1)
+    def _is_in_live_version(self, source: str, batch: Batch) -> bool:
+        live = self._ledger.live_extents.get(source)
+        return live is not None and live.digest == batch.extents[source].digest
+
+    def _take(self, batch: Batch) -> None:
+        """The batch's pieces of the sources that give each row once."""
+        ledger = self._ledger
+        changes = [self._store.record(number).change for number in range(batch.after + 1, ledger.number + 1)]
+        moved = {path for change in changes if isinstance(change, records.Noticed) for path in chain(*change.moves)}
+        paths_by_lead: dict[str, set[str]] = {}
+        for piece in ledger.added_since(batch.after):
+            paths_by_lead.setdefault(piece.lead, set()).add(piece.path)
+        if batch.after > ledger.number:
+            raise Outdated("the store has gone back")
+
+        def untaken(piece: Piece) -> Iterator[Piece]:
+            known = ledger.furthest(piece.path) if changes else None
+            # Another update may have learnt these rows under another name, or other rows under this one.
+            if piece.path in moved or (known and known.lead != piece.lead):
+                raise Outdated(f"{piece.path} has been renamed or rewritten")
+            if not known and paths_by_lead.get(piece.lead):
+                raise Outdated(f"{piece.path} may have been learnt under another name")
+            return piece.without(ledger.taken(piece.path))
+
+        self._pieces.add("new", chain.from_iterable(map(untaken, filter(self._is_once, self._read(batch.new)))), 0)
+
+    def _take_snapshot(self, batch: Batch) -> None:
+        ledger, pieces = self._ledger, self._pieces
+        self._displace(batch)
+        skipped = self._skipped(batch)
+        for piece in self._read(batch.snapshot):
+            for part in piece.without(skipped.get(piece.path, ())):
+                # A table that is given whole has no lead, and no entries in the ledger.
+                new = list(ledger.unlearnt(part)) if part.lead else []
+                pieces.add("new", new, 0)
+                pieces.add("old", part.without(each.range for each in new), 0)
+        for later in chain(
+            ledger.added_since(batch.after), *(self._read(each.new) for each in self._batches[:-1] if each.forced)
+        ):
+            if self._is_once(later) or later.path in batch.replaced or skipped.get(later.path):
+                continue
+            if all(own.rows_through < later.rows_through for own, _, _ in pieces.of_file(later.path)):
+                raise Outdated(f"{later.path} is not in its list of data")
+        for source in self._whole:
+            live, own = ledger.live_extents.get(source), batch.extents[source]
+            if live and (live.version or 0) > (own.version or 0) and ledger.standing.live_since > batch.after:
+                raise Outdated("the live version has read a later version of the table")
+        for number in range(batch.after + 1, ledger.number + 1):
+            if isinstance(self._store.record(number).change, records.Rollback | records.Decided):
+                raise Outdated("data has been held or released")
+
+    def _skipped(self, batch: Batch) -> dict[str, list[Range]]:
+        """What other requests have failed on is left out, so that the rest is learnt, unless that leaves a sliver."""
+        had = sum(extent.rows for extent in self._ledger.live_extents.values())
+        if batch.skipped is None or 2 * (batch.rows - batch.skipped.amount.rows) < had:
+            return {}
+        own: dict[str, list[Range]] = {}
+        for piece in chain.from_iterable(self._read(each.new) for each in self._batches):
+            own.setdefault(piece.path, []).append(piece.range)
+        skipped: dict[str, list[Range]] = {}
+        for piece in chain.from_iterable(map(self._ledger.unlearnt, self._read(batch.skipped))):
+            skipped.setdefault(piece.path, []).extend(part.range for part in piece.without(own.get(piece.path, ())))
+        return skipped
+
+    def _displace(self, batch: Batch) -> None:
+        """An earlier update has learnt what these files held before they were overwritten."""
+        ledger, replaced = self._ledger, set(batch.replaced)
+        later = {piece.path for piece in ledger.added_since(batch.after)} & replaced if replaced else set()
+        pieces = (piece for piece in self._read(batch.snapshot) if piece.path in later) if later else ()
+        paths = {
+            each.path
+            for each in pieces
+            if (known := ledger.furthest(each.path)) and known.fingerprint != each.fingerprint
+        }
+        if paths:
+            ledger.commit(Moved(moves=tuple((path, f"/{ledger.number + 1}/{path}") for path in sorted(paths))))
 
     def _nothing_new(self) -> Concluded:
         live = self._ledger.standing.live
-        left = chain.from_iterable(map(self._ledger.unlearnt, self._asked.pieces("asked")))
-        if live and self._asked.amount("asked") and not any(left):
-            return Concluded(self._pin.update, "published", live)
-        return Concluded(self._pin.update, "cancelled", reason="its data has been deleted, changed or held since")
+        with suppress(FileNotFoundError):
+            asked = chain.from_iterable(self._read(batch.new) for batch in self._batches)
+            if live and not any(chain.from_iterable(map(self._ledger.unlearnt, asked))):
+                return Concluded(self._update, "published", live)
+        return Concluded(self._update, "cancelled", reason="its data has been deleted, changed or held since")
 
 
 def _merged(pieces: Iterable[Piece]) -> Iterator[Piece]:

@@ -38,7 +38,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     if pinning is None or pinning.parent != standing.live or pinning.after > ledger.number:
         return Concluded(publish.update, "stale")
     since = [store.record(number).change for number in range(pinning.after + 1, ledger.number + 1)]
-    if any(_overturns(change, pinning) for change in since):
+    if any(_overturns(change, pinning) for change in since) or _repeats_changed(since, pinning, store):
         return Concluded(publish.update, "stale")
     folder = store.output_key(publish.update, publish.attempt)
     checksums, stats = store.read(store.checksums_key(folder), Checksums), store.files.stats(folder)
@@ -59,6 +59,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "parent": pinning.parent,
         "data": data,
         "joined": pinning.joined,
+        "extents": pinning.extents,
         "requests": tuple(request for request, version in earlier.items() if version is None),
         # JSON has no NaN.
         "metrics": {name: value for name, value in publish.metrics.items() if math.isfinite(value)},
@@ -144,6 +145,17 @@ def _overturns(change: records.AnyChange, pinning: records.Pinning) -> bool:
     if isinstance(change, records.Decided):
         return not set(change.holds).isdisjoint(pinning.joined)
     return isinstance(change, records.Trained | records.Rollback)
+
+
+def _repeats_changed(changes: list[records.AnyChange], pinning: records.Pinning, store: ModelStore) -> bool:
+    """Whether the pinned rows have since been found to repeat another file's, or been left to another file."""
+    repeats = [change for change in changes if isinstance(change, records.Repeated)]
+    if not repeats or pinning.new is None:
+        return False
+    claimed = {change.path: [each.piece.range for each in change.repeats] for change in repeats}
+    freed = {origin for change in repeats for origin in change.freed}
+    pieces = store.pieces(pinning.new.key)
+    return any(each.path in freed or list(each.without(claimed.get(each.path, ()))) != [each] for each in pieces)
 
 
 def _followed(pieces: Iterable[Piece], moves: list[tuple[str, str]]) -> Iterator[Piece]:

@@ -13,7 +13,7 @@ import structlog
 from tacl.bus import Bus
 from tacl.config import Config
 from tacl.core.events import Concluded, Event
-from tacl.core.instructions import Discard, Pin, Publish
+from tacl.core.instructions import Discard, Measure, Pin, Publish
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.files import StoreLost
@@ -24,6 +24,7 @@ THREADS = 8
 STALL_S = 5.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 30.0
 
+Task = Measure | Pin | Publish | Discard
 Job = Callable[[], None]
 log = structlog.get_logger()
 
@@ -43,7 +44,7 @@ class Storekeeper:
         self._errors: dict[tuple[str, str], Exception] = {}
         self._closed = False
 
-    def carry_out(self, task: Pin | Publish | Discard, answer: Callable[[Event], None], over: threading.Event) -> None:
+    def carry_out(self, task: Task, answer: Callable[[Event], None], over: threading.Event) -> None:
         """Nothing more is tried once `over` is set: the next leader asks again."""
         self._queue(task.model, partial(self._try, task, answer, over, FIRST_PAUSE_S))
 
@@ -75,9 +76,7 @@ class Storekeeper:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self.releases.close()
 
-    def _try(
-        self, task: Pin | Publish | Discard, answer: Callable[[Event], None], over: threading.Event, pause_s: float
-    ) -> None:
+    def _try(self, task: Task, answer: Callable[[Event], None], over: threading.Event, pause_s: float) -> None:
         if over.is_set():
             self._errors.pop((task.model, "task"), None)
             return
@@ -88,7 +87,7 @@ class Storekeeper:
             return
         with self._noting_errors(task.model, "task"):
             try:
-                answer(self.releases.pin(task) if isinstance(task, Pin) else self.releases.publish(task))
+                answer(self._answer(task))
             except TaclError as error:
                 answer(Concluded(task.update, "failed", reason=str(error)))
             except Exception:
@@ -97,6 +96,11 @@ class Storekeeper:
                 timer.daemon = True
                 timer.start()
                 raise
+
+    def _answer(self, task: Measure | Pin | Publish) -> Event:
+        if isinstance(task, Measure):
+            return self.releases.measure(task)
+        return self.releases.pin(task) if isinstance(task, Pin) else self.releases.publish(task)
 
     @contextmanager
     def _noting_errors(self, model: str, kind: str) -> Iterator[None]:

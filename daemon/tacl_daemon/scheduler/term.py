@@ -17,7 +17,7 @@ from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
 from tacl.bus.messages import encode, message
 from tacl.core.events import Event, PinDelayed, Ticked, WorkerLeft
-from tacl.core.instructions import Discard, Instruction, Pin, Publish, Replan, Send, Settle
+from tacl.core.instructions import Discard, Instruction, Measure, Pin, Publish, Replan, Send, Settle
 from tacl.errors import TaclError
 from tacl.machine.legs import outstanding
 from tacl.store.archive import Archive
@@ -136,7 +136,7 @@ class Term:
         if any(isinstance(each, Replan) for each in todo):
             self._planning.nudge()
         for each in todo:
-            if isinstance(each, Pin | Publish | Discard):
+            if isinstance(each, Measure | Pin | Publish | Discard):
                 self._storekeeper.carry_out(each, self._answers.put, self._over)
             elif isinstance(each, Settle) and each.outcome.status == "published":
                 self._metrics.observe_latency(each.outcome.model, each.outcome.latency_s)

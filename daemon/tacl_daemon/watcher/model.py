@@ -1,20 +1,20 @@
 """One model's watch: its source, its trigger and its offers, a step at a time."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import structlog
 
 from tacl.bus import Bus
 from tacl.config.model import ModelConfig
 from tacl.core.domain import NEVER
+from tacl.sources.protocol import Pace, Report
+from tacl.sources.survey import Survey
 from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl.system import remote
 from tacl.views.data import REJECTIONS_TO_ALERT, Amount, DataView, Hold
 from tacl_daemon.releases import announcer
-from tacl_daemon.watcher.catalogue.catalog import Catalog
-from tacl_daemon.watcher.changes import Changes
 from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offers
 from tacl_daemon.watcher.triggers import Triggers
@@ -29,7 +29,8 @@ POLLING_LOOKS, QUIET_LOOKS, LONGEST_QUIET_S = 100, 3, 150.0
 GATHER_S, BACKLOG_S = 1.0, 600.0
 # With this many requests open, new data gathers until one of them ends.
 MOST_OPEN = 500
-_SOURCE_KEYS = ("data", "marker", "header", "lines")
+# Each request for a source that is given whole lists all its files, so fewer of those may be open.
+MOST_LISTED_FILES = 1_000_000
 
 
 class ModelWatch:
@@ -46,12 +47,11 @@ class ModelWatch:
     ) -> None:
         self.name, self.model, self._store, self._bus = name, model, store.model(name), bus
         self._notifications, self._wake, self._hears_records = notifications, wake, False
-        self.catalog: Catalog | None = None
-        self.ledger = Ledger(self._store, self._on_change)
+        self.ledger = Ledger(self._store)
         self.ledger.refresh()
-        self.catalog = Catalog(self.ledger, model, store.url) if model.data else None
-        self.changes = Changes(self.catalog, notifications, wake) if self.catalog else None
-        self.offers = Offers(self._store, bus, self.catalog)
+        self.survey = Survey(model, self._store, self.ledger, store.url, notifications, wake) if model.data else None
+        self.offers = Offers(self._store, bus, self.survey)
+        self._obstacle = ""
         self._live_since = self.ledger.standing.live_since
         self._live_s = self.ledger.history.record(self._live_since).at_s if self._live_since else None
         self._triggers: Triggers | None = None
@@ -61,26 +61,19 @@ class ModelWatch:
         self._holds: tuple[int, list[Hold]] = (-1, [])
         self._unannounced: str | None = None
 
-    def _on_change(self, paths: Iterable[str]) -> None:
-        if self.catalog:
-            self.catalog.touch(paths)
-
     def take(self, model: ModelConfig) -> bool:
         """Go on under a changed config, unless that means starting over."""
-        if any(getattr(model, key) != getattr(self.model, key) for key in _SOURCE_KEYS):
+        if model.sources != self.model.sources:
             return False
         if model.trigger != self.model.trigger and self._triggers:
             self._triggers = Triggers(model.trigger, since_s=time.time(), fired_s=self._triggers.fired_s)
         self.model = model
-        if self.catalog:
-            self.catalog.model = model
-            self.catalog.touch_waiting()
         return True
 
     def close(self) -> None:
         self._notifications.forget(self)
-        if self.changes:
-            self.changes.close()
+        if self.survey:
+            self.survey.close()
 
     def step(self, now_s: float, models: int = 1) -> float:
         """`models` is how many this process watches."""
@@ -91,7 +84,7 @@ class ModelWatch:
         if self.ledger.number and not self._refresh_s and not self._hears_records:
             records = self._store.files.url("records")
             self._hears_records = self._notifications.listen(records, self, lambda *_: self._wake())
-        catalog, offers = self.catalog, self.offers
+        survey, offers = self.survey, self.offers
         if now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
             live_since = self.ledger.standing.live_since
@@ -99,60 +92,64 @@ class ModelWatch:
             self._refreshed_s = now_s
         if offers.open or offers.failed or not offers.is_synced:
             offers.sync(now_s)
-        if catalog and self.changes:
-            self.changes.step(now_s, polling_s, quiet_s)
-            if catalog.due_s <= now_s:
-                catalog.examine(now_s)
-        if catalog is None or catalog.scanned_s is not None:
+        if survey:
+            survey.step(now_s, Pace(polling_s, quiet_s))
+        if survey is None or survey.scanned_s is not None:
             self._consider(now_s)
-        soon_s = self._due_s(now_s, polling_s, quiet_s)
-        return min(soon_s, catalog.due_s, self.changes.due_s) if catalog and self.changes else soon_s
+        return min(self._due_s(now_s, polling_s, quiet_s), survey.due_s if survey else NEVER)
 
     def _due_s(self, now_s: float, polling_s: float, quiet_s: float) -> float:
         """New data, a new record in a local store and the end of a request wake it before that."""
-        if self._ready_s:
+        if self._ready_s and not self._obstacle:
             return now_s + GATHER_S / 4
         if self._triggers is None or self.model.trigger.quality or self.offers.failed:
             return now_s + polling_s
-        trigger_s = self._triggers.due_s(now_s, self._unrequested()[1])
+        trigger_s = self._triggers.due_s(now_s, self._unrequested(now_s)[1])
         return min(now_s + (polling_s * 5 if self.offers.open else quiet_s), max(trigger_s, now_s + GATHER_S / 4))
 
     def _consider(self, now_s: float) -> None:
-        due_s = self.catalog.due_s if self.catalog else NEVER
+        due_s = self.survey.backlog_s if self.survey else NEVER
         if due_s <= now_s:
             self._ready_s = self._ready_s or now_s
             if self._triggers is None or now_s < self._ready_s + BACKLOG_S:
                 return
-        amount, oldest_s = self._unrequested()
+        amount, oldest_s = self._unrequested(now_s)
+        self._obstacle = self.survey.obstacle(now_s) if self.survey else ""
         if self._triggers is None:
             # A time of the schedule that passed while no watcher ran is made up for, once.
             since_s = self._live_s or oldest_s or now_s
             fired_s = max((offer.offered_s for offer in self.offers.open.values()), default=self._live_s or -NEVER)
             self._triggers = Triggers(self.model.trigger, since_s=max(since_s, fired_s), fired_s=fired_s)
         self._follow_quality(self._triggers)
-        needs_data = self.catalog is not None and (self.model.train_on == "new" or not self.ledger.learnt_rows)
+        # Only a source that is given whole can be trained on again.
+        needs_data = self.survey is not None and not (self.model.train_on != "new" and self.survey.size(now_s))
         cause = self._triggers.cause(now_s, amount, oldest_s, needs_data=needs_data, busy=bool(self.offers.open))
-        self._ready_s = (self._ready_s or now_s) if cause and len(self.offers.open) < MOST_OPEN else None
+        self._ready_s = (self._ready_s or now_s) if cause and not self._obstacle and self._has_room() else None
         if self._ready_s and (due_s > now_s + GATHER_S / 4 or now_s >= self._ready_s + GATHER_S):
             # Every watcher gives a time of the schedule the same id, so that it is answered once.
             name = f"cron-{self.name}-{self._triggers.tick_s:.0f}" if cause == "cron" and not amount else None
-            amount = self.offers.make(cause, self._old_samples(now_s), now_s, name=name)
+            self.offers.make(cause, amount, now_s, name=name)
             self._triggers.fired(now_s)
-            self._triggers.has_retried = self.catalog is not None and not amount
+            self._triggers.has_retried = self.survey is not None and not amount
             self._ready_s = None
             log.info("trigger fired", model=self.name, cause=cause, data=str(amount))
             self.offers.sync(now_s)
 
-    def _unrequested(self) -> tuple[Amount, float | None]:
-        return (self.catalog.unlearnt.amount(), self.catalog.unlearnt.oldest_s()) if self.catalog else (Amount(), None)
+    def _unrequested(self, now_s: float, *, firing: bool = True) -> tuple[Amount, float | None]:
+        return self.survey.news(now_s, self.offers.asked, firing=firing) if self.survey else (Amount(), None)
 
-    def _old_samples(self, now_s: float) -> int:
-        """What an epoch will pass over besides the new data, once the requests before this one are learnt."""
-        if self.model.train_on in (None, "new"):
-            return 0
-        window_s = self.model.window_s
-        learnt = self.ledger.learnt_rows if window_s is None else self.ledger.learnt_rows_since(now_s - window_s)
-        return learnt + self.offers.amount(failed=False).rows
+    def _has_room(self) -> bool:
+        listed = sum(extent.files for offer in self.offers.open.values() for extent in offer.extents.values())
+        return len(self.offers.open) < 2 or (len(self.offers.open) < MOST_OPEN and listed < MOST_LISTED_FILES)
+
+    def _standing_holds(self) -> list[Hold]:
+        """One whose files are all deleted stays in the ledger, in case they come back."""
+        if self._holds[0] != self.ledger.number:
+            self._holds = self.ledger.number, self.ledger.holds()
+        if (survey := self.survey) is None:
+            return self._holds[1]
+        paths = {hold.id: (piece.path for piece in self.ledger.held(hold.id)) for hold in self._holds[1]}
+        return [hold for hold in self._holds[1] if hold.reason == "shrunk" or any(map(survey.has, paths[hold.id]))]
 
     def _follow_quality(self, triggers: Triggers) -> None:
         standing = self.ledger.standing
@@ -168,14 +165,10 @@ class ModelWatch:
                     triggers.report(report.metrics)
 
     def view(self, now_s: float) -> DataView:
-        catalog, offers, rejections = self.catalog, self.offers, self.ledger.standing.rejections_in_a_row
-        if self._holds[0] != self.ledger.number:
-            self._holds = self.ledger.number, self.ledger.holds()
-        holds = [hold for hold in self._holds[1] if catalog is None or not catalog.has_lost(hold.id)]
-        held = sum((hold.amount for hold in holds if hold.reason != "rejected"), Amount())
-        amount, oldest_s = self._unrequested()
-        unfinished = catalog.troubles(unreadable=False) if catalog else (0, {})
-        unreadable = catalog.troubles(unreadable=True) if catalog else (0, {})
+        survey, offers, rejections = self.survey, self.offers, self.ledger.standing.rejections_in_a_row
+        holds, report = self._standing_holds(), survey.report() if survey else Report()
+        held = sum((hold.amount for hold in holds if hold.reason not in ("rejected", "shrunk")), Amount())
+        amount, oldest_s = self._unrequested(now_s, firing=False)
         alerts = []
         if rejections >= REJECTIONS_TO_ALERT:
             alerts.append(f'the gate has rejected {rejections} updates in a row; see "tacl versions {self.name}"')
@@ -183,20 +176,18 @@ class ModelWatch:
             alerts.append(f"on_publish fails, and is tried again: {self._unannounced}")
         if held:
             alerts.append(f'held from training: {held}; see "tacl held {self.name}"')
-        if unreadable[0]:
-            path, why = next(iter(unreadable[1].items()))
-            alerts.append(f"cannot read {path}{f' and {unreadable[0] - 1:,} more' * (unreadable[0] > 1)}: {why}")
-        if self.changes and self.changes.error:
-            alerts.append(self.changes.error)
-        elif catalog and not catalog.source.exists():
-            alerts.append(f"there is nothing at {catalog.source.place} yet")
-        waits_for = self._triggers.waits_for(now_s, amount, oldest_s) if self._triggers else "its first scan"
-        waits_for = "its open requests to end" if len(offers.open) >= MOST_OPEN else waits_for
-        scanned_s = catalog.scanned_s if catalog else None
+        for hold in holds:
+            if hold.reason == "shrunk":
+                alerts.append(f'{hold.detail}; if that is meant, run "tacl held {self.name} --release {hold.id}"')
+        if unreadable := report.unreadable.files:
+            path, why = next(iter(report.unreadable.first.items()))
+            alerts.append(f"cannot read {path}{f' and {unreadable - 1:,} more' * (unreadable > 1)}: {why}")
+        waits_for = self._triggers.waits_for(now_s, *self._unrequested(now_s)) if self._triggers else "its first scan"
+        waits_for = (self._obstacle or waits_for) if self._has_room() else "its open requests to end"
         return DataView(
             self.name,
             shown_s=now_s,
-            scanned_s=now_s if scanned_s and self.changes and self.changes.is_notified else scanned_s,
+            scanned_s=survey.scanned_s if survey else None,
             unrequested=amount,
             oldest_s=oldest_s,
             requested=offers.amount(failed=False),
@@ -204,11 +195,13 @@ class ModelWatch:
             retry_s=offers.retry_s,
             held=held,
             holds=tuple(holds[-10:]),
-            unfinished_files=unfinished[0],
-            unreadable_files=unreadable[0],
-            unfinished=unfinished[1],
-            unreadable=unreadable[1],
-            waits_for=f'"tacl submit {self.name}"' if catalog is None and waits_for == "new data" else waits_for,
+            unfinished_files=report.unfinished.files,
+            unreadable_files=report.unreadable.files,
+            ignored_files=report.ignored.files,
+            unfinished=report.unfinished.first,
+            unreadable=report.unreadable.first,
+            ignored=report.ignored.first,
+            waits_for=f'"tacl submit {self.name}"' if survey is None and waits_for == "new data" else waits_for,
             rejections_in_a_row=rejections,
-            alerts=tuple(alerts),
+            alerts=(*alerts, *report.alerts),
         )

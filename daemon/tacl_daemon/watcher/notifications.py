@@ -3,19 +3,14 @@
 import os
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import structlog
 
-from tacl.sources.reader import Event
+from tacl.sources.protocol import Event, Listener
 
 log = structlog.get_logger()
-
-# Is told a name in the folder, whether that is a folder too, and what happened.
-# The name "" means that the folder itself has gone, or that notifications were lost.
-Listener = Callable[[str, bool, Event | None], None]
 
 # A burst of writes is read in one go.
 GATHER_MS, LINGER_MS = 20, 1000

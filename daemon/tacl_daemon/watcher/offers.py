@@ -9,12 +9,12 @@ from tacl.bus import Bus
 from tacl.bus.messages import message, new_id
 from tacl.core.domain import Outcome, Value
 from tacl.core.events import Requested
+from tacl.sources.survey import Survey
+from tacl.sources.unlearnt import UNREQUESTED, Unlearnt
 from tacl.store import ModelStore
 from tacl.store.history import Overtaken
-from tacl.store.records import Held
-from tacl.views.data import Amount
-from tacl_daemon.watcher.catalogue.catalog import Catalog
-from tacl_daemon.watcher.catalogue.unlearnt import UNREQUESTED, Unlearnt
+from tacl.store.records import Held, safe
+from tacl.views.data import Amount, Extent
 
 log = structlog.get_logger()
 
@@ -35,6 +35,9 @@ class Offer(Value, frozen=True):
     # The model's last version when this data failed before, and whether a later one came before this try.
     failed_after: int | None = None
     suspect: bool = False
+    # What the sources that are given whole held, and whether to train on that even if nothing has changed.
+    extents: dict[str, Extent] = {}
+    forced: bool = False
 
 
 @dataclass
@@ -47,9 +50,9 @@ class _Setback:
 class Offers:
     """What it decides is done here first, and sent by `sync` until Redis has it."""
 
-    def __init__(self, store: ModelStore, bus: Bus, catalog: Catalog | None) -> None:
-        self._store, self._bus, self._catalog = store, bus, catalog
-        self._unlearnt = catalog.unlearnt if catalog else Unlearnt()
+    def __init__(self, store: ModelStore, bus: Bus, survey: Survey | None) -> None:
+        self._store, self._bus, self._survey = store, bus, survey
+        self._unlearnt = survey.unlearnt if survey else Unlearnt()
         self.open: dict[str, Offer] = {}
         self.failed: dict[str, _Setback] = {}
         self._ended: set[str] = set()
@@ -59,7 +62,13 @@ class Offers:
         self.is_synced = False
 
     def amount(self, *, failed: bool) -> Amount:
-        return sum(map(self._unlearnt.amount, self.failed if failed else self.open), Amount())
+        offers = [setback.offer for setback in self.failed.values()] if failed else self.open.values()
+        return sum(map(self._amount, offers), Amount())
+
+    def _amount(self, offer: Offer) -> Amount:
+        """One for a change to a source that is given whole may have no pieces."""
+        changed = Amount(1, int(offer.request.samples or 0)) if offer.extents and not offer.forced else Amount()
+        return self._unlearnt.amount(offer.request.id) or changed
 
     @property
     def retry_s(self) -> float | None:
@@ -67,10 +76,18 @@ class Offers:
         soonest_s = min((setback.retry_s for setback in self.failed.values()), default=None)
         return soonest_s and max(soonest_s, self._probe_s if len(self.failed) > MOST_BLIND_PARTS else 0.0)
 
-    def make(self, cause: str, old_samples: int, now_s: float, *, name: str | None = None) -> Amount:
-        """Ask for an update with all unrequested data. With none, the scheduler looks for itself."""
-        request = Requested(name or new_id(), self._store.name, cause=cause, old_samples=old_samples)
-        return self._open(Offer(request, now_s), UNREQUESTED)
+    @property
+    def asked(self) -> dict[str, Extent] | None:
+        """What the sources held for the latest request that is not over."""
+        offers = [*(setback.offer for setback in self.failed.values()), *self.open.values()]
+        return max(reversed(offers), key=lambda offer: offer.offered_s).extents if offers else None
+
+    def make(self, cause: str, news: Amount, now_s: float, *, name: str | None = None) -> None:
+        """Ask for an update with all unrequested data. `news` is what has made the trigger fire."""
+        if self._survey:
+            self._survey.seal()
+        request = Requested(name or new_id(), self._store.name, cause=cause)
+        self._open(Offer(request, now_s, forced=not news), UNREQUESTED, news.rows)
 
     def sync(self, now_s: float) -> None:
         """Take in outcomes and others' offers, and send what Redis lacks: it is new, or Redis has forgotten."""
@@ -80,8 +97,8 @@ class Offers:
         for name in adopted:
             self._adopt(name, noted[name], now_s)
         outcomes = self._bus.outcomes(list(self.open))
-        if self._catalog and outcomes:
-            self._catalog.ledger.refresh()  # It is then at least as recent as they are.
+        if self._survey and outcomes:
+            self._survey.ledger.refresh()  # It is then at least as recent as they are.
         for name, outcome in outcomes.items():
             self._conclude(name, outcome, now_s)
         self._inherited.clear()
@@ -92,67 +109,75 @@ class Offers:
                 self._bus.offer(model, name, offer, message(offer.request))
         self._bus.withdraw(model, *self._ended)
         for name in list(self._ended):
-            self._store.files.remove(self._store.batch_key(name))
+            self._store.remove_batch(name)
             self._ended.remove(name)
         if not self.is_synced:
             self._sweep(now_s)
         self.is_synced = True
 
-    def _open(self, offer: Offer, source: str, *, files: int = -1) -> Amount:
+    def _open(self, offer: Offer, source: str, changed_rows: float, *, files: int = -1) -> None:
         name = offer.request.id
-        self._unlearnt.move(source, name, files=files)
-        try:
-            batch = self._store.write_pieces(self._store.batch_key(name), self._unlearnt.pieces(name))
-        except OSError:
-            self._unlearnt.move(name, source)
-            raise
-        if batch:
-            offer = replace(offer, request=replace(offer.request, batch=name, samples=batch.amount.rows))
+        if self._survey:
+            self._unlearnt.move(source, name, files=files)
+            failed = [*self.failed, *(each for each, other in self.open.items() if other.failures), source]
+            skip = [each for each in dict.fromkeys(failed) if each != UNREQUESTED]
+            try:
+                batch = self._survey.write_batch(name, name, offer.offered_s, skip=skip, forced=offer.forced)
+            except OSError:
+                self._unlearnt.move(name, source)
+                raise
+            samples = min(
+                max(batch.new.amount.rows if batch.new else 0, changed_rows * (files < 0 and not batch.rows_once)),
+                batch.rows,
+            )
+            request = replace(offer.request, batch=name, samples=samples, old_samples=batch.rows - samples)
+            offer = replace(offer, request=request, extents={each: batch.extents[each] for each in batch.whole})
         self.open[name] = offer
-        return batch.amount if batch else Amount()
 
     def _adopt(self, name: str, offer: Offer, now_s: float) -> None:
-        if self._catalog and offer.request.batch and self._store.files.exists(key := self._store.batch_key(name)):
+        if self._survey and offer.request.batch and self._store.files.exists(key := self._store.batch_key(name)):
             self._unlearnt.drop(name)
             self._unlearnt.add(name, self._store.pieces(key), now_s)
-            self._catalog.touch(self._unlearnt.paths(name))
+            self._survey.touch(self._unlearnt.paths(name))
         self.open[name] = offer
         self._inherited.add(name)
 
     def _conclude(self, name: str, outcome: Outcome, now_s: float) -> None:
         offer = self.open.pop(name)
-        if self._catalog is None or offer.request.batch is None:
+        if self._survey is None or offer.request.batch is None:
             self._ended.add(name)
             return
-        self._catalog.touch(self._unlearnt.paths(name))
+        self._survey.touch(self._unlearnt.paths(name))
         # A refusal by the scheduler is also called rejected, but has no update.
         if outcome.status == "published" or (outcome.status == "rejected" and outcome.update):
             self._end(name)
             return
         pause_s = min(FIRST_PAUSE_S * 2 ** min(offer.failures, 20), LONGEST_PAUSE_S) * (name not in self._inherited)
-        last_version = self._catalog.ledger.standing.last_version
+        last_version = self._survey.ledger.standing.last_version
         after = last_version if offer.failed_after is None or offer.suspect else offer.failed_after
         offer = replace(offer, failures=offer.failures + 1, failed_after=after)
         if outcome.status != "failed":
             offer = replace(offer, failed_after=None, suspect=False)
         self.failed[name] = _Setback(offer, now_s + pause_s, outcome.reason)
-        self._catalog.resting.add(name)
+        self._unlearnt.resting.add(name)
         if not offer.suspect:
             log.warning("data will be offered again", model=outcome.model, request=name, in_s=round(pause_s))
 
     def _reconsider(self, name: str, now_s: float, *, forgotten: bool) -> None:
         """Failed data is at fault if it failed again after other data was learnt, which shows the trainer works."""
-        assert self._catalog is not None
-        if self._catalog.scanned_s is None or self._catalog.due_s == 0:
+        assert self._survey is not None
+        if self._survey.scanned_s is None or self._survey.backlog_s == 0:
             return  # Its files may have changed.
         setback, files = self.failed[name], self._unlearnt.amount(name).files
-        offer, mended = setback.offer, name in self._catalog.mended
+        offer, mended = setback.offer, name in self._unlearnt.mended
         at_fault = offer.suspect and not mended
-        proven = offer.failed_after is not None and self._catalog.ledger.standing.last_version > offer.failed_after
+        proven = offer.failed_after is not None and self._survey.ledger.standing.last_version > offer.failed_after
         if at_fault and files == 1:
             if not self._hold(name, setback.error):
                 return
-        elif files:
+        elif files or self._is_last_word(offer):
+            if self._survey.obstacle(now_s):
+                return
             if not (at_fault or proven or mended or forgotten or self._may_probe(setback, now_s)):
                 return
             blind = offer.failures > 1 and len(self.failed) + len(self.open) < MOST_BLIND_PARTS
@@ -160,9 +185,17 @@ class Offers:
             again = replace(offer, offered_s=now_s, suspect=proven and not at_fault and not mended)
             for part in (files // 2, -1) if halve else (-1,):
                 request = replace(offer.request, id=new_id(), cause="retry")
-                self._open(replace(again, request=request), name, files=part)
+                self._open(replace(again, request=request), name, offer.request.samples or 0, files=part)
         del self.failed[name]
         self._end(name)
+
+    def _is_last_word(self, offer: Offer) -> bool:
+        """Whether an offer without new pieces, as for deleted files, still stands for a change that no other has."""
+        assert self._survey is not None
+        is_latest = bool(offer.extents) and self.asked is offer.extents and not offer.forced
+        return is_latest and any(
+            self._survey.changed(source, None) for source in offer.extents if source in self._survey.catalogs
+        )
 
     def _may_probe(self, setback: _Setback, now_s: float) -> bool:
         """Many failed requests point to the trainer, so they take turns: one that succeeds sets all the others off."""
@@ -175,11 +208,11 @@ class Offers:
         return True
 
     def _hold(self, name: str, error: str) -> bool:
-        assert self._catalog is not None
+        assert self._survey is not None
         paths = list(self._unlearnt.paths(name))
         if data := self._store.write_pieces(f"data/{new_id()}.jsonl", self._unlearnt.pieces(name)):
             try:
-                self._catalog.ledger.commit(Held(reason="failed", data=data, detail=error[-2000:]))
+                self._survey.ledger.commit(Held(reason="failed", data=data, detail=error[-2000:]))
             except Overtaken:
                 self._store.files.remove(data.key)
                 return False
@@ -190,13 +223,12 @@ class Offers:
     def _end(self, name: str) -> None:
         self._unlearnt.drop(name)
         self._ended.add(name)
-        if self._catalog:
-            self._catalog.resting.discard(name)
-            self._catalog.mended.discard(name)
+        self._unlearnt.resting.discard(name)
+        self._unlearnt.mended.discard(name)
 
     def _sweep(self, now_s: float) -> None:
         """Remove the batches of offers that were never sent, or that Redis has lost."""
-        wanted = {self._store.batch_key(name) for name in (*self.open, *self.failed)}
+        wanted = {safe(name) for name in (*self.open, *self.failed)}
         for name, written_s in self._store.files.list("batches").items():
-            if f"batches/{name}" not in wanted and now_s - written_s > RESEND_S:
+            if name.partition(".")[0] not in wanted and now_s - written_s > RESEND_S:
                 self._store.files.remove(f"batches/{name}")

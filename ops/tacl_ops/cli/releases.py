@@ -11,7 +11,7 @@ from tacl_ops.operate.text import clock, table
 if TYPE_CHECKING:
     from tacl.config import Config
     from tacl.store import ModelStore
-    from tacl.store.records import Record, Standing
+    from tacl.store.records import Record, Standing, Trained
 
 
 def versions(
@@ -138,6 +138,16 @@ def _open(path: ConfigPath, model: str) -> "tuple[Config, ModelStore]":
     return config, Store(config.store).model(model)
 
 
+def _data_of(change: "Trained") -> str:
+    """What it added; and of a source that it got whole, how much that was and in which version."""
+    parts = [str(change.data.amount)] if change.data else []
+    for source, extent in change.extents.items():
+        name = "" if source == "data" else f"{source}: "
+        parts += [f"{name}{extent.rows:,} rows in all"] * bool(extent.digest)
+        parts += [f"{name}table version {extent.version}"] * (extent.version is not None)
+    return "; ".join(parts) or "none"
+
+
 def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
     from tacl.store import records
 
@@ -151,16 +161,23 @@ def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
                 name = f"{change.version}{' (live)' * (change.version == now.live)}"
                 notes += ["its files have expired"] * (change.version < now.oldest_kept)
             energy = str(change.energy) if change.energy.total_j else "unknown"
-            data = str(change.data.amount) if change.data else "none"
+            data = _data_of(change)
             return name, when, str(change.parent or "-"), data, energy, ", ".join(notes)
         case records.Rollback():
             name, note = "rollback", f"to version {change.version}"
         case records.Held():
             name, note = "held", f"{change.data.amount}, {change.reason} (hold {record.number})"
         case records.Adopted():
-            name, note = "ignored", f"{change.data.amount}, rewritten"
+            name, note = "ignored", f"{change.data.amount}, taken as learnt"
         case records.Decided():
             name, note = change.decision, f"hold {', '.join(map(str, change.holds))}"
+        case records.Repeated():
+            name, note = (
+                "files",
+                f"{change.path} {'repeats rows of another' if change.repeats else 'is learnt for itself'}",
+            )
+        case records.Shrunk():
+            name, note = ("held", f"{change.detail} (hold {record.number})") if change.lost else ("files", "are back")
         case records.Moved():
             name, note = "files", "renamed or replaced"
         case records.Abandoned():

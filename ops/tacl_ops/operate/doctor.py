@@ -20,12 +20,13 @@ from msgspec import Struct
 from tacl.bus import Bus, safety
 from tacl.bus.messages import new_id
 from tacl.config import Config, load
+from tacl.config.data import SourceConfig
 from tacl.config.model import Command, ModelConfig
 from tacl.config.tariff_files import load_tariff
 from tacl.core.domain import Hardware
 from tacl.core.units import show_duration
 from tacl.errors import TaclError
-from tacl.sources.source import Source
+from tacl.sources.kinds import open_source
 from tacl.store import RESERVED, ModelStore, Store
 from tacl.store.files import UNFINISHED, files_at
 from tacl.store.model import Damaged
@@ -209,11 +210,23 @@ def _devices(config: Config, hardware: list[Hardware]) -> Iterator[Check]:
             yield Check("sensors", "warning", f"{own.name}: energy is {source}", "none: its driver offers no reading")
 
 
+def _source(name: str, source: SourceConfig) -> Iterator[Check]:
+    key = '"data"' if source.name == "data" else f'"inputs.{source.name}"'
+    try:
+        report = open_source(source).inspect()
+    except (OSError, TaclError) as error:
+        yield Check(name, "failed", f"cannot read {source.shown}: {error}", f"see to that, or mend {key}")
+        return
+    for alert in report.alerts:
+        yield Check(name, "warning", alert, f"put its data there, or mend {key}")
+    if report.ignored.files:
+        first = ", ".join(f"{path} ({why})" for path, why in report.ignored.first.items())
+        yield Check(name, "ok", f"{report.ignored.files:,} ignored in {source.shown}: {first}")
+
+
 def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[Check]:
-    if isinstance(model.data, str) and not Source(model.data).exists():
-        yield Check(
-            name, "warning", f"there is nothing at {remote.shown(model.data)}", 'put its data there, or mend "data"'
-        )
+    for source in model.sources:
+        yield from _source(name, source)
     start = model.start_from and remote.local_path(model.start_from)
     if start and not os.path.exists(start):
         yield Check(name, "failed", f"there is no model at {start}", 'mend "start_from"')

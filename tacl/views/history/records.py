@@ -9,7 +9,9 @@ from tacl.core.domain import Energy, Hardware, Params, Penalty, Tariff
 from tacl.core.tariff import splice
 
 # Beyond a worker's own report: lost with its worker, stopped by the scheduler, or still running.
-LegResult = Literal["finished", "paused", "interrupted", "failed", "out_of_memory", "lost", "stopped", "running"]
+LegResult = Literal[
+    "finished", "paused", "interrupted", "failed", "out_of_memory", "outdated", "lost", "stopped", "running"
+]
 CAME_TO_NOTHING = ("failed", "rejected", "cancelled")
 
 

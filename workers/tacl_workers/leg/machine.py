@@ -13,7 +13,7 @@ from tacl.core.events import Checkpointed, EpochDone, LegEnded, Report
 from tacl.core.instructions import StopLeg
 from tacl.core.units import show_duration
 
-Result = Literal["finished", "paused", "interrupted", "failed", "out_of_memory"]
+Result = Literal["finished", "paused", "interrupted", "failed", "out_of_memory", "outdated"]
 
 REMEMBERED_ATTEMPTS = 16
 LONGEST_CAUSE = 1000
@@ -312,7 +312,7 @@ def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Ener
         result = "interrupted"  # Whatever it left behind is half trained, and its checkpoint is not stored.
     # A file's name in the cause may not be valid text.
     cause = " ".join(cause[:LONGEST_CAUSE].encode(errors="replace").decode().split())
-    error = f"{cause}\n{event.last_lines}".rstrip() if result in ("failed", "out_of_memory") else ""
+    error = f"{cause}\n{event.last_lines}".rstrip() if result in ("failed", "out_of_memory", "outdated") else ""
     metrics, scores = (event.metrics, event.scores) if result == "finished" else ({}, None)
     figures = run.epoch, now_s - run.started_s, energy, event.peak_memory_gb
     ended = LegEnded(event.attempt, result, *figures, metrics, scores, error, run.leg.rank)

@@ -23,11 +23,13 @@ from tacl.config.model import Command, ModelConfig
 from tacl.core.domain import TRIAL_PREFIX, Leg
 from tacl.errors import TaclError
 from tacl.hook import pacing
+from tacl.sources.protocol import Fetched, Outdated
 from tacl.store import Store
 from tacl.system.masking import Mask
 from tacl_workers.devices.slots import Slot
 from tacl_workers.leg import gang, trainer
 from tacl_workers.leg.container import MemoryWatch
+from tacl_workers.leg.data import Cache, fetch_data
 from tacl_workers.leg.machine import Broke, Event, Exited, Result, Stored, Trained
 from tacl_workers.leg.output import read_metrics, require_model
 from tacl_workers.leg.process import Process, Seat
@@ -120,6 +122,7 @@ class LegRun:
         self.had_company = self.gpu_was_full = False
         self._admitted: Future[None] = Future()
         self._granted: Grant | None = None
+        self._data: dict[str, Fetched] = {}
         self._lively = (time.monotonic(), 0.0, 0)
         self._log_kept: Future[None] | None = None
         self._log_kept_s, self._log_kept_bytes = time.monotonic(), 0
@@ -219,6 +222,8 @@ class LegRun:
             metrics, scores = self._work()
         except _Ended as ended:
             result, cause = ended.result, ended.cause
+        except Outdated as error:
+            result, cause = "outdated", str(error)
         except (TaclError, OSError) as error:
             result, cause = "failed", str(error)
         except Exception as error:
@@ -262,8 +267,14 @@ class LegRun:
         env |= self._services.enter_context(self._mps.serving()) if self._mps else {}
         with folder.log.open("ab", buffering=0) as output:
             with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
-                self._train(model.command, model.workdir, env | sharing, output)
+                try:
+                    self._train(model.command, model.workdir, env | sharing, output)
+                except _Ended as ended:
+                    if ended.result == "failed":
+                        self._check_data()
+                    raise
             self._pipes = None
+            self._check_data()
             if leg.rank:
                 self._feed(Trained(leg.attempt))
                 return {}, None
@@ -304,10 +315,18 @@ class LegRun:
         leg, root, store = self.leg, self._folder.root, self._store.model(self.leg.model)
         for name in ("inputs", "resume"):
             shutil.rmtree(root / name, ignore_errors=True)
-        inputs = store.fetch_inputs(leg.update, root / "inputs", urls=self._model.data_as == "urls")
+        cache, is_shared = Cache(root.parent.with_name("cache")), bool(leg.epochs) or len(leg.workers) > 1
+        self._data = fetch_data(store, leg.update, self._model, root / "inputs" / "sources", cache, is_shared=is_shared)
+        base = store.fetch_base(leg.update, root.absolute() / "inputs" / "base")
         resume = store.fetch_checkpoint(leg.update, leg.resume, root / "resume") if leg.resume else None
-        self._folder.write_inputs(inputs.data, self._model.params | leg.params, resume)
-        return inputs.base, resume
+        paths = {name: fetched.paths for name, fetched in self._data.items()}
+        self._folder.write_inputs(paths, self._model.params | leg.params, resume)
+        return base, resume
+
+    def _check_data(self) -> None:
+        """Files that are read in place may have changed under the trainer."""
+        for fetched in self._data.values():
+            self._await(partial(self._persist, "check the data", fetched.check, FETCH_PATIENCE_S))
 
     def _scores(
         self, base: Path | None, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]

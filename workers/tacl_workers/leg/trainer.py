@@ -13,6 +13,7 @@ from pathlib import Path
 
 import tacl
 from tacl.config import SECRET_VARIABLES
+from tacl.config.data import MAIN
 from tacl.config.model import ModelConfig
 from tacl.core.domain import Leg
 from tacl.errors import TaclError
@@ -52,11 +53,17 @@ class Folder:
         # A trainer's own Python finds tacl here, and nothing else of the worker's environment.
         (self.python / "tacl").symlink_to(Path(tacl.__file__).parent)
 
-    def write_inputs(self, data: list[str], params: Mapping[str, object], resume: Path | None) -> None:
+    def data_of(self, source: str) -> Path:
+        """The list of a source's files."""
+        return self.data if source == MAIN else self.root / f"data-{source.lower()}.txt"
+
+    def write_inputs(self, data: Mapping[str, list[str]], params: Mapping[str, object], resume: Path | None) -> None:
         """An update keeps the parameters that it began with, whatever has become of tacl.toml since."""
-        if torn := next((name for name in data if "\n" in name), None):
-            raise TaclError(f"the data file {torn!r} has a line break in its name; rename it")
-        self.data.write_bytes(b"".join(os.fsencode(name) + b"\n" for name in data))
+        self.data.touch()
+        for source, names in data.items():
+            if torn := next((name for name in names if "\n" in name), None):
+                raise TaclError(f"the data file {torn!r} has a line break in its name; rename it")
+            self.data_of(source).write_bytes(b"".join(os.fsencode(name) + b"\n" for name in names))
         self._params = (resume / KEPT_PARAMS).read_text() if resume else json.dumps(params, default=str)
         self.params.write_text(self._params)
 
@@ -106,6 +113,7 @@ def environment(
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder.python), env.get("PYTHONPATH")]))
     own = {
         "DATA": folder.data,
+        **{f"DATA_{name.upper()}": folder.data_of(name) for name in model.inputs},
         "BASE": base or "",
         "OUT": folder.out,
         "PARAMS": folder.params,

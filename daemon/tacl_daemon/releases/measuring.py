@@ -1,0 +1,39 @@
+"""Lists the data of a request that came without a list, as from `tacl submit`, or whose list is out of date."""
+
+import time
+from contextlib import closing
+
+from tacl.bus.messages import new_id
+from tacl.config.model import ModelConfig
+from tacl.core.outcomes import NOTHING_NEW
+from tacl.errors import TaclError
+from tacl.sources.survey import Survey
+from tacl.sources.unlearnt import UNREQUESTED
+from tacl.store import ModelStore
+from tacl.store.ledger import Ledger
+from tacl.store.records import Batch
+
+
+class NothingToLearn(TaclError):
+    """The message is the reason for which the request is cancelled."""
+
+
+def measure(update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> tuple[str, Batch]:
+    """Look at the sources now. The batch lies in the update's folder, and goes with that."""
+    with closing(Survey(model, store, ledger, store_url)) as survey:
+        survey.catch_up()
+        now_s = time.time()
+        if obstacle := survey.obstacle(now_s):
+            raise TaclError(survey.failure or f"its data is not whole; it waits for {obstacle}")
+        survey.seal()
+        name = f"{store.update_key(update)}/{new_id()}"
+        batch = survey.write_batch(name, UNREQUESTED, now_s, forced=True)
+        if batch.new or batch.snapshot or batch.rejected:
+            return name, batch
+        report, own = survey.report(), model.sources[0]
+    if absent := [alert for alert in report.alerts if alert.startswith("there is nothing at")]:
+        raise TaclError(f"{absent[0]}; the scheduler must see the data as the watcher does")
+    notes = [f"{path}: {why}" for path, why in (report.unfinished.first | report.unreadable.first).items()]
+    if any(hold.reason != "rejected" for hold in ledger.holds()):
+        notes.append(f'"tacl held {store.name}" lists what is held')
+    raise NothingToLearn("; ".join([f"{'there is no data' if own.gives_all else NOTHING_NEW} in {own.shown}", *notes]))

@@ -1,1 +1,0 @@
-"""Works out which complete data in a model's source is not yet learnt, held or asked for."""

@@ -1,0 +1,195 @@
+"""Where the rows of a data file end, and how many there are. Nothing here changes a byte of them."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import zip_longest
+from pathlib import Path
+from typing import IO, Literal
+
+import msgspec
+
+from tacl.errors import TaclError
+from tacl.sources import times
+from tacl.sources.files.content import digest
+from tacl.sources.files.names import Kind
+from tacl.tables import HEAD_ROWS, Row, Table, column_key, parse_table
+
+HEAD_BYTES, CHUNK_BYTES, MAX_ROW_BYTES = 1 << 16, 4 << 20, 64 << 20
+# A header with no row under it yet is looked for in this many lines.
+MOST_TITLES = 10
+
+_TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4}([T ][-+\d:.Z ]+)?|\d\d?:\d\d[\d:.]*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file of lines is cut into rows. Only a table has a delimiter, and with it quoting."""
+
+    kind: Kind
+    # Everything above the first row: a byte-order mark, a title and the column names.
+    header: int = 0
+    delimiter: bytes = b""
+    columns: int = 0
+    # The length of the shortest last cell in the first rows.
+    narrowest: int = 0
+    names: tuple[str, ...] = ()
+
+    def split(self, data: bytes) -> list[bytes]:
+        """The rows at the start of `data` that have their line end, blank ones included."""
+        if self.delimiter and b'"' in data:
+            return [row for row in _patterns(self.delimiter)[0].findall(data) if row]
+        lines = data.splitlines(keepends=True)
+        return lines if data.endswith((b"\n", b"\r")) else lines[:-1]
+
+    def filled(self, rows: list[bytes]) -> list[bytes]:
+        blank = b" \t\r\n" + self.delimiter
+        return [row for row in rows if row.strip(blank)]
+
+    def count(self, file: IO[bytes], size: float, on_rows: Callable[[list[bytes]], None]) -> tuple[int, int, bytes]:
+        """Read on for `size` bytes. Return the complete rows, the bytes that they take, and what is left over."""
+        rows, taken, rest = 0, 0, b""
+        while chunk := file.read(int(min(CHUNK_BYTES, size - taken - len(rest)))):
+            rest += chunk
+            found = self.split(rest)
+            used = sum(map(len, found))
+            on_rows(found := self.filled(found))
+            rows, taken, rest = rows + len(found), taken + used, rest[used:]
+            if len(rest) > MAX_ROW_BYTES:
+                raise TaclError(f"a row is over the limit of {MAX_ROW_BYTES:,} bytes; is a quote left open?")
+        return rows, taken, rest
+
+    def times_s(self, rows: list[bytes], column: str) -> list[float]:
+        """Each row's own time."""
+        if self.kind == "json":
+            try:
+                return times.seconds([msgspec.json.decode(row, type=dict)[column] for row in rows], column)
+            except (ValueError, RecursionError, KeyError):
+                raise TaclError(f'a line is not a JSON object with the key "{column}"') from None
+        keys = [column_key(name) for name in self.names]
+        if column_key(column) not in keys:
+            raise TaclError(f'there is no column "{column}"; the columns are {", ".join(self.names[:20]) or "unnamed"}')
+        at, cells = keys.index(column_key(column)), _patterns(self.delimiter)[1]
+        split = (
+            cells.findall(row.rstrip(b"\r\n") + self.delimiter) if b'"' in row else row.split(self.delimiter)
+            for row in rows
+        )
+        return times.seconds(
+            [b"".join(each[at : at + 1]).strip(b' "\r\n' + self.delimiter).decode("latin-1") for each in split], column
+        )
+
+    def judge_last(self, line: bytes) -> Literal["whole", "perhaps", "unlikely", "short", "torn"]:
+        """What can be told of a last line with no line end: "1,2" may be all of a row, or the start of "1,25"."""
+        if self.kind == "json":
+            try:
+                return "whole" if isinstance(msgspec.json.decode(line), dict | list) else "perhaps"
+            except (ValueError, RecursionError):
+                return "torn"
+        if not self.split(line + b"\n"):
+            return "torn"
+        cells = _patterns(self.delimiter)[1].findall(line + self.delimiter) if self.delimiter else []
+        if len(cells) < self.columns:
+            return "short"
+        return "unlikely" if cells and len(cells[-1][:-1].strip()) < self.narrowest else "perhaps"
+
+
+def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
+    """From a file's first bytes. If not told, a table has a header unless its first row has a number or a time."""
+    mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    if kind != "table":
+        return Layout(kind, mark)
+    lines = head[mark:].splitlines(keepends=True)[:HEAD_ROWS]
+    text = b"".join(lines)[:HEAD_BYTES].decode("latin-1")
+    if not text.strip(' \t\r\n,;|"'):
+        return Layout(kind, mark, b",")
+    table = parse_table(text, Path("its first lines"))
+    names = _column_names(table)
+    last = [len("".join(row.cells[len(names.cells) - 1 :])) for row in table.rows[:-1] if row.line > names.line]
+    layout = Layout(kind, mark, table.delimiter.encode(), len(names.cells), min(last) if len(last) > 2 else 0)
+    # pandas numbers its columns when they have no names.
+    numbered = [cell for cell in names.cells if cell] == list(map(str, range(sum(map(bool, names.cells)))))
+    if has_header is None:
+        has_header = (numbered and len(names.cells) > 2) or _are_names(names.cells)
+    if not has_header:
+        return layout
+    above = mark + sum(map(len, lines[: names.line - 1]))
+    row = layout.split(head[above:])[:1] or [head[above:]]
+    spelt = (name.encode("latin-1").decode(errors="replace") for name in names.cells)
+    return replace(layout, header=above + len(row[0]), names=tuple(spelt))
+
+
+def lead_of(head: bytes, layout: Layout) -> str:
+    """A digest of a file's header and first row."""
+    first = layout.filled(layout.split(head[layout.header :] + b"\n"))[:1]
+    return digest(head[: layout.header], b"".join(first)[:256].rstrip())
+
+
+def possible_leads(head: bytes) -> Iterator[str]:
+    """Those of a file that has no header, or one of a single line."""
+    mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    for header in (mark, len(head.partition(b"\n")[0]) + 1):
+        yield digest(head[:header], head[header : header + 256].partition(b"\n")[0].rstrip())
+
+
+def are_json_lines(path: str, head: bytes) -> bool:
+    """Spark writes those under the suffix of a JSON document."""
+    first, _, rest = head.partition(b"\n")
+    if not (rest.startswith(b"{") or path.rpartition("/")[2].startswith("part-")):
+        return False
+    return first.startswith(b"{") and Layout("json").judge_last(first) == "whole"
+
+
+def next_row(file: IO[bytes], offset: int) -> int:
+    """Where the next row starts: at `offset`, unless the row before it was taken without its line end."""
+    if not offset:
+        return 0
+    file.seek(offset - 1)
+    while chunk := file.read(4096):
+        if end := re.search(rb"\r\n?|\n", chunk):
+            return file.tell() - len(chunk) + end.end()
+    return file.tell()
+
+
+def _column_names(table: Table) -> Row:
+    """The first row, unless that is a title: narrower than the table, and above a full row of words."""
+    above, found = len(table.rows[0].cells), None
+    # In a file that has only begun to grow, titles may outnumber the rows.
+    for row, below in zip_longest(table.rows[1:], table.rows[2:]):
+        is_table = len(below.cells) > above and _has_value(below) if below else above == 1 and row.line <= MOST_TITLES
+        if len(row.cells) > above and is_table and not _has_value(row):
+            found = row
+        above = max(above, len(row.cells))
+    if found:
+        return found
+    widths = Counter(len(row.cells) for row in table.rows)
+    usual = max(widths, key=lambda width: (widths[width], width))
+    full = next(row for row in table.rows if len(row.cells) >= usual)
+    return table.rows[0] if _has_value(full) else full
+
+
+def _are_names(cells: list[str]) -> bool:
+    """Numbers and times name columns only as a series: of years, or of several dates beside a word."""
+    values = [cell for cell in cells if _is_value(cell)]
+    if len(values) == sum(map(bool, cells)):
+        return False
+    is_series = all(re.fullmatch(r"(19|20)\d\d", cell) or _TIME.fullmatch(cell) for cell in values)
+    return not values or (is_series and len(values) > 1 + (len(values[0]) > 4))
+
+
+def _has_value(row: Row) -> bool:
+    return any(map(_is_value, row.cells))
+
+
+def _is_value(cell: str) -> bool:
+    return Table.is_number(cell) or _TIME.fullmatch(cell) is not None
+
+
+@cache
+def _patterns(delimiter: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """A row, and a cell with its delimiter. A quote counts only at the start of a cell, so 5" is plain text."""
+    mark = re.escape(delimiter)
+    cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % mark
+    return re.compile(rb"(%b(?:%b%b)*+(?:\r\n?|\n))|.+" % (cell, mark, cell), re.DOTALL), re.compile(cell + mark)

@@ -1,0 +1,63 @@
+"""A file, a folder or a glob as a source."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from tacl.config.data import SourceConfig
+from tacl.sources.files.tree import Tree, Visitor
+from tacl.sources.pieces import Piece, prefix_of
+from tacl.sources.protocol import Catalog, Context, Fetch, Fetched, Listed, Report
+
+INSPECTED_FILES = 100_000
+
+
+class Files:
+    def __init__(self, config: SourceConfig, store: str | None) -> None:
+        self.config, self._store = config, store
+        self.tree = self.locate()
+
+    def locate(self) -> Tree:
+        """What was not there before may be a file now, or a folder."""
+        config = self.config
+        self.tree = Tree(str(config.data), marker=config.marker, store=self._store, prefix=prefix_of(config.name))
+        return self.tree
+
+    def catalog(self, context: Context) -> Catalog:
+        from tacl.sources.files.catalog import FileCatalog
+
+        return FileCatalog(self, context)
+
+    def fetch(self, pieces: Iterable[Piece], fetch: Fetch) -> Fetched:
+        from tacl.sources.files.copies import Copier
+
+        return Copier(self.tree, self.config, fetch).fetch(pieces)
+
+    def still_has(self, pieces: Iterable[Piece]) -> bool:
+        stat_of = self.tree.stats(len(listed := list(pieces)))
+        return all(self.tree.contains(piece, piece.path, stat_of(piece.path)) for piece in listed)
+
+    def inspect(self) -> Report:
+        if not self.tree.exists():
+            return Report(alerts=(f"there is nothing at {self.config.shown}",))
+        self.tree.check_is_loose()
+        ignored = Ignored()
+        for _ in islice(self.tree.scan(self.tree.prefix, Visitor(ignored=ignored.add)), INSPECTED_FILES):
+            pass
+        return Report(ignored=ignored.listed)
+
+
+class Ignored:
+    """Counts what a scan leaves out. It names first those that may well be data."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._first: dict[bool, dict[str, str]] = {False: {}, True: {}}
+
+    def add(self, path: str, why: str) -> None:
+        self._count += 1
+        if len(first := self._first[why in ("a hidden name", "a program's own file")]) < 10:
+            first[path.encode(errors="replace").decode()] = why
+
+    @property
+    def listed(self) -> Listed:
+        return Listed(self._count, dict([*sorted(self._first[False].items()), *sorted(self._first[True].items())][:10]))

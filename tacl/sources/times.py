@@ -1,0 +1,88 @@
+"""The data's own time: that of a row's cell, or of a date partition. A time with no zone is in UTC."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+from functools import lru_cache
+
+from dateutil import parser
+
+from tacl.errors import TaclError
+
+DAY_S = 86_400.0
+
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)\b")
+_YEAR = r"((?:19|20)\d\d)"
+# The finest first. Each gives the year, and then what it has of month, day and hour.
+_PARTITIONS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?:/|/\w+=){_YEAR}-(\d\d)-(\d\d)(?:(?:[-T ]|%20|/(?:hour|hr|h)=)(\d\d?)[^/]*)?/",
+        rf"/(?:(?:\w*(?:date|day|time)|dt|ds)=)?{_YEAR}(\d\d)(\d\d)(?:(?:/(?:hour|hr|h)=)?(\d\d?))?/",
+        rf"/year={_YEAR}(?:/month=(\d\d?)(?:/day=(\d\d?)(?:/hour=(\d\d?))?)?)?/",
+        rf"/{_YEAR}/(\d\d)/(\d\d)/",
+        rf"(?:/|/\w+=){_YEAR}-(\d\d)/",
+    )
+]
+
+
+@lru_cache(maxsize=1024)
+def partition_s(folder: str, window_s: float) -> float | None:
+    """The time by which a window takes or leaves a partition: the start of its hour, or of its last day.
+
+    A window of less than a day goes by that day's end, or it would often be empty.
+    """
+    for found in filter(None, (pattern.search(f"/{folder}/") for pattern in _PARTITIONS)):
+        year, month, day, hour = (*(part and int(part) for part in found.groups()), None, None)[:4]
+        try:
+            if day is not None:
+                start_s = datetime(int(year or 0), int(month or 0), int(day), int(hour or 0), tzinfo=UTC).timestamp()
+            else:
+                years, months = divmod(int(year or 0) * 12 + int(month or 12), 12)
+                start_s = datetime(years, months + 1, 1, tzinfo=UTC).timestamp() - DAY_S
+        except ValueError:
+            continue
+        return start_s + DAY_S * (hour is None and window_s < DAY_S)
+    return None
+
+
+def seconds(values: Sequence[object], column: str) -> list[float]:
+    """Each value as a Unix time. An empty one is infinite, so that no window leaves its row out."""
+    dates = [found for value in values if isinstance(value, str) and (found := _DAY_AND_MONTH.match(value.strip()))]
+    day_first = {True for found in dates if int(found[1]) > 12 or found[2] == "."}
+    day_first |= {False for found in dates if int(found[3]) > 12}
+    if len(day_first) != 1 and (unclear := next((found[0] for found in dates if found[1] != found[3]), None)):
+        raise TaclError(f'column "{column}" does not show whether the day comes first in {unclear}; write 2027-01-31')
+    known: dict[object, float] = {}
+    try:
+        for value in values:
+            if value not in known:
+                known[value] = _seconds(value, True in day_first)
+    except (ValueError, OverflowError, TypeError):
+        raise TaclError(f'column "{column}": {str(value)[:40]!r} is not a time such as 2027-01-31T13:00') from None
+    return [known[value] for value in values]
+
+
+def share_since(first_s: float | None, last_s: float | None, since_s: float | None) -> float:
+    """Of rows that are spread evenly between two times."""
+    if since_s is None or first_s is None or last_s is None or first_s >= since_s or last_s == math.inf:
+        return 1.0
+    return max(last_s - since_s, 0.0) / (last_s - first_s) if last_s > first_s else 0.0
+
+
+def _seconds(value: object, day_first: bool) -> float:
+    if not isinstance(value, date):
+        if value is None or not (text := str(value).strip()) or text.lower() in ("nan", "nat", "null", "na"):
+            return math.inf
+        if re.fullmatch(r"\d{9,19}(\.\d*)?", text):
+            # Seconds since 1970, or thousandths, millionths or billionths of them.
+            return next(own for scale in (1, 1e3, 1e6, 1e9) if (own := float(text) / scale) < 1e11)
+        try:
+            value = datetime.fromisoformat(text)
+        except ValueError:
+            if not re.search(r"\d{4}\D", text + " ") and not _DAY_AND_MONTH.match(text) or text.isdecimal():  # noqa: RUF021
+                raise
+            value = parser.parse(text, dayfirst=day_first and bool(_DAY_AND_MONTH.match(text)))
+    moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
