@@ -23,27 +23,34 @@ def checksums_of(source: Path) -> Checksums:
     return {quote(os.fsencode(name)): _checksum(file) for name, file in files_in(source).items()}
 
 
-def by_path(checksums: Checksums) -> dict[str, Checksum]:
-    return {unquote(name, errors="surrogateescape"): checksum for name, checksum in checksums.items()}
+def by_path(checksums: Checksums | None) -> dict[str, Checksum]:
+    return {unquote(name, errors="surrogateescape"): checksum for name, checksum in (checksums or {}).items()}
 
 
 def difference_in_sizes(checksums: Checksums | None, stats: Mapping[str, Stat]) -> str | None:
     """The first file that is missing or has another size. Further files, such as a server's caches, do no harm."""
     if not stats:
         return "its files are gone"
-    for name, checksum in by_path(checksums or {}).items():
+    for name, checksum in by_path(checksums).items():
         if name not in stats:
             return f"{name!r} is missing"
-        if stats[name].size != checksum.size:
+        if stats[name].size not in (None, checksum.size):
             return f"{name!r} has {stats[name].size:,} bytes, and had {checksum.size:,}"
     return None
 
 
 def difference_in_content(checksums: Checksums | None, folder: Path) -> str | None:
     """The same for a local folder, whose files are read whole."""
-    wanted = by_path(checksums or {})
-    changed = (f"{name!r} has changed" for name, checksum in wanted.items() if _checksum(folder / name) != checksum)
-    return difference_in_sizes(checksums, Folder(str(folder)).stats(".", wanted or None)) or next(changed, None)
+    wanted = by_path(checksums)
+    changed = (f"{name!r} has changed" for name, checksum in wanted.items() if _differs(folder / name, checksum))
+    return difference_in_sizes(checksums, Folder(str(folder)).stats(".", wanted)) or next(changed, None)
+
+
+def _differs(file: Path, checksum: Checksum) -> bool:
+    try:
+        return _checksum(file) != checksum
+    except PermissionError:  # A private file is not damaged for being private.
+        return False
 
 
 def _checksum(file: Path) -> Checksum:

@@ -6,7 +6,7 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -23,7 +23,9 @@ CONFLICT_PAUSES_S = (0.05, 0.2, 1.0)
 
 
 class Stat(NamedTuple):
-    size: int
+    """`size` is None for a file in a folder that this user may not enter."""
+
+    size: int | None
     written_s: float
 
 
@@ -97,13 +99,17 @@ class Folder:
                     found[entry.name] = entry.stat(follow_symlinks=False).st_mtime
         return found
 
-    def stats(self, key: str, names: Iterable[str] | None = None) -> dict[str, Stat]:
+    def stats(self, key: str, names: Collection[str] = ()) -> dict[str, Stat]:
         """Of the files under a key, by their paths from there. With `names`, others may be left out."""
         found, top = {}, f"{self.root}/{key}/"
         walked = (os.path.join(folder, name)[len(top) :] for folder, _, own in os.walk(top) for name in own)
-        for name in walked if names is None else names:
-            with suppress(FileNotFoundError, NotADirectoryError):
+        for name in names or walked:
+            try:
                 found[name] = Stat((own := os.stat(top + name)).st_size, own.st_mtime)
+            except PermissionError:
+                found[name] = Stat(None, 0.0)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
         return found
 
     def remove(self, key: str) -> None:
@@ -217,7 +223,7 @@ class Bucket:
             return {name: when.timestamp() if when else 0.0 for name, when in times.items()}
         return {}
 
-    def stats(self, key: str, names: Iterable[str] | None = None) -> dict[str, Stat]:
+    def stats(self, key: str, names: Collection[str] = ()) -> dict[str, Stat]:
         with remote.as_os_errors(self._url), suppress(FileNotFoundError):
             return {
                 name.removeprefix(f"{self._path}/{key}/"): Stat(each["size"], each["LastModified"].timestamp())

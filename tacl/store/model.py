@@ -90,7 +90,7 @@ class ModelStore(History):
 
     def check_sizes(self, version: Version) -> None:
         checksums = self.checksums(version)
-        stats = self.files.stats(version.folder, by_path(checksums) if checksums else None)
+        stats = self.files.stats(version.folder, by_path(checksums))
         self.refuse(version, difference_in_sizes(checksums, stats))
 
     def checksums(self, version: Version) -> Checksums | None:

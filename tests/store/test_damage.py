@@ -1,12 +1,15 @@
 """A store that loses or changes what it had, and services that answer an exclusive write in their own way."""
 
+import os
 import shutil
+import subprocess
 from unittest.mock import DEFAULT, Mock
 
 import pytest
 from typer.testing import CliRunner
 
 from learning import Project, table
+from project import TACL
 from tacl.bus import Bus
 from tacl.errors import TaclError
 from tacl.serving import Follower
@@ -133,3 +136,14 @@ def test_a_service_that_ignores_the_condition_gets_no_record(bucket, monkeypatch
     with pytest.raises(TaclError, match="heeds If-None-Match"):
         store.commit(None, Moved())
     assert store.last() is None
+
+
+def test_a_private_version_is_not_damaged_to_a_user_who_may_not_read_it(tmp_path):
+    own = Project(tmp_path, None, "settle = 0")
+    learn(own, "a", "b")
+    (tmp_path / "models/m/versions/1").chmod(0)
+    capabilities = "-dac_override,-dac_read_search"
+    as_user = [] if os.geteuid() else ["setpriv", "--bounding-set", capabilities, "--inh-caps", capabilities]
+    done = subprocess.run([*as_user, *TACL, "rollback", "m"], cwd=tmp_path, capture_output=True, text=True)
+    (tmp_path / "models/m/versions/1").chmod(0o700)
+    assert own.store.live().version == 1, done.stderr

@@ -40,7 +40,7 @@ class Inspection:
 
     def _look(self, live: Version) -> None:
         store, checksums = self._store, self._checksums
-        stats = store.files.stats(live.folder, by_path(checksums) if checksums else None)
+        stats = store.files.stats(live.folder, by_path(checksums))
         if stats == self._stats:
             return
         try:

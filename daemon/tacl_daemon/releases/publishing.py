@@ -18,7 +18,7 @@ from tacl.core.instructions import Publish
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece
 from tacl.store import ModelStore, files, records
-from tacl.store.checksums import Checksums, difference_in_sizes
+from tacl.store.checksums import Checksums, by_path, difference_in_sizes
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.records import Rejection, Version
@@ -41,7 +41,8 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     if any(_overturns(change, pinning) for change in since) or _repeats_changed(since, pinning, store):
         return Concluded(publish.update, "stale")
     folder = store.output_key(publish.update, publish.attempt)
-    checksums, stats = store.read(store.checksums_key(folder), Checksums), store.files.stats(folder)
+    checksums = store.read(store.checksums_key(folder), Checksums)
+    stats = store.files.stats(folder, by_path(checksums))
     if damage := difference_in_sizes(checksums, stats):
         if store.last() != ledger.last:
             ledger.refresh()
