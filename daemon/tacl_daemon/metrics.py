@@ -1,6 +1,6 @@
 """Prometheus metrics. Totals come from the scheduler's state, so they go on across restarts.
 
-Label values are the config's models, the pool's hardware and fixed words: never a worker, a request or a message.
+Label values are the config's models and pools, the workers' hardware and fixed words: never a worker, a request or a message.
 """
 
 import time
@@ -16,6 +16,7 @@ from prometheus_client.utils import floatToGoString
 from tacl.config.model import ModelConfig
 from tacl.views.conditions import LEVELS
 from tacl.views.data import DataView
+from tacl.views.pools import PoolView
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView
 from tacl.views.status import HUNG_S, Health, Reports, Status, assess
 
@@ -36,6 +37,7 @@ _OF_MODEL: dict[str, tuple[str, Callable[[ModelView], float | None]]] = {
     "bound_violations_total": ("Bounds missed, counted as each passes.", lambda m: m.tally.missed),
     "failed_attempts_total": ("Training attempts that failed.", lambda m: m.tally.failed_attempts),
     "epochs_total": ("Epochs that hooked trainers have reported.", lambda m: m.tally.epochs),
+    "rent_total": ("Its legs' share of the pools' rent.", lambda m: m.tally.rent + m.trials.rent),
     "queue_depth": ("Open requests, waiting or in training.", lambda m: m.open_requests),
     "overdue_requests": ("Open requests whose bound has passed.", lambda m: m.overdue),
     "at_risk_requests": ("Open requests that are planned to end late, or have nowhere to run.", lambda m: m.at_risk),
@@ -49,6 +51,19 @@ _OF_DATA: dict[str, tuple[str, Callable[[DataView], float | None]]] = {
     "unrequested_timestamp_seconds": ("Since when data has waited for its trigger.", lambda d: d.oldest_s),
     "unreadable_files": ("Data files that cannot be read.", lambda d: d.unreadable_files),
     "rejections_in_a_row": ("Candidates turned down since the last version.", lambda d: d.rejections_in_a_row),
+}
+_OF_POOL: dict[str, tuple[str, Callable[[PoolView], float | None]]] = {
+    "pool_workers": ("Workers of the pool that are up.", lambda p: p.up),
+    "pool_starting_workers": ("Workers that have been asked for, and have not joined.", lambda p: p.starting),
+    "pool_max_workers": ('The pool\'s "max".', lambda p: p.most),
+    "pool_start_seconds": ("How long its recent starts took.", lambda p: p.boot_s),
+    "pool_in_trouble": ("1 while its last start has failed, or one is overdue.", lambda p: bool(p.trouble)),
+    "pool_rent_total": ("Rent, start-up and idle time included.", lambda p: p.rent),
+    "pool_up_seconds_total": ("The time that its workers were up, start-up included.", lambda p: p.up_s),
+    "pool_idle_energy_joules_total": ('That time at its "idle_watts".', lambda p: p.idle_j),
+    "pool_starts_total": ("Workers that have joined.", lambda p: p.starts),
+    "pool_failed_starts_total": ("Workers that could not start.", lambda p: p.failed_starts),
+    "pool_preemptions_total": ("Workers that were taken away.", lambda p: p.preemptions),
 }
 
 
@@ -104,7 +119,9 @@ class Metrics:
         if shown and age_s < HUNG_S and (view := shown.reports.view):
             yield from _of_status(assess(shown.reports, view.at_s + age_s), shown.reports.health)
             yield from _of_models(view.models)
-            yield from _of_pool(view)
+            yield from _of_workers(view)
+            for name, (about, read) in _OF_POOL.items():
+                yield _family(name, about, ["pool"], {(each.name,): read(each) for each in view.pools})
             yield from _of_data(shown.reports.data)
             yield from _of_config(shown.models, shown.reports.health)
 
@@ -171,7 +188,7 @@ def _of_models(models: Mapping[str, ModelView]) -> Iterator[str]:
         )
 
 
-def _of_pool(view: SchedulerView) -> Iterator[str]:
+def _of_workers(view: SchedulerView) -> Iterator[str]:
     # The number after a class's name changes as workers come and go, so classes of one hardware are added up.
     alike: dict[str, list[ClassView]] = defaultdict(list)
     for each in view.classes:
@@ -187,7 +204,7 @@ def _of_pool(view: SchedulerView) -> Iterator[str]:
         legs[name, "opportunistic"] = sum(each.opportunistic for each in classes)
         packed[name,] = sum(each.packed for each in classes)
         used = [each.utilisation * each.workers for each in classes if each.utilisation is not None]
-        if len(used) == len(classes):
+        if len(used) == len(classes) and any(each.workers for each in classes):
             utilisation[name,] = sum(used) / sum(each.workers for each in classes)
         if throttled := sum(each.throttled for each in classes):
             shares[name,] = sum(each.shares for each in classes) / throttled

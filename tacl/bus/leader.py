@@ -41,6 +41,7 @@ return 1 + redis.call('HDEL', KEYS[2], 'lost')
 """
 _RESIGN = _FENCE + "return redis.call('DEL', KEYS[3])"
 _RENEW = _FENCE + _RENEWAL
+_CONFIRM = _FENCE + "return 1"
 
 # ARGV: old position, new position, decisions, number of orders; then a value for each of the further KEYS;
 # then how many appends the leader has made, since it waits for the effect of each.
@@ -116,6 +117,10 @@ class Lease:
 
     def renew(self) -> None:
         self._fenced(_RENEW)
+
+    def confirm(self) -> None:
+        """Raise Deposed unless the lease still stands. It does not renew it, so a leader that hangs still loses it."""
+        self._fenced(_CONFIRM)
 
     def append(self, messages: Sequence[Message]) -> None:
         """For the leader's own events, which the next leader makes again if they are lost. Not for requests."""

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from tacl.config.data import Input, anchored
 from tacl.config.model import ModelConfig
+from tacl.config.pool import POOL_NAME, POOL_NAME_RULE, PoolConfig
 from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
 from tacl.config.worker import WorkerConfig
@@ -65,6 +66,7 @@ class _MainFile(_TeamFile, frozen=True, kw_only=True):
     worker: WorkerConfig = WorkerConfig()
     tariff: TariffConfig = msgspec.field(default_factory=TariffConfig)
     report: ReportConfig = ReportConfig()
+    pools: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Config:
     origins: dict[str, Path] = field(default_factory=dict)
     # The first mistake in each included file that has one. The models that it affects are not in `models`.
     errors: dict[Path, str] = field(default_factory=dict)
+    pools: dict[str, PoolConfig] = field(default_factory=dict)
 
     @property
     def mistakes(self) -> list[str]:
@@ -124,7 +127,8 @@ class Config:
         """The policy in it, as the scheduler's machine takes it."""
         own = self.scheduler
         costs = Costs(own.miss_cost, own.late_cost_per_hour, float(own.handover), OVERHEAD_S)
-        return Configured({name: model.policy() for name, model in self.models.items()}, costs)
+        pools = {name: pool.policy() for name, pool in self.pools.items()}
+        return Configured({name: model.policy() for name, model in self.models.items()}, costs, pools)
 
 
 def load(path: str | Path | None = None) -> Config:
@@ -168,9 +172,17 @@ def load(path: str | Path | None = None) -> Config:
                 with _noted(errors, file):
                     add(file, name, table)
     sections = main.scheduler, main.worker, main.tariff
+    pools = {name: _pool(path, name, table) for name, table in main.pools.items()}
     return Config(
-        path, redis, main.namespace, store, main.include, *sections, models, main.report, origins=origins, errors=errors
+        path, redis, main.namespace, store, main.include, *sections, models, main.report, origins, errors, pools
     )
+
+
+def _pool(file: Path, name: str, table: object) -> PoolConfig:
+    if not POOL_NAME.fullmatch(name):
+        raise TaclError(f"{file}: pools: {name!r} cannot be a pool's name; {POOL_NAME_RULE}")
+    pool = convert(table, PoolConfig, file=str(file), key=f"pools.{name}")
+    return pool if pool.template is None else replace(pool, template=locate(pool.template, file.parent))
 
 
 @contextmanager

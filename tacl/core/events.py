@@ -202,6 +202,14 @@ class RentalEnded(Tagged, frozen=True):
     error: str = ""
 
 
+class StartDelayed(Tagged, frozen=True):
+    """A pool's worker is overdue. `reason` is what its engine says that it waits for."""
+
+    worker: str
+    rental: str
+    reason: str
+
+
 class PoolLimited(Tagged, frozen=True):
     """From now on, only so many of a pool's workers can be had. None lifts the limit."""
 
@@ -328,6 +336,7 @@ Event = (
     | WorkerJoined
     | WorkerLeft
     | RentalEnded
+    | StartDelayed
     | PoolLimited
     | Proposal
     | Measured

@@ -13,7 +13,12 @@ class StopLeg(Tagged, frozen=True):
     attempt: str
 
 
-Order = Leg | StopLeg
+class Leave(Tagged, frozen=True):
+    """To a pool's worker: hand your legs over and go, as after SIGTERM."""
+
+
+LegOrder = Leg | StopLeg
+Order = LegOrder | Leave
 
 
 class Send(Tagged, frozen=True):

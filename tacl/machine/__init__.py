@@ -30,6 +30,7 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.ReserveProposed: applier.on_reserve_proposed,
     events.ReturnProposed: rentals.on_return_proposed,
     events.RentalEnded: rentals.on_rental_ended,
+    events.StartDelayed: rentals.on_start_delayed,
     events.PoolLimited: rentals.on_pool_limited,
     events.Loaded: occupancy.on_loaded,
     events.Measured: updates.on_measured,
@@ -46,7 +47,7 @@ _TIMERS: dict[str, Callable[[State, str], list[Instruction]]] = {
     "bound": requests.on_bound_passed,
     "retry": updates.on_rested,
     "size": requests.on_size_checked,
-    "pool": lambda state, pool: [Replan(None)],
+    "pool": rentals.on_pause_over,
 }
 
 

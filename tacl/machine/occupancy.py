@@ -3,6 +3,7 @@
 from tacl.core.events import Loaded
 from tacl.core.instructions import Instruction, Replan
 from tacl.estimates.modes import packed_speed
+from tacl.machine import billing
 from tacl.machine.state import Attempt, State, Worker
 
 # A worker that is busier than this has no room for a neighbour.
@@ -13,6 +14,7 @@ NOTABLE_CHANGE = 0.1
 
 def enter(state: State, attempt: Attempt) -> None:
     for worker in map(state.workers.__getitem__, attempt.leg.workers):
+        billing.admit(state, worker.info.id, attempt)
         worker.attempts.append(attempt.leg.attempt)
         if len(worker.attempts) > 1:
             company = sorted(state.attempts_on(worker), key=lambda each: each.borrowed)
@@ -26,6 +28,7 @@ def enter(state: State, attempt: Attempt) -> None:
 
 def leave(state: State, attempt: Attempt) -> None:
     for worker in workers_of(state, attempt):
+        billing.bill(state, worker.info.id)
         worker.attempts.remove(attempt.leg.attempt)
         _note_change(state, worker, attempt)
     attempt.speed = 1.0

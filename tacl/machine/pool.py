@@ -2,6 +2,8 @@
 
 from itertools import count
 
+from msgspec.structs import replace
+
 from tacl.core.domain import WorkerInfo
 from tacl.core.events import Drained
 from tacl.core.instructions import Instruction, Replan
@@ -91,7 +93,9 @@ def _enrol(state: State, info: WorkerInfo) -> str:
     rental, drained = state.rentals.get(info.id), info.id in state.drained
     if rental and not drained:
         workers = class_of_pool(state, rental.pool)
-        workers.example = workers.example if workers.count else info
+        served, own = state.pools[rental.pool].policy.models, info.models
+        models = own if served is None else tuple(each for each in served if own is None or each in own)
+        workers.example = replace(workers.example if workers.count else info, models=models)
     else:
         standing = (each for each in state.classes.values() if each.pool is None and each.drained == drained)
         alike = next((each for each in standing if _kind(each.example) == _kind(info)), None)

@@ -5,11 +5,19 @@ from heapq import heappush
 from msgspec.structs import replace
 
 from tacl.core.domain import LARGEST, Hardware, WorkerInfo
-from tacl.core.events import PoolLimited, RentalEnded, RentProposed, ReturnProposed, WorkerJoined, WorkerLeft
+from tacl.core.events import (
+    PoolLimited,
+    RentalEnded,
+    RentProposed,
+    ReturnProposed,
+    StartDelayed,
+    WorkerJoined,
+    WorkerLeft,
+)
 from tacl.core.instructions import Instruction, Notice, Replan, StartWorker, StopWorker
 from tacl.core.pools import PoolPolicy
 from tacl.estimates.profiles import follow
-from tacl.machine import applier
+from tacl.machine import applier, billing
 from tacl.machine import pool as members
 from tacl.machine.state import Pool, Rental, State
 
@@ -24,18 +32,31 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
         for worker in [worker for worker, rental in state.rentals.items() if rental.pool == name]:
             todo += _end(state, worker, lost=False)
         del state.classes[members.class_of_pool(state, name).name], state.pools[name]
+    changed = {name for name, pool in state.pools.items() if pool.policy != policies[name]}
+    for worker, rental in state.rentals.items():
+        if rental.pool in changed:
+            billing.bill(state, worker)
     for name, policy in policies.items():
         # Until one of its workers has joined, nothing rules the pool out for being too small.
         guess = policy.example or WorkerInfo(name, name, Hardware(name, policy.device, LARGEST), policy.models)
         if name not in state.pools:
             state.pools[name] = Pool(policy)
             members.open_class(state, name, guess, drained=False, pool=name)
-        elif state.pools[name].policy != policy:
-            state.pools[name].policy, workers = policy, members.class_of_pool(state, name)
-            if not workers.count:
-                same_device = workers.hardware.device == policy.device
-                workers.example = replace(workers.example, models=policy.models) if same_device else guess
+        pool, workers = state.pools[name], members.class_of_pool(state, name)
+        if name in changed:
+            pool.policy, pool.failures, pool.retry_s = policy, 0, 0.0
+        if not workers.count and workers.hardware.device != policy.device:
+            workers.example = guess
+        elif name in changed or not workers.count:
+            workers.example = replace(workers.example, models=policy.models)
     return todo
+
+
+def on_pause_over(state: State, name: str) -> list[Instruction]:
+    """The pool's next worker may have commands that its last one lacked."""
+    if name in state.pools and not (workers := members.class_of_pool(state, name)).count:
+        workers.example = replace(workers.example, models=state.pools[name].policy.models)
+    return [Replan(None)]
 
 
 def on_rent_proposed(state: State, event: RentProposed, *, rental: str) -> list[Instruction]:
@@ -45,7 +66,7 @@ def on_rent_proposed(state: State, event: RentProposed, *, rental: str) -> list[
         return applier.refuse(state, None, "no such pool or worker")
     if state.pools[event.pool].rented >= state.pools[event.pool].capacity(state.now_s):
         return applier.refuse(state, None, "pool is full")
-    state.rentals[event.worker] = Rental(rental, event.pool, state.now_s)
+    state.rentals[event.worker] = Rental(rental, event.pool, state.now_s, billed_s=state.now_s)
     state.pools[event.pool].rented += 1
     return [StartWorker(event.pool, event.worker, rental), Replan(None)]
 
@@ -65,7 +86,9 @@ def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
     if rental and info.id not in state.workers:
         pool = state.pools[rental.pool]
         pool.boot_s = follow(pool.boot_s, state.now_s - rental.started_s)
-        pool.failures, pool.error = 0, ""
+        pool.failures, pool.error, pool.starts = 0, "", pool.starts + 1
+        if pool.delayed == info.id:
+            pool.delayed = pool.waits_for = ""
     return members.join(state, info)
 
 
@@ -74,7 +97,10 @@ def on_worker_left(state: State, event: WorkerLeft) -> list[Instruction]:
     if worker is None or worker.info.session != event.session:
         return []
     if rental := state.rentals.get(event.worker):
-        return _end(state, event.worker, lost=event.lost and not state.pools[rental.pool].policy.spot)
+        pool = state.pools[rental.pool]
+        lost = event.lost and not pool.policy.spot
+        pool.preemptions += not lost and event.worker not in state.drained
+        return _end(state, event.worker, lost=lost)
     return [*members.remove(state, worker, lost=event.lost), Replan(None)]
 
 
@@ -82,16 +108,29 @@ def on_rental_ended(state: State, event: RentalEnded) -> list[Instruction]:
     rental = state.rentals.get(event.worker)
     if rental is None or rental.id != event.rental:
         return []
-    todo: list[Instruction] = []
+    todo, pool = list[Instruction](), state.pools[rental.pool]
+    pool.preemptions += event.preempted and event.worker in state.workers
     if event.worker not in state.workers and not event.preempted:
-        pool = state.pools[rental.pool]
+        pool.failed_starts += 1
         pool.error = event.error or "its worker ended before it had joined"
         if pool.retry_s <= state.now_s:  # Starts that fail together count as one failure.
             pool.retry_s = state.now_s + min(FIRST_PAUSE_S * 2.0 ** min(pool.failures, 20), LONGEST_PAUSE_S)
             pool.failures += 1
             heappush(state.timers, (pool.retry_s, "pool", rental.pool))
             todo.append(Notice("worker cannot start", "", rental.pool, pool.error))
-    return todo + _end(state, event.worker, lost=not event.preempted)
+    return todo + _end(state, event.worker, lost=not (event.preempted or pool.policy.spot))
+
+
+def on_start_delayed(state: State, event: StartDelayed) -> list[Instruction]:
+    rental = state.rentals.get(event.worker)
+    if rental is None or rental.id != event.rental or event.worker in state.workers:
+        return []
+    pool = state.pools[rental.pool]
+    if (pool.delayed, pool.waits_for) == (event.worker, event.reason):
+        return []
+    news = [Notice("worker is slow to start", "", event.worker, event.reason)] * (not pool.delayed)
+    pool.delayed, pool.waits_for = event.worker, event.reason
+    return [*news, Replan(None)]
 
 
 def on_pool_limited(state: State, event: PoolLimited) -> list[Instruction]:
@@ -105,10 +144,19 @@ def on_pool_limited(state: State, event: PoolLimited) -> list[Instruction]:
 
 
 def _end(state: State, name: str, *, lost: bool) -> list[Instruction]:
-    todo = members.remove(state, state.workers[name], lost=lost) if name in state.workers else []
-    rental = state.rentals.pop(name)
-    pool, up_s = state.pools[rental.pool], state.now_s - rental.started_s
+    rental, todo = state.rentals[name], list[Instruction]()
+    pool = state.pools[rental.pool]
+    if name in state.workers:
+        billing.bill(state, name)
+        todo = members.remove(state, state.workers[name], lost=lost)
+        workers = members.class_of_pool(state, rental.pool)
+        own, served = workers.example.models, state.models if pool.policy.models is None else pool.policy.models
+        if not workers.count and own is not None and not set(own).issuperset(served):
+            heappush(state.timers, (state.now_s + LONGEST_PAUSE_S, "pool", rental.pool))
+    elif (waited_s := state.now_s - rental.started_s) > (pool.boot_s or pool.policy.boot_s) and pool.delayed:
+        pool.boot_s = follow(pool.boot_s, waited_s)  # It would have taken at least that long.
+    if pool.delayed == name:
+        pool.delayed = pool.waits_for = ""
+    del state.rentals[name]
     pool.rented -= 1
-    pool.up_s += up_s
-    pool.rent += pool.policy.hourly_price * up_s / 3600
     return [*todo, StopWorker(name, rental.id), Replan(None)]

@@ -104,6 +104,8 @@ class Attempt(Struct):
     # In a gang: the energy of each rank that has ended, and the first rank's end while it waits for the others'.
     ended: dict[int, Energy] = {}
     closing: LegEnded | None = None
+    # Its share of its workers' rent, as far as that has been billed.
+    rent: float = 0.0
 
     @property
     def kind(self) -> LegKind:
@@ -217,6 +219,12 @@ class Rental(Struct):
     id: str
     pool: str
     started_s: float
+    # Up to `billed_s`: its rent, and the part of that which no leg has paid.
+    billed_s: float = 0.0
+    rent: float = 0.0
+    idle_rent: float = 0.0
+    # It has had a leg.
+    used: bool = False
 
 
 class Pool(Struct):
@@ -230,11 +238,26 @@ class Pool(Struct):
     failures: int = 0
     error: str = ""
     retry_s: float = 0.0
-    # The seconds that its ended rentals lasted, and what they cost.
+    # An overdue start, and the engine's word on what that waits for.
+    delayed: str = ""
+    waits_for: str = ""
+    # As far as they have been billed: the seconds that its workers were up, their rent, and their idle energy.
     up_s: float = 0.0
     rent: float = 0.0
+    idle_j: float = 0.0
+    # How many of its workers have joined, have failed to, and were taken away.
+    starts: int = 0
+    failed_starts: int = 0
+    preemptions: int = 0
     # How many of its workers are up or starting.
     rented: int = 0
+
+    @property
+    def trouble(self) -> str:
+        """Why it gives no worker just now, to follow its name."""
+        if self.delayed:
+            return f"still waits for {self.delayed} to start: {self.waits_for}"
+        return self.error and f"cannot start a worker: {self.error}"
 
     def capacity(self, now_s: float) -> int:
         """How many of its workers can be up just now."""
@@ -276,6 +299,8 @@ class Tally(Struct):
     # When its last version was published, and the earliest bound of the requests that failed or were rejected since.
     published_s: float | None = None
     unmet_s: float | None = None
+    # Its legs' share of the pools' rent.
+    rent: float = 0.0
 
     def copy(self) -> "Tally":
         return replace(self, outcomes=dict(self.outcomes))

@@ -32,6 +32,8 @@ class Way(Struct):
     run_s: float | None
     energy_j: float | None
     idle_workers: int
+    # On a pool: for workers of its own, with their start.
+    rent: float | None = None
 
 
 class Saving(Struct):
@@ -83,6 +85,8 @@ def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
 def _why(state: State, update: Update, own: Mode, fastest: Mode, thriftiest: Mode, count: int) -> str:
     if count == 1:
         return "no other class can run it"
+    if (rent := _epoch_rent(state, own)) < (dearer := _epoch_rent(state, thriftiest)):
+        return f"it pays {_less(rent, dearer):.0%} less rent here than on {label(*thriftiest[:2])}"
     if (less := _less(_epoch_j(thriftiest), _epoch_j(own))) < NOTABLE:
         if (less := _less(_epoch_j(own), _epoch_j(fastest))) < NOTABLE:
             return "no class is known to need less energy"
@@ -96,6 +100,11 @@ def _why(state: State, update: Update, own: Mode, fastest: Mode, thriftiest: Mod
     return f"{other}, but the plan needed it for other updates, or needed a margin before the bound"
 
 
+def _epoch_rent(state: State, mode: Mode) -> float:
+    pool = state.pools.get(state.classes[mode.worker_class].pool or "")
+    return pool.policy.hourly_price * mode.epoch_s / 3600 if pool else 0.0
+
+
 def ways_of(state: State, update: Update) -> list[Way]:
     """The thriftiest first."""
     ways = []
@@ -104,6 +113,9 @@ def ways_of(state: State, update: Update) -> list[Way]:
         known_s, joules = (run_s, run_s * mode.watts * update.workers) if mode.tried else (None, None)
         idle = len(state.classes[mode.worker_class].idle)
         ways.append(Way(mode.worker_class, mode.power_limit_w, mode.tried, known_s, joules, idle))
+        if mode.tried and (pool := state.pools.get(state.classes[mode.worker_class].pool or "")):
+            up_s = run_s + (pool.boot_s or pool.policy.boot_s)
+            ways[-1].rent = pool.policy.hourly_price * update.workers * up_s / 3600 or None
     return sorted(ways, key=lambda way: inf if way.energy_j is None else way.energy_j)
 
 

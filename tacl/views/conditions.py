@@ -95,6 +95,7 @@ TROUBLES: dict[str, tuple[Level, Callable[[Evidence], Iterable[str]]]] = {
     "failing": ("error", _failing),
     "check store": ("error", _store),
     "unwatched": ("error", _unwatched),
+    "check pool": ("warning", lambda model: model.requests.pool_troubles),
     "at risk": ("warning", _at_risk),
     "retrying": ("warning", _retrying),
     "check data": ("warning", lambda model: model.data.alerts if model.data else ()),

@@ -11,6 +11,7 @@ from tacl.estimates import outlook
 from tacl.machine.state import Request, State, Update
 from tacl.views.alternatives import Saving, Way, savings_of, ways_of
 from tacl.views.history.records import LegRecord, RequestRecord
+from tacl.views.pools import currency_of
 from tacl.views.scheduler import Forecast, Stretch, is_past, update_view
 
 
@@ -34,6 +35,9 @@ class Explanation(Struct):
     ways: list[Way] = []
     obstacles: dict[str, str] = {}
     looser_bounds: list[Saving] = []
+    # Its legs' share of their pools' rent, and what that counts in.
+    rent: float = 0.0
+    currency: str | None = None
 
     @property
     def is_late(self) -> bool:
@@ -75,6 +79,8 @@ def explain(
         planned=[],
         energy=sum((leg.energy for leg in legs), Energy()),
         error=first.reason,
+        rent=sum(leg.rent for leg in legs),
+        currency=currency_of(state),
     )
     if update := state.updates.get(first.update) if first.end_s is None else None:
         _tell_open(told, state, update, forecast)

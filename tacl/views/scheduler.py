@@ -15,6 +15,7 @@ from tacl.core.units import show_duration
 from tacl.estimates import outlook
 from tacl.estimates.modes import Mode
 from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
+from tacl.views.pools import PoolView, currency_of, pool_views
 
 LISTED_UPDATES = 200
 LEAST_OVERDUE_S = 1.0
@@ -113,6 +114,8 @@ class ModelView(Struct):
     # Tuning trials count here alone.
     open_trials: int = 0
     trials: Tally = field(default_factory=Tally)
+    # Of the pools that a waiting update could use, each that gives no worker, with the reason.
+    pool_troubles: list[str] = []
 
 
 class ClassView(Struct):
@@ -168,6 +171,9 @@ class SchedulerView(Struct):
     refusals: dict[str, int]
     url: str | None = None
     store: str | None = None
+    pools: list[PoolView] = []
+    # What rent counts in.
+    currency: str | None = None
 
 
 def survey(
@@ -197,6 +203,7 @@ def survey(
                     model.due_s = request.due_s
             else:
                 model.at_risk += end_s == inf
+    _note_pool_troubles(state, models)
     classes = _class_views(state, readings)
     urgent = nsmallest(LISTED_UPDATES, state.updates.values(), key=lambda update: update.due_s)
     listed = dict.fromkeys([*(update.id for update in urgent), *(name for name in asked if name in state.updates)])
@@ -205,7 +212,17 @@ def survey(
         if (attempt := state.updates[view.id].attempt) and view.opportunistic:
             view.share = readings.get(attempt.leg.workers[0], NOT_READ).shares.get(attempt.leg.attempt)
     phases = Counter(update.phase for update in state.updates.values())
-    return SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
+    whole = SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
+    whole.pools, whole.currency = pool_views(state, now_s), currency_of(state)
+    return whole
+
+
+def _note_pool_troubles(state: State, models: dict[str, ModelView]) -> None:
+    for workers in state.classes.values():
+        if workers.pool and (trouble := state.pools[workers.pool].trouble):
+            waiting = (each for each in state.updates.values() if each.phase == "waiting")
+            for name in {each.model for each in waiting if not outlook.obstacle(state, each, workers)}:
+                models[name].pool_troubles.append(f"pool {workers.pool} {trouble}")
 
 
 def _class_views(state: State, readings: Mapping[str, Reading]) -> list[ClassView]:
@@ -357,12 +374,14 @@ def _why_no_worker(state: State, update: Update, modes: list[Mode]) -> str:
         return ""
     pools = {each.pool: (state.pools[each.pool], each) for each in classes if each.pool}
     for name, (pool, workers) in pools.items():
-        if pool.error:
-            return f"pool {name} cannot start a worker: {pool.error}"
+        if pool.trouble:
+            return f"pool {name} {pool.trouble}"
         if pool.rented > workers.count:
             return f"a worker of pool {name} is starting"
     if any(state.has_spare(workers.name) for _, workers in pools.values()):
         return ""
+    if pools and not any(each.count for each in classes):
+        return f'pool {next(iter(pools))} may start no worker; raise its "max"'
     names = {each.name for each in classes}
     running = map(state.updates.__getitem__, islice(state.attempts.values(), 10 * LISTED_UPDATES))
     models = list(dict.fromkeys(each.model for each in running if each.attempt and each.attempt.worker_class in names))

@@ -34,6 +34,13 @@ retries = 0
 command = "true"
 device = "gpu"
 within = "1h"
+
+[pools.unused]
+engine = "command"
+start = "false"
+stop = "false"
+max = 1
+models = []
 """
 
 

@@ -15,9 +15,11 @@ from tacl.bus.messages import new_id
 from tacl.config import Config, Reloader, locate
 from tacl.config.worker import WorkerConfig
 from tacl.core.domain import NEVER, WorkerInfo
+from tacl.core.pools import Identity
 from tacl.core.units import show_duration
 from tacl.errors import TaclError
 from tacl.store import Store
+from tacl_workers import rented
 from tacl_workers.devices import locks
 from tacl_workers.devices.slots import Slot, discover
 from tacl_workers.leg import gang, machine
@@ -41,10 +43,12 @@ def run(
     drain: threading.Event | None = None,
     gone_by_s: float = NEVER,
     name: str | None = None,
+    identity: Identity | None = None,
 ) -> None:
     """Serve until `stop`, which hands running legs over, or `drain`, which lets them end first.
 
     It stops by itself in time to have returned at `gone_by_s`, on the steady clock. `name` overrides the config's.
+    With an `identity` it is one worker of a pool, and also stops when it is dismissed or has lost its scheduler.
     """
     stopping_s = config.worker.grace + KILL_S + GOODBYE_S
     if (leave_s := gone_by_s - stopping_s) <= time.monotonic():
@@ -59,7 +63,10 @@ def run(
         workers: dict[str, Worker] = {}
         most_legs, neighbours = config.worker.most_legs, config.worker.neighbours
         give_up_s = time.monotonic() + locks.PATIENCE_S
-        for slot in discover(_named(config.worker, name), cpu_workers):
+        named = _named(config.worker, name)
+        slots = [rented.slot(named, identity)] if identity else discover(named, cpu_workers)
+        address = rented.address(named) if identity else named.address
+        for slot in slots:
             scratch = _scratch(config) / slot.id
             if held := _claim(slot, scratch, (bus.connection.address, config.namespace), give_up_s, stack):
                 slot.prepare(scratch)
@@ -80,8 +87,8 @@ def run(
         if not workers:
             raise TaclError("this machine has no worker to offer: it has no free GPU, and no CPU worker was asked for")
 
-        places = dict(zip(workers, gang.meeting_places(config.worker.address, len(workers)), strict=True))
-        site = gang.site(config.worker.address)
+        places = dict(zip(workers, gang.meeting_places(address, len(workers)), strict=True))
+        site, rental = gang.site(address), identity.rental if identity else ""
 
         def introductions() -> list[WorkerInfo]:
             models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
@@ -90,7 +97,7 @@ def run(
                 info = WorkerInfo(name, session, slot.hardware, models, until_s, neighbours, places[name], site)
                 if slot.gpu:  # A CPU worker's cores and memory are what its legs' loads and memory are counted in.
                     info = replace(info, cores=slot.worth_cores, host_memory_gb=slot.host_memory_gb)
-                infos.append(replace(info, most_legs=most_legs, awake_watts=slot.awake_watts))
+                infos.append(replace(info, most_legs=most_legs, awake_watts=slot.awake_watts, rental=rental))
             return infos
 
         link = Link(
@@ -105,6 +112,9 @@ def run(
             stack.callback(worker.close)
         stack.callback(link.close, GOODBYE_S)
         link.open()
+        if identity:
+            watch = bus, link.dismissed, identity.leave_after_s, stop
+            threading.Thread(target=rented.stop_when_unwanted, args=watch, daemon=True).start()
         for info in introductions():
             slot = workers[info.id].slot
             log.info("worker ready", worker=info.id, hardware=info.hardware.name, energy=slot.energy_source)

@@ -11,7 +11,7 @@ from tacl.bus import Bus
 from tacl.bus.messages import Heartbeat, Message, NewerFormat, Undecodable, WorkerBeat, message
 from tacl.core.domain import Reading, WorkerInfo
 from tacl.core.events import Checkpointed, EpochDone, LegEnded, Loaded, Report, WorkerJoined, WorkerLeft
-from tacl.core.instructions import Order
+from tacl.core.instructions import Leave, LegOrder, Order
 from tacl.errors import TaclError
 
 HEARTBEAT_S = 2.0
@@ -33,7 +33,7 @@ class Link:
         workers: Sequence[WorkerInfo],
         *,
         status: Callable[[str], tuple[tuple[str, ...], Reading]],
-        deliver: Callable[[str, Order], None],
+        deliver: Callable[[str, LegOrder], None],
         logged: Callable[[str, Checkpointed], None] = lambda worker, report: None,
     ) -> None:
         self._bus, self._status, self._deliver, self._logged = bus, status, deliver, logged
@@ -48,6 +48,8 @@ class Link:
         self._beating, self._beats = threading.Lock(), count()
         self._closed = threading.Event()
         self._away: type[TaclError] | None = None
+        # The scheduler has told this process, which serves a pool's worker, to leave.
+        self.dismissed = threading.Event()
 
     def open(self) -> None:
         """Join the pool. Only here does an unreachable Redis raise."""
@@ -155,9 +157,9 @@ class Link:
         while not self._closed.is_set():
             try:
                 if found := self._bus.next_order(workers):
-                    self._deliver(*found)
+                    self._take(*found)
                     for worker, order in self._bus.waiting_orders(workers) if len(workers) > 1 else ():
-                        self._deliver(worker, order)
+                        self._take(worker, order)
             except (Undecodable, NewerFormat) as error:
                 log.warning("order set aside", why=str(error))
             except TaclError as error:
@@ -167,6 +169,12 @@ class Link:
                 # A worker that beats but no longer listens would hold its legs for ever.
                 if not self._closed.wait(RETRY_S):  # Else its owner has closed the bus under this read.
                     log.exception("order not carried out")
+
+    def _take(self, worker: str, order: Order) -> None:
+        if isinstance(order, Leave):
+            self.dismissed.set()
+        else:
+            self._deliver(worker, order)
 
     def _note_outage(self, error: TaclError) -> None:
         with self._changed:

@@ -13,7 +13,7 @@ from tacl.bus import Bus
 from tacl.bus.messages import new_id
 from tacl.core.domain import NEVER, Energy, Hardware, Leg, Reading, WorkerInfo
 from tacl.core.events import Report
-from tacl.core.instructions import Order, StopLeg
+from tacl.core.instructions import LegOrder, StopLeg
 from tacl_workers.leg import machine
 from tacl_workers.link import Link
 from tacl_workers.sharing import seats
@@ -106,7 +106,7 @@ class Pool:
         for seat in self._seats.pop(worker):
             seat.state = machine.State()
 
-    def order(self, worker: str, order: Order, now_s: float, rules: machine.Rules = RULES) -> None:
+    def order(self, worker: str, order: LegOrder, now_s: float, rules: machine.Rules = RULES) -> None:
         own = self._seats[worker]
         info = own[0].worker
         if len(own) < info.most_legs + info.neighbours and all(each.state.run for each in own):
@@ -228,7 +228,7 @@ def run(
     workers = [replace(worker, session=workers[0].session) for worker in workers]
     changed = threading.Condition()
 
-    def deliver(worker: str, order: Order) -> None:
+    def deliver(worker: str, order: LegOrder) -> None:
         with changed:
             pool.order(worker, order, time.monotonic())
             changed.notify()

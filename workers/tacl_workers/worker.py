@@ -13,7 +13,7 @@ from tacl.bus.messages import new_id
 from tacl.config.model import ModelConfig
 from tacl.core.domain import NEVER, Energy, Leg, Reading
 from tacl.core.events import LegEnded, Report
-from tacl.core.instructions import Order, StopLeg
+from tacl.core.instructions import LegOrder, StopLeg
 from tacl.core.units import show_duration, show_energy
 from tacl.errors import TaclError
 from tacl.store import Store
@@ -77,7 +77,7 @@ class Worker:
         reading = Reading(sum(known) if known else None, utilisation(self._places), self._enforcer.shares)
         return seats.attempts(self.states), reading
 
-    def order(self, order: Order) -> None:
+    def order(self, order: LegOrder) -> None:
         if not isinstance(order, Leg):
             self.feed(order)
         elif model := self._model_of(order.model):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from tacl.bus.messages import Heartbeat
-from tacl.core.domain import Reading
+from tacl.core.domain import Reading, WorkerInfo
 from tacl.core.events import Event, WorkerJoined, WorkerLeft
-from tacl.core.instructions import Send, StopLeg
+from tacl.core.instructions import Leave, Send, StopLeg
 from tacl.machine import State
 from tacl.machine.legs import outstanding
 
@@ -51,7 +51,9 @@ class RollCall:
     def _compare(self, state: State, heartbeat: Heartbeat, found: Findings) -> None:
         for beat in heartbeat.workers:
             name, worker = beat.info.id, state.workers.get(beat.info.id)
-            if worker is None or (worker.info.session == heartbeat.session and worker.info != beat.info):
+            if beat.info.rental and _is_dismissed(state, beat.info):
+                found.sends.append(Send(name, heartbeat.session, Leave()))
+            elif worker is None or (worker.info.session == heartbeat.session and worker.info != beat.info):
                 found.events.append(WorkerJoined(beat.info))
             wanted = worker.attempts if worker and worker.info.session == heartbeat.session else []
             found.sends += [
@@ -67,3 +69,11 @@ class RollCall:
                     found.sends += [each for each in owed if isinstance(each, Send) and each.worker == name]
                 elif state.update_of(attempt).phase == "running":
                     self._unconfirmed.add((name, attempt))
+
+
+def _is_dismissed(state: State, info: WorkerInfo) -> bool:
+    """A pool's worker goes when its rental is over or was lost with Redis, and when it has been drained."""
+    rental, worker = state.rentals.get(info.id), state.workers.get(info.id)
+    if rental is None or rental.id != info.rental:
+        return True
+    return info.id in state.drained and worker is not None and not worker.attempts

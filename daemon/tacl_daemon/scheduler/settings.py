@@ -52,7 +52,8 @@ class Settings:
 
     def news_for(self, state: State, now_s: float) -> list[Event]:
         """The events that would bring the state up to date."""
-        known = Configured({name: model.policy for name, model in state.models.items()}, state.costs)
+        pools = {name: pool.policy for name, pool in state.pools.items()}
+        known = Configured({name: model.policy for name, model in state.models.items()}, state.costs, pools)
         wanted = self._policy
         if self.config.errors:  # A model that is missing may be in a file with a mistake, so its requests stay.
             wanted = replace(wanted, models=known.models | wanted.models)

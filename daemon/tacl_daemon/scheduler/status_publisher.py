@@ -13,6 +13,7 @@ from tacl.store import Store
 from tacl.views.data import DataView
 from tacl.views.scheduler import NO_FIT, Question, UpdateView, survey
 from tacl.views.status import Health, Reports, watches_of
+from tacl_daemon.engines import Pools
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.journal import Journal
 from tacl_daemon.scheduler.live_versions import LiveVersions
@@ -37,12 +38,13 @@ class StatusPublisher:
         settings: Settings,
         storekeeper: Storekeeper,
         planning: Planning,
+        pools: Pools,
         journal: Journal,
         metrics: Metrics,
         scene: Scene,
         url: str | None,
     ) -> None:
-        self._settings, self._storekeeper, self._journal = settings, storekeeper, journal
+        self._settings, self._storekeeper, self._journal, self._pools = settings, storekeeper, journal, pools
         self._lives = LiveVersions(Store(settings.config.store))
         self._health = Health(scene.now_s())
         self._digested: Config | None = None
@@ -79,7 +81,7 @@ class StatusPublisher:
         digests = last.recipe_digests
         if config is not self._digested:
             self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
-        problems = self._settings.problems + self._journal.problems(now_s)
+        problems = self._settings.problems + self._journal.problems(now_s) + self._pools.problems
         self._health = Health(last.leading_since_s, problems, watches, store_errors, digests)
         self._bus.show({"scheduler": view, "health": self._health})
         scene.reports = Reports(view, self._health, data, self._lives.views)

@@ -17,10 +17,11 @@ from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
 from tacl.bus.messages import encode, message
 from tacl.core.events import Event, PinDelayed, Ticked, WorkerLeft
-from tacl.core.instructions import Discard, Instruction, Measure, Pin, Publish, Replan, Send, Settle
+from tacl.core.instructions import Discard, Instruction, Measure, Pin, Publish, Replan, Send, Settle, StartWorker, StopWorker
 from tacl.errors import TaclError
 from tacl.machine.legs import outstanding
 from tacl.store.archive import Archive
+from tacl_daemon.engines import Pools
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.journal import Journal
 from tacl_daemon.scheduler.narration import narrate
@@ -69,8 +70,9 @@ class Term:
         self._answers: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._planning = Planning(self._now_s, self._journal.changes, self._append, metrics)
         self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
+        self._pools = Pools(self._answers.put, lease.confirm, self._in_background)
         self._status = StatusPublisher(
-            bus, settings, storekeeper, self._planning, self._journal, metrics, self._scene, self._site.url
+            bus, settings, storekeeper, self._planning, self._pools, self._journal, metrics, self._scene, self._site.url
         )
         self._archiving: threading.Thread | None = None
         self._archived_all = True
@@ -89,6 +91,7 @@ class Term:
             self._in_background(partial(self._status.follow_store, self._over))
             owed = [each for update in state.updates.values() for each in outstanding(state, update)]
             self._journal.send([each for each in owed if isinstance(each, Send)])
+            self._follow_pools()
             self._carry_out([*owed, Replan(None)])
             while not stop.is_set():
                 self._turn()
@@ -96,6 +99,7 @@ class Term:
         finally:
             self._over.set()
             self._planning.nudge()
+            self._pools.close()
             self._answers.put(None)
             self._site.scene = None
             self._metrics.step_down()
@@ -135,11 +139,16 @@ class Term:
     def _carry_out(self, todo: list[Instruction]) -> None:
         if any(isinstance(each, Replan) for each in todo):
             self._planning.nudge()
+        if any(isinstance(each, StartWorker | StopWorker) for each in todo):
+            self._follow_pools()
         for each in todo:
             if isinstance(each, Measure | Pin | Publish | Discard):
                 self._storekeeper.carry_out(each, self._answers.put, self._over)
             elif isinstance(each, Settle) and each.outcome.status == "published":
                 self._metrics.observe_latency(each.outcome.model, each.outcome.latency_s)
+
+    def _follow_pools(self) -> None:
+        self._pools.follow(self._state, self._settings.config, self._now_s())
 
     def _do_chores(self) -> None:
         settings, clock_s = self._settings, time.monotonic()
@@ -147,7 +156,8 @@ class Term:
         self._offset_s = self._bus.now_s() - time.monotonic()
         config = settings.config
         found = self._roll_call.take(self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout)
-        self._journal.send(found.sends)
+        self._follow_pools()
+        self._journal.send([*found.sends, *self._pools.notices(self._state)])
         self._append([*settings.news_for(self._state, self._now_s()), *found.events, *self._delayed_pins()])
         for session in found.silent_sessions:
             self._bus.stop_beating(session)

@@ -214,7 +214,7 @@ class Contents:
     def _totals(self, past: Past) -> Values:
         from_s, rates = max(past.from_s, self._now_s - DAY_S), self._memory.rates(self._past)
         legs = [leg for leg in past.legs if leg.end_s >= from_s]
-        totals = summed(add_up(legs, past.requests, rates, (from_s, inf)).values())
+        totals = summed(add_up(legs, past.requests, rates, (from_s, inf), past.rentals).values())
         return {"totals": totals, "period_s": self._now_s - from_s, "currency": rates.currency}
 
     def _axis(self, requests: Sequence[RequestRecord], thirds_ahead: int = 2) -> tuple[Axis, str]:

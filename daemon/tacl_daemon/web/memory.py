@@ -1,7 +1,7 @@
 """What the pages keep of the store, so that a browser left open does not keep reading it."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from tacl.store.archive import Archive
 from tacl.store.records import Record, Version
 from tacl.views.history.chronicle import RECENT
 from tacl.views.history.rates import currency_of, rates_of
-from tacl.views.history.records import Digest, LegRecord, RequestRecord, joined
+from tacl.views.history.records import Digest, LegRecord, RentalRecord, RequestRecord, joined
 from tacl.views.history.totals import Rates
 from tacl.views.scheduler import name_order
 from tacl_daemon.web.scene import Scene
@@ -32,6 +32,7 @@ class Past(NamedTuple):
     from_s: float
     legs: list[LegRecord]
     requests: list[RequestRecord]
+    rentals: Sequence[RentalRecord] = ()
 
 
 class Memory:
@@ -52,13 +53,15 @@ class Memory:
         with scene.lock:
             now_s, chronicle = scene.now_s(), scene.chronicle
             own = Digest(0.0, list(chronicle.recent_legs), list(chronicle.recent_requests))
+            own.rentals, rented = list(chronicle.recent_rentals), chronicle.open_rentals(now_s)
             running, updates = chronicle.running_legs(now_s), dict(islice(scene.state.updates.items(), RECENT))
             if named := scene.state.updates.get(scene.state.requests.get(also, also)):
                 updates[named.id] = named
         whole = joined([self._earlier, own]) if self._earlier and self._earlier.requests else own
         legs, requests = whole.legs[-RECENT:], whole.requests[-RECENT:]
         from_s = max([now_s - REACH_S, *(kept[0].end_s or 0.0 for kept in (legs, requests) if len(kept) == RECENT)])
-        return Past(from_s, legs + running, requests + chronicle.open_requests(updates.values()))
+        requests += chronicle.open_requests(updates.values())
+        return Past(from_s, legs + running, requests, whole.rentals + rented)
 
     def rates(self, past: Past) -> Rates:
         config, now_s = self.scene.config, self.scene.now_s()

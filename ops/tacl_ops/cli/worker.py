@@ -45,16 +45,17 @@ def worker(
     from tacl import config
     from tacl.bus.own_pool import require_own_pool
     from tacl.system import logs
-    from tacl_workers import agent
+    from tacl_workers import agent, rented
     from tacl_workers.devices import late_gpus
 
     logs.configure("worker")
+    identity = rented.identity()
     # When a GPU comes late, the running legs end, and the workers start again with it.
     while not stop.is_set() and not leaving.is_set():
         require_own_pool(loaded := config.load(config_path))
-        if loaded.worker.gpus != ():
+        if loaded.worker.gpus != () and identity is None:
             late_gpus.watch_for(lambda: drain_for(more_gpus), stop)
-        agent.run(loaded, stop, workers, drain=drain, gone_by_s=gone_by_s, name=name)
+        agent.run(loaded, stop, workers, drain=drain, gone_by_s=gone_by_s, name=name, identity=identity)
         if not more_gpus.is_set():
             return
         more_gpus.clear()

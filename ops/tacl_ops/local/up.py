@@ -17,6 +17,7 @@ from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
 from tacl_ops.local.private_redis import PrivateRedis
 from tacl_workers.devices import locks
+from tacl_workers.devices.slots import discover
 
 POLL_S = 0.25
 # A part that gives up this soon after `tacl up` began has found something wrong that a restart will not mend.
@@ -123,7 +124,8 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
             stack.callback(parts[-1].stop)
 
         start("scheduler")
-        start("worker", *(["--workers", str(cpu_workers)] if cpu_workers is not None else []))
+        if not config.pools or discover(config.worker, cpu_workers):
+            start("worker", *(["--workers", str(cpu_workers)] if cpu_workers is not None else []))
         began_s, watching, slow_s = time.monotonic(), False, time.monotonic() + 5
         redis_retry_s = 0.0
         while not stop.wait(POLL_S if watching else 0.02):

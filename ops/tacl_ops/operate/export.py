@@ -5,12 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import fmean, median
 
+from msgspec.structs import replace
+
 from tacl.core.domain import Energy, Penalty, Tariff
 from tacl.core.tariff import between
+from tacl.core.units import show_amount
 from tacl.errors import TaclError
 from tacl.machine import State
 from tacl.views.history.records import Digest, RequestRecord
 from tacl.views.history.updates import updates_of
+from tacl.views.pools import currency_of
 from tacl_ops.operate.text import clock, counted
 from tacl_ops.simulator.scenario import ClassRow, ProfileRow, RequestRow, Scenario, Settings
 
@@ -24,7 +28,8 @@ def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple
     asked = [each for each in past.requests if from_s <= each.arrival_s < to_s and not each.trial]
     updates = updates_of(past.legs, asked)
     sizes = {leg.update: leg.samples for leg in past.legs if leg.result == "finished"}
-    known = {name for name, own in state.profiles.items() if own.keys() & past.pool.keys()}
+    classes, hardware = _classes(state, past)
+    known = {name for name, own in state.profiles.items() if not own.keys().isdisjoint(hardware.values())}
     trained = [each for each in asked if each.update in sizes and each.end_s is not None and each.profile in known]
     if not trained:
         raise TaclError(f"no request since {clock(from_s)} has been trained to its end; try an earlier --since")
@@ -32,12 +37,12 @@ def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple
     by_profile = defaultdict(list)
     for each in trained:
         by_profile[each.profile].append(each)
-    names = _class_names(past)
-    classes = {
-        names[name]: ClassRow(name=names[name], count=staff.workers, memory_gb=staff.hardware.memory_gb)
-        for name, staff in past.pool.items()
-    }
-    profiles = [row for name, own in by_profile.items() for row in _profiles(state, name, own, names, classes)]
+    profiles = [
+        row
+        for name, own in by_profile.items()
+        for workers in classes.values()
+        for row in _profiles(state, name, own, workers, hardware[workers.name])
+    ]
     # A class that ran none of them has no profile, and could run nothing.
     classes = {name: row for name, row in classes.items() if any(each.worker_class == name for each in profiles)}
     start_s = trained[0].arrival_s
@@ -59,8 +64,12 @@ def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple
     notes = [
         f"Wrote {counted(len(requests), 'request')} and {counted(workers, 'worker')}. Time 0 is {clock(start_s)}.",
         f"As they really ran, {sum(each.late for each in trained):,} were late, and the energy was {energy}.",
-        "Watts are above idle, so idle_watts is 0.",
     ]
+    if any(row.boot_s is not None for row in classes.values()):
+        paid = show_amount(sum(each.rent for each in past.rentals if from_s <= each.start_s < to_s), currency_of(state))
+        notes.append(f"The pools' rent was {paid}. The simulator's other policies run under an autoscaler.")
+    if any(row.boot_s is None for row in classes.values()):
+        notes.append("Standing workers' watts are above idle, so their idle_watts is 0.")
     if left := len(asked) - len(trained):
         notes.append(f"Left out: {counted(left, 'request')} that did not train to the end.")
     if unbounded := sum(each.due_s is None for each in trained):
@@ -72,38 +81,56 @@ def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple
     return Scenario("export", settings, classes, by_way, requests, tariff), notes
 
 
-def _class_names(past: Digest) -> dict[str, str]:
-    """Each hardware's name, as a scenario allows it."""
-    names: dict[str, str] = {}
-    for number, name in enumerate(sorted(past.pool), 1):
+def _classes(state: State, past: Digest) -> tuple[dict[str, ClassRow], dict[str, str]]:
+    """The standing workers and the pools, by names that a scenario allows; and the hardware of each."""
+    awake_w = {each.hardware.name: each.example.awake_watts for each in state.classes.values()}
+    found = [
+        (name, ClassRow(name="any", count=staff.workers, memory_gb=staff.hardware.memory_gb), name)
+        for name, staff in sorted(past.pool.items())
+    ]
+    for workers in state.classes.values():
+        if workers.pool and (pool := state.pools[workers.pool]).starts:
+            row = ClassRow(
+                name="any",
+                count=pool.policy.most,
+                memory_gb=workers.hardware.memory_gb,
+                idle_watts=pool.policy.idle_watts,
+                boot_s=round(pool.boot_s or pool.policy.boot_s, 3),
+                hourly_price=pool.policy.hourly_price,
+            )
+            found.append((workers.pool, row, workers.hardware.name))
+    classes, hardware_of = dict[str, ClassRow](), dict[str, str]()
+    for number, (name, row, hardware) in enumerate(found, 1):
         plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("_.-")[:100] or "class"
-        names[name] = (
-            f"{plain}.{number}" if plain in names.values() or (plain != name and plain in past.pool) else plain
-        )
-    return names
+        plain += f".{number}" * (plain in classes or (plain != name and plain in past.pool))
+        if row.count:
+            classes[plain], hardware_of[plain] = (
+                replace(row, name=plain, awake_watts=awake_w.get(hardware, 0.0)),
+                hardware,
+            )
+    return classes, hardware_of
 
 
 def _profiles(
-    state: State, name: str, requests: list[RequestRecord], names: dict[str, str], classes: dict[str, ClassRow]
+    state: State, name: str, requests: list[RequestRecord], workers: ClassRow, hardware: str
 ) -> Iterator[ProfileRow]:
     """Starting up, and the old samples that merged requests pass over only once, go into an epoch's fixed part."""
     epochs, old_samples = fmean(map(_epochs, requests)), fmean(each.old_samples for each in requests)
     most_samples = max(each.samples + each.old_samples for each in requests)
-    for hardware, profiles in state.profiles[name].items():
-        for profile in profiles if hardware in names else ():
-            # A profile is of the trainer's own epochs, however many a scenario can have.
-            scale = fmean((each.epochs or 1) / _epochs(each) for each in requests)
-            fixed_s = scale * profile.epoch_s.at(old_samples) + profile.startup_s / epochs
-            yield ProfileRow(
-                profile=_plain(name),
-                worker_class=names[hardware],
-                power_limit_w=profile.power_limit_w,
-                seconds_per_sample=_figure(scale * profile.epoch_s.per_sample),
-                seconds_per_epoch=_figure(max(fixed_s, SHORTEST_EPOCH_S)),
-                watts=_figure(profile.watts),
-                load=None if profile.load is None else _figure(max(profile.load, 0.01)),
-                memory_gb=min(_figure(profile.memory_gb.at(most_samples)), classes[names[hardware]].memory_gb),
-            )
+    for profile in state.profiles[name].get(hardware, ()):
+        # A profile is of the trainer's own epochs, however many a scenario can have.
+        scale = fmean((each.epochs or 1) / _epochs(each) for each in requests)
+        fixed_s = scale * profile.epoch_s.at(old_samples) + profile.startup_s / epochs
+        yield ProfileRow(
+            profile=_plain(name),
+            worker_class=workers.name,
+            power_limit_w=profile.power_limit_w,
+            seconds_per_sample=_figure(scale * profile.epoch_s.per_sample),
+            seconds_per_epoch=_figure(max(fixed_s, SHORTEST_EPOCH_S)),
+            watts=workers.idle_watts + max(_figure(profile.watts), workers.awake_watts),
+            load=None if profile.load is None else _figure(max(profile.load, 0.01)),
+            memory_gb=min(_figure(profile.memory_gb.at(most_samples)), workers.memory_gb),
+        )
 
 
 def _requests(trained: list[RequestRecord], sizes: dict[str, float], start_s: float) -> Iterator[RequestRow]:

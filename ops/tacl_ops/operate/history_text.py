@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from textwrap import indent
 
-from tacl.core.units import show_duration, show_energy, show_moment
+from tacl.core.units import show_amount, show_duration, show_energy, show_moment
 from tacl.views.alternatives import label
 from tacl.views.explain import Explanation
 from tacl.views.history.records import LegRecord
@@ -64,6 +64,8 @@ def _parts(told: Explanation) -> Iterator[str]:
         rows.append([start, takes, epochs, "planned", label(leg.worker_class, leg.power_limit_w), UNKNOWN])
     if rows:
         yield table(("Leg from", "Time", "Epochs", "State", "Where", "Energy"), rows, right=["Time", "Epochs"])
+    if told.rent:
+        yield f"Rent: {show_amount(told.rent, told.currency)}, its share of its workers' time, their start included."
     if whys := dict.fromkeys((label(leg.hardware, leg.power_limit_w), leg.why) for leg in told.legs[-SHOWN_LEGS:]):
         yield paint("\n".join(f"Why {where}: {why}." for where, why in whys))
     ways = [
@@ -71,7 +73,7 @@ def _parts(told: Explanation) -> Iterator[str]:
             label(way.worker_class, way.power_limit_w),
             show_duration(way.run_s),
             show_energy(way.energy_j),
-            f"{way.idle_workers:,} idle",
+            f"about {show_amount(way.rent, told.currency)} of rent" if way.rent else f"{way.idle_workers:,} idle",
         )
         if way.run_s is not None and way.energy_j is not None
         else (label(way.worker_class, way.power_limit_w), UNKNOWN, UNKNOWN, "not measured yet")

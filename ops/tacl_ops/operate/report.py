@@ -53,6 +53,7 @@ class Line(Struct):
     carbon_kg: float | None
     carbon_covers: float | None
     packed_hours: float
+    rent: float
 
 
 def make(reader: Reader, config: Config, models: list[str], from_s: float, to_s: float, by: str) -> Report:
@@ -64,7 +65,7 @@ def make(reader: Reader, config: Config, models: list[str], from_s: float, to_s:
         if rates.currency is None:
             rates = rates._replace(currency=currency_of([leg for leg in digest.legs if leg.start_s < to_s]))
         legs = [leg for leg in digest.legs if leg.model in models] if models else digest.legs
-        for key, own in add_up(legs, digest.requests, rates, edges_s).items():
+        for key, own in add_up(legs, digest.requests, rates, edges_s, digest.rentals).items():
             if not models or key[1] in models:
                 totals[key] = summed([totals[key], own]) if key in totals else own
     for name in set(models) - {name for _, name in totals}:
@@ -85,11 +86,10 @@ def lines_of(report: Report) -> list[Line]:
         cost, cost_covers = _priced(own, own.cost)
         counts = own.requests, own.published, own.failed, own.bounds, own.bounds_met, _figure(own.busy_s / 3600)
         saving = None if own.saved_j is None else _figure(own.saved_j / J_PER_KWH)
-        money = cost, None if cost is None else report.currency or None, cost_covers
+        money = cost, None if cost is None and not own.rent else report.currency or None, cost_covers
         energy = kwh, measured, estimated, tuning, own.cut_short, saving
-        lines.append(
-            Line(start, end, model, *counts, *energy, *money, *_priced(own, own.carbon), _figure(own.packed_s / 3600))
-        )
+        rest = *_priced(own, own.carbon), _figure(own.packed_s / 3600), _figure(own.rent)
+        lines.append(Line(start, end, model, *counts, *energy, *money, *rest))
     return lines
 
 
@@ -116,8 +116,9 @@ def as_text(report: Report) -> str:
     if len(rows) > 1:
         rows.append(["", "(all)", *_cells(whole, report)])
     figures = "Requests", "Failed", "Bounds met", "Busy", "Measured", "Estimated", "Saved", "Cost", "Carbon"
-    skip = report.by == "all"
-    listed = table((report.by.title(), "Model", *figures)[skip:], (row[skip:] for row in rows), right=figures)
+    shown = slice(report.by == "all", None if whole.rent else -1)
+    header = report.by.title(), "Model", *figures, "Rent"
+    listed = table(header[shown], (row[shown] for row in rows), right=header[2:])
     return "\n".join([f"{title}. Energy is what training drew above idle.", "", listed, "", *_notes(whole)]).rstrip()
 
 
@@ -130,13 +131,13 @@ def _cells(own: Totals, report: Report) -> list[str | Toned]:
     ]
     cells.append(show_duration(own.busy_s))
     cells += [show_energy(joules) if joules else UNKNOWN for joules in (own.measured_j, own.estimated_j)]
-    used_j = own.measured_j + own.estimated_j - own.tuning_j
+    used_j = own.measured_j + own.estimated_j - own.tuning_j - own.idle_j
     known = own.saved_j is not None and used_j > 0 and used_j + own.saved_j > 0
     cells.append(f"{(own.saved_j or 0) / (used_j + (own.saved_j or 0)):z.0%}" if known else UNKNOWN)
     for priced, unit in ((own.cost, report.currency), (own.carbon, CARBON)):
         part = f" (for {own.coverage(priced):.0%})" * (own.coverage(priced) < 0.995)
         cells.append(UNKNOWN if priced.amount is None else show_amount(priced.amount, unit) + part)
-    return cells
+    return [*cells, show_amount(own.rent, report.currency)]
 
 
 def _notes(whole: Totals) -> Iterator[str]:
@@ -146,6 +147,8 @@ def _notes(whole: Totals) -> Iterator[str]:
         yield f"Of the busy time, {whole.packed_s / whole.busy_s:.0%} was in legs that were packed with others."
     if whole.tuning_j:
         yield f"Of the energy, {show_energy(whole.tuning_j)} went into tuning trials, which are not among the requests."
+    if whole.rent or whole.idle_j:
+        yield "A pool's row has its workers' idle power, and the rent for the time in which they had no leg."
     if whole.cut_short:
         yield f"{counted(whole.cut_short, 'leg')} ended without a last report, so some energy is missing."
     if whole.cost.amount is None:

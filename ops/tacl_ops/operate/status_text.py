@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from textwrap import indent
 
-from tacl.core.units import show_duration, show_moment, show_power
+from tacl.core.units import show_amount, show_duration, show_energy, show_moment, show_power
 from tacl.views.conditions import LEVELS
+from tacl.views.pools import PoolView
 from tacl.views.scheduler import ClassView, UpdateView
 from tacl.views.status import ModelStatus, Status
 from tacl_ops.operate.text import UNKNOWN, Toned, paint, table
@@ -21,18 +22,31 @@ def status_text(status: Status, *, cropped: bool = False) -> str:
 
 def _parts(status: Status) -> Iterator[str]:
     now_s, models = status.at_s, sorted(status.models.items(), key=lambda item: not item[1].needs_attention)
-    header = "Model", "State", "Live", "Open", "Missed", "Energy", "New data"
-    yield table(header, (_model_row(name, model, now_s) for name, model in models), right=["Open"])
+    header = ["Model", "State", "Live", "Open", "Missed", "Energy", "New data"]
+    rows = [_model_row(name, model, now_s) for name, model in models]
+    if any(pool.hourly_price or pool.rent for pool in status.pools):
+        header.insert(-1, "Rent")
+        for row, (_, model) in zip(rows, models, strict=True):
+            own = model.requests
+            row.insert(-1, show_amount(own.tally.rent + own.trials.rent, status.currency) if own else UNKNOWN)
+    yield table(header, rows, right=["Open", "Rent"])
     if shown := status.updates[:SHOWN_UPDATES]:
         listed = table(("Update", "Model", "Ends", "Bound", "State"), (_update_row(each, now_s) for each in shown))
         more = sum(model.requests.open_requests for _, model in models if model.requests)
         more -= sum(each.requests for each in shown)
         yield listed + f"\nand {more:,} less urgent requests" * (more > 0)
-    if status.classes:
+    if classes := [each for each in status.classes if each.workers]:
         header_right = ["Busy", "Utilisation", "Above idle"]
-        yield table(("Workers", *header_right), map(_class_row, status.classes), right=header_right)
-    # One problem already names all the unwatched models.
-    troubles = [(name, each) for name, model in models for each in model.troubles if each.condition != "unwatched"]
+        yield table(("Workers", *header_right), map(_class_row, classes), right=header_right)
+    if status.pools:
+        figures = "Up", "Start-up", "Time up", "Rent", "Idle energy"
+        yield table(("Pool", *figures), (_pool_row(each, status.currency) for each in status.pools), right=figures)
+    for pool in (each for each in status.pools if each.trouble):
+        again = f"; it may be tried again {show_moment(pool.retry_s, now_s)}" if pool.retry_s else ""
+        yield paint(f"Pool {pool.name} {pool.trouble}{again * ((pool.retry_s or 0) > now_s)}", "yellow")
+    # One problem already names all the unwatched models, and each pool has told of its own trouble.
+    told = "unwatched", "check pool"
+    troubles = [(name, each) for name, model in models for each in model.troubles if each.condition not in told]
     shown_troubles = troubles if len(models) == 1 else troubles[:SHOWN_TROUBLES]
     yield from (paint(f"{name}: {indent(each.detail, '    ').strip()}", "yellow") for name, each in shown_troubles)
     if rest := troubles[len(shown_troubles) :]:
@@ -46,6 +60,17 @@ def _class_row(view: ClassView) -> list[str]:
     busy += f", {view.packed:,} legs packed" * (view.packed > 0)
     used = UNKNOWN if view.utilisation is None else f"{view.utilisation:.0%}"
     return [view.name, busy, used, UNKNOWN if view.watts is None else show_power(view.watts)]
+
+
+def _pool_row(view: PoolView, currency: str | None) -> list[str]:
+    return [
+        view.name,
+        f"{view.up:,} of {view.most:,}" + f", {view.starting:,} starting" * (view.starting > 0),
+        UNKNOWN if view.boot_s is None else show_duration(view.boot_s),
+        show_duration(view.up_s),
+        show_amount(view.rent, currency) if view.hourly_price or view.rent else UNKNOWN,
+        f"{show_energy(view.idle_j)} estimated" if view.idle_j else UNKNOWN,
+    ]
 
 
 def _model_row(name: str, model: ModelStatus, now_s: float) -> list[str | Toned]:

@@ -5,13 +5,17 @@ from collections.abc import Iterable
 from math import inf, isfinite
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tacl.core import events
 from tacl.core.domain import TRIAL_PREFIX, Leg, Outcome, Params
-from tacl.core.instructions import Instruction, Replan, Send, Settle
+from tacl.core.instructions import Instruction, Replan, Send, Settle, StopWorker
+from tacl.core.pools import PoolPolicy
 from tacl.core.tariff import between, mean_price, splice
-from tacl.machine.state import Attempt, Request, State, Stopped, Update
+from tacl.machine import billing
+from tacl.machine.state import Attempt, Rental, Request, State, Stopped, Update
 from tacl.views.alternatives import Choice, choice_of
-from tacl.views.history.records import CAME_TO_NOTHING, Digest, LegRecord, LegResult, RequestRecord, Staff
+from tacl.views.history.records import CAME_TO_NOTHING, Digest, LegRecord, LegResult, RentalRecord, RequestRecord, Staff
 
 # So many of the latest legs, and of the latest requests, stay at hand after a cut.
 RECENT = 20_000
@@ -39,6 +43,11 @@ class Chronicle:
         self._unheard: dict[str, tuple[LegRecord, Stopped]] = {}
         self.recent_legs: deque[LegRecord] = deque(maxlen=RECENT)
         self.recent_requests: deque[RequestRecord] = deque(maxlen=RECENT)
+        self.recent_rentals: deque[RentalRecord] = deque(maxlen=RECENT)
+        # By worker, the machine's own objects for the rentals that have joined.
+        self._rentals: dict[str, tuple[Rental, PoolPolicy]] = {}
+        for worker in state.rentals:
+            self._begin_rental(worker)
         self._adopt(state.updates.values())
         self._count_pool()
         for update in state.updates.values():
@@ -54,6 +63,7 @@ class Chronicle:
         updates, admits = self.state.updates, isinstance(event, events.Requested | events.Configured)
         if isinstance(event, events.WorkerJoined):
             self._count_pool()
+            self._begin_rental(event.worker.id)
         elif isinstance(event, events.TariffChanged):
             self._tariff = splice(self._tariff, event.tariff, self.state.now_s)
         for each in instructions:
@@ -69,12 +79,15 @@ class Chronicle:
                     self._begin_leg(updates[each.order.update])
             elif isinstance(each, Settle):
                 self._end_request(each.outcome)
+            elif isinstance(each, StopWorker):
+                self._end_rental(each)
 
     def cut(self) -> Digest:
         """All that has ended since the last cut."""
         now_s, digest, self._unheard = self.state.now_s, self._digest, {}
         digest.tariff = between(self._tariff, digest.from_s, now_s)
-        oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
+        running = (*(each.attempt for each in self._running.values()), *(each for each, _ in self._rentals.values()))
+        oldest_s = min((each.started_s for each in running), default=now_s)
         self._digest, self._tariff = Digest(now_s), between(self._tariff, oldest_s, inf)
         self._count_pool()
         return digest
@@ -83,7 +96,18 @@ class Chronicle:
         """All since the last cut, with what is still open, and the prices that are yet to come."""
         digest, updates = self._digest, self.state.updates.values()
         legs = digest.legs + self.running_legs(max(now_s, self.state.now_s))
-        return Digest(digest.from_s, legs, digest.requests + self.open_requests(updates), digest.pool, self._tariff)
+        requests, rentals = digest.requests + self.open_requests(updates), digest.rentals + self.open_rentals(now_s)
+        return Digest(digest.from_s, legs, requests, digest.pool, self._tariff, rentals)
+
+    def open_rentals(self, now_s: float) -> list[RentalRecord]:
+        state, records = self.state, []
+        for worker, (rental, _) in self._rentals.items():
+            policy = state.pools[rental.pool].policy
+            more = policy.hourly_price * billing.unbilled_s(state, worker, now_s) / 3600
+            idle = 0.0 if state.workers[worker].attempts else more
+            own = replace(rental, rent=rental.rent + more, idle_rent=rental.idle_rent + idle)
+            records.append(self._rental(worker, own, policy, max(now_s, state.now_s)))
+        return records
 
     def running_legs(self, now_s: float) -> list[LegRecord]:
         return [self._leg(running, "running", now_s) for running in self._running.values()]
@@ -98,6 +122,22 @@ class Chronicle:
 
     def _adopt(self, updates: Iterable[Update]) -> None:
         self._requests |= {request.id: request for update in updates for request in update.requests}
+
+    def _begin_rental(self, worker: str) -> None:
+        if (rental := self.state.rentals.get(worker)) and worker in self.state.workers:
+            self._rentals[worker] = rental, self.state.pools[rental.pool].policy
+
+    def _end_rental(self, stop: StopWorker) -> None:
+        if (own := self._rentals.get(stop.worker)) and own[0].id == stop.rental:
+            del self._rentals[stop.worker]
+            self._digest.rentals.append(record := self._rental(stop.worker, *own, self.state.now_s))
+            self.recent_rentals.append(record)
+
+    def _rental(self, worker: str, rental: Rental, policy: PoolPolicy, end_s: float) -> RentalRecord:
+        unit, span_s = self._tariff.unit, (rental.started_s, end_s)
+        price = None if unit is None else mean_price(self._tariff, *span_s)
+        costs = rental.rent, rental.idle_rent, policy.idle_watts, price, unit
+        return RentalRecord(rental.id, rental.pool, worker, *span_s, *costs)
 
     def _begin_leg(self, update: Update) -> None:
         if update.phase == "running" and (attempt := update.attempt):
@@ -156,6 +196,7 @@ class Chronicle:
             trial=update.trial is not None,
             guaranteed=leg.guaranteed,
             packed=leg.packed and attempt.had_company,
+            rent=billing.rent_of(self.state, attempt, end_s),
         )
 
     def _end_request(self, outcome: Outcome) -> None:
@@ -171,7 +212,7 @@ class Chronicle:
 
     def _count_pool(self) -> None:
         pool, counts = self._digest.pool, Counter[str]()
-        for workers in self.state.classes.values():
+        for workers in (each for each in self.state.classes.values() if each.pool is None):
             name = workers.hardware.name
             counts[name] += workers.count
             if name not in pool or counts[name] > pool[name].workers:

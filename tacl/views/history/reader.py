@@ -51,9 +51,11 @@ class Reader:
             # Only neighbours overlap, after a crash; and the first may have been archived meanwhile.
             seen = last | (first or set())
             last = {each.key for each in digest.legs} | {each.key for each in digest.requests}
+            last |= {each.id for each in digest.rentals}
             first = last if first is None else first
             digest.legs = [each for each in digest.legs if each.key not in seen]
             digest.requests = [each for each in digest.requests if each.key not in seen]
+            digest.rentals = [each for each in digest.rentals if each.id not in seen]
             yield digest
 
     def since(self, since_s: float) -> Digest:

@@ -48,6 +48,8 @@ class LegRecord(Struct, omit_defaults=True, gc=False):
     packed: bool = False
     # It was stopped or lost, and its worker's last report came afterwards.
     reported_later: bool = False
+    # Its share of the rent of a pool's workers.
+    rent: float = 0.0
 
     @property
     def key(self) -> object:
@@ -86,8 +88,25 @@ class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.id, self.arrival_s
 
 
+class RentalRecord(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A pool's worker, from the request for it until its end, or until now."""
+
+    id: str
+    pool: str
+    worker: str
+    start_s: float
+    end_s: float
+    rent: float
+    # The part of its rent that no leg has paid.
+    idle_rent: float
+    idle_watts: float
+    # As for a leg.
+    price: float | None = None
+    unit: str | None = None
+
+
 class Staff(Struct, frozen=True):
-    """The most workers of one hardware that were there at once."""
+    """The most standing workers of one hardware that were there at once."""
 
     hardware: Hardware
     workers: int
@@ -101,20 +120,23 @@ class Digest(Struct):
     requests: list[RequestRecord] = []
     pool: dict[str, Staff] = {}
     tariff: Tariff = Tariff()
+    rentals: list[RentalRecord] = []
 
 
 def joined(digests: Iterable[Digest]) -> Digest:
     """One for all, given the oldest first. What a crash left in two of them counts once."""
     legs: dict[object, LegRecord] = {}
     requests: dict[object, RequestRecord] = {}
+    rentals: dict[str, RentalRecord] = {}
     whole: Digest | None = None
     for digest in digests:
         legs |= {leg.key: leg for leg in digest.legs}
         requests |= {request.key: request for request in digest.requests}
+        rentals |= {rental.id: rental for rental in digest.rentals}
         whole = whole or Digest(digest.from_s, tariff=digest.tariff)
         whole.tariff = splice(whole.tariff, digest.tariff, digest.from_s)
         for name, staff in digest.pool.items():
             whole.pool[name] = max(staff, whole.pool.get(name, staff), key=lambda each: each.workers)
     whole = whole or Digest()
-    whole.legs, whole.requests = list(legs.values()), list(requests.values())
+    whole.legs, whole.requests, whole.rentals = list(legs.values()), list(requests.values()), list(rentals.values())
     return whole

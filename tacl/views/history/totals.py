@@ -1,8 +1,8 @@
-"""Energy, cost, carbon and bounds, added up. What is not known stays None."""
+"""Energy, cost, rent, carbon and bounds, added up. What is not known stays None."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import isnan
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from tacl.core.domain import CARBON, Energy, Tariff
 from tacl.core.tariff import mean_price
-from tacl.views.history.records import LegRecord, RequestRecord
+from tacl.views.history.records import LegRecord, RentalRecord, RequestRecord
 
 J_PER_KWH = 3.6e6
 
@@ -60,6 +60,10 @@ class Totals(Struct):
     cost: Priced = field(default_factory=Priced)
     carbon: Priced = field(default_factory=Priced)
     saved_j: float | None = None
+    rent: float = 0.0
+    # The parts of `rent` and of `estimated_j` that went into pools' workers merely being up.
+    idle_rent: float = 0.0
+    idle_j: float = 0.0
 
     @property
     def energy(self) -> Energy | None:
@@ -93,12 +97,29 @@ class Totals(Struct):
         self.carbon.add(carbon, share * leg.energy.total_j)
         if leg.saved_j is not None:
             self.saved_j = (self.saved_j or 0.0) + share * leg.saved_j
+        self.rent += share * leg.rent
+
+    def add_rental(self, rental: RentalRecord, share: float, cost: float | None, carbon: float | None) -> None:
+        joules = share * rental.idle_watts * (rental.end_s - rental.start_s)
+        self.estimated_j += joules
+        self.idle_j += joules
+        self.cost.add(cost, joules)
+        self.carbon.add(carbon, joules)
+        self.rent += share * rental.idle_rent
+        self.idle_rent += share * rental.idle_rent
 
 
 def add_up(
-    legs: Iterable[LegRecord], requests: Iterable[RequestRecord], rates: Rates, edges_s: Sequence[float]
+    legs: Iterable[LegRecord],
+    requests: Iterable[RequestRecord],
+    rates: Rates,
+    edges_s: Sequence[float],
+    rentals: Iterable[RentalRecord] = (),
 ) -> dict[tuple[int, str], Totals]:
-    """By period and model. Period n runs from edge n to the next, and a leg is shared out among periods by time."""
+    """By period and model. Period n runs from edge n to the next, and a leg is shared out among periods by time.
+
+    What a pool has cost beyond its legs stands under "(pool NAME)", which no model can be called.
+    """
     totals: defaultdict[tuple[int, str], Totals] = defaultdict(Totals)
     periods = len(edges_s) - 1
     for request in requests:
@@ -106,16 +127,26 @@ def add_up(
         if at_s is not None and not request.trial and 0 <= (period := bisect_right(edges_s, at_s) - 1) < periods:
             totals[period, request.model].add_request(request)
     for leg in legs:
-        first = bisect_right(edges_s, leg.start_s) - 1
-        last = max(bisect_left(edges_s, leg.end_s) - 1, first)
-        for period in range(max(first, 0), min(last + 1, periods)):
-            span_s = max(leg.start_s, edges_s[period]), min(leg.end_s, edges_s[period + 1])
-            share = (span_s[1] - span_s[0]) / (leg.end_s - leg.start_s) if first < last else 1.0
-            cost, carbon = _price(leg, span_s, rates.cost, rates.currency), _price(leg, span_s, rates.carbon, CARBON)
+        for period, span_s, share, is_last in _shared_out(leg, edges_s):
             total = totals[period, leg.model]
-            total.add_leg(leg, share, cost, carbon)
-            total.cut_short += period == last and leg.result in ("lost", "stopped") and not leg.reported_later
+            total.add_leg(leg, share, *_prices(leg, span_s, rates))
+            total.cut_short += is_last and leg.result in ("lost", "stopped") and not leg.reported_later
+    for rental in rentals:
+        for period, span_s, share, _ in _shared_out(rental, edges_s):
+            totals[period, f"(pool {rental.pool})"].add_rental(rental, share, *_prices(rental, span_s, rates))
     return dict(totals)
+
+
+def _shared_out(
+    record: LegRecord | RentalRecord, edges_s: Sequence[float]
+) -> Iterator[tuple[int, tuple[float, float], float, bool]]:
+    """Each period that it touches: its time in that, the share of its whole time, and whether it ends there."""
+    first = bisect_right(edges_s, record.start_s) - 1
+    last = max(bisect_left(edges_s, record.end_s) - 1, first)
+    for period in range(max(first, 0), min(last + 1, len(edges_s) - 1)):
+        span_s = max(record.start_s, edges_s[period]), min(record.end_s, edges_s[period + 1])
+        share = (span_s[1] - span_s[0]) / (record.end_s - record.start_s) if first < last else 1.0
+        yield period, span_s, share, period == last
 
 
 def summed(parts: Iterable[Totals]) -> Totals:
@@ -130,7 +161,14 @@ def summed(parts: Iterable[Totals]) -> Totals:
     return whole
 
 
-def _price(leg: LegRecord, span_s: tuple[float, float], given: Tariff | None, unit: str | None) -> float | None:
-    if given is None:
-        return leg.price if leg.unit == unit else None
-    return None if isnan(price := mean_price(given, *span_s)) else price
+def _prices(
+    record: LegRecord | RentalRecord, span_s: tuple[float, float], rates: Rates
+) -> tuple[float | None, float | None]:
+    """Per kWh, in money and in carbon."""
+
+    def price(given: Tariff | None, unit: str | None) -> float | None:
+        if given is None:
+            return record.price if record.unit == unit else None
+        return None if isnan(mean := mean_price(given, *span_s)) else mean
+
+    return price(rates.cost, rates.currency), price(rates.carbon, CARBON)

@@ -16,6 +16,7 @@ from tacl.config import SECRET_VARIABLES
 from tacl.config.data import MAIN
 from tacl.config.model import ModelConfig
 from tacl.core.domain import Leg
+from tacl.core.pools import IDENTITY_VARIABLES
 from tacl.errors import TaclError
 from tacl.system.masking import Mask
 
@@ -30,7 +31,7 @@ _OUT_OF_MEMORY = re.compile(
 _CHILD_KILLED = re.compile(r"SIGKILL|\bKilled\b|(signal|code|status|Error):? (-?9|137)\b")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Settings of the agent, which a trainer has no use for and which may hold a password.
-_OWN = SECRET_VARIABLES | {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE"}
+_OWN = SECRET_VARIABLES | {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE", *IDENTITY_VARIABLES}
 
 
 class Folder:

@@ -7,7 +7,7 @@ The caller starts with one seat, and adds an idle one whenever none is free and 
 from collections.abc import Sequence
 
 from tacl.core.domain import Leg
-from tacl.core.instructions import Order
+from tacl.core.instructions import LegOrder
 from tacl_workers.leg.machine import State
 
 
@@ -21,7 +21,7 @@ def attempts(seats: Sequence[State]) -> tuple[str, ...]:
     return tuple(attempt for seat in seats if (attempt := seat.attempt))
 
 
-def seat_for(seats: Sequence[State], order: Order) -> int:
+def seat_for(seats: Sequence[State], order: LegOrder) -> int:
     """Which seat gets the order. A new leg that comes to an occupied seat ends the leg there, and waits for that."""
     if len(seats) == 1:
         return 0
