@@ -1,6 +1,6 @@
 """Prometheus metrics. Totals come from the scheduler's state, so they go on across restarts.
 
-Label values are the config's models and pools, the workers' hardware and fixed words: never a worker, a request or a message.
+Label values are the config's models and pools, hardware and fixed words: never a worker, a request or a message.
 """
 
 import time

@@ -3,6 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tacl
 resources: [namespace.yaml, redis.yaml, scheduler.yaml, watcher.yaml, workers.yaml]
+# With this line, the scheduler starts and stops the workers itself. See docs/pools.md.
+# components: [pool]
 
 # Add `newName` with the place that you pushed each to. tacl-worker is yours: FROM tacl, with your trainers.
 images:

@@ -11,6 +11,7 @@ spec:
     metadata:
       labels: {app: scheduler}
     spec:
+      automountServiceAccountToken: false
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

@@ -11,6 +11,7 @@ spec:
     metadata:
       labels: {app: watcher}
     spec:
+      automountServiceAccountToken: false
       containers:
         - name: tacl
           image: tacl

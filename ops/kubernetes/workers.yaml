@@ -15,6 +15,7 @@ spec:
     metadata:
       labels: {app: gpu-worker}
     spec:
+      automountServiceAccountToken: false
       # Time for trainers to save: more than "grace" and 8 s.
       terminationGracePeriodSeconds: 60
       tolerations:

@@ -5,6 +5,7 @@
 #SBATCH --time=4:00:00
 # Lends an allocation to the pool. Its own arguments go to `tacl worker`:
 #   sbatch --gpus=1 worker.sbatch --config /shared/tacl/tacl.toml --workers 0
+# It also serves as the template of a [pools] table. See docs/pools.md.
 set -eu
 # In an array, one task's own id is that of the whole array.
 job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}

@@ -104,10 +104,8 @@ def _classes(state: State, past: Digest) -> tuple[dict[str, ClassRow], dict[str,
         plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("_.-")[:100] or "class"
         plain += f".{number}" * (plain in classes or (plain != name and plain in past.pool))
         if row.count:
-            classes[plain], hardware_of[plain] = (
-                replace(row, name=plain, awake_watts=awake_w.get(hardware, 0.0)),
-                hardware,
-            )
+            classes[plain] = replace(row, name=plain, awake_watts=awake_w.get(hardware, 0.0))
+            hardware_of[plain] = hardware
     return classes, hardware_of
 
 

@@ -88,8 +88,8 @@ def lines_of(report: Report) -> list[Line]:
         saving = None if own.saved_j is None else _figure(own.saved_j / J_PER_KWH)
         money = cost, None if cost is None and not own.rent else report.currency or None, cost_covers
         energy = kwh, measured, estimated, tuning, own.cut_short, saving
-        rest = *_priced(own, own.carbon), _figure(own.packed_s / 3600), _figure(own.rent)
-        lines.append(Line(start, end, model, *counts, *energy, *money, *rest))
+        carbon, packed_hours = _priced(own, own.carbon), _figure(own.packed_s / 3600)
+        lines.append(Line(start, end, model, *counts, *energy, *money, *carbon, packed_hours, _figure(own.rent)))
     return lines
 
 

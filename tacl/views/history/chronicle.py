@@ -86,8 +86,8 @@ class Chronicle:
         """All that has ended since the last cut."""
         now_s, digest, self._unheard = self.state.now_s, self._digest, {}
         digest.tariff = between(self._tariff, digest.from_s, now_s)
-        running = (*(each.attempt for each in self._running.values()), *(each for each, _ in self._rentals.values()))
-        oldest_s = min((each.started_s for each in running), default=now_s)
+        oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
+        oldest_s = min([oldest_s, *(rental.started_s for rental, _ in self._rentals.values())])
         self._digest, self._tariff = Digest(now_s), between(self._tariff, oldest_s, inf)
         self._count_pool()
         return digest
@@ -137,7 +137,7 @@ class Chronicle:
         unit, span_s = self._tariff.unit, (rental.started_s, end_s)
         price = None if unit is None else mean_price(self._tariff, *span_s)
         costs = rental.rent, rental.idle_rent, policy.idle_watts, price, unit
-        return RentalRecord(rental.id, rental.pool, worker, *span_s, *costs)
+        return RentalRecord(rental.id, rental.pool, worker, rental.started_s, end_s, *costs)
 
     def _begin_leg(self, update: Update) -> None:
         if update.phase == "running" and (attempt := update.attempt):
