@@ -76,7 +76,9 @@ def mismatch(state: State, update: Update, workers: WorkerClass) -> str | None:
 
 def shortage(state: State, update: Update, workers: WorkerClass) -> str | None:
     """Why the class is too small for the update."""
-    most = state.most_workers(workers)
+    most, pool = state.most_workers(workers), state.pools.get(workers.pool or "")
+    if pool and state.now_s < pool.retry_s and pool.rented < update.workers <= most:
+        return pool.trouble or "may start no worker just now"  # So a gang gives back those that it has.
     together = max(workers.sites.values(), default=1) if workers.example.site or len(workers.sites) > 1 else most
     if min(most, together) >= update.workers:
         return None
@@ -147,7 +149,25 @@ def modes(state: State, update: Update, samples: float | None = None) -> list[Mo
             mode._replace(needs=needs(state, update, state.classes[mode.worker_class], mode.power_limit_w))
             for mode in guesses.blind(state, update, untried)
         ]
-    return [mode for mode in found if _has_time(state, update, mode)]
+    found = [mode for mode in found if _has_time(state, update, mode)]
+    return _without_stalled_pools(state, update, found) if state.pools and update.phase == "waiting" else found
+
+
+def _without_stalled_pools(state: State, update: Update, found: list[Mode]) -> list[Mode]:
+    """Nothing says when an overdue start will come. An update with another way waits for it for half of its slack."""
+    others, needs_s = list[Mode](), NEVER
+    for mode in found:
+        workers = state.classes[mode.worker_class]
+        pool = state.pools.get(workers.pool or "")
+        if pool is None or not pool.delayed or len(workers.idle) >= update.workers:
+            others.append(mode)
+            if pool is None or pool.capacity(state.now_s):
+                run_s = mode.run_s(update.epochs - update.epochs_done, resumed=update.checkpoint is not None)
+                needs_s = min(needs_s, run_s + (pool.expected_boot_s if pool else 0.0))
+    if len(others) == len(found) or needs_s == NEVER:
+        return found
+    is_timed = any(mode.tried for mode in found)
+    return found if is_timed and 2 * state.now_s < update.requests[0].arrival_s + update.due_s - needs_s else others
 
 
 def mode_on(

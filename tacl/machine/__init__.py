@@ -47,7 +47,7 @@ _TIMERS: dict[str, Callable[[State, str], list[Instruction]]] = {
     "bound": requests.on_bound_passed,
     "retry": updates.on_rested,
     "size": requests.on_size_checked,
-    "pool": rentals.on_pause_over,
+    "pool": rentals.on_timer,
 }
 
 

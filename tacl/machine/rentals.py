@@ -52,10 +52,14 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
     return todo
 
 
-def on_pause_over(state: State, name: str) -> list[Instruction]:
-    """The pool's next worker may have commands that its last one lacked."""
-    if name in state.pools and not (workers := members.class_of_pool(state, name)).count:
-        workers.example = replace(workers.example, models=state.pools[name].policy.models)
+def on_timer(state: State, name: str) -> list[Instruction]:
+    if (pool := state.pools.get(name)) is None:
+        return []
+    if not (workers := members.class_of_pool(state, name)).count:
+        # Its next worker may have commands that its last one lacked.
+        workers.example = replace(workers.example, models=pool.policy.models)
+    if pool.delayed:
+        _review_delay(state, name)
     return [Replan(None)]
 
 
@@ -75,7 +79,9 @@ def on_return_proposed(state: State, event: ReturnProposed) -> list[Instruction]
     worker = state.workers.get(event.worker)
     if event.worker not in state.rentals or (worker and worker.attempts):
         return applier.refuse(state, None, "not idle")
-    return _end(state, event.worker, lost=False)
+    name = state.rentals[event.worker].pool
+    given_up = _fail(state, name, state.pools[name].waits_for) if state.pools[name].delayed == event.worker else []
+    return given_up + _end(state, event.worker, lost=False)
 
 
 def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
@@ -111,13 +117,7 @@ def on_rental_ended(state: State, event: RentalEnded) -> list[Instruction]:
     todo, pool = list[Instruction](), state.pools[rental.pool]
     pool.preemptions += event.preempted and event.worker in state.workers
     if event.worker not in state.workers and not event.preempted:
-        pool.failed_starts += 1
-        pool.error = event.error or "its worker ended before it had joined"
-        if pool.retry_s <= state.now_s:  # Starts that fail together count as one failure.
-            pool.retry_s = state.now_s + min(FIRST_PAUSE_S * 2.0 ** min(pool.failures, 20), LONGEST_PAUSE_S)
-            pool.failures += 1
-            heappush(state.timers, (pool.retry_s, "pool", rental.pool))
-            todo.append(Notice("worker cannot start", "", rental.pool, pool.error))
+        todo = _fail(state, rental.pool, event.error or "its worker ended before it had joined")
     return todo + _end(state, event.worker, lost=not (event.preempted or pool.policy.spot))
 
 
@@ -128,9 +128,10 @@ def on_start_delayed(state: State, event: StartDelayed) -> list[Instruction]:
     pool = state.pools[rental.pool]
     if (pool.delayed, pool.waits_for) == (event.worker, event.reason):
         return []
-    news = [Notice("worker is slow to start", "", event.worker, event.reason)] * (not pool.delayed)
-    pool.delayed, pool.waits_for = event.worker, event.reason
-    return [*news, Replan(None)]
+    is_news, pool.delayed, pool.waits_for = not pool.delayed, event.worker, event.reason
+    if is_news:
+        _review_delay(state, rental.pool)
+    return [*[Notice("worker is slow to start", "", event.worker, event.reason)] * is_news, Replan(None)]
 
 
 def on_pool_limited(state: State, event: PoolLimited) -> list[Instruction]:
@@ -143,6 +144,25 @@ def on_pool_limited(state: State, event: PoolLimited) -> list[Instruction]:
     return [Replan(None)]
 
 
+def _fail(state: State, name: str, error: str) -> list[Instruction]:
+    pool = state.pools[name]
+    pool.error, pool.failed_starts = error, pool.failed_starts + 1
+    if pool.retry_s > state.now_s:
+        return []  # Starts that fail together count as one failure.
+    # The work must not come back before another pool's worker is up for it.
+    elsewhere_s = max((each.expected_boot_s for each in state.pools.values() if each is not pool), default=0.0)
+    pause_s = max(FIRST_PAUSE_S, 2 * elsewhere_s) * 2.0 ** min(pool.failures, 20)
+    pool.retry_s, pool.failures = state.now_s + min(pause_s, LONGEST_PAUSE_S), pool.failures + 1
+    heappush(state.timers, (pool.retry_s, "pool", name))
+    return [Notice("worker cannot start", "", name, error)]
+
+
+def _review_delay(state: State, name: str) -> None:
+    """How long updates can still wait for an overdue start changes with time alone."""
+    waited_s = state.now_s - state.rentals[state.pools[name].delayed].started_s
+    heappush(state.timers, (state.now_s + min(max(waited_s / 10, 1.0), 30.0), "pool", name))
+
+
 def _end(state: State, name: str, *, lost: bool) -> list[Instruction]:
     rental, todo = state.rentals[name], list[Instruction]()
     pool = state.pools[rental.pool]
@@ -153,7 +173,7 @@ def _end(state: State, name: str, *, lost: bool) -> list[Instruction]:
         own, served = workers.example.models, state.models if pool.policy.models is None else pool.policy.models
         if not workers.count and own is not None and not set(own).issuperset(served):
             heappush(state.timers, (state.now_s + LONGEST_PAUSE_S, "pool", rental.pool))
-    elif (waited_s := state.now_s - rental.started_s) > (pool.boot_s or pool.policy.boot_s) and pool.delayed:
+    elif (waited_s := state.now_s - rental.started_s) > pool.expected_boot_s and pool.delayed:
         pool.boot_s = follow(pool.boot_s, waited_s)  # It would have taken at least that long.
     if pool.delayed == name:
         pool.delayed = pool.waits_for = ""

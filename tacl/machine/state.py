@@ -253,6 +253,10 @@ class Pool(Struct):
     rented: int = 0
 
     @property
+    def expected_boot_s(self) -> float:
+        return self.policy.boot_s if self.boot_s is None else self.boot_s
+
+    @property
     def trouble(self) -> str:
         """Why it gives no worker just now, to follow its name."""
         if self.delayed:

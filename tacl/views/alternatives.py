@@ -114,7 +114,7 @@ def ways_of(state: State, update: Update) -> list[Way]:
         idle = len(state.classes[mode.worker_class].idle)
         ways.append(Way(mode.worker_class, mode.power_limit_w, mode.tried, known_s, joules, idle))
         if mode.tried and (pool := state.pools.get(state.classes[mode.worker_class].pool or "")):
-            up_s = run_s + (pool.boot_s or pool.policy.boot_s)
+            up_s = run_s + pool.expected_boot_s
             ways[-1].rent = pool.policy.hourly_price * update.workers * up_s / 3600 or None
     return sorted(ways, key=lambda way: inf if way.energy_j is None else way.energy_j)
 

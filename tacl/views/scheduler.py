@@ -221,7 +221,7 @@ def _note_pool_troubles(state: State, models: dict[str, ModelView]) -> None:
     for workers in state.classes.values():
         if workers.pool and (trouble := state.pools[workers.pool].trouble):
             waiting = (each for each in state.updates.values() if each.phase == "waiting")
-            for name in {each.model for each in waiting if not outlook.obstacle(state, each, workers)}:
+            for name in {each.model for each in waiting if not outlook.mismatch(state, each, workers)}:
                 models[name].pool_troubles.append(f"pool {workers.pool} {trouble}")
 
 

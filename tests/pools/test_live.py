@@ -65,7 +65,8 @@ def test_a_worker_leaves_without_its_scheduler_and_when_its_stop_command_does_no
 
 
 @pytest.mark.parametrize(
-    ("start", "said"), [("echo no quota >&2; exit 3", 'its "start" command failed: no quota'), ("true", "still waits")]
+    ("start", "said"),
+    [("echo no quota >&2; exit 3", "command failed: no quota"), ("true", "has not joined")],
 )
 def test_work_goes_round_a_cheaper_pool_that_gives_no_worker(rig, engine, start, said):
     broken = f'[pools.cheap]\nengine = "command"\nstart = "{start}"\nstop = "true"\nmax = 1\nboot = "1s"\n'

@@ -70,7 +70,7 @@ class Pools:
         wanted = defaultdict[str, dict[str, Wanted]](dict)
         for worker, rental in state.rentals.items():
             pool, joined = state.pools[rental.pool], worker in state.workers
-            overdue = not joined and now_s - rental.started_s > OVERDUE_BOOTS * (pool.boot_s or pool.policy.boot_s)
+            overdue = not joined and now_s - rental.started_s > OVERDUE_BOOTS * pool.expected_boot_s
             wanted[rental.pool][rental.id] = Wanted(worker, joined, overdue)
         current = {(name, pool.engine, pool.context): name for name, pool in config.pools.items()}
         for key, keeper in list(self._keepers.items()):

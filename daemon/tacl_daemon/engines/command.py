@@ -12,7 +12,7 @@ from tacl_daemon.engines.engine import Engine, Job
 
 
 class Commands(Engine):
-    survey_s = 10.0
+    survey_s = 5.0
 
     def __init__(self, name: str, config: Config) -> None:
         super().__init__(name, config)

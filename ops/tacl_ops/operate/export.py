@@ -95,7 +95,7 @@ def _classes(state: State, past: Digest) -> tuple[dict[str, ClassRow], dict[str,
                 count=pool.policy.most,
                 memory_gb=workers.hardware.memory_gb,
                 idle_watts=pool.policy.idle_watts,
-                boot_s=round(pool.boot_s or pool.policy.boot_s, 3),
+                boot_s=round(pool.expected_boot_s, 3),
                 hourly_price=pool.policy.hourly_price,
             )
             found.append((workers.pool, row, workers.hardware.name))
