@@ -76,9 +76,7 @@ def mismatch(state: State, update: Update, workers: WorkerClass) -> str | None:
 
 def shortage(state: State, update: Update, workers: WorkerClass) -> str | None:
     """Why the class is too small for the update."""
-    most, pool = state.most_workers(workers), state.pools.get(workers.pool or "")
-    if pool and state.now_s < pool.retry_s and pool.rented < update.workers <= most:
-        return pool.trouble or "may start no worker just now"  # So a gang gives back those that it has.
+    most = state.most_workers(workers)
     together = max(workers.sites.values(), default=1) if workers.example.site or len(workers.sites) > 1 else most
     if min(most, together) >= update.workers:
         return None
@@ -87,7 +85,12 @@ def shortage(state: State, update: Update, workers: WorkerClass) -> str | None:
 
 def obstacle(state: State, update: Update, workers: WorkerClass) -> str | None:
     """Why the class may not run the update, whatever its profiles say."""
-    return mismatch(state, update, workers) or (shortage(state, update, workers) if update.workers > 1 else None)
+    if (why := mismatch(state, update, workers)) or update.workers == 1:
+        return why
+    pool = state.pools.get(workers.pool or "")
+    if pool and state.now_s < pool.retry_s and pool.rented < update.workers:
+        return pool.trouble or "may start no worker just now"  # So a gang gives back those that it has.
+    return shortage(state, update, workers)
 
 
 def needs(

@@ -16,6 +16,7 @@ from tacl.core.events import (
 )
 from tacl.core.instructions import Instruction, Notice, Replan, StartWorker, StopWorker
 from tacl.core.pools import PoolPolicy
+from tacl.estimates import outlook
 from tacl.estimates.profiles import follow
 from tacl.machine import applier, billing
 from tacl.machine import pool as members
@@ -45,7 +46,7 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
         pool, workers = state.pools[name], members.class_of_pool(state, name)
         if name in changed:
             pool.policy, pool.failures, pool.retry_s = policy, 0, 0.0
-        if not workers.count and workers.hardware.device != policy.device:
+        if name in changed and not workers.count:
             workers.example = guess
         elif name in changed or not workers.count:
             workers.example = replace(workers.example, models=policy.models)
@@ -89,13 +90,19 @@ def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
     if info.rental != (rental.id if rental else ""):
         # Its rental is over or was lost with Redis; or it stands alone, and has the name of a pool's worker.
         return [StopWorker(info.id, info.rental)] if info.rental else []
+    is_first = rental is not None and not members.class_of_pool(state, rental.pool).count
     if rental and info.id not in state.workers:
         pool = state.pools[rental.pool]
         pool.boot_s = follow(pool.boot_s, state.now_s - rental.started_s)
         pool.failures, pool.error, pool.starts = 0, "", pool.starts + 1
         if pool.delayed == info.id:
             pool.delayed = pool.waits_for = ""
-    return members.join(state, info)
+    todo = members.join(state, info)
+    for update in state.updates.values() if is_first else ():
+        # It may have been waiting for a pool whose size was not known, and which is no larger.
+        if update.too_small_gb and not outlook.modes(state, update):
+            update.too_small_gb = 0.0
+    return todo
 
 
 def on_worker_left(state: State, event: WorkerLeft) -> list[Instruction]:

@@ -12,7 +12,7 @@ import yaml
 
 from manual import OPS, ROOT, run
 
-TERMS = 'max = 3\nhourly_price = 3.6\nboot = "2s"\n'
+TERMS = 'max = 3\nhourly_price = 3.6\nboot = "2s"\nstart_timeout = "60s"\n'
 
 
 def inside(cluster):

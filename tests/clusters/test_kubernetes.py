@@ -1,6 +1,7 @@
 """Pools on a real Kubernetes of one node, which has two pretend GPUs."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -25,6 +26,8 @@ def shipped(tmp_path):
     kubectl("apply", "--filename", folder / "namespace.yaml")
     kubectl("apply", "--kustomize", folder, "--dry-run=server", "--warnings-as-errors")
     yield {(own["kind"], own["metadata"]["name"]): own for own in yaml.safe_load_all(kubectl("kustomize", folder))}
+    print(kubectl("get", "events", "--namespace=tacl"))
+    print(*(file.read_text() for file in Path("/var/log/pods").glob("tacl_*/*/*.log")))
     kubectl("delete", "deployments,pods", "--all", "--namespace=tacl")
 
 

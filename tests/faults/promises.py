@@ -8,8 +8,8 @@ from faults.kernel import Broken
 from faults.trainer import PARTS
 from tacl.bus.messages import Message, decode
 from tacl.core.domain import Energy, Leg, Outcome
-from tacl.core.events import Checkpointed, LegEnded, WorkerJoined, WorkerLeft
-from tacl.core.instructions import Order
+from tacl.core.events import Checkpointed, LegEnded, RentalEnded, WorkerJoined, WorkerLeft
+from tacl.core.instructions import Leave, Order
 from tacl.store import records
 
 PASSWORD, COMMAND = "hunter2", "train-in-secret"
@@ -87,6 +87,8 @@ class Promises:
 
     def _on_order(self, worker, order):
         self._world.trace("order", worker, order)
+        if isinstance(order, Leave):
+            return
         if not isinstance(order, Leg):
             self._standing.pop(order.attempt, None)
         elif (last := self._legs.get(order.update)) is None or last.attempt != order.attempt:
@@ -109,9 +111,9 @@ class Promises:
             self._checkpoints[leg.update] = max(self._checkpoints[leg.update], event.epoch)
         elif isinstance(event, LegEnded):
             self._standing.pop(event.attempt, None)
-        elif isinstance(event, WorkerLeft | WorkerJoined):
-            worker = event.worker if isinstance(event, WorkerLeft) else event.worker.id
-            (self._left.add if isinstance(event, WorkerLeft) else self._left.discard)(worker)
+        elif isinstance(event, WorkerLeft | RentalEnded | WorkerJoined):
+            worker = event.worker.id if isinstance(event, WorkerJoined) else event.worker
+            (self._left.discard if isinstance(event, WorkerJoined) else self._left.add)(worker)
             self._standing = {attempt: leg for attempt, leg in self._standing.items() if worker not in leg.workers}
 
     def _on_outcome(self, outcome):

@@ -7,10 +7,12 @@ import traceback
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 from faults.kernel import START_S, Broken, kernel
 from faults.shipped import staged
 from faults.world import World
+from tacl_daemon import engines
 
 
 class Run(NamedTuple):
@@ -28,7 +30,7 @@ class Run(NamedTuple):
 
 
 def sweep(seeds, *, verbose=False):
-    with staged() as stage:
+    with staged() as stage, patch.object(engines, "engine_of", lambda *pool: stage.world.cluster.engine(*pool)):
         gc.freeze()
         gc.set_threshold(50_000)
         for seed in seeds:

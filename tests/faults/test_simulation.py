@@ -20,7 +20,8 @@ def test_the_promises_hold(first):
     assert result.returncode == 0, result.stdout + result.stderr
     assert int(re.search(r"0 failed: (\d+) versions", result.stdout)[1]) > 60
     assert all(
-        re.search(rf"[1-9]\d*  \({each}", result.stdout) for each in ("members", "legs beside", "upgrades", "packed")
+        re.search(rf"[1-9]\d*  \({each}", result.stdout)
+        for each in ("members", "legs beside", "upgrades", "packed", "pools")
     )
 
 

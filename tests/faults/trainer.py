@@ -10,6 +10,7 @@ from tacl.bus.messages import new_id
 from tacl.core.domain import Energy, Hardware, WorkerInfo
 from tacl.errors import TaclError
 from tacl.store import Store
+from tacl_workers import rented
 from tacl_workers.leg import machine
 from tacl_workers.leg import run as legs
 from tacl_workers.link import Link
@@ -193,18 +194,22 @@ def _read(folder):
     raise TaclError(f"{folder.name} is not whole")
 
 
-def serve(world, name, hardware, neighbours, stop):
+def serve(world, name, hardware, neighbours, stop, identity=None):
     """What the agent does, for one worker and no devices."""
     config, room = world.config, {"neighbours": neighbours, "most_legs": kernel.random.choice([1, 2, 32, 32])}
     worker = Worker(Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get, **room)
+    rental = identity.rental if identity else ""
     worker.link = Link(
         Bus.of(config),
-        [WorkerInfo(name, new_id(), hardware, awake_watts=5.0 * (hardware.device == "gpu"), **room)],
+        [WorkerInfo(name, new_id(), hardware, awake_watts=5.0 * (hardware.device == "gpu"), rental=rental, **room)],
         status=lambda _: worker.status(),
         deliver=lambda _, order: worker.order(order),
         logged=lambda _, report: worker.feed(machine.Logged(report.attempt, report.epoch)),
     )
     worker.link.open()
+    if identity:
+        watch = Bus.of(config), worker.link.dismissed, identity.leave_after_s, stop
+        stdlib.Thread(rented.stop_when_unwanted, watch).start()
     while not stop.wait(1.0 if neighbours else 5.0):
         worker.tick()
     worker.feed(machine.Leaving(grace_s=2.0))

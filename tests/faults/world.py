@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from faults import stdlib, trainer
+from faults.cluster import Cluster
 from faults.kernel import START_S, Process, kernel
 from faults.memory_redis import Redis
 from faults.memory_s3 import S3
@@ -30,6 +31,8 @@ from tacl_daemon import scheduler, watcher
 STORM_S, PATIENCE_S = 20.0, 300.0
 # One seed in this many has the real planner.
 REAL_PLANNER_EVERY = 4
+# One of those in this many has a pool.
+POOL_EVERY = 2
 
 _HEAD = f"""
 redis = "unix://:{PASSWORD}@{{folder}}/no-socket"
@@ -96,7 +99,9 @@ class World:
             terms["workers"] = 2 if gangs and (name == "a" or draw.random() < 0.3) else 1
             epochs = "epochs = 6" if shares and draw.random() < 0.7 else epochs
             text += _MODEL.format(name=name, train_on=train_on, retries=draw.randint(0, 2), epochs=epochs, **terms)
-        (folder / "tacl.toml").write_text(text)
+        rents = self.planner is Planner and seed // REAL_PLANNER_EVERY % POOL_EVERY == 0
+        self.cluster = Cluster(self) if rents else None
+        (folder / "tacl.toml").write_text(text + (self.cluster.table if rents else ""))
         self.config = configs.load(folder / "tacl.toml")
         self.schedulers = [Service(f"scheduler{n}", partial(scheduler.run, self.config)) for n in range(2)]
         watch = partial(watcher.run, self.config)
@@ -106,6 +111,7 @@ class World:
             for _ in range(1 if self.kind in ("packing", "sharing") else draw.randint(1, 3))
         ]
         pool = [pool[0], *pool][:3] if gangs else pool
+        pool = pool[: draw.choice([0, 0, 1])] if rents else pool
         neighbours = draw.choice([1, 1, 2]) * shares
         self.workers = [
             Service(f"worker{n}", partial(trainer.serve, self, f"worker{n}", hardware, neighbours))
@@ -163,6 +169,9 @@ class World:
             require(kernel.now_s < give_up_s, "nothing is lost", missing)
             for name in self.config.models:
                 self._release(name, ledgers)
+            kernel.sleep(3.0)
+        while left := self.cluster and self.cluster.leftovers():
+            require(kernel.now_s < give_up_s + PATIENCE_S, "nothing rented outlives its use", left)
             kernel.sleep(3.0)
 
     def _replay(self):

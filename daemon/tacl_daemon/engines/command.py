@@ -1,6 +1,8 @@
 """The user's own start and stop commands. They cannot list what they made, so the store keeps a note of each start."""
 
+import time
 from collections.abc import Iterator
+from math import inf
 
 from tacl.config import Config
 from tacl.config.model import Command
@@ -10,28 +12,51 @@ from tacl.store import Store
 from tacl.system.shell import argv_of
 from tacl_daemon.engines.engine import Engine, Job
 
+# A note is made before the start command runs, and takes its second name when that has returned.
+STARTING, STARTED = "starting", "started"
+
 
 class Commands(Engine):
+    """An earlier leader's start may go on after this one's stop, so it is stopped again when it must be over."""
+
     survey_s = 5.0
 
     def __init__(self, name: str, config: Config) -> None:
         super().__init__(name, config)
         self._store, self._folder = Store(config.store), f"pools/{name}"
+        # By note, when a start that may still be under way was first stopped.
+        self._first_stop_s: dict[str, float] = {}
 
     def jobs(self) -> list[Job]:
-        notes = ((key, key.rpartition("/")[2].partition(".")) for key in self._store.list(self._folder))
-        return [Job(key, rental, worker) for key, (rental, _, worker) in notes]
+        notes = [(key, *key.rpartition("/")[2].split(".", 2)) for key in self._store.list(self._folder)]
+        started = [Job(key, rental, worker) for key, stage, rental, worker in notes if stage == STARTED]
+        # A stop command may go by the worker's name alone, and must not hit a later rental's machine.
+        taken = {job.worker for job in started}
+        starting = (Job(key, rental, worker) for key, stage, rental, worker in notes if stage == STARTING)
+        due = (job for job in starting if job.id not in self._first_stop_s or self._must_be_over(job.id))
+        return started + [job for job in due if job.worker not in taken]
 
     def start(self, identity: Identity) -> Job:
-        key = f"{self._folder}/{identity.rental}.{identity.worker}"
-        self._store.put(key, b"")
-        self._call("start", self.settings.start, identity)
-        return Job(key, identity.rental, identity.worker)
+        first, second = (f"{self._folder}/{each}.{identity.rental}.{identity.worker}" for each in (STARTING, STARTED))
+        self._store.put(first, b"")
+        try:
+            self._call("start", self.settings.start, identity)
+        finally:
+            self._store.put(second, b"")
+            self._store.delete(first)
+        return Job(second, identity.rental, identity.worker)
 
     def stop(self, job: Job) -> None:
-        own = self.settings
+        own, is_final = self.settings, job.id.startswith(f"{self._folder}/{STARTED}.") or self._must_be_over(job.id)
         self._call("stop", own.stop, Identity(job.worker, job.rental, own.device, own.leave_after))
-        self._store.delete(job.id)
+        if is_final:
+            self._store.delete(job.id)
+            self._first_stop_s.pop(job.id, None)
+        else:
+            self._first_stop_s.setdefault(job.id, time.monotonic())
+
+    def _must_be_over(self, note: str) -> bool:
+        return time.monotonic() - self._first_stop_s.get(note, inf) > self.settings.start_timeout
 
     def check(self) -> Iterator[str]:
         yield f"the store notes {len(self.jobs()):,} of its workers as started; its commands were not run"

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
+from kubernetes.dynamic import DynamicClient
 from urllib3.exceptions import HTTPError
 
 from kubernetes import client
@@ -59,7 +61,7 @@ class Kubernetes(Engine):
     def stop(self, job: Job) -> None:
         namespace, name = job.id.split("/")
         try:
-            self._call("delete_namespaced_pod", name, namespace)
+            self._call("DELETE", namespace, f"pods/{name}", {})
         except Refusal as refusal:
             if refusal.status != 404:
                 raise
@@ -67,18 +69,18 @@ class Kubernetes(Engine):
     def check(self) -> Iterator[str]:
         count, namespace = len(self.jobs()), self._namespace_of(self._manifest())
         yield f"Kubernetes answers, and has {count:,} of its pods in the namespace {namespace}"
-        pod = self._create(Identity(f"{self.name}-1", "check", self.settings.device, 1.0), dry_run="All")
+        pod = self._create(Identity(f"{self.name}-1", "check", self.settings.device, 1.0), dryRun="All")
         self.stop(_job(pod))  # There is no such pod, but the right to delete one is checked first.
         yield "its template passes a dry run, and tacl may list, create and delete pods"
 
     def _pods(self, namespace: str) -> Iterator[Json]:
-        options = {"label_selector": f"{OWNER}={self.owner},{RENTAL},{WORKER}", "limit": PODS_PER_CALL}
+        options = {"labelSelector": f"{OWNER}={self.owner},{RENTAL},{WORKER}", "limit": PODS_PER_CALL}
         while True:
-            page = self._call("list_namespaced_pod", namespace, **options)
+            page = self._call("GET", namespace, "pods", options)
             yield from page["items"] or ()
             if not (token := page["metadata"].get("continue")):
                 return
-            options["_continue"] = token
+            options["continue"] = token
 
     def _manifest(self) -> Json:
         try:
@@ -110,7 +112,7 @@ class Kubernetes(Engine):
             container["env"] = [*[address] * all(each.get("name") != "TACL_ADDRESS" for each in given), *given, *own]
             # So the pod's status tells why a worker gave up, and tacl needs no right to read logs.
             container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
-        return self._call("create_namespaced_pod", namespace, pod, field_validation="Strict", **options)
+        return self._call("POST", namespace, "pods", {"fieldValidation": "Strict", **options}, pod)
 
     def _connect(self) -> tuple[Any, str]:
         if self._connection is None:
@@ -129,26 +131,28 @@ class Kubernetes(Engine):
             except (kubeconfig.ConfigException, yaml.YAMLError) as error:
                 way_out = "set KUBECONFIG, or in a pod give the scheduler a service account"
                 raise TaclError(f"no way to Kubernetes is known: {str(error).rstrip('.')}; {way_out}") from None
-            self._connection = client.CoreV1Api(client.ApiClient(settings)), namespace
+            self._connection = DynamicClient(client.ApiClient(settings), discoverer=lambda *_: None), namespace
         return self._connection
 
-    def _call(self, method: str, *args: object, **options: object) -> Json:
-        """The answer is read as plain JSON, since the client's own objects are slow for thousands of pods."""
-        api = self._connect()[0]
+    def _call(self, method: str, namespace: str, path: str, query: Json, body: Json | None = None) -> Json:
+        """In plain JSON. The client's typed objects refuse "cpu: 4", drop unknown keys, and are slow."""
+        api, path = self._connect()[0], f"/api/v1/namespaces/{quote(namespace, safe='')}/{path}"
         self._await_turn()
         try:
-            answer = getattr(api, method)(*args, _preload_content=False, _request_timeout=CALL_TIMEOUT_S, **options)
-            status, body = answer.status, answer.data
+            answer = api.request(
+                method, path, body, query_params=[*query.items()], serialize=False, _request_timeout=CALL_TIMEOUT_S
+            )
+            status, text = answer.status, answer.data
         except client.ApiException as error:
-            status, body = error.status or 0, error.body or error.reason
+            status, text = error.status or 0, error.body or error.reason
         except HTTPError as error:
             raise TaclError(f"Kubernetes does not answer: {error}") from None
         if status == 401:
             self._connection = None  # The kubeconfig may have a newer token by now.
         try:
-            said: Json = json.loads(body)
+            said: Json = json.loads(text)
         except ValueError:
-            raise Refusal(status, f"Kubernetes answers with {status}: {body!s:.200}") from None
+            raise Refusal(status, f"Kubernetes answers with {status}: {text!s:.200}") from None
         if not 200 <= status < 300:
             raise Refusal(status, said.get("message") or f"Kubernetes answers with {status}")
         return said

@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from tacl.core.domain import Energy, Penalty, Tariff
+from tacl.core.domain import LARGEST, Energy, Penalty, Tariff
 from tacl.core.tariff import between
 from tacl.core.units import show_amount
 from tacl.errors import TaclError
@@ -89,7 +89,8 @@ def _classes(state: State, past: Digest) -> tuple[dict[str, ClassRow], dict[str,
         for name, staff in sorted(past.pool.items())
     ]
     for workers in state.classes.values():
-        if workers.pool and (pool := state.pools[workers.pool]).starts:
+        if workers.pool and workers.hardware.memory_gb < LARGEST:  # One of its workers has joined.
+            pool = state.pools[workers.pool]
             row = ClassRow(
                 name="any",
                 count=pool.policy.most,
