@@ -28,6 +28,7 @@ class PoolView(Struct):
     # Why it gives no worker, to follow its name; and when it may be tried again.
     trouble: str = ""
     retry_s: float | None = None
+    currency: str | None = None
 
 
 def currency_of(state: State) -> str | None:
@@ -56,6 +57,7 @@ def pool_views(state: State, now_s: float) -> list[PoolView]:
             preemptions=pool.preemptions,
             trouble=pool.trouble,
             retry_s=pool.retry_s if pool.retry_s > now_s else None,
+            currency=currency_of(state),
         )
         for name, pool in state.pools.items()
     ]

@@ -136,6 +136,8 @@ class ClassView(Struct):
     throttled: int = 0
     # Its legs that are packed with at least one other.
     packed: int = 0
+    # If tacl starts and stops its workers.
+    pool: PoolView | None = None
 
 
 class NeighbourView(Struct):
@@ -171,9 +173,12 @@ class SchedulerView(Struct):
     refusals: dict[str, int]
     url: str | None = None
     store: str | None = None
-    pools: list[PoolView] = []
     # What rent counts in.
     currency: str | None = None
+
+    @property
+    def pools(self) -> list[PoolView]:
+        return [each.pool for each in self.classes if each.pool]
 
 
 def survey(
@@ -213,7 +218,9 @@ def survey(
             view.share = readings.get(attempt.leg.workers[0], NOT_READ).shares.get(attempt.leg.attempt)
     phases = Counter(update.phase for update in state.updates.values())
     whole = SchedulerView(now_s, models, classes, updates, dict(phases.items()), dict(state.refusals))
-    whole.pools, whole.currency = pool_views(state, now_s), currency_of(state)
+    whole.currency, pools = currency_of(state), {each.name: each for each in pool_views(state, now_s)}
+    for each in classes:
+        each.pool = pools.get(state.classes[each.name].pool or "")
     return whole
 
 

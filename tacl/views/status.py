@@ -15,7 +15,6 @@ from tacl.store import Store
 from tacl.views.conditions import NEEDS_ATTENTION, WATCHER_MISSING_S, Evidence, Trouble, judge
 from tacl.views.data import DataView
 from tacl.views.live import LiveVersion, StoreView, store_views
-from tacl.views.pools import PoolView
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView, UpdateView
 
 # For this long after a scheduler began to lead, missing workers and watchers are taken to be starting too.
@@ -115,9 +114,6 @@ class Status(Struct):
     metrics_url: str | None = None
     # The parts that a scheduler which has just started has not heard from yet, a sentence each.
     starting: list[str] = []
-    pools: list[PoolView] = []
-    # What rent counts in.
-    currency: str | None = None
 
 
 def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = None) -> Status:
@@ -168,7 +164,6 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
     starting = led and now_s - health.leading_since_s < STARTING_S
     if view:
         status.updates, status.phases, status.classes = view.updates, view.phases, view.classes
-        status.pools, status.currency = view.pools, view.currency
     if led and view and now_s - view.at_s > health.hung_after_s:
         status.problems.append(f"the scheduler has done nothing for {show_duration(now_s - view.at_s)}; restart it")
         led = False

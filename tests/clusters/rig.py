@@ -69,7 +69,7 @@ class Rig:
         return gather(Bus.of(self.config), self.config)
 
     def pool(self, name=None):
-        return next((each for each in self.status().pools if name in (None, each.name)), None)
+        return next((each.pool for each in self.status().classes if name in (None, each.name)), None)
 
     def until(self, probe):
         return eventually(probe, PATIENCE_S)

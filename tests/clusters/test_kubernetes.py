@@ -61,8 +61,8 @@ def test_by_the_manual_new_data_starts_a_pod_which_publishes_and_goes(project, r
     kubectl("apply", "--filename=-", text=yaml.safe_dump_all(shipped.values()))
 
     assert rig.until(project.model("demand").live).version == 1
-    rig.until(lambda: not rig.jobs() and not project.status()["pools"][0]["up"])
-    assert project.status()["pools"][0]["starts"] == 1
+    rig.until(lambda: not rig.jobs() and not project.status()["classes"][0]["pool"]["up"])
+    assert project.status()["classes"][0]["pool"]["starts"] == 1
 
 
 def test_a_hooked_update_survives_a_deleted_pod_with_the_same_weights(rig, engine):

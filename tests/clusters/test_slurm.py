@@ -22,8 +22,8 @@ def test_by_the_manual_new_data_starts_a_worker_which_publishes_and_goes(project
     assert (checked := project.tacl(*check)).returncode == 0 and "sbatch accepts" in checked.stdout, checked.stdout
     project.up(*up[1:])
     assert rig.until(project.model("demand").live).version == 1
-    rig.until(lambda: not rig.jobs() and not project.status()["pools"][0]["up"])
-    (pool,) = project.status()["pools"]
+    rig.until(lambda: not rig.jobs() and not project.status()["classes"][0]["pool"]["up"])
+    pool = project.status()["classes"][0]["pool"]
     assert pool["starts"] == 1 and pool["rent"] == pytest.approx(0.4 * pool["up_s"] / 3600) and pool["up_s"] > 0
 
 

@@ -23,12 +23,13 @@ def status_text(status: Status, *, cropped: bool = False) -> str:
 def _parts(status: Status) -> Iterator[str]:
     now_s, models = status.at_s, sorted(status.models.items(), key=lambda item: not item[1].needs_attention)
     header = ["Model", "State", "Live", "Open", "Missed", "Energy", "New data"]
+    pools = [each.pool for each in status.classes if each.pool]
     rows = [_model_row(name, model, now_s) for name, model in models]
-    if any(pool.hourly_price or pool.rent for pool in status.pools):
+    if any(pool.hourly_price or pool.rent for pool in pools):
         header.insert(-1, "Rent")
         for row, (_, model) in zip(rows, models, strict=True):
             own = model.requests
-            row.insert(-1, show_amount(own.tally.rent + own.trials.rent, status.currency) if own else UNKNOWN)
+            row.insert(-1, show_amount(own.tally.rent + own.trials.rent, pools[0].currency) if own else UNKNOWN)
     yield table(header, rows, right=["Open", "Rent"])
     if shown := status.updates[:SHOWN_UPDATES]:
         listed = table(("Update", "Model", "Ends", "Bound", "State"), (_update_row(each, now_s) for each in shown))
@@ -38,10 +39,10 @@ def _parts(status: Status) -> Iterator[str]:
     if classes := [each for each in status.classes if each.workers]:
         header_right = ["Busy", "Utilisation", "Above idle"]
         yield table(("Workers", *header_right), map(_class_row, classes), right=header_right)
-    if status.pools:
+    if pools:
         figures = "Up", "Start-up", "Time up", "Rent", "Idle energy"
-        yield table(("Pool", *figures), (_pool_row(each, status.currency) for each in status.pools), right=figures)
-    for pool in (each for each in status.pools if each.trouble):
+        yield table(("Pool", *figures), map(_pool_row, pools), right=figures)
+    for pool in (each for each in pools if each.trouble):
         again = f"; it may be tried again {show_moment(pool.retry_s, now_s)}" if pool.retry_s else ""
         yield paint(f"Pool {pool.name} {pool.trouble}{again * ((pool.retry_s or 0) > now_s)}", "yellow")
     # One problem already names all the unwatched models, and each pool has told of its own trouble.
@@ -62,13 +63,13 @@ def _class_row(view: ClassView) -> list[str]:
     return [view.name, busy, used, UNKNOWN if view.watts is None else show_power(view.watts)]
 
 
-def _pool_row(view: PoolView, currency: str | None) -> list[str]:
+def _pool_row(view: PoolView) -> list[str]:
     return [
         view.name,
         f"{view.up:,} of {view.most:,}" + f", {view.starting:,} starting" * (view.starting > 0),
         UNKNOWN if view.boot_s is None else show_duration(view.boot_s),
         show_duration(view.up_s),
-        show_amount(view.rent, currency) if view.hourly_price or view.rent else UNKNOWN,
+        show_amount(view.rent, view.currency) if view.hourly_price or view.rent else UNKNOWN,
         f"{show_energy(view.idle_j)} estimated" if view.idle_j else UNKNOWN,
     ]
 
