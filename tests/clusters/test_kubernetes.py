@@ -77,9 +77,10 @@ def test_a_start_that_fails_or_waits_is_named_with_kubernetess_reason(rig, engin
     rig.start()
     rig.write()
     rig.trouble("ErrImageNeverPull")
-    engine.table(args=["worker", "--config", "missing.toml"])
+    # A change of the pool's table ends its pause.
+    rig.configure(engine.table("idle_watts = 1", args=["worker", "--config", "missing.toml"]))
     rig.trouble("there is no")
-    engine.table(resources={"limits": {"nvidia.com/gpu": 3}})
+    rig.configure(engine.table("idle_watts = 2", resources={"limits": {"nvidia.com/gpu": 3}}))
     rig.trouble("Insufficient nvidia.com/gpu")
     patch = '[{"op": "add", "path": "/status/capacity/nvidia.com~1gpu", "value": "3"}]'
     kubectl("patch", "node", "localhost", "--subresource=status", "--type=json", "--patch", patch)
@@ -88,7 +89,7 @@ def test_a_start_that_fails_or_waits_is_named_with_kubernetess_reason(rig, engin
 
 def test_doctor_names_a_missing_right(rig, engine, tmp_path):
     rig.configure(engine.table())
-    settings = yaml.safe_load(kubectl("config", "view", "--raw"))
+    settings = yaml.safe_load(kubectl("config", "view", "--raw", "--flatten"))
     settings["users"][0]["user"]["token"] = kubectl("create", "token", "default").strip()
     (tmp_path / "kubeconfig").write_text(yaml.safe_dump(settings))
     checked = rig.project.tacl("doctor", KUBECONFIG=str(tmp_path / "kubeconfig"))

@@ -143,6 +143,7 @@ def test_the_entry_point_puts_the_compiled_planner_where_numba_can_write(command
 
 def test_shellcheck_finds_no_fault_in_the_scripts():
     scripts = [OPS / "containers/contain", OPS / "docker/entrypoint", OPS / "slurm/worker.sbatch", *ROOT.glob(".ci/*")]
+    scripts += [ROOT / "tests/clusters" / name for name in ("install", "kubernetes", "run", "slurm")]
     assert not run("shellcheck", *scripts)
 
 

@@ -48,6 +48,7 @@ def any_event(draw, state, past):
         (1, events.ReserveProposed(update, workers)),
         (1, events.RentProposed("p", "p-1")),
         (1, pick([events.ReturnProposed(worker), events.PoolLimited("p", pick([None, 0, 1]))])),
+        (1, events.StartDelayed(worker, rental, "no room")),
         (1, events.RentalEnded(worker, rental, preempted=epoch < 3)),
         (8, events.Loaded(worker, attempts, draw.random(), 4.0)),
         (1, events.Cancelled(pick([*state.requests, "gone"]))),
