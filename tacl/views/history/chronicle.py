@@ -55,7 +55,7 @@ class Chronicle:
 
     def note(self, event: events.Event, instructions: list[Instruction]) -> None:
         """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
-        if isinstance(event, events.EpochDone) and not any(isinstance(each, Send) for each in instructions):
+        if isinstance(event, events.EpochDone) and not any(isinstance(each, Send | Settle) for each in instructions):
             return
         if isinstance(event, events.LegEnded) and event.attempt in self._unheard:
             record, stopped = self._unheard[event.attempt]
