@@ -52,3 +52,12 @@ def test_it_runs_no_command_and_shows_no_password(tacl, tmp_path):
     )
     assert [check["subject"] for check in failed] == ["redis", "store"] and "secret" not in str(every)
     assert "no worker" in every[-1]["detail"] and not (tmp_path / "ran").exists()
+
+
+def test_a_pool_counts_as_workers_and_its_mistakes_are_named(tacl, tmp_path, redis_program):
+    model = '[models.m]\ncommand = "true"\ndevice = "gpu"\n'
+    pool = '[pools.p]\nengine = "command"\nstart = "true"\nstop = "true"\nmax = 1\ndevice = "gpu"\n'
+    code, _, checks = examined(tacl, tmp_path, model + pool)
+    assert code == 0 and {each["result"] for each in checks if each["subject"] in ("m", "pool p")} == {"ok"}
+    details = [each["detail"] for each in examined(tacl, tmp_path, f'{model}{pool}models = ["n"]')[2]]
+    assert 'there is no model "n"' in details and any("no worker here" in each for each in details)

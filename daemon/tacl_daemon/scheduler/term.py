@@ -17,7 +17,18 @@ from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
 from tacl.bus.messages import encode, message
 from tacl.core.events import Event, PinDelayed, Ticked, WorkerLeft
-from tacl.core.instructions import Discard, Instruction, Measure, Pin, Publish, Replan, Send, Settle, StartWorker, StopWorker
+from tacl.core.instructions import (
+    Discard,
+    Instruction,
+    Measure,
+    Pin,
+    Publish,
+    Replan,
+    Send,
+    Settle,
+    StartWorker,
+    StopWorker,
+)
 from tacl.errors import TaclError
 from tacl.machine.legs import outstanding
 from tacl.store.archive import Archive

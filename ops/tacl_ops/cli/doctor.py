@@ -6,11 +6,10 @@ from tacl_ops.cli.options import AsJson, ConfigPath, Exit, print_json
 
 
 def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Check the config, Redis, the store, this machine's devices and each model, and say how to mend what is wrong."""
+    """Check the config, Redis, the store, this machine's devices, each pool and each model, and say what to mend."""
     from tacl_ops.operate.doctor import checks_text, examine
-    from tacl_ops.operate.pool_checks import examine_pools
 
-    checks = [*examine(config), *examine_pools(config)]
+    checks = list(examine(config))
     if as_json:
         print_json(checks)
     else:

@@ -23,7 +23,7 @@ from tacl.config import Config, load
 from tacl.config.data import SourceConfig
 from tacl.config.model import Command, ModelConfig
 from tacl.config.tariff_files import load_tariff
-from tacl.core.domain import Hardware
+from tacl.core.domain import LARGEST, Hardware
 from tacl.core.units import show_duration
 from tacl.errors import TaclError
 from tacl.sources.kinds import open_source
@@ -34,6 +34,7 @@ from tacl.system import extras, remote
 from tacl.views.history.rates import rates_of
 from tacl.views.history.reader import Reader
 from tacl.views.status import gather
+from tacl_daemon.engines import engine_of
 from tacl_ops.local.private_redis import HOW_TO_GET, find_server
 from tacl_ops.operate.lookup import few
 from tacl_ops.operate.text import counted, table, toned
@@ -73,8 +74,16 @@ def examine(path: Path | None) -> Iterator[Check]:
             yield from _guarded(name, partial(_versions, store.model(name)))
     yield from _guarded("tariff", partial(_tariff, config))
     yield from _guarded("devices", partial(_devices, config, hardware))
+    for name in config.pools:
+        yield from _guarded(f"pool {name}", partial(_pool, name, config))
     for name, model in config.models.items():
-        found = list(_guarded(name, partial(_model, name, model, hardware)))
+        rentable = [
+            each
+            for own, pool in config.pools.items()
+            if pool.models is None or name in pool.models
+            for each in [Hardware(own, pool.device, LARGEST)] * min(pool.max, model.workers)
+        ]
+        found = list(_guarded(name, partial(_model, name, model, hardware + rentable)))
         yield from found or [Check(name, "ok", "what it names is there, and a worker fits it")]
 
 
@@ -222,6 +231,21 @@ def _source(name: str, source: SourceConfig) -> Iterator[Check]:
     if report.ignored.files:
         first = ", ".join(f"{path} ({why})" for path, why in report.ignored.first.items())
         yield Check(name, "ok", f"{report.ignored.files:,} ignored in {source.shown}: {first}")
+
+
+def _pool(name: str, config: Config) -> Iterator[Check]:
+    """It starts no worker."""
+    pool, subject = config.pools[name], f"pool {name}"
+    if unknown := [each for each in pool.models or () if each not in config.models]:
+        yield Check(subject, "warning", f'there is no model "{unknown[0]}"', 'mend its "models"')
+    served = [model for each, model in config.models.items() if pool.models is None or each in pool.models]
+    if not any(model.device in ("any", pool.device) and model.workers <= pool.max for model in served):
+        detail = f'no model can use its {pool.max:,} workers with device = "{pool.device}"'
+        yield Check(subject, "warning", detail, 'mend its "device", "max" or "models"')
+    if not config.redis and pool.engine != "command":
+        detail = "workers on other machines cannot reach the private Redis"
+        yield Check(subject, "warning", detail, 'set "redis" in tacl.toml')
+    yield from (Check(subject, "ok", found) for found in engine_of(name, config).check())
 
 
 def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[Check]:
