@@ -93,8 +93,8 @@ class Project:
         if self.watch.survey:
             self.watch.survey.look_now()  # Notifications take real time.
         for _ in range(4):
-            while self.watch.step(now_s := time.time() + self.ahead_s) <= now_s:
-                pass
+            steps = (self.watch.step(now_s := time.time() + self.ahead_s) - now_s for _ in range(100))
+            assert any(pause_s > 0 for pause_s in steps), f"the watcher never rests, at {self.store.last()}"
             self.ahead_s += 0.6
         return [offer.request for offer in self.watch.offers.open.values()]
 

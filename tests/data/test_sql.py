@@ -119,3 +119,21 @@ def test_a_relative_sqlite_file_is_the_projects_own_and_is_never_made(project, t
         connection.exec_driver_sql("CREATE TABLE t AS SELECT 7 AS id")
     shutil.move(tmp_path / "made.db", own.folder / "shop.db")
     assert own.learn() == ["7"]
+
+
+def test_a_failed_update_on_a_whole_table_is_asked_for_again(orders):
+    own = orders(train_on="all")
+    orders.add(1)
+    own.settle(own.look(), "failed")
+    assert own.look(0) == [] and own.view().failed
+    assert own.learn(100) == ["r1"] and own.look(100) == []
+
+
+def test_a_row_that_was_away_when_its_update_fetched_it_is_not_taken_as_learnt(orders, database):
+    own = orders()
+    orders.add(1, 2)
+    (request,) = own.look()
+    database.run("DELETE FROM orders WHERE id = 1")
+    assert own.run(request)[1] == ["r2"] and own.look(100) == []
+    orders.add(1)
+    assert own.learn(100) == [] and own.view().held.rows == 1

@@ -197,7 +197,7 @@ class FileCatalog:
         self._contents.changed()
         emptied = {self._forget(look, now_s) for look in looks if look.stat is None and not look.error}
         for folder in emptied - {None}:
-            self.touch(self._unlearnt.tables_in(posixpath.join(folder or "", "")))
+            self._touch(self._unlearnt.tables_in(posixpath.join(folder or "", "")))
         looks = [look for look in looks if look.stat is not None or look.error]
         looks.sort(key=lambda look: look.reading.complete.rows if look.reading.complete else 0)
         identity = Identity(self._ledger, self.tree, self._stat)

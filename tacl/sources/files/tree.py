@@ -121,10 +121,13 @@ class Tree:
         if self._pattern and not _matches(self._pattern, parts, folder):
             return ""
         for part in parts[known:]:
-            # A hidden name that the config spells out is meant.
-            if (why := names.why_not_data(part)) and part not in self._pattern:
+            if (why := names.why_not_data(part)) and not self._is_meant(part, why):
                 return why
         return None
+
+    def _is_meant(self, name: str, why: str) -> bool:
+        """A name that the config spells out is, as "sensor.temp" is by "*.temp"."""
+        return any(names.why_not_data(own) == why and (own == name or fnmatchcase(name, own)) for own in self._pattern)
 
     def scan(self, under: str, visitor: Visitor) -> Iterator[tuple[str, Stat]]:
         """Every data file in a folder, in no order. The root is `prefix`, and other folders end in "/" as well."""

@@ -96,7 +96,7 @@ class NewRows(_Polled):
     def seal(self) -> None:
         follower = self._follower
         while (found := follower.found).rows or found.changed.rows or len(found.gone):
-            added, changed, doubt = found.added, found.changed, "they may be changes to rows that are learnt"
+            added, changed, doubt = found.added, found.changed, "they may be learnt rows that have changed or come back"
             if self._has_other_past():
                 added, changed, doubt = (
                     Hashes(),

@@ -118,11 +118,13 @@ class Follower:
     def _audit(self) -> None:
         now, row_bytes = _read(scan := self._rows.everything())
         past, before, found = self._load_past(), self.found.added, Found()
-        unknown = now.where(surplus(now.contents, Counted(past.rows.contents)))
-        vanished = past.rows.where(surplus(past.rows.contents, Counted(now.contents)))
-        just_gone = vanished.where(surplus(vanished.contents, Counted(past.gone)))
-        # A row that has the key of one that has vanished is that row, changed.
-        is_changed = np.isin(unknown.keys, vanished.keys)
+        is_left = surplus(past.rows.contents, Counted(past.gone))
+        left = past.rows.where(is_left)
+        unknown = now.where(surplus(now.contents, Counted(left.contents)))
+        just_gone = left.where(surplus(left.contents, Counted(now.contents)))
+        # A row that has the key of one that has vanished is that row. If it is unchanged, it may have been away when
+        # its update fetched it, so whether it is learnt is just as doubtful.
+        is_changed = np.isin(unknown.keys, np.concatenate([past.rows.keys[~is_left], just_gone.keys]))
         if self._past_cursor and not np.isin(just_gone.keys, unknown.keys).all():
             is_changed |= self._rows.may_have_updated(self._past_cursor)
         found.add(added := unknown.where(~is_changed), added.rows * row_bytes)

@@ -1,7 +1,8 @@
 """A table's rows in the order in which they were first asked for, kept in the store as their hashes."""
 
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,19 +91,18 @@ def fetch_portions(rows: Rows, source: str, pieces: Iterable[Piece], fetch: Fetc
     if not found:
         return Fetched()
 
-    def write(scan: Scan) -> Fetched:
-        return Fetched(
-            parquet.write_parts(_picked(scan, Wanted(np.concatenate(contents))), fetch.into), is_repeatable=False
-        )
+    def write(scan: Scan) -> tuple[Fetched, Wanted]:
+        shutil.rmtree(fetch.into, ignore_errors=True)
+        wanted = Wanted(np.concatenate(contents))
+        return Fetched(parquet.write_parts(_picked(scan, wanted), fetch.into), is_repeatable=False), wanted
 
     after = min(found, key=lambda portion: portion.number).after if all(portion.after for portion in found) else None
-    try:
+    with suppress(FileNotFoundError):
         if after and (scan := rows.after(after)):
-            return write(scan)
-    except FileNotFoundError:
-        for file in fetch.into.iterdir():
-            file.unlink()
-    return write(rows.everything())
+            fetched, wanted = write(scan)
+            if not wanted.left:
+                return fetched
+    return write(rows.everything())[0]
 
 
 def _picked(scan: Scan, wanted: Wanted) -> Iterator[Any]:
