@@ -13,11 +13,11 @@ from tacl.bus.messages import new_id
 
 
 @pytest.fixture
-def project(tmp_path, fake_redis_url):
+def project(tmp_path, real_redis):
     made = []
 
     def make(settings="", **options):
-        made.append(Project(tmp_path / str(len(made)), fake_redis_url, settings, **options))
+        made.append(Project(tmp_path / str(len(made)), real_redis.url, settings, **options))
         return made[-1]
 
     yield make

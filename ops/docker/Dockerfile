@@ -6,7 +6,7 @@ COPY tacl tacl
 COPY daemon daemon
 COPY workers workers
 COPY ops/tacl_ops ops/tacl_ops
-RUN python -m venv /opt/tacl && /opt/tacl/bin/pip install --no-cache-dir ".[s3,parquet,kubernetes]"
+RUN python -m venv /opt/tacl && /opt/tacl/bin/pip install --no-cache-dir ".[s3,parquet,delta,sql,kubernetes]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/tacl /opt/tacl
