@@ -213,7 +213,7 @@ class Bus:
     def forget(self, model: str) -> None:
         """Drop what the watcher kept for a model that is gone."""
         with self._talking() as redis:
-            redis.hdel(self._key("views"), f"watcher:{model}")
+            redis.hdel(self._key("views"), f"watcher:{model}", f"worth:{model}")
             redis.hdel(self._key("reached"), model)
             redis.delete(self._key("offers", model), self._key("quality", model))
 

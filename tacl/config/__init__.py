@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from tacl.config.budget import BudgetConfig
 from tacl.config.data import Input, anchored
 from tacl.config.model import ModelConfig
 from tacl.config.pool import POOL_NAME, POOL_NAME_RULE, PoolConfig
@@ -66,6 +67,7 @@ class _MainFile(_TeamFile, frozen=True, kw_only=True):
     worker: WorkerConfig = WorkerConfig()
     tariff: TariffConfig = msgspec.field(default_factory=TariffConfig)
     report: ReportConfig = ReportConfig()
+    budget: BudgetConfig = BudgetConfig()
     pools: dict[str, Any] = {}
 
 
@@ -87,6 +89,7 @@ class Config:
     # The first mistake in each included file that has one. The models that it affects are not in `models`.
     errors: dict[Path, str] = field(default_factory=dict)
     pools: dict[str, PoolConfig] = field(default_factory=dict)
+    budget: BudgetConfig = field(default_factory=BudgetConfig)
 
     @property
     def mistakes(self) -> list[str]:
@@ -156,11 +159,16 @@ def load(path: str | Path | None = None) -> Config:
                 errors.setdefault(first, error)
             raise TaclError(error)
         origins[name.lower()] = file
-        model = _anchored(convert(table, ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
+        model = _anchored(convert(_spelt_out(table), ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
         if any(_overlaps(str(source.data), store, name) for source in model.sources):
             raise TaclError(
                 f"{file}: models.{name}.data: tacl keeps its own files in {store}/{name}, and would take them "
                 'for data; move the data, or set another "store"'
+            )
+        if model.trigger.auto and main.budget.owner(model.team) is None:
+            raise TaclError(
+                f'{file}: models.{name}.trigger: "auto" needs a budget; add to {path.name}, for example: '
+                '[budget] energy = "50 kWh"'
             )
         models[name] = model
 
@@ -174,7 +182,18 @@ def load(path: str | Path | None = None) -> Config:
     sections = main.scheduler, main.worker, main.tariff
     pools = {name: _pool(path, name, table) for name, table in main.pools.items()}
     return Config(
-        path, redis, main.namespace, store, main.include, *sections, models, main.report, origins, errors, pools
+        path,
+        redis,
+        main.namespace,
+        store,
+        main.include,
+        *sections,
+        models,
+        main.report,
+        origins,
+        errors,
+        pools,
+        budget=main.budget,
     )
 
 
@@ -183,6 +202,14 @@ def _pool(file: Path, name: str, table: object) -> PoolConfig:
         raise TaclError(f"{file}: pools: {name!r} cannot be a pool's name; {POOL_NAME_RULE}")
     pool = convert(table, PoolConfig, file=str(file), key=f"pools.{name}")
     return pool if pool.template is None else replace(pool, template=locate(pool.template, file.parent))
+
+
+def _spelt_out(table: object) -> object:
+    """With `trigger = "auto"` as the table that it is short for."""
+    if not isinstance(table, dict):
+        return table
+    short = [key for key, value in table.items() if key.lower() == "trigger" and str(value).lower() == "auto"]
+    return table | {key: {"auto": True} for key in short}
 
 
 @contextmanager

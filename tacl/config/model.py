@@ -14,6 +14,7 @@ from msgspec.structs import force_setattr
 
 from tacl.config import data as places
 from tacl.config.data import Input, Marker, Rewritten, SourceConfig, Sql
+from tacl.config.scoring import Scoring
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
 from tacl.config.tune import TuneConfig
 from tacl.core.domain import NEVER, GangSize, ModelPolicy, Params, Penalty
@@ -53,8 +54,14 @@ class Trigger(Section, frozen=True, kw_only=True):
     cooldown: Seconds = Seconds(0)
     # The sources whose changes count: "data", and names from `inputs`. None: all of them.
     on: tuple[str, ...] | None = None
+    # It fires when an update pays, within the model's budget. `trigger = "auto"` is short for this alone.
+    auto: bool = False
+    importance: Positive = 1.0
+    go_back: bool = False
 
     def __post_init__(self) -> None:
+        if not self.auto and (self.go_back or self.importance != 1):
+            raise ValueError('"importance" and "go_back" need "auto = true"')
         if self.bytes == 0:
             raise ValueError('"bytes" must be more than 0')
         try:
@@ -139,6 +146,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     time: str | None = None
     inputs: dict[str, str | Input] = {}
     trigger: Trigger = Trigger()
+    score: Scoring | None = None
+    team: str | None = None
     # A file counts only once its folder, or one above, has a file of this name.
     marker: Marker | None = None
     # How long a file must stand still to count as finished. None: worked out from what is known of its writer.
@@ -194,6 +203,24 @@ class ModelConfig(Section, frozen=True, kw_only=True):
                 raise ValueError(f'env: {name!r} cannot be set: it is empty, or has "=" or a NUL character')
         _require_command(self.command, "command")
         _require_command(self.on_publish, "on_publish")
+        self._check_scoring()
+
+    def _check_scoring(self) -> None:
+        if self.score and self.score.command is not None:
+            _require_command(self.score.command, "score.command")
+            if self.data is None:
+                raise ValueError('score: its command runs on new data, but "data" is missing')
+        if self.trigger.go_back and self.train_on in (None, "new"):
+            raise ValueError('trigger.go_back is for a model that trains afresh each time, on "all" or a window')
+        if self.trigger.go_back and not (self.scoring and self.scoring.command):
+            raise ValueError('trigger.go_back needs a command that scores its versions: score = { command = "..." }')
+
+    @property
+    def scoring(self) -> Scoring | None:
+        """An automatic trigger takes the gate's command if there is no `score`."""
+        if self.score is None and self.trigger.auto and self.data and self.gate and self.gate.command:
+            return Scoring(command=self.gate.command, better=self.gate.better)
+        return self.score
 
     def _check_sources(self) -> None:
         places.check_place(self.data)

@@ -31,6 +31,10 @@ CARBON = "kg CO₂e"
 REMEMBER_S = 7 * 86_400
 # The ids of tuning trials start with this.
 TRIAL_PREFIX = "trial~"
+# Scoring a model's versions takes a trial's way, and its ids start with this.
+SCORING_PREFIX = f"{TRIAL_PREFIX}score~"
+# How the reason begins when work is stopped at the energy that a budget allows it.
+USED_UP = "it used up its part of the budget"
 # How much its neighbours may slow a guaranteed leg.
 TOLERANCE = 0.05
 
@@ -203,6 +207,8 @@ class Leg(Value, frozen=True, tag=True):
     packed: bool = False
     # The share of its worker that it is expected to keep busy when alone; 1 if that is not known.
     load: float = 1.0
+    # Each of its workers stops it at this much energy.
+    most_j: float | None = None
 
     @property
     def first_epoch(self) -> int:

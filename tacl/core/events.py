@@ -86,6 +86,8 @@ class Requested(Tagged, frozen=True):
     workers: GangSize | None = None
     # The only pairs of hardware and power limit that it may use. None: all that its model may.
     only_on: tuple[tuple[str, Amount | None], ...] | None = None
+    # The energy that a budget allows it. It is cancelled there, and when a lost worker leaves its energy unknown.
+    most_j: Amount | None = None
 
     def __post_init__(self) -> None:
         level: list[object] = list(self.params.values())

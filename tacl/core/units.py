@@ -20,6 +20,8 @@ _BYTES = {"b": 1.0} | {
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
+_JOULES = {"j": 1.0, "kj": 1e3, "mj": 1e6, "wh": 3600.0, "kwh": 3.6e6, "mwh": 3.6e9}
+_KILOGRAMS = {"g": 0.001, "kg": 1.0, "t": 1000.0}
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*")
 
 
@@ -47,6 +49,23 @@ class Bytes(int):
 
     def __new__(cls, value: object) -> "Bytes":
         return super().__new__(cls, round(_parse(value, _BYTES, 'a size such as "500MB" or "2GiB"')))
+
+
+def _with_unit(value: object, units: dict[str, float], example: str) -> float:
+    """A bare number is refused, since people would mean different units by it."""
+    if not (isinstance(value, str) and value.strip()[-1:].isalpha()):
+        raise ValueError(f"{value!r} is not {example}")
+    return _parse(value, units, example)
+
+
+class Joules(float):
+    def __new__(cls, value: object) -> "Joules":
+        return super().__new__(cls, _with_unit(value, _JOULES, 'an energy such as "50 kWh" or "2 MJ"'))
+
+
+class Kilograms(float):
+    def __new__(cls, value: object) -> "Kilograms":
+        return super().__new__(cls, _with_unit(value, _KILOGRAMS, 'a mass such as "20 kg" or "1.5 t"'))
 
 
 def show_duration(seconds: float) -> str:

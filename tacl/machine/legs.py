@@ -26,6 +26,7 @@ def begin(state: State, update: Update, attempt_id: str, start: StartProposed) -
         power_limit_w=start.power_limit_w,
         params=update.requests[0].params,
         rendezvous=first.info.rendezvous if len(start.workers) > 1 else "",
+        most_j=update.left_j and update.left_j / len(start.workers),
     )
     now_s = state.now_s
     attempt = update.attempt = Attempt(leg, first.worker_class, now_s, now_s, now_s, slowed_at_s=now_s)

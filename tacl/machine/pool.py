@@ -59,6 +59,10 @@ def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
         ran, progressed = update.phase == "running", update.saved_by(attempt)
         todo += [*updates.stop(state, update, gone=name), Replan(update.id)]
         updates.release_worker(state, update)
+        if lost and ran and update.left_j is not None:
+            reason = f"worker {name} was lost, so it is not known how much of its budget is left"
+            todo += updates.end(state, update, "cancelled", reason=reason)
+            continue
         if not (lost and ran and not progressed):
             continue
         # Otherwise a trainer that takes its machine down would go round the pool for ever. Among several legs, the one

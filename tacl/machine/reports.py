@@ -1,6 +1,6 @@
 """What workers report of their legs. A report of an attempt that is over adds its energy, and no more."""
 
-from tacl.core.domain import LARGEST, Checkpoint, Energy
+from tacl.core.domain import LARGEST, USED_UP, Checkpoint, Energy
 from tacl.core.events import Checkpointed, EpochDone, LegEnded
 from tacl.core.instructions import Instruction, Notice, Publish, Replan
 from tacl.estimates import outlook
@@ -87,6 +87,8 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
             update.id, update.model, event.attempt, requests, update.energy, event.metrics, event.scores
         )
         todo.append(update.publish)
+    elif update.left_j == 0 or (update.left_j is not None and event.error.startswith(USED_UP)):
+        return todo + updates.end(state, update, "cancelled", reason=USED_UP)
     elif event.result == "out_of_memory" and attempt.had_company and not update.solitary:
         update.solitary = True
     elif event.result == "failed" and update.workers > 1 and update.saved_by(attempt):

@@ -115,6 +115,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         cause=event.cause,
         workers=event.workers or policy.workers,
         only_on=event.only_on,
+        most_j=event.most_j,
     )
     state.tally_of(request).requests += 1
     if within_s is not None:

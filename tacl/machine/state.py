@@ -48,13 +48,14 @@ class Request(Struct, frozen=True):
     trial: Trial | None = None
     workers: int = 1
     only_on: tuple[tuple[str, float | None], ...] | None = None
+    most_j: float | None = None
     # How often its data has changed between being listed and being trained on.
     outdated: int = 0
 
     @property
     def recipe(self) -> tuple[object, ...]:
         """Requests merge only where this is the same."""
-        return self.profile, self.params, self.workers
+        return self.profile, self.params, self.workers, self.most_j
 
     @property
     def missed_s(self) -> float:
@@ -186,6 +187,12 @@ class Update(Struct):
     def awaits_pin(self) -> bool:
         """One whose pin is delayed rests until it comes. Any other that rests has run, and so is pinned."""
         return self.phase == "pinning" or (self.phase == "resting" and not self.pinned and not self.measuring)
+
+    @property
+    def left_j(self) -> float | None:
+        """What its budget still allows it, if it has one."""
+        most_j = self.requests[0].most_j
+        return None if most_j is None else max(most_j - self.energy.total_j, 0.0)
 
     def saved_by(self, attempt: Attempt) -> bool:
         return self.checkpoint is not None and self.checkpoint.attempt == attempt.leg.attempt

@@ -164,6 +164,8 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
     todo = stop(state, update)
     release_worker(state, update)
     del state.updates[update.id]
+    if (left_j := update.left_j) is not None:
+        groups = [[replace(request, most_j=left_j / len(groups)) for request in group] for group in groups]
     fresh = [create(state, f"{group[0].id}~{crc32(update.id.encode()):08x}", group) for group in groups]
     for successor in fresh:
         successor.sealed = sealed

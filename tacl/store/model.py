@@ -76,7 +76,10 @@ class ModelStore(History):
         if pinning.base:
             self.files.download(pinning.base, into)
             return into
-        return self._checked(self.version(pinning.parent), into, download=True)
+        return self.copy_version(pinning.parent, into)
+
+    def copy_version(self, number: int, into: Path) -> Path:
+        return self._checked(self.version(number), into, download=True)
 
     def fetch_version(self, version: Version, into: Path) -> Path:
         """A folder to read the version from: its own in a local store, and else `into`. Raises Damaged."""

@@ -62,7 +62,7 @@ def label(worker_class: str, power_limit_w: float | None) -> str:
 def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
     """Ask as the leg starts."""
     if update.trial:
-        return Choice("it is a tuning trial, and the worker had time to spare")
+        return Choice("it is a tuning trial or a scoring, and the worker had time to spare")
     if attempt.borrowed:
         return Choice("its class was busy, so it began on what this worker had to spare")
     modes = outlook.modes(state, update)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 # Until scores say otherwise, an update on the plain schedule is taken to gain this much, with the weight of so many
 # such updates. Whatever they say, this share of that guess stays, since a stable model may begin to drift.
-GUESSED_GAIN, GUESS_WEIGHT, LEAST_DECAY = 0.05, 1.5, 0.05
+GUESSED_GAIN, GUESS_WEIGHT, LEAST_DECAY = 0.05, 0.7, 0.05
 # What each update leaves of the evidence from earlier ones.
 MEMORY = 0.9
 # A new version is scored beside its predecessor this many times. Those scores also set the usual loss.
@@ -21,10 +21,17 @@ PAIRS = 2
 USUAL_STEP = 0.2
 # The learnt decay's weight in a geometric mean with the observed excess, and the excess that scores cannot rule out.
 DECAY_WEIGHT, UNSEEN_EXCESS = 0.25, 0.03
-# No update is worth its cost while the live version is expected to be this close to a new one.
+# A score's weight halves in so many plain periods.
+SCORE_HALF_LIFE = 4.0
+# A model whose updates gain less than this has its excess discounted, unless that is ten times as large.
+SMALL_DECAY = 0.03
+# No update is worth its cost while both its age and its scores put the live version this close to a new one.
 LEAST_EXCESS = 0.015
-# Scoring takes about this share of what updates do. A new version is scored at once, unless that takes over the second.
-SCORING_SHARE, DEAR_SCORING = 0.15, 0.3
+# Scoring takes about this share of what updates do. A new version is scored at once, unless scoring is dear:
+# over the second share of an update.
+SCORING_SHARE, DEAR_SCORING = 0.15, 0.15
+# Where scoring is that dear, one bad update could leave a model alone for long, so no gain counts as less than this.
+LEAST_RARE_GAIN = -0.02
 # So many earlier versions take turns as the live one's rival. One goes live once its gains add up to the lead.
 RIVALS, WINNING_LEAD = 6, 0.12
 # What is left at a period's end is lost, so spending starts this much faster than evenly, up to a limit.
@@ -104,25 +111,36 @@ def observed_excess(belief: Belief) -> float | None:
     return max(belief.latest - belief.usual, 0.0) / max(belief.usual, belief.latest / 10, 1e-300)
 
 
+def learnt_excess(belief: Belief, plain_s: float) -> float:
+    return decay(belief, plain_s) * sqrt((belief.at_s - belief.trained_s) / plain_s)
+
+
 def excess(belief: Belief, plain_s: float) -> float:
     """How much better a new version is expected to be. It takes both decay and poor scores to make that large."""
-    learnt = decay(belief, plain_s) * sqrt((belief.at_s - belief.trained_s) / plain_s)
+    learnt = learnt_excess(belief, plain_s)
     if (observed := observed_excess(belief)) is None:
         return learnt
-    return float(learnt**DECAY_WEIGHT * (observed + UNSEEN_EXCESS) ** (1 - DECAY_WEIGHT))
+    weight = (1 - DECAY_WEIGHT) * 0.5 ** ((belief.at_s - (belief.scored_s or 0.0)) / plain_s / SCORE_HALF_LIFE)
+    return float(learnt ** (1 - weight) * (observed + UNSEEN_EXCESS) ** weight)
+
+
+def credence(belief: Belief, plain_s: float) -> float:
+    """From 0 to 1. Where updates have gained next to nothing, a poor score is more likely noise or hard data."""
+    return min(max(decay(belief, plain_s), (observed_excess(belief) or 0.0) / 10) / SMALL_DECAY, 1.0)
 
 
 def advance(belief: Belief, now_s: float, plain_s: float) -> None:
     if now_s > belief.at_s:
         passed_s, belief.at_s = now_s - belief.at_s, now_s
-        belief.regret += excess(belief, plain_s) * passed_s
+        belief.regret += excess(belief, plain_s) * credence(belief, plain_s) * passed_s
 
 
 def ripeness(belief: Belief, terms: Terms, market: Market) -> float:
     """From 1 on, an update pays. The present excess counts beside the regret, to answer a sudden fall soon."""
-    now = excess(belief, market.plain_s)
-    worth = (belief.regret + now * (belief.at_s - belief.trained_s) / 2) / 2 * terms.importance
-    return min(worth / max(market.threshold * terms.update_cost, 1e-300), now / LEAST_EXCESS)
+    now, age_s = excess(belief, market.plain_s), belief.at_s - belief.trained_s
+    worth = (belief.regret + now * credence(belief, market.plain_s) * age_s / 2) / 2 * terms.importance
+    at_most = max(learnt_excess(belief, market.plain_s), observed_excess(belief) or 0.0)
+    return min(worth / max(market.threshold * terms.update_cost, 1e-300), at_most / LEAST_EXCESS)
 
 
 def to_score(belief: Belief, terms: Terms, market: Market) -> tuple[int, ...]:
@@ -153,8 +171,9 @@ def scored(belief: Belief, losses: Mapping[int, float], terms: Terms) -> int | N
     belief.latest = loss
     if belief.scorings <= PAIRS:
         belief.usual = loss if belief.usual is None else belief.usual + USUAL_STEP * (loss - belief.usual)
-        if belief.predecessor in losses:
-            belief.gained += gain(loss, losses[belief.predecessor]) / PAIRS
+        if belief.predecessor is not None and belief.predecessor in losses:
+            least = LEAST_RARE_GAIN if terms.scoring_cost > DEAR_SCORING * terms.update_cost else -inf
+            belief.gained += max(gain(loss, losses[belief.predecessor]), least) / PAIRS
             belief.gained_over_s += belief.gap_s / PAIRS
     if not (terms.go_back and belief.rivals and belief.rivals[0] in losses):
         return None

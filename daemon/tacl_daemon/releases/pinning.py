@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tacl.bus.messages import new_id
 from tacl.config.model import ModelConfig
-from tacl.core.domain import REMEMBER_S
+from tacl.core.domain import REMEMBER_S, SCORING_PREFIX
 from tacl.core.events import Concluded, Pinned
 from tacl.core.instructions import Pin
 from tacl.sources.pieces import Piece, Range, joined, source_of
@@ -44,6 +44,10 @@ def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_u
             except Overtaken:
                 continue
 
+    if pin.update.startswith(SCORING_PREFIX):  # The watcher has pinned it.
+        return _keep(
+            pin, store.pinning(pin.update) or Concluded(pin.update, "cancelled", reason="its data is gone"), store
+        )
     if pin.search is not None:
         return _keep(pin, frozen(pin.search, model, store, choose), store)
     if result := ledger.result_of(pin.update, since_s=time.time() - REMEMBER_S):

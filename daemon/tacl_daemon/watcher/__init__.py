@@ -12,6 +12,7 @@ from tacl.config import Config, Reloader
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl_daemon.watcher.runner import Runner, Shared
+from tacl_daemon.watcher.worth.budgets import Budgets
 
 log = structlog.get_logger()
 
@@ -26,9 +27,11 @@ def run(config: Config, stop: threading.Event) -> None:
     """Until `stop`. For a model that another watcher holds, this one stands by."""
     bus, reloader = WatcherBus.of(config), Reloader(config)
     safety.require(bus.connection)  # A wrong address is an error now; a later outage is waited out.
-    watcher = _Watcher(bus, Shared(Store(config.store, bus), bus))
+    budgets = Budgets(config, bus)
+    watcher = _Watcher(bus, Shared(Store(config.store, bus), bus, budgets))
     try:
         while not stop.is_set():
+            budgets.config = reloader.config
             watcher.hold(reloader.config)
             watcher.work(min(RELOAD_S, reloader.config.scheduler.lease / 4), stop)
             try:
@@ -37,6 +40,7 @@ def run(config: Config, stop: threading.Event) -> None:
                 log.error("config not reloaded", error=str(error))
     finally:
         watcher.close()
+        budgets.close()
 
 
 class _Watcher:

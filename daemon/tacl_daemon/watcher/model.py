@@ -18,6 +18,8 @@ from tacl_daemon.releases import announcer
 from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offers
 from tacl_daemon.watcher.triggers import Triggers
+from tacl_daemon.watcher.worth.appraisal import Appraisal
+from tacl_daemon.watcher.worth.budgets import Budgets
 
 log = structlog.get_logger()
 
@@ -44,13 +46,18 @@ class ModelWatch:
         bus: Bus,
         notifications: Notifications,
         wake: Callable[[], None],
+        budgets: Budgets | None = None,
     ) -> None:
         self.name, self.model, self._store, self._bus = name, model, store.model(name), bus
         self._notifications, self._wake, self._hears_records = notifications, wake, False
         self.ledger = Ledger(self._store)
         self.ledger.refresh()
         self.survey = Survey(model, self._store, self.ledger, store.url, notifications, wake) if model.data else None
-        self.offers = Offers(self._store, bus, self.survey)
+        is_scored = model.trigger.auto or model.scoring
+        self.appraisal = (
+            Appraisal(self._store, self.ledger, self.survey, bus, budgets) if budgets and is_scored else None
+        )
+        self.offers = Offers(self._store, bus, self.survey, self.appraisal.admit if self.appraisal else None)
         self._obstacle = ""
         self._live_since = self.ledger.standing.live_since
         self._live_s = self.ledger.history.record(self._live_since).at_s if self._live_since else None
@@ -61,9 +68,15 @@ class ModelWatch:
         self._holds: tuple[int, list[Hold]] = (-1, [])
         self._unannounced: str | None = None
 
+    @property
+    def awaited(self) -> tuple[str, ...]:
+        """The requests whose ends should wake it."""
+        scoring = self.appraisal.journal.scoring if self.appraisal else None
+        return (*self.offers.open, *([scoring.request] if scoring else []))
+
     def take(self, model: ModelConfig) -> bool:
         """Go on under a changed config, unless that means starting over."""
-        if model.sources != self.model.sources:
+        if model.sources != self.model.sources or bool(model.trigger.auto or model.scoring) != bool(self.appraisal):
             return False
         if model.trigger != self.model.trigger and self._triggers:
             self._triggers = Triggers(model.trigger, since_s=time.time(), fired_s=self._triggers.fired_s)
@@ -102,7 +115,7 @@ class ModelWatch:
         """New data, a new record in a local store and the end of a request wake it before that."""
         if self._ready_s and not self._obstacle:
             return now_s + GATHER_S / 4
-        if self._triggers is None or self.model.trigger.quality or self.offers.failed:
+        if self._triggers is None or self.model.trigger.quality or self.offers.failed or self.appraisal:
             return now_s + polling_s
         trigger_s = self._triggers.due_s(now_s, self._unrequested(now_s)[1])
         return min(now_s + (polling_s * 5 if self.offers.open else quiet_s), max(trigger_s, now_s + GATHER_S / 4))
@@ -121,6 +134,8 @@ class ModelWatch:
             fired_s = max((offer.offered_s for offer in self.offers.open.values()), default=self._live_s or -NEVER)
             self._triggers = Triggers(self.model.trigger, since_s=max(since_s, fired_s), fired_s=fired_s)
         self._follow_quality(self._triggers)
+        if self.appraisal:
+            self._triggers.pays = self.appraisal.step(now_s, self.model, amount, busy=bool(self.offers.open))
         # Only a source that is given whole can be trained on again.
         needs_data = self.survey is not None and not (self.model.train_on != "new" and self.survey.size(now_s))
         cause = self._triggers.cause(now_s, amount, oldest_s, needs_data=needs_data, busy=bool(self.offers.open))
@@ -169,7 +184,7 @@ class ModelWatch:
         holds, report = self._standing_holds(), survey.report() if survey else Report()
         held = sum((hold.amount for hold in holds if hold.reason not in ("rejected", "shrunk")), Amount())
         amount, oldest_s = self._unrequested(now_s, firing=False)
-        alerts = []
+        alerts = self.appraisal.alerts if self.appraisal else []
         if rejections >= REJECTIONS_TO_ALERT:
             alerts.append(f'the gate has rejected {rejections} updates in a row; see "tacl versions {self.name}"')
         if self._unannounced:

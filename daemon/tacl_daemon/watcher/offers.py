@@ -1,5 +1,6 @@
 """A model's open requests, and what becomes of their data when they end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
@@ -24,6 +25,9 @@ MOST_BLIND_PARTS = 4
 PROBE_S = 300.0
 # An outcome is kept for days, so an offer this old that has none is sent again, which is harmless.
 RESEND_S = 86_400.0
+
+# Gives a request as it is to be sent at this time, or None if its budget has no room for it.
+Admit = Callable[[Requested, float], Requested | None]
 
 
 class Offer(Value, frozen=True):
@@ -50,7 +54,8 @@ class _Setback:
 class Offers:
     """What it decides is done here first, and sent by `sync` until Redis has it."""
 
-    def __init__(self, store: ModelStore, bus: Bus, survey: Survey | None) -> None:
+    def __init__(self, store: ModelStore, bus: Bus, survey: Survey | None, admit: Admit | None = None) -> None:
+        self._admit = admit or (lambda request, _: replace(request, most_j=None))
         self._store, self._bus, self._survey = store, bus, survey
         self._unlearnt = survey.unlearnt if survey else Unlearnt()
         self.open: dict[str, Offer] = {}
@@ -104,9 +109,9 @@ class Offers:
         self._inherited.clear()
         for name in list(self.failed):
             self._reconsider(name, now_s, forgotten=name not in noted)
-        for name, offer in self.open.items():
+        for name, offer in list(self.open.items()):
             if name not in noted or (name in adopted and now_s - offer.offered_s > RESEND_S):
-                self._bus.offer(model, name, offer, message(offer.request))
+                self._send(name, offer, now_s, is_known=name in noted)
         self._bus.withdraw(model, *self._ended)
         for name in list(self._ended):
             self._store.remove_batch(name)
@@ -114,6 +119,15 @@ class Offers:
         if not self.is_synced:
             self._sweep(now_s)
         self.is_synced = True
+
+    def _send(self, name: str, offer: Offer, now_s: float, *, is_known: bool) -> None:
+        if request := offer.request if is_known else self._admit(offer.request, now_s):
+            self.open[name] = offer = replace(offer, request=request)
+            self._bus.offer(self._store.name, name, offer, message(request))
+        else:
+            self._unlearnt.move(name, UNREQUESTED)
+            del self.open[name]
+            self._ended.add(name)
 
     def _open(self, offer: Offer, source: str, changed_rows: float, *, files: int = -1) -> None:
         name = offer.request.id

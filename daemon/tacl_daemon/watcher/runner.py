@@ -16,6 +16,7 @@ from tacl.views.data import DataView
 from tacl_daemon.watcher.model import ModelWatch
 from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.pool import Pool
+from tacl_daemon.watcher.worth.budgets import Budgets
 
 log = structlog.get_logger()
 
@@ -32,6 +33,7 @@ class Shared:
 
     store: Store
     bus: Bus
+    budgets: Budgets | None = None
     pool: Pool = field(default_factory=Pool)
     notifications: Notifications = field(default_factory=Notifications)
     # The open requests of those models that have any. Each is woken when one of its own ends.
@@ -77,8 +79,8 @@ class Runner:
             log.exception("watch started over", model=self.name)
             self._close()
             again_s, self._trouble = time.time() + START_OVER_S, repr(error)
-        if self._watch and self._watch.offers.open:
-            self._shared.awaited[self] = tuple(self._watch.offers.open)
+        if self._watch and (awaited := self._watch.awaited):
+            self._shared.awaited[self] = awaited
         else:
             self._shared.awaited.pop(self, None)
         return max(min(again_s, self._show()) - time.time(), 0.0)
@@ -88,7 +90,9 @@ class Runner:
         if self._watch and self._watch.model is not model and not self._watch.take(model):
             self._close()
         if self._watch is None:
-            self._watch = ModelWatch(self.name, model, shared.store, shared.bus, shared.notifications, self.wake)
+            self._watch = ModelWatch(
+                self.name, model, shared.store, shared.bus, shared.notifications, self.wake, shared.budgets
+            )
         return self._watch.step(time.time(), shared.models)
 
     def _close(self) -> None:

@@ -24,6 +24,8 @@ class Triggers:
         self.has_version = False
         # Whether the last firing had no new data. Poor quality then waits for some, as a third try would not help.
         self.has_retried = False
+        # Under an automatic trigger: the cause of an update that pays now, if one does.
+        self.pays = ""
         self._quality = QualityWatch(trigger.quality) if trigger.quality else None
 
     def report(self, metrics: dict[str, float]) -> None:
@@ -48,13 +50,13 @@ class Triggers:
         if self._quality and self._quality.alarm and not busy and (amount or not self.has_retried):
             return f"quality: {self._quality.alarm}"
         if not amount or oldest_s is None:
-            return ""
+            return self.pays
         for name, (have, need) in self._limits(amount).items():
             if have >= need:
                 return name
         if rule.max_wait is not None and now_s >= oldest_s + rule.max_wait:
             return "max_wait"
-        return "new data" if self._takes_any else ""
+        return "new data" if self._takes_any else self.pays
 
     def due_s(self, now_s: float, oldest_s: float | None) -> float:
         """The next time at which `cause` may change though nothing else has."""
@@ -79,6 +81,8 @@ class Triggers:
             ways.append(f"the schedule, in {show_duration(max(self.tick_s - now_s, 0))}")
         if self._quality:
             ways.append("new data, as quality has fallen" if self._quality.alarm else "a fall in quality")
+        if rule.auto:
+            ways.append("an update to pay")
         if (rest_s := self.fired_s + rule.cooldown - now_s) > 0:
             return f"the cooldown, {show_duration(rest_s)} more"
         return "new data" if self._takes_any else ", or ".join(ways)
@@ -87,7 +91,8 @@ class Triggers:
     def _takes_any(self) -> bool:
         rule = self.trigger
         quality = rule.quality if self.has_version else None
-        return all(each is None for each in (rule.rows, rule.files, rule.bytes, rule.max_wait, rule.cron, quality))
+        fixed = rule.rows, rule.files, rule.bytes, rule.max_wait, rule.cron, quality
+        return not rule.auto and all(each is None for each in fixed)
 
     def _limits(self, amount: Amount) -> dict[str, tuple[int, int]]:
         pairs = {name: (getattr(amount, name), getattr(self.trigger, name)) for name in ("rows", "files", "bytes")}

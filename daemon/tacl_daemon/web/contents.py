@@ -99,6 +99,9 @@ class Contents:
         curves = {metric: drawing.curve(metric, steps) for metric in metrics[:SHOWN_METRICS]}
         versions = sliced(steps[::-1], self._query.get("versions", ""), VERSIONS_A_PAGE)
         updates = updates_of(past.legs, past.requests)[::-1]
+        journal = (
+            self._memory.journal(name) if config and name in config.models and config.models[name].scoring else None
+        )
         return self._totals(past) | {
             "model": row,
             "train_on": config.models[name].train_on if config and name in config.models else None,
@@ -106,6 +109,7 @@ class Contents:
             "span": span,
             "legend": self._legend(past.legs),
             "curves": curves,
+            "quality": drawing.quality(journal, self._now_s) if journal else None,
             "live_metrics": live_metrics,
             "more_metrics": len(metrics) - len(curves),
             "versions": versions._replace(rows=[(step, self._memory.files(name, step)) for step in versions.rows]),

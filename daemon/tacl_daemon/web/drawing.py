@@ -9,15 +9,18 @@ from urllib.parse import urlencode
 from tacl.core.domain import Reading
 from tacl.core.units import show_duration, show_power
 from tacl.views.alternatives import label
-from tacl.views.charts.axes import Axis, value_axis
+from tacl.views.charts.axes import Axis, axis_around, value_axis
 from tacl.views.charts.plots import Dot, Plot, Rule, Series, colour, height, mean_over_time, points, stacked_plot
 from tacl.views.charts.tracks import Bar
 from tacl.views.history.records import LegRecord, RequestRecord
 from tacl.views.scheduler import Stretch
+from tacl.worth.journal import Journal
 from tacl_daemon.web.versions import Step
 
 # How far back a timeline reaches.
 SPANS_S = {"90s": 90, "6m": 360, "45m": 2700, "3h": 3 * 3600, "12h": 12 * 3600, "3d": 3 * 86_400}
+# The share of a plot's width, from 0 to 100, that a rule's label needs.
+LABEL_ROOM = 16
 BROKEN = ("failed", "out_of_memory", "lost")
 
 
@@ -91,6 +94,24 @@ def power(
         names = ", ".join(name for name, own in colours.items() if own == style and "#" not in name)
         series.append((names, style, mean_over_time(spans[style], axis)))
     return stacked_plot(axis, series, show_power) if series else None
+
+
+def quality(journal: Journal, now_s: float) -> Plot | None:
+    """The live version's scores on new data over time, with a rule wherever another version went live."""
+    if not (scores := journal.scores):
+        return None
+    x = axis_around(now_s, max(now_s - scores[0].at_s, 1.0) * 1.05, thirds_ahead=0)
+    y = value_axis(min(each.value for each in scores), max(each.value for each in scores), "{:.6g}".format, steps=3)
+    dots = [
+        Dot(x.place(each.at_s), height(each.value, y), "c0", f"v{each.version}: {each.value:.6g}") for each in scores
+    ]
+    rules, labelled = list[Rule](), 200.0
+    for change in reversed([each for each in journal.changes if each.at_s >= x.low]):
+        place, name = x.place(change.at_s), f"{'back to ' * (change.kind == 'back')}v{change.version}"
+        has_room = labelled - place >= LABEL_ROOM
+        rules.append(Rule(place, name * has_room))
+        labelled = place if has_room else labelled
+    return Plot(x, y, lines=[Series("score", "c0", points([dot[:2] for dot in dots]))], dots=dots, rules=rules)
 
 
 def curve(metric: str, steps: Sequence[Step]) -> Plot | None:

@@ -16,13 +16,14 @@ from tacl.views.history.rates import currency_of, rates_of
 from tacl.views.history.records import Digest, LegRecord, RentalRecord, RequestRecord, joined
 from tacl.views.history.totals import Rates
 from tacl.views.scheduler import name_order
+from tacl.worth.journal import KEY, Journal
 from tacl_daemon.web.scene import Scene
 from tacl_daemon.web.versions import Step
 
 T = TypeVar("T")
 
 REACH_S = 7 * 86_400
-STORED_S, RATES_S, RETRY_S = 600.0, 600.0, 30.0
+STORED_S, RATES_S, RETRY_S, SCORES_S = 600.0, 600.0, 30.0, 5.0
 SHOWN_RECORDS, SHOWN_FILES, MOST_KEPT = 100, 3, 500
 
 
@@ -81,6 +82,12 @@ class Memory:
             return [self._store.model(name).record(number) for number in numbers] if self._store else []
 
         return self._cached(("records", name, last), STORED_S, read, [])
+
+    def journal(self, name: str) -> Journal | None:
+        def read() -> Journal | None:
+            return self._store.model(name).read(KEY, Journal) if self._store else None
+
+        return self._cached(("journal", name), SCORES_S, read, None)
 
     def version(self, name: str, number: int) -> Version | None:
         def read() -> Version | None:

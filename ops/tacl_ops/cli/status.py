@@ -70,17 +70,25 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say why an update waits or ran where it did, when it ends, and what a looser bound would save."""
+    import msgspec
+
     from tacl.config import load
     from tacl.views.history.reader import Reader
     from tacl_ops.operate.history_text import explanation_text
-    from tacl_ops.operate.lookup import explained
+    from tacl_ops.operate.lookup import explained, worth_of
+    from tacl_ops.operate.text import printable
 
     reader = Reader(loaded := load(config))
+    if (worth := worth_of(reader, loaded, name)) and not as_json:
+        print(printable("\n".join(["The automatic trigger:", *(f"  {line}" for line in worth.lines())]), lines=True))
+        if not reader.find(lambda each: each.model == name and not each.trial, 1).requests:
+            return
+        print()
     told = explained(reader, loaded, name)
     if told.requests[0].end_s is None and not reader.has_scheduler():
         told.summary = f"No scheduler is running, so nothing moves. When one last did: {told.summary}"
     if as_json:
-        print_json(told)
+        print_json(msgspec.to_builtins(told) | {"worth": worth} if worth else told)
     else:
         print(explanation_text(told))
 

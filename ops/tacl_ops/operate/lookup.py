@@ -11,6 +11,7 @@ from tacl.views.explain import Explanation, explain, story_of
 from tacl.views.history.reader import Reader
 from tacl.views.history.records import LegRecord, RequestRecord
 from tacl.views.scheduler import Forecast, Question, SchedulerView
+from tacl.views.worth import WorthView
 
 # Only a random id may be cut short. The start of a key could be another key.
 PREFIX = re.compile(r"[0-9a-f]{4,}")
@@ -54,6 +55,14 @@ def explained(reader: Reader, config: Config, name: str) -> Explanation:
     requests, legs = story(reader, config, name)
     forecast = _forecast(reader, requests[0].update) if requests[0].end_s is None else None
     return explain(reader.state, requests, legs, reader.now_s(), forecast)
+
+
+def worth_of(reader: Reader, config: Config, name: str) -> WorthView | None:
+    """The watcher's last word on a model whose trigger is automatic."""
+    if name not in config.models or not config.models[name].trigger.auto:
+        return None
+    found = reader.bus.views([f"worth:{name}"], WorthView) if reader.bus else {}
+    return found.get(f"worth:{name}") or WorthView('no watcher has looked at it; start "tacl up" or "tacl watch"')
 
 
 def few(names: Iterable[str]) -> str:

@@ -2,8 +2,10 @@
 
 import csv
 import io
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from statistics import fmean
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,6 +14,8 @@ from msgspec.structs import astuple
 from tacl.config import Config
 from tacl.core.domain import CARBON
 from tacl.core.units import show_amount, show_duration, show_energy
+from tacl.store import Store
+from tacl.views.gains import buys_nothing, gains_of
 from tacl.views.history.rates import currency_of, rates_of
 from tacl.views.history.reader import Reader
 from tacl.views.history.totals import J_PER_KWH, Priced, Totals, add_up, summed
@@ -27,6 +31,8 @@ class Report(NamedTuple):
     edges_s: list[float]
     totals: dict[tuple[int, str], Totals]
     currency: str | None
+    # By period and model, the gain of each update that has been measured.
+    gains: dict[tuple[int, str], list[float]]
 
 
 class Line(Struct):
@@ -54,6 +60,10 @@ class Line(Struct):
     carbon_covers: float | None
     packed_hours: float
     rent: float
+    scoring_kwh: float | None
+    # The mean share by which an update lowered the loss, and of how many updates that is known.
+    gain: float | None
+    gains_measured: int
 
 
 def make(reader: Reader, config: Config, models: list[str], from_s: float, to_s: float, by: str) -> Report:
@@ -70,7 +80,11 @@ def make(reader: Reader, config: Config, models: list[str], from_s: float, to_s:
                 totals[key] = summed([totals[key], own]) if key in totals else own
     for name in set(models) - {name for _, name in totals}:
         config.model(name)
-    return Report(by, edges_s, dict(sorted(totals.items())), rates.currency)
+    gains, store = dict[tuple[int, str], list[float]](), Store(config.store)
+    for name in {name for _, name in totals} & config.models.keys():
+        for at_s, gain in gains_of(store.model(name), config.models[name], from_s, to_s):
+            gains.setdefault((bisect_right(edges_s, at_s) - 1, name), []).append(gain)
+    return Report(by, edges_s, dict(sorted(totals.items())), rates.currency, gains)
 
 
 def lines_of(report: Report) -> list[Line]:
@@ -79,8 +93,8 @@ def lines_of(report: Report) -> list[Line]:
         start, end = (
             datetime.fromtimestamp(s).astimezone().isoformat(timespec="seconds") for s in report.edges_s[period:][:2]
         )
-        joules = own.measured_j + own.estimated_j, own.measured_j, own.estimated_j, own.tuning_j
-        kwh, measured, estimated, tuning = (
+        joules = own.measured_j + own.estimated_j, own.measured_j, own.estimated_j, own.tuning_j, own.scoring_j
+        kwh, measured, estimated, tuning, scoring = (
             None if own.energy is None else _figure(each / J_PER_KWH) for each in joules
         )
         cost, cost_covers = _priced(own, own.cost)
@@ -89,7 +103,10 @@ def lines_of(report: Report) -> list[Line]:
         money = cost, None if cost is None and not own.rent else report.currency or None, cost_covers
         energy = kwh, measured, estimated, tuning, own.cut_short, saving
         carbon, packed_hours = _priced(own, own.carbon), _figure(own.packed_s / 3600)
-        lines.append(Line(start, end, model, *counts, *energy, *money, *carbon, packed_hours, _figure(own.rent)))
+        gains = report.gains.get((period, model), [])
+        gain, rent = _figure(fmean(gains)) if gains else None, _figure(own.rent)
+        facts = *counts, *energy, *money, *carbon, packed_hours, rent, scoring, gain, len(gains)
+        lines.append(Line(start, end, model, *facts))
     return lines
 
 
@@ -115,11 +132,28 @@ def as_text(report: Report) -> str:
     ]
     if len(rows) > 1:
         rows.append(["", "(all)", *_cells(whole, report)])
-    figures = "Requests", "Failed", "Bounds met", "Busy", "Measured", "Estimated", "Saved", "Cost", "Carbon"
+    figures: tuple[str, ...] = "Requests", "Failed", "Bounds met", "Busy", "Measured", "Estimated", "Saved"
+    figures += "Cost", "Carbon"
+    if report.gains:
+        figures += ("Gain",)
+        for row, key in zip(rows, [*report.totals, (0, "")], strict=False):
+            row.insert(-1, f"{fmean(report.gains[key]):z.1%}" if key in report.gains else UNKNOWN)
     shown = slice(report.by == "all", None if whole.rent else -1)
     header = report.by.title(), "Model", *figures, "Rent"
     listed = table(header[shown], (row[shown] for row in rows), right=header[2:])
-    return "\n".join([f"{title}. Energy is what training drew above idle.", "", listed, "", *_notes(whole)]).rstrip()
+    notes = *_gain_notes(report), *_notes(whole)
+    return "\n".join([f"{title}. Energy is what training drew above idle.", "", listed, "", *notes]).rstrip()
+
+
+def _gain_notes(report: Report) -> Iterator[str]:
+    by_model = dict[str, list[float]]()
+    for (_, model), gains in report.gains.items():
+        by_model.setdefault(model, []).extend(gains)
+    if by_model:
+        yield "Gain is how much an update lowered the loss on average, against the version before it on the same data."
+    for model, gains in sorted(by_model.items()):
+        if buys_nothing(gains):
+            yield f"The updates of {model} buy nothing: {len(gains):,} of them gained {fmean(gains):z.1%} on average."
 
 
 def _cells(own: Totals, report: Report) -> list[str | Toned]:
@@ -131,7 +165,7 @@ def _cells(own: Totals, report: Report) -> list[str | Toned]:
     ]
     cells.append(show_duration(own.busy_s))
     cells += [show_energy(joules) if joules else UNKNOWN for joules in (own.measured_j, own.estimated_j)]
-    used_j = own.measured_j + own.estimated_j - own.tuning_j - own.idle_j
+    used_j = own.measured_j + own.estimated_j - own.tuning_j - own.scoring_j - own.idle_j
     known = own.saved_j is not None and used_j > 0 and used_j + own.saved_j > 0
     cells.append(f"{(own.saved_j or 0) / (used_j + (own.saved_j or 0)):z.0%}" if known else UNKNOWN)
     for priced, unit in ((own.cost, report.currency), (own.carbon, CARBON)):
@@ -149,6 +183,8 @@ def _notes(whole: Totals) -> Iterator[str]:
         yield f"Of the energy, {show_energy(whole.tuning_j)} went into tuning trials, which are not among the requests."
     if whole.rent or whole.idle_j:
         yield "A pool's row has its workers' idle power, and the rent for the time in which they had no leg."
+    if whole.scoring_j:
+        yield f"Of the energy, {show_energy(whole.scoring_j)} went into scoring versions on new data."
     if whole.cut_short:
         yield f"{counted(whole.cut_short, 'leg')} ended without a last report, so some energy is missing."
     if whole.cost.amount is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from tacl.core.domain import CARBON, Energy, Tariff
+from tacl.core.domain import CARBON, SCORING_PREFIX, Energy, Tariff
 from tacl.core.tariff import mean_price
 from tacl.views.history.records import LegRecord, RentalRecord, RequestRecord
 
@@ -55,6 +55,8 @@ class Totals(Struct):
     estimated_j: float = 0.0
     # The part of those two that went into tuning trials, which are not counted as requests.
     tuning_j: float = 0.0
+    # The part that went into scoring versions on new data.
+    scoring_j: float = 0.0
     # Legs that were lost or stopped, and whose last joules were never reported.
     cut_short: int = 0
     cost: Priced = field(default_factory=Priced)
@@ -92,7 +94,9 @@ class Totals(Struct):
         self.packed_s += share * (leg.end_s - leg.start_s) * leg.packed
         self.measured_j += share * leg.energy.measured_j
         self.estimated_j += share * leg.energy.estimated_j
-        self.tuning_j += share * leg.energy.total_j * leg.trial
+        is_scoring = leg.update.startswith(SCORING_PREFIX)
+        self.tuning_j += share * leg.energy.total_j * (leg.trial and not is_scoring)
+        self.scoring_j += share * leg.energy.total_j * is_scoring
         self.cost.add(cost, share * leg.energy.total_j)
         self.carbon.add(carbon, share * leg.energy.total_j)
         if leg.saved_j is not None:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tacl.core.domain import NEVER, Energy, Leg, Value
+from tacl.core.domain import NEVER, USED_UP, Energy, Leg, Value
 from tacl.core.events import Checkpointed, EpochDone, LegEnded, Report
 from tacl.core.instructions import StopLeg
 from tacl.core.units import show_duration
@@ -152,6 +152,8 @@ class Run(Struct):
     # How long it was held back: in all, and since it was last answered.
     held_s: float = 0.0
     lately_held_s: float = 0.0
+    # Its energy at the last tick.
+    energy_j: float = 0.0
     # Why it was killed, if it was.
     verdict: tuple[Result, str] | None = None
 
@@ -197,7 +199,7 @@ def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Inst
     if run is None:
         return []
     if isinstance(event, Ticked):
-        return _on_ticked(state, run, event, now_s)
+        return _on_ticked(state, run, event, now_s, energy)
     if event.attempt != run.leg.attempt:
         return []
     match event:
@@ -281,7 +283,7 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
     return [*todo, Answer("go")]
 
 
-def _on_ticked(state: State, run: Run, event: Ticked, now_s: float) -> list[Instruction]:
+def _on_ticked(state: State, run: Run, event: Ticked, now_s: float, energy: Energy) -> list[Instruction]:
     run.held_s, run.lately_held_s = run.held_s + event.held_s, run.lately_held_s + event.held_s
     run.active_s = now_s if event.active else run.active_s + event.held_s
     rules, silent_s = run.rules, now_s - run.answered_s
@@ -289,6 +291,10 @@ def _on_ticked(state: State, run: Run, event: Ticked, now_s: float) -> list[Inst
         return _kill(run, "interrupted")
     if run.phase == "pausing":
         return _kill(run, "interrupted") if silent_s > EXIT_S and run.stored_epoch == run.epoch else []
+    # It is stopped if one more step like the last would take it past its allowance.
+    next_j, run.energy_j = 2 * energy.total_j - run.energy_j, energy.total_j
+    if run.leg.most_j is not None and next_j >= run.leg.most_j:
+        return _kill(run, "failed", USED_UP)
     if now_s - run.started_s - run.held_s > rules.timeout_s:
         return _kill(run, "failed", f'the leg ran past its "timeout" of {show_duration(rules.timeout_s)}')
     way_out = 'set a longer "stall" if that is normal'

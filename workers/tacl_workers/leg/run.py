@@ -20,7 +20,7 @@ import msgspec
 import structlog
 
 from tacl.config.model import Command, ModelConfig
-from tacl.core.domain import TRIAL_PREFIX, Leg
+from tacl.core.domain import SCORING_PREFIX, TRIAL_PREFIX, Leg
 from tacl.errors import TaclError
 from tacl.hook import pacing
 from tacl.sources.protocol import Fetched, Outdated
@@ -266,6 +266,8 @@ class LegRun:
         self._await_admission()
         env |= self._services.enter_context(self._mps.serving()) if self._mps else {}
         with folder.log.open("ab", buffering=0) as output:
+            if leg.update.startswith(SCORING_PREFIX):
+                return self._score_versions(model, env | {"TACL_EPOCHS": ""}, output), None
             with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
                 try:
                     self._train(model.command, model.workdir, env | sharing, output)
@@ -350,13 +352,34 @@ class LegRun:
         output.write(f"tacl: the live version has no score: {why}\n".encode())
         return own, math.nan
 
+    def _score_versions(self, model: ModelConfig, env: dict[str, str], output: IO[bytes]) -> dict[str, float]:
+        """By version. Only the first, which is live, must get one. NaN says that the labels are yet to come."""
+        if model.scoring is None or (command := model.scoring.command) is None:
+            raise TaclError(f'the tacl.toml of worker {self._slot.id} has no "score" command for "{self.leg.model}"')
+        store, scores = self._store.model(self.leg.model), dict[str, float]()
+        self._feed(Trained(self.leg.attempt))
+        for version in self.leg.params["versions"]:
+            copy = partial(store.copy_version, version, self._folder.root.absolute() / f"version-{version}")
+            try:
+                folder = self._await(partial(self._persist, "fetch a version", copy, FETCH_PATIENCE_S))
+                score = self._score(f"version {version}", folder, command, model.workdir, env, output)
+            except (TaclError, _Ended) as error:
+                if not scores or (isinstance(error, _Ended) and error.result != "failed"):
+                    raise
+                continue
+            if not math.isfinite(score):
+                break
+            scores[str(version)] = score
+        self._check_data()
+        return scores
+
     def _score(
         self, which: str, model: Path, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]
     ) -> float:
-        printed = self._folder.printed
+        printed, who = self._folder.printed, "scoring" if self.leg.update.startswith(SCORING_PREFIX) else "the gate"
         output.write(f"tacl: scoring {which}\n".encode())
         with printed.open("wb") as stdout:
-            self._run(f"the gate, on {which},", command, workdir, env | {"TACL_MODEL": str(model)}, stdout, output)
+            self._run(f"{who}, on {which},", command, workdir, env | {"TACL_MODEL": str(model)}, stdout, output)
         output.write(f"{trainer.last_lines(printed, self._folder.mask)}\n".encode())
         return trainer.read_score(printed, self._folder.mask)
 

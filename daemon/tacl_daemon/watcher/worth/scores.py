@@ -1,0 +1,74 @@
+"""Gets a model's scores: from its command on a worker, or from servers' reports."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from math import isfinite
+from statistics import fmean
+
+from tacl.bus import Bus
+from tacl.bus.messages import message, new_id
+from tacl.config.data import MAIN
+from tacl.core.domain import SCORING_PREFIX, Trial
+from tacl.core.events import Requested
+from tacl.sources.pieces import Piece, Range, source_of
+from tacl.sources.survey import Survey
+from tacl.store import ModelStore
+from tacl.store.records import Pinning
+from tacl.worth.journal import Asked
+
+# The data that has been scored is listed under one of these, and that which is being scored under the other.
+_LISTINGS = ("worth-a.jsonl", "worth-b.jsonl")
+
+
+def new_request() -> str:
+    return SCORING_PREFIX + new_id()
+
+
+def unscored(survey: Survey, store: ModelStore, scored: str) -> Iterator[Piece]:
+    """The pieces of the model's own `data` that are neither requested, nor in the listing `scored`."""
+    seen = defaultdict[tuple[str, str], list[Range]](list)
+    for piece in store.pieces(scored) if scored and store.files.exists(scored) else ():
+        seen[piece.path, piece.lead].append(piece.range)
+    for piece in _unrequested(survey, MAIN):
+        yield from piece.without(seen.get((piece.path, piece.lead), ()))
+
+
+def pin(request: str, survey: Survey, store: ModelStore, scored: str) -> str:
+    """Fix what the request scores on: the unscored data, and the inputs as an update would get them.
+
+    Return the listing that takes the place of `scored` once that is done.
+    """
+    survey.seal()
+    inputs = (
+        survey.catalogs[name].snapshot(None) if config.gives_all else _unrequested(survey, name)
+        for name, config in survey.configs.items()
+        if name != MAIN
+    )
+    data = store.write_pieces(f"{store.update_key(request)}/new.jsonl", chain(unscored(survey, store, scored), *inputs))
+    store.pin(Pinning(request, survey.ledger.number, None, new=data))
+    store.write_pieces(listing := _LISTINGS[scored == _LISTINGS[0]], _unrequested(survey, MAIN))
+    return listing
+
+
+def send(asked: Asked, model: str, versions: Sequence[int], bus: Bus) -> None:
+    """It takes a tuning trial's way: it runs on what updates leave over, and publishes nothing."""
+    params, trial = {"versions": list(versions)}, Trial(f"{model}/scoring")
+    request = Requested(asked.request, model, cause="score", params=params, trial=trial, workers=1, most_j=asked.most_j)
+    bus.append(message(request))
+
+
+def reported(bus: Bus, model: str, metric: str, after: str, live: int, live_s: float) -> tuple[str, dict[int, float]]:
+    """The position of the last report, and the mean of each version's reports since `after`."""
+    values = defaultdict[int, list[float]](list)
+    while reports := bus.quality_after(model, after):
+        for after, report in reports:
+            # One that names no version is taken to be of the version that was live when it came.
+            version = report.version or (live if int(after.partition("-")[0]) / 1000 >= live_s else None)
+            if version and isfinite(value := report.metrics.get(metric, float("nan"))):
+                values[version].append(value)
+    return after, {version: fmean(own) for version, own in values.items()}
+
+
+def _unrequested(survey: Survey, source: str) -> Iterator[Piece]:
+    return (piece for piece in survey.unlearnt.pieces() if source_of(piece.path) == source)

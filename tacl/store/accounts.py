@@ -1,0 +1,58 @@
+"""A budget's account in the store. Each change is the exclusive creation of its next numbered copy."""
+
+from collections.abc import Callable
+
+from tacl.bus.messages import new_id
+from tacl.core.domain import Value
+from tacl.store import RESERVED, records
+from tacl.store.files import files_at
+from tacl.worth.account import Account
+
+KEPT_COPIES = 20
+
+
+class _Copy(Value, frozen=True):
+    id: str
+    account: Account
+
+
+class StoredAccount:
+    """Any number of watchers may change it at once."""
+
+    def __init__(self, store_url: str, namespace: str, owner: str) -> None:
+        self._files = files_at(f"{store_url.rstrip('/')}/{RESERVED}")
+        self._folder = f"budgets/{namespace}/{'team-' + records.safe(owner) if owner else 'pool'}"
+
+    def change(self, step: Callable[[Account], Account]) -> Account:
+        """Store what `step` makes of the latest account. It may be called again, also on its own result."""
+        while True:
+            numbers = sorted(int(name) for name in self._files.list(self._folder) if name.isdecimal())
+            number = numbers[-1] if numbers else 0
+            if (last := self._read(number)) is None:
+                continue
+            if (account := step(last.account)) == last.account:
+                return account
+            try:
+                self._files.put(self._key(number + 1), [records.encode(_Copy(new_id(), account))], exclusive=True)
+            except FileExistsError:
+                continue
+            # A writer that was held up for long may have taken a number that was cleared away. The oldest go first.
+            if self._read(number) == last and (number or self._is_first()):
+                for old in numbers[:-KEPT_COPIES]:
+                    self._files.remove(self._key(old))
+                return account
+
+    def _is_first(self) -> bool:
+        return len(self._files.list(self._folder)) < KEPT_COPIES
+
+    def _read(self, number: int) -> _Copy | None:
+        if not number:
+            return _Copy("", Account())
+        try:
+            with self._files.open(self._key(number)) as file:
+                return records.decode(file.read(), _Copy, self._files.url(self._key(number)))
+        except FileNotFoundError:
+            return None
+
+    def _key(self, number: int) -> str:
+        return f"{self._folder}/{number:012}"

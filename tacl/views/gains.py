@@ -1,0 +1,34 @@
+"""What a model's updates have gained, whatever its trigger."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from tacl.config.model import ModelConfig
+from tacl.config.scoring import Scoring
+from tacl.store import ModelStore
+from tacl.store.records import Version
+from tacl.worth.journal import KEY, Journal
+from tacl.worth.policy import gain
+
+# Updates buy nothing if at least so many have gained less than this on average.
+ENOUGH_GAINS, NEGLIGIBLE_GAIN = 3, 0.01
+
+
+def gains_of(store: ModelStore, model: ModelConfig, from_s: float, to_s: float) -> Iterator[tuple[float, float]]:
+    """When each measured update went live, and its gain: on later data if the model is scored, or else at its gate."""
+    if model.scoring:
+        changes = (store.read(KEY, Journal) or Journal()).changes
+        yield from ((each.at_s, fmean(each.gains)) for each in changes if each.gains and from_s <= each.at_s < to_s)
+    elif model.gate and model.gate.command and (last := store.last()):
+        scoring = Scoring(command=model.gate.command, better=model.gate.better)
+        for record in map(store.record, range(last.number, 0, -1)):
+            if record.at_s < from_s:
+                return
+            if record.at_s < to_s and isinstance(record.change, Version) and record.change.scores:
+                losses = [scoring.loss(score) for score in record.change.scores if score is not None]
+                if len(losses) == 2 and min(losses) >= 0:
+                    yield record.at_s, gain(*losses)
+
+
+def buys_nothing(gains: Sequence[float]) -> bool:
+    return len(gains) >= ENOUGH_GAINS and fmean(gains) < NEGLIGIBLE_GAIN
