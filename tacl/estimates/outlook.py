@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 # A leg is given this much more memory than it has been seen to use.
 MEMORY_ROOM = 1.1
-# Packed legs that take longer than this over their prediction have a larger load than they showed alone.
-HIDDEN_LOAD_PACE = 1.25
+# Packed legs that are this many times slower or faster than predicted have another load than they showed alone.
+MISJUDGED_LOAD = 1.25
 # The room, in deviations of the time estimate, that a guaranteed leg keeps before its bound while it has neighbours.
 NEIGHBOUR_SIGMAS = 2.0
 _UNPROVEN = Accuracy()
@@ -107,7 +107,8 @@ def needs(
     if own is None:
         return Needs(memory_gb=memory_gb)
     sociable = update.workers == 1 and not (update.solitary or update.trial)
-    load = 1.0 if own.load is None else min(own.load * max(own.packed_pace / HIDDEN_LOAD_PACE, 1.0), 1.0)
+    correction = min(max(1.0, own.packed_pace / MISJUDGED_LOAD), own.packed_pace * MISJUDGED_LOAD)
+    load = 1.0 if own.load is None else min(own.load * correction, 1.0)
     return Needs(
         packs=sociable and own.load is not None and memory_gb is not None,
         load=load,
@@ -206,7 +207,7 @@ def _tried(
     accuracy, timing = state.accuracy.get(update.profile, _UNPROVEN), update.timing
     own_needs = needs(state, update, workers, profile.power_limit_w, samples)
     if own_pace is None or timing is None:
-        own_pace, scatter = profile.packed_pace if own_needs.packs else 1.0, accuracy.unpaced.relative()
+        own_pace, scatter = max(profile.packed_pace, 1.0) if own_needs.packs else 1.0, accuracy.unpaced.relative()
     else:
         here = (timing.hardware, timing.power_limit_w) == (workers.hardware.name, profile.power_limit_w)
         scatter = max(accuracy.paced.relative(timing.epochs * here), timing.unevenness / 2)

@@ -88,6 +88,15 @@ def test_legs_that_are_much_slower_together_than_their_loads_say_are_packed_more
     assert legs(start(d, "next", packed=True))[0].load > 0.5
 
 
+def test_legs_that_slow_each_other_less_than_their_loads_say_are_packed_more_tightly():
+    d = pool(load=0.9)
+    start(d, "company", packed=True)
+    for name in "abcdef":
+        d.run(legs(start(d, name, packed=True))[0], epoch_s=10.0)
+    assert legs(start(d, "next", packed=True))[0].load < 0.75
+    assert outlook.modes(d.state, d.state.updates["next"])[0].epoch_s == 10.0
+
+
 @pytest.mark.parametrize("terms", [{"packed": True}, {"kind": "borrowed"}])
 def test_out_of_memory_in_company_is_no_failure_and_is_retried_alone(terms):
     d = pool(retries=0)
