@@ -161,7 +161,7 @@ class Delta(Table):
 
     def come_back(self):
         """Rows that are appended again are new rows, so these come back with their version."""
-        if self.away and self.lake.DeltaTable(self.place).history(1)[0]["operation"] == "DELETE":
+        if self.away and next(iter(self.lake.DeltaTable(self.place).history(1)))["operation"] == "DELETE":
             (now := self.lake.DeltaTable(self.place)).restore(now.version() - 1)
             self.names, self.away = self.names + self.away, []
 

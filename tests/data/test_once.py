@@ -156,3 +156,10 @@ def test_other_table_formats_are_refused_by_name(project, data, own_file, name):
     own.write(f"t/{own_file}", "{}")
     own.write("t/data/a.csv", table("a"))
     assert own.look() == [] and f"{name} table" in own.view().alerts[0]
+
+
+def test_rows_that_agree_by_chance_are_no_overlap(project):
+    own, draw = project(), random.Random(1)
+    for number, size in enumerate((40, 100, 2000, 20_000, 100)):
+        own.write(f"{number}.csv", table(*(draw.randrange(3000) for _ in range(size))))
+        assert len(own.learn()) == size

@@ -60,6 +60,9 @@ class Repeats:
     def overlap(self, piece: Piece, stat: Stat, hashes: RowHashes, index: Index) -> Overlap | None:
         """With files that it does not simply begin with."""
         rows, found, whole = hashes.rows, [], []
+        # Where rows have few possible values, the share that comes twice in one file also comes in others by chance.
+        counts = np.unique(rows, return_counts=True)[1]
+        chance = 1 - int((counts == 1).sum()) / max(len(rows), 1)
         for other in (each for lead in index.leads_in(rows) for each in self._relatives(lead)):
             sketch = Sketch.of(other.sketch)
             if other.path == piece.path or not sketch.is_telling or not self._counts(other, piece):
@@ -69,7 +72,7 @@ class Repeats:
                 whole.append(other)
             # Files that begin alike share a row, if only a log's first line.
             is_start = other.lead == piece.lead
-            is_telling = hits >= (2 if is_start else TELLING * len(sketch.rows))
+            is_telling = hits >= (2 if is_start else TELLING * len(sketch.rows)) + chance * len(sketch.rows)
             if is_telling and not (is_start and self._is_nested(piece, stat, other)):
                 found.append(other.path)
         if not found:

@@ -113,17 +113,18 @@ class DeltaSource:
         if commits is None or not all(commit.only_appends for commit in commits):
             return None
         version, added = _version_of(cursor), [file for commit in commits for file in commit.added]
-        if added and (self._layout is None or self._layout[0] != cursor):
-            with self.translating():
-                self._layout = cursor, _schema(table := self.open(version)), _has_mapping(table)
         end = json.dumps(commits[-1][:2]) if commits else cursor
-        if self._layout is None or self._layout[0] != cursor:
+        layout = self._layout if self._layout and self._layout[0] == cursor else None
+        if not added:
+            self._layout = layout and (end, *layout[1:])
             return Scan((chunk for chunk in list[Chunk]()), end, _version_of(end))
-        _, schema, has_mapping = self._layout
-        if has_mapping and added:
-            return None
+        if layout is None:
+            with self.translating():
+                layout = cursor, _schema(table := self.open(version)), _has_mapping(table)
+        _, schema, has_mapping = layout
         self._layout = end, schema, has_mapping
-        return Scan(self._chunks(table for file in added for table in self._read(file, schema)), end, _version_of(end))
+        tables = (table for file in added for table in self._read(file, schema))
+        return None if has_mapping else Scan(self._chunks(tables), end, _version_of(end))
 
     def count_before(self, cursor: str) -> int:
         raise NotImplementedError("the log tells of every change")
