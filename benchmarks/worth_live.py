@@ -1,6 +1,6 @@
 """Compare the automatic trigger with a schedule, on drifting streams under a real `tacl up`.
 
-    python benchmarks/worth_live.py FOLDER [--batches 96] [--every 1] [--pause 7] [--share 0.5]
+    python benchmarks/worth_live.py FOLDER [--batches 96] [--every 1] [--pause 5.5] [--share 0.5]
 
 FOLDER has elec2.csv.gz and bike_sharing_hour.csv. Each stream is cut into batches, which arrive `pause` seconds apart.
 A batch is first predicted by each model's live version, and then added to its data. In the first run every model is
@@ -151,7 +151,7 @@ if __name__ == "__main__":
         parser.add_argument("folder", type=Path)
         parser.add_argument("--batches", type=int, default=96)
         parser.add_argument("--every", type=int, default=1, help="the schedule's period, in batches")
-        parser.add_argument("--pause", type=float, default=7.0, help="the seconds between batches")
+        parser.add_argument("--pause", type=float, default=5.5, help="the seconds between batches")
         parser.add_argument("--share", type=float, default=0.5, help="the budget, as a share of the schedule's energy")
         parser.add_argument("--keep", type=Path, help="a new folder in which both projects stay")
         with tempfile.TemporaryDirectory() as scratch:

@@ -79,12 +79,10 @@ def test_a_model_is_scored_retrained_when_it_drifts_and_shown(fleet):
     fleet.feed(0)
     fleet.up()
     fleet.await_live(1)
-    assert fleet.feed_and_await_score(0).value == pytest.approx(1, abs=0.01)
-    # Each score is of the data that came since the last.
     assert fleet.feed_and_await_score(8).value == pytest.approx(9, abs=0.01)
-    eventually(lambda: fleet.journal.belief.live > 1, 90)
-    fleet.feed_and_await_score(8)
-    assert max(gain for change in fleet.journal.changes for gain in change.gains) == pytest.approx(1.6, abs=0.01)
+    fleet.await_live(2)
+    assert fleet.feed_and_await_score(8).value == pytest.approx(1, abs=0.01)
+    assert fleet.journal.changes[1].gains == pytest.approx([1.6], abs=0.01)
     assert "automatic work has taken" in fleet.tacl("explain", "m").stdout
     assert json.loads(fleet.tacl("explain", "m", "--json").stdout)["worth"]["measured_updates"] >= 1
     [line] = json.loads(fleet.tacl("report", "--json").stdout)
@@ -118,7 +116,9 @@ def test_it_waits_for_labels_and_goes_back_without_holding_data(fleet):
     fleet.feed(0)
     fleet.up()
     fleet.await_live(1)
-    fleet.feed_and_await_score(8)
+    fleet.feed_and_await_score(2)
+    # Each score is of the data that has come since the last.
+    assert fleet.feed_and_await_score(8).value == pytest.approx(9, abs=0.01)
     with Client(fleet.folder / "tacl.toml") as client:
         assert client.wait(client.submit("m"), 90).version == 2
     fleet.await_live(2)

@@ -62,7 +62,7 @@ def worth_of(reader: Reader, config: Config, name: str) -> WorthView | None:
     if name not in config.models or not config.models[name].trigger.auto:
         return None
     found = reader.bus.views([f"worth:{name}"], WorthView) if reader.bus else {}
-    return found.get(f"worth:{name}") or WorthView('no watcher has looked at it; start "tacl up" or "tacl watch"')
+    return found.get(f"worth:{name}") or WorthView('no watcher looks after it; start "tacl up" or "tacl watch"')
 
 
 def few(names: Iterable[str]) -> str:

@@ -55,6 +55,8 @@ class Appraisal:
         self._trouble, self._error, self._shown_s, self._retry_s = "", "", 0.0, 0.0
         # The new data and the record at which nothing was found left to score.
         self._all_scored: tuple[Amount, int] | None = None
+        # A model ages as its data comes. So an update is asked for soon after a delivery, and not just before the next.
+        self._news, self._news_s = Amount(), 0.0
 
     @property
     def alerts(self) -> list[str]:
@@ -73,6 +75,9 @@ class Appraisal:
 
     def _step(self, now_s: float, model: ModelConfig, news: Amount, *, busy: bool) -> bool:
         journal = self.journal
+        if self._survey is None or (news and news != self._news):
+            self._news_s = now_s
+        self._news = news
         self._follow_records(model)
         purse = self._budgets.of(self._name) if model.trigger.auto else None
         if purse:
@@ -80,9 +85,9 @@ class Appraisal:
         self._follow_update()
         terms, market, demand = self._terms(model, purse), _NO_MARKET, 0.0
         if (belief := journal.belief) and purse and journal.update_j is not None:
-            market, demand = purse.bid(self._name, belief, terms, now_s)
+            market, demand = purse.bid(self._name, belief, terms, self._news_s)
         elif belief:
-            policy.advance(belief, now_s, market.plain_s)
+            policy.advance(belief, self._news_s, market.plain_s)
         if belief and model.scoring:
             self._collect(now_s, model, terms, market, busy=busy)
             if not (busy or journal.scoring) and now_s >= self._retry_s:
@@ -145,7 +150,8 @@ class Appraisal:
         if (belief := journal.belief) is None:
             journal.belief = Belief(live, record.at_s, record.at_s)
         elif isinstance(change, records.Trained):
-            policy.retrained(belief, live, record.at_s)
+            asked = journal.update
+            policy.retrained(belief, live, asked.at_s if asked and asked.request in change.requests else record.at_s)
         elif isinstance(change, records.Rollback) and belief.live != live:
             # A person has done this, so the version that was live, and those that it undid, are no rivals.
             rejected = belief.live, *change.undone
