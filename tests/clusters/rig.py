@@ -122,10 +122,11 @@ class Rig:
         assert [leg.result for leg in reader.since(0).legs] == ["paused", "finished"]
         assert reader.state.models["a"].tally.failed_attempts == 0
 
-    def kill_schedulers(self, pools, starts, seed=0):
+    def kill_schedulers(self, table, starts, seed=0):
         """Until so many workers have come and gone. Return how many did, and the number of kills."""
         draw, kills, models = random.Random(seed), 0, "abc"
-        # Every model is timed first. With this bound, none of them then waits for company.
+        # With a pool each and this bound, no model waits for company.
+        pools = "".join(table.replace("pools.own", f"pools.{name}") + f'models = ["{name}"]\n' for name in models)
         self.configure(pools, models, 'within = "2s"\nepochs = 3\n')
         self.start()
 
@@ -134,8 +135,10 @@ class Rig:
 
         while started() < starts or kills < 2:
             self.until(lambda kills=kills: len(self.project.said("leading")) > kills)
-            for model in models:
-                self.write(model)
+            if kills and starts > 10 and draw.random() < 0.5:  # A long run also has rounds that nothing disturbs.
+                self._write_all(models)
+                self.until(self._is_at_rest)
+            self._write_all(models)
             # Just after a call to the engine, or at any moment up to a worker's end.
             event = draw.choice(["worker asked for", "worker asked for", "published", "worker given back"])
             before = len(self.project.said(event))
@@ -148,6 +151,10 @@ class Rig:
                 self.until(self.is_all_learnt)
         self.settle()
         return started(), kills
+
+    def _write_all(self, models):
+        for model in models:
+            self.write(model)
 
     def _is_at_rest(self):
         return self.is_all_learnt() and not Reader(self.config).state.rentals

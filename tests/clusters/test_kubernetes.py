@@ -97,7 +97,7 @@ def test_doctor_names_a_missing_right(rig, engine, tmp_path):
 
 
 def test_killed_schedulers_leave_no_pod_and_touch_no_other(rig, engine):
-    labels = "--labels=tacl/owner=somebody-else,tacl/rental=1,tacl/worker=own-1"
+    labels = "--labels=tacl/owner=somebody-else,tacl/rental=1,tacl/worker=a-1"
     kubectl("run", "other", "--image=localhost/box:1", labels, '--overrides={"spec": {"hostNetwork": true}}')
     rig.kill_schedulers(engine.table(), starts=4)
     assert "Running" in kubectl("get", "pod", "other")

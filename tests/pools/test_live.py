@@ -80,4 +80,4 @@ def test_work_goes_round_a_cheaper_pool_that_gives_no_worker(rig, engine, start,
 
 def test_killed_schedulers_leave_no_worker(rig, engine):
     rig.kill_schedulers(engine.table(), starts=3)
-    rig.until(lambda: not list((rig.folder / "models/_tacl/pools/own").glob("started.*")))
+    rig.until(lambda: not list((rig.folder / "models/_tacl/pools").glob("*/started.*")))
