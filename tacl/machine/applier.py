@@ -14,7 +14,10 @@ def on_start_proposed(state: State, event: StartProposed, *, attempt: str) -> li
     if attempt in state.attempts or attempt in state.stopped:
         return []
     if why := objection(state, event):
-        return refuse(state, event.update, why)
+        # The planner has taken the merge and the others' giving way for granted too.
+        there = (each for name in event.workers if name in state.workers for each in state.workers[name].attempts)
+        others = dict.fromkeys([*event.merge, *event.evict, *map(state.attempts.__getitem__, there)])
+        return [*refuse(state, event.update, why), *(Replan(name) for name in others if name != event.update)]
     update = merge(state, state.updates[event.update], event.merge) if event.merge else state.updates[event.update]
     return [*start(state, update, event, attempt), *(Replan(name) for name in (update.id, *event.merge))]
 

@@ -181,7 +181,8 @@ class Cell:
         )
         dearer = starts_s[(starts_s > now_s) & (prices > now + SAME_PRICE * abs(now))]
         later = (jobs["merge_saving"] > 0) | (now > then + SAME_PRICE * np.abs(then))
-        opens_s = np.maximum(plan.classes["open_s"][legs["worker_class"]], np.maximum(jobs["gather_s"], now_s))
+        gather_s = np.where(jobs["gather_class"] == legs["worker_class"], jobs["gather_s"], now_s)
+        opens_s = np.maximum(plan.classes["open_s"][legs["worker_class"]], np.maximum(gather_s, now_s))
         due = (legs["start_s"] <= opens_s + EPS_S) & (legs["floor_s"] <= now_s + EPS_S)
         wants = []
         for row, leg, own, is_due, on_purpose in zip(

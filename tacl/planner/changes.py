@@ -135,7 +135,8 @@ def observe(state: State, changed: set[str] | None) -> Changes:
     """Copy what is new about these updates, or about everything."""
     names = state.updates if changed is None else sorted(changed)
     jobs = {name: _job(state, each) if (each := state.updates.get(name)) and _matters(each) else None for name in names}
-    lanes = {job.model: tuple(state.models[job.model].lane) for job in jobs.values() if job and job.model is not None}
+    models = dict.fromkeys(job.model for job in jobs.values() if job and job.model is not None)
+    lanes = {model: tuple(state.models[model].lane) for model in models}
     return Changes(state.now_s, jobs, lanes, _setting(state) if changed is None else None)
 
 

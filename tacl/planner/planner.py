@@ -203,13 +203,12 @@ class Planner:
             cell.configure(setting, capacities, self._departures(index), self._now_s)
 
     def _departures(self, cell: int) -> list[tuple[float, int, int]]:
-        """A cell's share of the workers that will leave. Others are expected to take their place in the end."""
+        """A cell's share of the workers that will leave. Others are expected to take their place a day later."""
         departures = []
         for number, group in enumerate(self._setting.groups.values()):
             ends_s = sorted(each.until_s for each in group.members if each.until_s is not None)
             if own := ends_s[cell :: len(self._cells)][: self._capacities[cell, number]]:
-                replaced_s = ends_s[-1] + (0.0 if len(ends_s) == len(group.members) else PATIENCE_S)
-                departures += [*((at_s, number, 1) for at_s in own), (replaced_s, number, -len(own))]
+                departures += [*((at_s, number, 1) for at_s in own), (ends_s[-1] + PATIENCE_S, number, -len(own))]
         return departures
 
     def _put(self, name: str, job: Job, lane: tuple[str, ...]) -> set[int]:

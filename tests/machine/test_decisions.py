@@ -102,7 +102,7 @@ def test_the_applier_refuses_what_does_not_fit(proposal, why):
     d.request("a")
     d.request("b")
     d.request("c", params={"lr": 1})
-    assert d.feed(proposal) == [Replan(proposal.update)]
+    assert d.feed(proposal) == [Replan(name) for name in (proposal.update, *getattr(proposal, "merge", ()))]
     assert d.state.refusals == {why: 1}
 
 

@@ -3,19 +3,24 @@
 import pytest
 from msgspec.structs import replace
 
-from driver import Planned, legs, stops
+from driver import Driver, Planned, legs, only, stops
 from tacl.core.domain import Energy, Hardware, Trial, WorkerInfo
 from tacl.core.events import (
     Cancelled,
+    Configured,
+    Drained,
     EpochDone,
     LegEnded,
     Loaded,
+    Pinned,
     ProfileGiven,
     Requested,
     Ticked,
     WorkerJoined,
     WorkerLeft,
 )
+from tacl.core.instructions import Replan, StartWorker, StopWorker
+from tacl.core.pools import PoolPolicy
 from tacl.views.scheduler import survey
 from tacl_daemon.scheduler.forecasts import forecasts_of
 
@@ -294,3 +299,80 @@ def test_workers_that_leave_at_different_times_are_one_class_and_each_leg_gets_o
         ask(d, f"u{n}")
     assert len(d.state.classes) == 1
     assert [name for name, own in where(d).items() if own] == [f"w{n}" for n in range(39, 51)]
+
+
+@pytest.mark.parametrize("leaves_s", [2400.0, 2510.0])
+def test_a_run_that_would_outlast_the_cheap_worker_goes_to_a_dearer_one_in_time(leaves_s):
+    d = pool(0, epochs=None, epoch_s=1000.0)
+    d.feed(ProfileGiven("m", "dear", None, 0.0, 1000.0, 900.0))
+    d.feed(ProfileGiven("long", "gpu", None, 0.0, 1500.0, 100.0))
+    d.state.accuracy["m"].unpaced.mean_square = 0.0004
+    d.feed(WorkerJoined(WorkerInfo("cheap", "s", GPU, until_s=d.now_s + leaves_s)))
+    [first] = legs(ask(d, "first", profile="long", within_s=1600.0))
+    d.feed(WorkerJoined(WorkerInfo("dear", "s", replace(GPU, name="dear"))))
+    ask(d, "second", within_s=2900.0)
+    d.feed(LegEnded(first.attempt, "finished", 0, 1500.0, Energy()), 1500)
+    assert d.leg("second").workers == ("dear",)
+
+
+def test_requests_merge_only_as_far_as_their_worker_stays():
+    d = pool(0, epochs=None, within_s=9000.0)
+    d.feed(ProfileGiven("m", "gpu", None, 1.0, 100.0, 100.0))
+    for name in "abc":
+        d.request(name)
+    d.feed(WorkerJoined(WorkerInfo("w", "s", GPU, until_s=d.now_s + 350)))
+    assert d.leg("a").samples < 300 and not d.state.refusals
+
+
+# Proposals that come too late.
+
+
+def refused(d, event, meanwhile):
+    """The planner's answer to the event reaches the machine only after something else has."""
+    Driver.feed(d, event)
+    proposals = d.policy.propose(d.state, None)
+    return [each for late in (*meanwhile, *proposals) for each in Driver.feed(d, late)]
+
+
+def test_a_refused_start_gives_back_the_worker_of_the_leg_that_it_would_have_stopped():
+    d = pool()
+    [trial] = legs(d.feed(Requested("t", "m", trial=Trial("search"))))
+    todo = refused(d, Requested("a", "m", alone=True), [Cancelled("a")])
+    d.policy.propose(d.state, {each.update for each in only(Replan, todo)})
+    assert stops(ask(d, "b")) == [("w0", trial.attempt)] and "no room" not in d.state.refusals
+
+
+def test_a_merge_that_came_too_late_does_not_block_the_retry():
+    d = pool()
+    Driver.feed(d, Requested("a", "m", 1))
+    todo = refused(d, Requested("b", "m", 1), d.policy.propose(d.state, None))
+    d.policy.propose(d.state, {each.update for each in only(Replan, todo)})
+    d.feed(Pinned("a"))
+    d.fail(d.leg("a"))
+    assert legs(d.feed(Ticked(), 5))[0].update == "a"
+
+
+# Pools.
+
+
+def renting(most, **options):
+    d = pool(0, **options)
+    policy = PoolPolicy(most, hourly_price=3.0, device="gpu", example=WorkerInfo("p", "p", GPU))
+    d.feed(Configured({"m": d.state.models["m"].policy}, pools={"p": policy}))
+    return d
+
+
+def test_a_drained_worker_of_a_pool_is_stopped_after_its_leg_and_another_takes_over():
+    d = renting(1)
+    [started] = only(StartWorker, ask(d, "a"))
+    [leg] = legs(d.feed(WorkerJoined(WorkerInfo(started.worker, "s", GPU, rental=started.rental)), 60))
+    assert not only(StopWorker, d.feed(Drained(started.worker)) + ask(d, "b"))
+    todo = d.run(leg)
+    assert only(StopWorker, todo) == [StopWorker(started.worker, started.rental)] and only(StartWorker, todo)
+
+
+def test_a_gang_rents_all_its_workers_or_none():
+    d = renting(8, epoch_s=100.0, within_s=86_400.0)
+    for name in "xyz":
+        d.feed(Ticked(), 3000), ask(d, name), d.feed(Cancelled(name))
+    assert len(only(StartWorker, ask(d, "g", workers=4))) == 4

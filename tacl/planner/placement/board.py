@@ -70,6 +70,8 @@ class Bank:
     # Some of its workers will leave; and it has had a leg that packs or has several workers.
     leaving: bool = False
     shared: bool = False
+    # Some of its workers were started from a pool.
+    has_rentals: bool = False
     # Counts the times that it has gained room.
     openings: int = 0
 
@@ -101,6 +103,7 @@ class Board:
                 station = Station(info, bank, lendable_s=stations[info.id].lendable_s if info.id in stations else 0.0)
                 self.stations[info.id] = bank.stations[info.id] = bank.idle[info.id] = station
                 bank.sites[info.site] = bank.sites.get(info.site, 0) + 1
+                bank.has_rentals |= bool(info.rental)
                 bank.leaving |= info.until_s is not None
 
     def seat(self, tenant: Tenant, now_s: float) -> None:

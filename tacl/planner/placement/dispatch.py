@@ -6,6 +6,7 @@ from tacl.planner.placement.board import Bank, Station
 from tacl.planner.placement.gathering import Gathering
 from tacl.planner.placement.turn import Turn
 from tacl.planner.placement.wants import Want
+from tacl.planner.terms import PATIENCE_S
 
 # After so many legs in a row have found no room ahead of their planned starts, no further ones are tried.
 MOST_AHEAD = 16
@@ -115,17 +116,19 @@ class Dispatch:
         return not self._opens
 
     def _needs_whole_workers(self, want: Want) -> bool:
-        """Room that is free in the plan may be spread over several hosts, or over workers that packed legs hold."""
+        """Room that is free in the plan may be on several hosts, beside packed legs, or on workers that leave soon."""
         bank = self._bank
         if bank.supply and len(bank.stations) < bank.supply.capacity:
             return False
-        if want.job.width > 1:
+        if want.job.width > 1 or (bank.leaving and want.due and bank.vacant and not self._is_held(want)):
             return True
         return bool(bank.packing) and not bank.vacant and self._gathering.share(want) > packing.HEAVY_LOAD
 
     def _reserve(self, want: Want) -> None:
         turn, bank = self._turn, self._bank
         if (found := reserving.reservation(turn, want)) is None:
+            if bank.leaving and want.due:  # No worker stays long enough, so the plan must look elsewhere.
+                turn.schedule.delay(want.name, bank.name, turn.now_s + PATIENCE_S)
             return
         start_s = found.ready_s if want.due else max(found.ready_s, want.start_s)
         # Among workers that are all alike, the plan itself keeps enough free until it is due.

@@ -100,6 +100,7 @@ class Gathering:
         urgent = [share for share, at_s in zip(shares, pressed_s, strict=True) if at_s <= now_s]
         for_bounds, again_s = self._for_bounds(wants, shares, in_use)
         needed = max(_workers_for(urgent), for_bounds, plenty * fills, ceil(shares[0]) * despairs)
+        needed = needed and max(needed, wants[0].job.width)  # Part of a gang is of no use.
         later_s = [at_s for at_s in (*pressed_s, hope_s, again_s) if at_s > now_s]
         return min(needed, _workers_for(shares)), min(later_s, default=NEVER)
 

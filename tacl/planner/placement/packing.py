@@ -57,7 +57,7 @@ def _keeps_bounds(turn: Turn, station: Station, want: Want) -> bool:
     """No leg would lose a bound that it can still meet. One that is late already objects only to a crowd."""
     load, now_s = station.load + want.needs.load, turn.now_s
     speed, crowded = packed_speed(load), load > SNUG_LOAD
-    if not turn.may_use(station, want.job, want.mode, want.takes_s / speed):
+    if not turn.may_use(station, want, want.mode, want.takes_s / speed):
         return False
     if speed == 1:
         return True

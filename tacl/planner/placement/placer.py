@@ -81,7 +81,7 @@ class Placer:
         banks = self.board.banks.values()
         if any(bank.stoppable or bank.hosts for bank in banks):
             return list(self.board.banks)
-        return [bank.name for bank in banks if bank.shared or bank.supply]
+        return [bank.name for bank in banks if bank.shared or bank.supply or bank.leaving]
 
     def open_s(self, now_s: float) -> list[float]:
         """For each class, the earliest that it can have a worker for a new leg."""
@@ -127,6 +127,8 @@ class Placer:
             if bank.supply:
                 needed = sum(outcome.needs.get(bank.name, 0) for outcome in outcomes)
                 renting.adjust(turn, bank, needed + self._trial_workers(bank))
+            elif bank.has_rentals:
+                renting.return_drained(turn, bank)
 
     def _trial_workers(self, bank: Bank) -> int:
         """Trials start a pool's workers only where no standing worker could run them."""

@@ -35,7 +35,7 @@ def preempt(turn: Turn, want: Want) -> bool:
         takes_s = job.left_s(mode) + want.more_samples * mode.sample_s * job.epochs
         for station in latest(turn.board.banks[mode.worker_class].stoppable):
             tenants = station.planned.values()
-            if turn.may_use(station, job, mode, takes_s) and all(
+            if turn.may_use(station, want, mode, takes_s) and all(
                 _gives_way(turn, station, each, want, takes_s) for each in tenants
             ):
                 turn.start(want, [station], mode, displace=True)

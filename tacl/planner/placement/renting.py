@@ -70,3 +70,10 @@ def adjust(turn: Turn, bank: Bank, needed: int) -> None:
         if supply.starting.pop(name, None) is None:
             turn.board.remove(bank.idle[name])
         turn.proposals.append(ReturnProposed(name))
+
+
+def return_drained(turn: Turn, bank: Bank) -> None:
+    """A pool's worker that was drained is in a class of its own, and is stopped once its legs have ended."""
+    for station in [each for each in bank.idle.values() if each.info.rental]:
+        turn.board.remove(station)
+        turn.proposals.append(ReturnProposed(station.info.id))

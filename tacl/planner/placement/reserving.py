@@ -23,9 +23,7 @@ def vacant_together(turn: Turn, want: Want) -> list[Station]:
     if bank.vacant < width:
         return []
     vacant = [
-        each
-        for each in (*bank.idle.values(), *bank.lent.values())
-        if turn.may_use(each, want.job, want.mode, want.takes_s)
+        each for each in (*bank.idle.values(), *bank.lent.values()) if turn.may_use(each, want, want.mode, want.takes_s)
     ]
     return together(vacant, width)
 
@@ -61,7 +59,9 @@ def _soonest(turn: Turn, want: Want, *, pausing: bool) -> Reservation | None:
     by_site = defaultdict[str, list[tuple[float, Station]]](list)
     for station in bank.stations.values():
         at_s = max(map(free_s, station.planned.values()), default=turn.now_s)
-        if station.info.id not in turn.reserved and at_s + want.takes_s <= (station.info.until_s or NEVER):
+        if station.info.id not in turn.reserved and at_s + want.least_stay_s(want.mode) <= (
+            station.info.until_s or NEVER
+        ):
             by_site[station.info.site if width > 1 else ""].append((at_s, station))
     sites = [sorted(each, key=lambda pair: pair[0]) for each in by_site.values() if len(each) >= width]
     if not sites:

@@ -53,21 +53,18 @@ class Turn:
     def is_opportunistic(self, job: Job, mode: Mode) -> bool:
         return opportunistic_until_s(job, mode, self.board.banks[mode.worker_class]) > self.now_s + 1.0
 
-    def may_use(self, station: Station, job: Job, mode: Mode, takes_s: float) -> bool:
+    def may_use(self, station: Station, want: Want, mode: Mode, takes_s: float) -> bool:
         """The worker is not wanted by another before the leg's end, and stays long enough for it to save something."""
         if self.now_s + takes_s > self.reserved.get(station.info.id, NEVER):
             return False
-        if station.info.until_s is None:
-            return True
-        epochs = 1 if job.movable else job.epochs - job.epochs_done
-        return self.now_s + mode.safe_run_s(epochs, resumed=job.epochs_done > 0) <= station.info.until_s
+        return station.info.until_s is None or self.now_s + want.least_stay_s(mode) <= station.info.until_s
 
     def vacant(self, want: Want) -> Station | None:
         """A worker of its class with no planned leg."""
         bank, job = self.board.banks[want.mode.worker_class], want.job
 
         def usable(stations: Iterable[Station]) -> Iterator[Station]:
-            return (each for each in stations if self.may_use(each, job, want.mode, want.takes_s))
+            return (each for each in stations if self.may_use(each, want, want.mode, want.takes_s))
 
         # Where it runs or last ran, its process or its files are still at hand.
         homes = bank.lent.get(job.seat.workers[0]) if job.seat else None, bank.idle.get(job.last_worker or "")

@@ -41,6 +41,12 @@ class Want:
     def needs(self) -> Needs:
         return self.needs_in(self.mode)
 
+    def least_stay_s(self, mode: Mode) -> float:
+        """How long a worker must stay for the leg to save something."""
+        job, merged = self.job, mode._replace(epoch_s=mode.epoch_s + self.more_samples * mode.sample_s)
+        epochs = 1 if job.movable else max(job.epochs, self.until_epoch) - job.epochs_done
+        return merged.safe_run_s(epochs, resumed=job.epochs_done > 0)
+
     def needs_in(self, mode: Mode) -> Needs:
         needs = mode.needs
         if self.more_samples and needs.memory_gb is not None:
