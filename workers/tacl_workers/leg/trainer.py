@@ -177,4 +177,4 @@ def read_score(printed: Path, mask: Mask) -> float:
         return float(last_lines(printed, Mask({})).rpartition("\n")[2])
     except ValueError:
         last = last_lines(printed, mask).rpartition("\n")[2].strip()[:200]
-        raise TaclError(f"the gate's command must print its score as its last line, and printed {last!r}") from None
+        raise TaclError(f"a scoring command must print its score as its last line, and printed {last!r}") from None
