@@ -175,7 +175,7 @@ def test_days_follow_the_local_clock(monkeypatch):
 
 
 def test_a_cell_is_never_a_formula_and_an_unknown_is_empty():
-    made = report.Report("all", [0.0, 1e9], {(0, "=cmd()"): report.Totals(busy_s=5.0)}, None)
+    made = report.Report("all", [0.0, 1e9], {(0, "=cmd()"): report.Totals(busy_s=5.0)}, None, {})
     [row] = csv.DictReader(report.as_csv(made).splitlines())
     assert (row["model"], row["kwh"], row["cost"], row["carbon_kg"]) == ("'=cmd()", "", "", "")
 

@@ -15,6 +15,8 @@ def test_logs_and_status_follow_a_running_update(project, redis_program):
     project.up()
     request = project.tacl("submit", "m").stdout.strip()
     options = {"cwd": project.folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with (
         subprocess.Popen([*TACL, "logs", "m", request[:6], "-f"], **options) as logs,
         subprocess.Popen([*TACL, "status", "--watch", "--json"], **options) as status,

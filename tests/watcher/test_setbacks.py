@@ -154,6 +154,8 @@ def test_each_row_is_new_exactly_once_whatever_happens(project, seed):
     def start():
         requests = own.look(0)[: rng.randint(0, 3)]
         answer = own.pin(*requests)
+        if not isinstance(answer, Pinned) and answer.status == "outdated":  # The scheduler lists the data anew.
+            answer = own.pin()
         if isinstance(answer, Pinned):
             started.append((answer.update, requests))
         else:
