@@ -1,7 +1,8 @@
 """What only the leading scheduler may do. Each write checks its lease in the same step, so a deposed one cannot."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from tacl.bus.connection import Connection
 from tacl.bus.log import BEGINNING, Skip
@@ -95,7 +96,7 @@ class Lease:
     """One term of leadership."""
 
     def __init__(self, connection: Connection, lease_s: float) -> None:
-        self._connection = connection
+        self._connection, self._lease_s = connection, lease_s
         self._key, self._talking = connection.key, connection.talking
         self._keys = [self._key(name) for name in ("log", "marks", "leader", "decisions")]
         self._args = [new_id(), round(lease_s * 1000)]
@@ -117,6 +118,22 @@ class Lease:
 
     def renew(self) -> None:
         self._fenced(_RENEW)
+
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """For work that can outlast a lease on a busy machine, and that every next leader would have to do again."""
+        done = threading.Event()
+
+        def renew() -> None:
+            with suppress(TaclError):  # The next write finds that out too.
+                while not done.wait(self._lease_s / 4):
+                    self.renew()
+
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def confirm(self) -> None:
         """Raise Deposed unless the lease still stands. It does not renew it, so a leader that hangs still loses it."""

@@ -1,8 +1,7 @@
 """The scheduler daemon: it waits for the lease, leads while it can, and starts afresh from the log after trouble."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 import structlog
 
@@ -11,7 +10,7 @@ from tacl.bus import Bus, safety
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
 from tacl.config import Config
-from tacl.errors import TaclError, Unreachable
+from tacl.errors import Unreachable
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.recovery import Recovery
 from tacl_daemon.scheduler.settings import Settings
@@ -50,7 +49,7 @@ def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: thr
             lease = Lease(bus.connection, settings.config.scheduler.lease)
             if lease.acquire():
                 said = ""
-                with _renewed(lease, every_s=settings.config.scheduler.lease / 4):
+                with lease.kept_alive():
                     safety.warn(bus.connection)
                     recovery.begin(lease, settings.config)
                     term = Term(bus, lease, settings, storekeeper, metrics, site)
@@ -68,20 +67,3 @@ def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: thr
     storekeeper.close()
     with suppress(Unreachable):
         lease.resign()
-
-
-@contextmanager
-def _renewed(lease: Lease, every_s: float) -> Iterator[None]:
-    """Restoring a large state on a busy machine can outlast a lease, and then no scheduler would ever lead."""
-    done = threading.Event()
-
-    def renew() -> None:
-        with suppress(TaclError):  # The term's first write finds that out too.
-            while not done.wait(every_s):
-                lease.renew()
-
-    threading.Thread(target=renew, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()

@@ -93,7 +93,9 @@ class Journal:
         try:
             yield
         except Exception:
-            poison.skip_and_end_term(self._source, self._lease, lines[-1].position, max(each.at_s for each in lines))
+            with self._lease.kept_alive():
+                now_s = max(each.at_s for each in lines)
+                poison.skip_and_end_term(self._source, self._lease, lines[-1].position, now_s)
 
     def changes(self) -> Changes | None:
         """What is new since the last call. A planner that falls behind so skips the states in between."""
