@@ -35,6 +35,8 @@ TRIAL_PREFIX = "trial~"
 SCORING_PREFIX = f"{TRIAL_PREFIX}score~"
 # How the reason begins when work is stopped at the energy that a budget allows it.
 USED_UP = "it used up its part of the budget"
+# How the reason begins when the store no longer has what a leg was to resume from.
+CHECKPOINT_GONE = "its checkpoint is gone"
 # How much its neighbours may slow a guaranteed leg.
 TOLERANCE = 0.05
 

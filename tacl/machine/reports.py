@@ -1,6 +1,6 @@
-"""What workers report of their legs. A report of an attempt that is over adds its energy, and no more."""
+"""What workers report of their legs. A report of an attempt that is over adds only energy and checkpoints."""
 
-from tacl.core.domain import LARGEST, USED_UP, Checkpoint, Energy
+from tacl.core.domain import CHECKPOINT_GONE, LARGEST, USED_UP, Checkpoint, Energy
 from tacl.core.events import Checkpointed, EpochDone, LegEnded
 from tacl.core.instructions import Instruction, Notice, Publish, Replan
 from tacl.estimates import outlook
@@ -39,7 +39,7 @@ def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
 def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
     update, attempt = _running(state, event.attempt)
     if update is None or attempt is None:
-        return []
+        return _follow_checkpoints(state, event)
     _keep_checkpoint(state, update, attempt, event.epoch)
     # What it would lose by giving way has changed.
     return [] if attempt.leg.guaranteed else [Replan(update.id)]
@@ -77,6 +77,8 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
         todo += map(Replan, learning.learn_leg(state, update, attempt, event))
     if event.result == "paused":
         _keep_checkpoint(state, update, attempt, event.epoch)
+    elif event.result == "failed" and event.error.startswith(CHECKPOINT_GONE):
+        update.checkpoint = None
     update.yields += event.result == "interrupted" and not attempt.leg.guaranteed
     update.last_worker = attempt.leg.workers[0]
     updates.release_worker(state, update)
@@ -136,6 +138,18 @@ def _keep_checkpoint(state: State, update: Update, attempt: Attempt, epoch: int)
     if (update.checkpoint.epoch if update.checkpoint else 0) < epoch < update.epochs:
         update.checkpoint = Checkpoint(attempt.leg.attempt, epoch)
         attempt.saved_s, attempt.saved_j, update.yields = state.now_s, attempt.energy.total_j, 0
+
+
+def _follow_checkpoints(state: State, event: Checkpointed) -> list[Instruction]:
+    """A worker that was given up may train on, and clear away the checkpoint that its update waits to resume from."""
+    stopped = state.stopped.get(event.attempt)
+    update = state.updates.get(stopped.update) if stopped else None
+    if update is None or update.phase not in ("waiting", "resting") or update.checkpoint is None:
+        return []
+    if update.checkpoint.attempt != event.attempt or not update.checkpoint.epoch < event.epoch < update.epochs:
+        return []
+    update.checkpoint, update.epochs_done = Checkpoint(event.attempt, event.epoch), event.epoch
+    return [Replan(update.id)]
 
 
 def _outgrow(state: State, update: Update, attempt: Attempt) -> bool:

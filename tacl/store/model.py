@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tacl.core.domain import TRIAL_PREFIX, Checkpoint
+from tacl.core.domain import CHECKPOINT_GONE, TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
 from tacl.store.checksums import Checksums, by_path, checksums_of, difference_in_content, difference_in_sizes
 from tacl.store.files import UNFINISHED, Folder, files_in
@@ -129,7 +129,10 @@ class ModelStore(History):
 
     def fetch_checkpoint(self, update: str, checkpoint: Checkpoint, into: Path) -> Path:
         key = f"{self.update_key(update)}/checkpoints/{safe(checkpoint.attempt)}/{checkpoint.epoch}"
-        self.files.download(key, into)
+        try:
+            self.files.download(key, into)
+        except FileNotFoundError as error:
+            raise TaclError(f"{CHECKPOINT_GONE}, so the next attempt starts from the first epoch: {error}") from None
         return into
 
     def save_output(self, update: str, attempt: str, folder: Path) -> None:

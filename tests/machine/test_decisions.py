@@ -21,6 +21,8 @@ from tacl.core.events import (
     WorkerLeft,
 )
 from tacl.core.instructions import Notice, Pin, Publish, Replan, Send, Settle, StopLeg
+from tacl.errors import TaclError
+from tacl.store import Store
 from tacl.views.scheduler import Forecast, survey
 
 
@@ -127,6 +129,31 @@ def test_a_lost_worker_costs_the_epochs_since_the_checkpoint_and_its_late_report
     assert d.start("a").first_epoch == 3
     assert d.feed(LegEnded(lost.attempt, "finished", 10, 1.0, Energy(5.0))) == [Replan("a")]
     assert (d.state.updates["a"].phase, d.state.updates["a"].energy) == ("running", Energy(5.0))
+
+
+def test_a_waiting_update_follows_the_checkpoints_of_a_lost_worker_that_trains_on():
+    d = Driver(CPU, CPU)
+    d.request("a")
+    lost = d.start("a")
+    d.feed(Checkpointed(lost.attempt, 1))
+    d.feed(WorkerLeft("w1", "s", lost=True))
+    d.feed(Checkpointed(lost.attempt, 5))
+    assert d.start("a").first_epoch == 5
+    assert d.feed(Checkpointed(lost.attempt, 6)) == []
+    assert d.state.updates["a"].checkpoint.epoch == 5
+
+
+def test_an_update_whose_checkpoint_is_gone_starts_from_the_first_epoch(tmp_path):
+    d = Driver(CPU, CPU)
+    d.request("a")
+    d.feed(Checkpointed(d.start("a").attempt, 3))
+    d.feed(WorkerLeft("w1", "s", lost=True))
+    leg = d.start("a")
+    with pytest.raises(TaclError) as raised:
+        Store(str(tmp_path)).model(leg.model).fetch_checkpoint(leg.update, leg.resume, tmp_path / "resume")
+    d.feed(LegEnded(leg.attempt, "failed", 3, 0.0, Energy(), error=str(raised.value)))
+    update = d.state.updates["a"]
+    assert (update.phase, update.checkpoint, update.epochs_done) == ("resting", None, 0)
 
 
 def test_a_trainer_that_kills_its_worker_every_time_ends():
