@@ -72,7 +72,7 @@ def test_checkpoints_logs_and_plain_bytes_come_back(store_url, tmp_path):
         store.save_checkpoint(update, "A", epoch, tmp_path / "saved")
     fetched = store.fetch_checkpoint(update, Checkpoint("A", 9), tmp_path / "in")
     assert (fetched / "deep/state [0]").read_text() == "9"
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(TaclError, match="its checkpoint is gone"):
         store.fetch_checkpoint(update, Checkpoint("A", 8), tmp_path / "gone")
     for text in (b"one", b"one\ntwo \xff"):
         (tmp_path / "log").write_bytes(text)
