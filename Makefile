@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The public data sets of docs/performance.md. A benchmark whose data is not there is skipped.
+# The public data sets of docs/measurements.md. A benchmark whose data is not there is skipped.
 DATA ?= data
 # Many tests wait for other processes, so more run at once than a small machine has cores.
 JOBS ?= 6

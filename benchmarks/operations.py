@@ -1,4 +1,4 @@
-"""Times all that a user does, on a small project and on one ten times as large as is usual. See docs/speed.md.
+"""Times all that a user does, on a small project and on one ten times as large as is usual. See docs/measurements.md.
 
 python benchmarks/operations.py [--sizes small large] [PART ...]
 """

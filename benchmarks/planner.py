@@ -1,4 +1,4 @@
-"""Measure the planner on the benchmark kit's scenarios, and print the tables of docs/performance.md.
+"""Measure the planner on the benchmark kit's scenarios, and print the tables of docs/measurements.md.
 
 Every ledger passes the kit's judge, and every figure but the times is the judge's.
 """

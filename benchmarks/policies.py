@@ -1,4 +1,4 @@
-"""Run every built-in policy on the fifteen reference days, and print the table of docs/simulator.md.
+"""Run every built-in policy on the fifteen reference days, and print the table of docs/measurements.md.
 
 The days are those of the benchmark kit, and its judge checks each ledger.
 """

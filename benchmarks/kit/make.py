@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the benchmark scenarios, one folder each. docs/performance.md says what each one is for."""
+"""Write the benchmark scenarios, one folder each. docs/measurements.md says what each one is for."""
 
 from __future__ import annotations
 
