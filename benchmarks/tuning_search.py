@@ -1,8 +1,9 @@
-"""Time to a top recipe with 16 simulated workers: tacl's algorithms, random search and Optuna's TPE.
+"""Time to a top recipe with 16 simulated workers: tacl's algorithms, random search and Optuna's samplers.
 
     python benchmarks/tuning_search.py DATA results.jsonl
 
 DATA holds tuning/nas_bench_macro.csv and zeus/. Each run is appended to the second file, and never repeated.
+The method "optuna-gp" is Optuna's GPSampler. It needs PyTorch and is slow, so it runs only if --methods names it.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from tacl_ops.tuner.search import Search
 from tacl_ops.tuner.space import Recipe, Score, Space
 
 WORKERS, MOST_TRIALS = 16, 600
+OPTUNA_SAMPLERS = {"tpe": optuna.samplers.TPESampler, "optuna-gp": optuna.samplers.GPSampler}
 # The metric that each of Zeus's workloads is trained to.
 TARGETS = {
     "cifar100": 0.6,
@@ -92,11 +94,13 @@ def zeus(data: Path, gpu: str) -> Iterator[Task]:
         yield task(f"{gpu} {dataset}", space, trials, best - math.log(1.01))
 
 
-class Tpe:
-    """Optuna's sampler behind ask and tell. A recipe that it repeats costs no time and no worker."""
+class OptunaSearch:
+    """One of Optuna's samplers behind ask and tell. A recipe that it repeats costs no time and no worker."""
 
-    def __init__(self, space: Space, seed: int) -> None:
-        self._study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    def __init__(self, space: Space, method: str, seed: int, *, constrained: bool) -> None:
+        self._study = optuna.create_study(direction="maximize", sampler=OPTUNA_SAMPLERS[method](seed=seed))
+        # A penalty would distort a Gaussian process, so that sampler is given the margin as a constraint.
+        self._constrained = constrained and method != "tpe"
         kinds = optuna.distributions
         self._space = {
             str(at): kinds.IntDistribution(0, levels - 1) if ordered else kinds.CategoricalDistribution(range(levels))
@@ -123,12 +127,19 @@ class Tpe:
         return recipe
 
     def tell(self, recipe: Recipe, score: Score) -> None:
-        self._study.tell(self._open.pop(recipe), score.value + 100 * score.margin)
+        trial = self._open.pop(recipe)
+        if self._constrained:
+            trial.set_constraint("margin", -score.margin - 0.5)  # Margins are 0 or -1, so the limit lies between them.
+        self._study.tell(trial, score.value + (0 if self._constrained else 100 * score.margin))
 
 
 def time_to_top(task: Task, method: str, seed: int) -> float:
     """Infinite if it takes more than MOST_TRIALS trials."""
-    search = Tpe(task.space, seed) if method == "tpe" else Search(task.space, method, seed=seed, workers=WORKERS)
+    if method in OPTUNA_SAMPLERS:
+        constrained = any(score.margin for _, score in task.trials.values())
+        search = OptunaSearch(task.space, method, seed, constrained=constrained)
+    else:
+        search = Search(task.space, method, seed=seed, workers=WORKERS)
     running, now, numbers = [], 0.0, count()
     for _ in range(task.space.size if method == "random" else MOST_TRIALS):
         while len(running) < WORKERS and (recipe := search.ask()):
