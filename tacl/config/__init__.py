@@ -4,10 +4,7 @@ import glob
 import os
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,11 @@ import msgspec
 from msgspec.structs import replace
 
 from tacl.config.budget import BudgetConfig
-from tacl.config.data import Input, anchored
+from tacl.config.collector import ModelCollector, ModelFile
 from tacl.config.model import ModelConfig
+from tacl.config.names import NAME as NAME
+from tacl.config.names import NAME_RULE as NAME_RULE
+from tacl.config.names import locate as locate
 from tacl.config.pool import POOL_NAME, POOL_NAME_RULE, PoolConfig
 from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
@@ -26,9 +26,6 @@ from tacl.core.events import Configured
 from tacl.core.units import Seconds
 from tacl.errors import TaclError, Unreachable
 
-# Safe as a folder, a Redis key, a label and a spreadsheet cell.
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-NAME_RULE = "use up to 100 letters, digits, '_', '-' and '.', starting with a letter or digit"
 # These may hold Redis's password, so no command of a user's inherits them.
 SECRET_VARIABLES = frozenset({"TACL_REDIS", "TACL_REDIS_PASSWORD"})
 # What a live request needs around its training: dispatch, pinning and publishing.
@@ -54,11 +51,7 @@ class SchedulerConfig(Section, frozen=True, kw_only=True):
             raise ValueError('"lease" must be at least 1s, and "worker_timeout" at least 3s')
 
 
-class _TeamFile(Section, frozen=True, kw_only=True):
-    models: dict[str, Any] = {}
-
-
-class _MainFile(_TeamFile, frozen=True, kw_only=True):
+class _MainFile(ModelFile, frozen=True, kw_only=True):
     redis: str | None = None
     namespace: str = "tacl"
     store: str = "models"
@@ -144,41 +137,9 @@ def load(path: str | Path | None = None) -> Config:
     if not NAME.fullmatch(main.namespace):
         raise TaclError(f"{path}: namespace: {main.namespace!r} cannot be a name; {NAME_RULE}")
     redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
-    models: dict[str, ModelConfig] = {}
-    origins: dict[str, Path] = {}
-    errors: dict[Path, str] = {}
-
-    def add(file: Path, name: str, table: object) -> None:
-        if not NAME.fullmatch(name):
-            raise TaclError(f"{file}: models: {name!r} cannot be a model's name; {NAME_RULE}")
-        # Some file systems would give "Demand" and "demand" one folder.
-        if first := origins.get(name.lower()):
-            error = f'{file}: model "{name}" is already defined in {first}'
-            if first != path:  # Nothing says which of two included files owns it.
-                models.pop(name, None)
-                errors.setdefault(first, error)
-            raise TaclError(error)
-        origins[name.lower()] = file
-        model = _anchored(convert(_spelt_out(table), ModelConfig, file=str(file), key=f"models.{name}"), file.parent)
-        if any(_overlaps(str(source.data), store, name) for source in model.sources):
-            raise TaclError(
-                f"{file}: models.{name}.data: tacl keeps its own files in {store}/{name}, and would take them "
-                'for data; move the data, or set another "store"'
-            )
-        if model.trigger.auto and main.budget.owner(model.team) is None:
-            raise TaclError(
-                f'{file}: models.{name}.trigger: "auto" needs a budget; add to {path.name}, for example: '
-                '[budget] energy = "50 kWh"'
-            )
-        models[name] = model
-
-    for name, table in main.models.items():
-        add(path, name, table)
+    found = ModelCollector(path, main, store, main.budget)
     for file in _included(path, main.include):
-        with _noted(errors, file):
-            for name, table in read(file, _TeamFile, if_missing=f'mend it, or "include" in {path}').models.items():
-                with _noted(errors, file):
-                    add(file, name, table)
+        found.include(file)
     sections = main.scheduler, main.worker, main.tariff
     pools = {name: _pool(path, name, table) for name, table in main.pools.items()}
     return Config(
@@ -188,10 +149,10 @@ def load(path: str | Path | None = None) -> Config:
         store,
         main.include,
         *sections,
-        models,
+        found.models,
         main.report,
-        origins,
-        errors,
+        found.origins,
+        found.errors,
         pools,
         budget=main.budget,
     )
@@ -202,27 +163,6 @@ def _pool(file: Path, name: str, table: object) -> PoolConfig:
         raise TaclError(f"{file}: pools: {name!r} cannot be a pool's name; {POOL_NAME_RULE}")
     pool = convert(table, PoolConfig, file=str(file), key=f"pools.{name}")
     return pool if pool.template is None else replace(pool, template=locate(pool.template, file.parent))
-
-
-def _spelt_out(table: object) -> object:
-    """With `trigger = "auto"` as the table that it is short for."""
-    if not isinstance(table, dict):
-        return table
-    short = [key for key, value in table.items() if key.lower() == "trigger" and str(value).lower() == "auto"]
-    return table | {key: {"auto": True} for key in short}
-
-
-@contextmanager
-def _noted(errors: dict[Path, str], file: Path) -> Iterator[None]:
-    try:
-        yield
-    except TaclError as error:
-        errors.setdefault(file, str(error))
-
-
-def locate(place: str, folder: Path) -> str:
-    """A URL as it is, or an absolute path."""
-    return place if "://" in place else os.path.normpath(folder / os.path.expanduser(place))
 
 
 class Reloader:
@@ -276,20 +216,3 @@ def _stamp(file: Path) -> tuple[Path, int, int]:
         return file, (stat := file.stat()).st_mtime_ns, stat.st_size
     except OSError:
         return file, 0, 0
-
-
-def _anchored(model: ModelConfig, folder: Path) -> ModelConfig:
-    here = partial(locate, folder=folder)
-    paths = {key: getattr(model, key) for key in ("data", "workdir", "start_from")}
-    inputs = {name: each if isinstance(each, Input) else Input(data=each) for name, each in model.inputs.items()}
-    return replace(
-        model,
-        inputs={name: replace(each, data=anchored(each.place, here), sql=None) for name, each in inputs.items()},
-        **{key: anchored(place, here) for key, place in paths.items() if place is not None},
-    )
-
-
-def _overlaps(data: str, store: str, model: str) -> bool:
-    """A store further down in the data's folder is left out of the data, and so does no harm."""
-    data, store = (place.removeprefix("file://").rstrip("/") + "/" for place in (data, store))
-    return data == store or data.startswith(f"{store}{model}/")

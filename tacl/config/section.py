@@ -1,8 +1,9 @@
 """One table of tacl.toml, checked, with errors that name the key."""
 
-import re
 import tomllib
+from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -10,6 +11,7 @@ import msgspec
 from msgspec import inspect
 
 from tacl.errors import TaclError
+from tacl.system import validation
 
 MAX_FILE_BYTES = 16_000_000
 
@@ -23,6 +25,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 S = TypeVar("S", bound=Section)
+_type_info = cache(inspect.type_info)
 
 
 def read(file: Path, kind: type[S], *, if_missing: str) -> S:
@@ -42,23 +45,34 @@ def read(file: Path, kind: type[S], *, if_missing: str) -> S:
 
 
 def convert(table: object, kind: type[S], *, file: str, key: str = "") -> S:
+    def place(path: Sequence[str]) -> str:
+        return ": ".join(filter(None, [file, ".".join(filter(None, [key, *path]))]))
+
+    return convert_at(table, kind, place)
+
+
+def convert_at(table: object, kind: type[S], place: Callable[[Sequence[str]], str]) -> S:
+    """`place` takes the keys that lead to a wrong value, and returns the start of the error message."""
     try:
         return msgspec.convert(table, kind, dec_hook=lambda unit, value: unit(value))
     except msgspec.ValidationError as error:
-        if repr(folded := _folded(table, inspect.type_info(kind))) != repr(table):
-            return convert(folded, kind, file=file, key=key)
-        problem, _, path = str(error).partition(" - at `$")
-        path = path.rstrip("`")
-        steps = re.findall(r"\.(\w+)", path)
-        where = (key + path).lstrip(".")
-        raise TaclError(f"{file}: {where + ': ' if where else ''}{_reword(problem, kind, table, steps)}") from None
+        if repr(folded := _folded(table, _type_info(kind))) != repr(table):
+            return convert_at(folded, kind, place)
+        invalid = validation.parse(error)
+        raise TaclError(f"{place(invalid.path)}: {_reword(invalid, kind, table)}") from None
+
+
+def unknown_key(key: str, known: Collection[str]) -> str:
+    close = get_close_matches(key.lower(), known, n=1)
+    hint = f'did you mean "{close[0]}"?' if close else f"the keys here are {', '.join(known)}"
+    return f'unknown key "{key}"; {hint}'
 
 
 def _folded(value: object, info: inspect.Type) -> object:
     """With tacl's own keys and choices in lower case. The user's names stay as they are."""
     if isinstance(value, str):
         return value.lower() if value.lower() in _choices(info) else value
-    if not isinstance(value, dict) or not (fields := _fields(info)):
+    if not isinstance(value, dict) or not (fields := fields_of(info)):
         return value
     table: dict[str, object] = {}
     for key, inner in value.items():
@@ -67,28 +81,23 @@ def _folded(value: object, info: inspect.Type) -> object:
     return table
 
 
-def _reword(problem: str, kind: type[Section], table: Any, steps: list[str]) -> str:
-    info = inspect.type_info(kind)
-    for step in steps:
-        info = _fields(info).get(step, info)
-        table = table.get(step, table) if isinstance(table, dict) else table
-    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        close = get_close_matches(unknown[1].lower(), _fields(info), n=1)
-        hint = f'did you mean "{close[0]}"?' if close else f"the keys here are {', '.join(_fields(info))}"
-        return f'unknown key "{unknown[1]}"; {hint}'
-    if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
-        return f'"{missing[1]}" is missing'
-    if problem.startswith("Invalid enum value"):
-        return f"{table!r} is not one of {', '.join(f'{choice!r}' for choice in _choices(info))}"
-    if problem.startswith("Expected"):
-        wanted = problem.split(", got")[0].removeprefix("Expected ").replace(" | null", "").replace("`", "")
-        words = {"int": "a whole number", "float": "a number", "str": "text in quotes", "bool": "true or false"}
-        words |= {"object": "a table", "array": "a list", "|": "or"}
-        expected = f"expected {' '.join(words.get(word, word) for word in wanted.split())}"
-        # This goes to the log.
-        may_be_secret = isinstance(table, dict | list) or "env" in steps or "://" in str(table)
-        return expected if may_be_secret else f"{expected}, not {table!r}"
-    return problem
+def _reword(invalid: validation.Invalid, kind: type[Section], table: Any) -> str:
+    info = _type_info(kind)
+    for key in invalid.path:
+        info = fields_of(info).get(key, info)
+        table = table.get(key, table) if isinstance(table, dict) else table
+    match invalid.kind:
+        case "unknown key":
+            return unknown_key(invalid.detail, fields_of(info))
+        case "missing key":
+            return f'"{invalid.detail}" is missing'
+        case "wrong choice":
+            return f"{table!r} is not one of {', '.join(f'{choice!r}' for choice in _choices(info))}"
+        case "wrong value":
+            # The message goes to the log.
+            may_be_secret = isinstance(table, dict | list) or "env" in invalid.path or "://" in str(table)
+            return f"expected {invalid.detail}" + ("" if may_be_secret else f", not {table!r}")
+    return invalid.detail
 
 
 def _options(info: inspect.Type) -> tuple[inspect.Type, ...]:
@@ -99,6 +108,7 @@ def _choices(info: inspect.Type) -> list[object]:
     return [value for each in _options(info) if isinstance(each, inspect.LiteralType) for value in each.values]
 
 
-def _fields(info: inspect.Type) -> dict[str, inspect.Type]:
+def fields_of(info: inspect.Type) -> dict[str, inspect.Type]:
+    """The keys of the table that this type may be, with their types. Empty for any other type."""
     tables = (each for each in _options(info) if isinstance(each, inspect.StructType))
     return {field.encode_name: field.type for table in tables for field in table.fields}

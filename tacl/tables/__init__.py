@@ -16,6 +16,7 @@ import msgspec
 from msgspec import inspect
 
 from tacl.errors import TaclError
+from tacl.system import validation
 
 MAX_FILE_BYTES = 100_000_000
 # The header is among this many first rows.
@@ -205,10 +206,9 @@ def _is_numeric(kind: inspect.Type) -> bool:
 
 
 def _reword(error: msgspec.ValidationError, values: dict[str, object]) -> str:
-    problem, _, name = str(error).rstrip("`").partition(" - at `$.")
-    if name not in values:
+    invalid = validation.parse(error)
+    if not invalid.path or (name := invalid.path[0]) not in values:
         return str(error)
-    wanted = problem.split(", got")[0].removeprefix("Expected ").replace(" | null", "")
-    wanted = wanted.replace("`int`", "a whole number").replace("`int", "a whole number").replace("`float`", "a number")
+    problem = f"expected {invalid.detail}" if invalid.kind == "wrong value" else invalid.detail
     value = values[name]
-    return f"{name}: expected {wanted}, not {f'{value:g}' if isinstance(value, float) else repr(value)}"
+    return f"{name}: {problem}, not {f'{value:g}' if isinstance(value, float) else repr(value)}"
