@@ -45,6 +45,8 @@ class Trained(Change, frozen=True, kw_only=True):
     energy: Energy = Energy()
     # `ModelConfig.recipe_digest` when the update was pinned. Release 0.1 kept none.
     recipe_digest: str | None = None
+    # By name, the version of each upstream model (`after`) that it was trained with.
+    upstream: dict[str, int] = {}
 
 
 class Version(Trained, frozen=True, kw_only=True):
@@ -201,6 +203,8 @@ class Pinning(Value, frozen=True):
     extents: dict[str, Extent] = {}
     # What an epoch passes over, if a window makes that less than the listings have.
     rows: int | None = None
+    # By name, the version of each upstream model that was live at the time.
+    upstream: dict[str, int] = {}
 
 
 class _Stored(msgspec.Struct, Generic[T]):

@@ -67,6 +67,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "scores": None if own is None else (own, live),
         "energy": publish.energy,
         "recipe_digest": pinning.recipe_digest,
+        "upstream": pinning.upstream,
     }
     reason = model.gate and objection(model.gate, publish)
     own_files: dict[str, Any] = {"folder": folder, "checksums": store.checksums_key(folder) if checksums else None}
