@@ -33,10 +33,10 @@ REMEMBER_S = 7 * 86_400
 TRIAL_PREFIX = "trial~"
 # Scoring a model's versions takes a trial's way, and its ids start with this.
 SCORING_PREFIX = f"{TRIAL_PREFIX}score~"
-# How the reason begins when work is stopped at the energy that a budget allows it.
-USED_UP = "it used up its part of the budget"
-# How the reason begins when the store no longer has what a leg was to resume from.
-CHECKPOINT_GONE = "its checkpoint is gone"
+# The reason that is shown for work that was stopped at the energy that a budget allows it.
+OVER_BUDGET = "it used up its part of the budget"
+# Why a request was cancelled, where a program needs to know. The `reason` beside it is only for people.
+CancelCode = Literal["no_new_data", "over_budget"]
 # How much its neighbours may slow a guaranteed leg.
 TOLERANCE = 0.05
 
@@ -246,3 +246,4 @@ class Outcome(Value, frozen=True):
     reason: str = ""
     metrics: dict[str, float] = {}
     trial: TrialRun | None = None
+    code: CancelCode | None = None

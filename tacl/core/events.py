@@ -6,6 +6,7 @@ from typing import Literal
 
 from tacl.core.domain import (
     Amount,
+    CancelCode,
     Costs,
     Count,
     Energy,
@@ -272,15 +273,21 @@ class Checkpointed(Tagged, frozen=True):
     epoch: Count
 
 
+LegEnd = Literal[
+    "finished", "paused", "interrupted", "failed", "out_of_memory", "outdated", "over_budget", "checkpoint_missing"
+]
+
+
 class LegEnded(Tagged, frozen=True):
     """The worker is free again. `busy_s` and `energy` cover the whole attempt.
 
     finished: the model is in the store. paused: a checkpoint after `epoch` epochs is.
-    interrupted: stopped through no fault of the trainer, with nothing new saved.
+    interrupted: stopped through no fault of the trainer, with nothing new saved. outdated: its data has changed.
+    over_budget: stopped at its `most_j`. checkpoint_missing: the store lacks the checkpoint that it was to resume from.
     """
 
     attempt: str
-    result: Literal["finished", "paused", "interrupted", "failed", "out_of_memory", "outdated"]
+    result: LegEnd
     epoch: Count
     busy_s: Amount
     energy: Energy
@@ -309,6 +316,7 @@ class Concluded(Tagged, frozen=True):
     status: Literal["published", "rejected", "cancelled", "failed", "stale", "outdated"]
     version: Count | None = None
     reason: str = ""
+    code: CancelCode | None = None
 
 
 class Aborted(Tagged, frozen=True):

@@ -1,6 +1,6 @@
 """What workers report of their legs. A report of an attempt that is over adds only energy and checkpoints."""
 
-from tacl.core.domain import CHECKPOINT_GONE, LARGEST, USED_UP, Checkpoint, Energy
+from tacl.core.domain import LARGEST, OVER_BUDGET, Checkpoint, Energy
 from tacl.core.events import Checkpointed, EpochDone, LegEnded
 from tacl.core.instructions import Instruction, Notice, Publish, Replan
 from tacl.estimates import outlook
@@ -77,7 +77,7 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
         todo += map(Replan, learning.learn_leg(state, update, attempt, event))
     if event.result == "paused":
         _keep_checkpoint(state, update, attempt, event.epoch)
-    elif event.result == "failed" and event.error.startswith(CHECKPOINT_GONE):
+    elif event.result == "checkpoint_missing":
         update.checkpoint = None
     update.yields += event.result == "interrupted" and not attempt.leg.guaranteed
     update.last_worker = attempt.leg.workers[0]
@@ -89,8 +89,8 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
             update.id, update.model, event.attempt, requests, update.energy, event.metrics, event.scores
         )
         todo.append(update.publish)
-    elif update.left_j == 0 or (update.left_j is not None and event.error.startswith(USED_UP)):
-        return todo + updates.end(state, update, "cancelled", reason=USED_UP)
+    elif update.left_j == 0 or (update.left_j is not None and event.result == "over_budget"):
+        return todo + updates.end(state, update, "cancelled", reason=OVER_BUDGET, code="over_budget")
     elif event.result == "out_of_memory" and attempt.had_company and not update.solitary:
         update.solitary = True
     elif event.result == "failed" and update.workers > 1 and update.saved_by(attempt):
@@ -100,7 +100,9 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
             return todo + updates.fail(state, update, event.error)
         notice = Notice("data changed", update.model, update.id, event.error.partition("\n")[0])
         return [*todo, notice, *updates.measure_again(state, update, was_started=True)]
-    elif event.result == "failed" or (event.result == "out_of_memory" and not _outgrow(state, update, attempt)):
+    elif event.result in ("failed", "checkpoint_missing", "over_budget") or (
+        event.result == "out_of_memory" and not _outgrow(state, update, attempt)
+    ):
         return todo + updates.fail(state, update, event.error)
     return [*todo, Replan(update.id)]
 
@@ -134,9 +136,15 @@ def _count_last_energy(state: State, stopped: Stopped, event: LegEnded) -> None:
         update.lost_j += more.total_j * stopped.trial
 
 
+def _advance_checkpoint(update: Update, checkpoint: Checkpoint) -> bool:
+    """Resume from this checkpoint if it is later than the update's own and leaves an epoch to run. Say whether so."""
+    if is_later := (update.checkpoint.epoch if update.checkpoint else 0) < checkpoint.epoch < update.epochs:
+        update.checkpoint = checkpoint
+    return is_later
+
+
 def _keep_checkpoint(state: State, update: Update, attempt: Attempt, epoch: int) -> None:
-    if (update.checkpoint.epoch if update.checkpoint else 0) < epoch < update.epochs:
-        update.checkpoint = Checkpoint(attempt.leg.attempt, epoch)
+    if _advance_checkpoint(update, Checkpoint(attempt.leg.attempt, epoch)):
         attempt.saved_s, attempt.saved_j, update.yields = state.now_s, attempt.energy.total_j, 0
 
 
@@ -146,9 +154,11 @@ def _follow_checkpoints(state: State, event: Checkpointed) -> list[Instruction]:
     update = state.updates.get(stopped.update) if stopped else None
     if update is None or update.phase not in ("waiting", "resting") or update.checkpoint is None:
         return []
-    if update.checkpoint.attempt != event.attempt or not update.checkpoint.epoch < event.epoch < update.epochs:
+    if update.checkpoint.attempt != event.attempt or not _advance_checkpoint(
+        update, Checkpoint(event.attempt, event.epoch)
+    ):
         return []
-    update.checkpoint, update.epochs_done = Checkpoint(event.attempt, event.epoch), event.epoch
+    update.epochs_done = event.epoch
     return [Replan(update.id)]
 
 

@@ -6,7 +6,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from tacl.core.domain import NEVER, Outcome, TrialRun
+from tacl.core.domain import NEVER, CancelCode, Outcome, TrialRun
 from tacl.core.events import Aborted, Concluded, Measured, PinDelayed, RolledBack
 from tacl.core.instructions import Discard, Instruction, Measure, Notice, Replan, Send, Settle, StopLeg
 from tacl.machine import occupancy
@@ -114,6 +114,7 @@ def settle(
     version: int | None = None,
     reason: str = "",
     metrics: dict[str, float] | None = None,
+    code: CancelCode | None = None,
 ) -> Settle:
     update = state.updates[state.requests.pop(request.id)]
     if len(state.ended) >= REMEMBERED_REQUESTS:
@@ -133,7 +134,9 @@ def settle(
     metrics = metrics or (update.publish.metrics if update.publish else {})
     run = TrialRun(update.ran_on, update.energy, update.lost_j) if request.trial else None
     latency_s, late = state.now_s - request.arrival_s, state.now_s >= request.missed_s
-    return Settle(Outcome(request.id, request.model, status, latency_s, late, update.id, version, reason, metrics, run))
+    return Settle(
+        Outcome(request.id, request.model, status, latency_s, late, update.id, version, reason, metrics, run, code)
+    )
 
 
 def _drop_dead_timers(state: State) -> None:
@@ -151,8 +154,12 @@ def end(
     version: int | None = None,
     reason: str = "",
     metrics: dict[str, float] | None = None,
+    code: CancelCode | None = None,
 ) -> list[Instruction]:
-    settled = [settle(state, each, status, version=version, reason=reason, metrics=metrics) for each in update.requests]
+    settled = [
+        settle(state, each, status, version=version, reason=reason, metrics=metrics, code=code)
+        for each in update.requests
+    ]
     return [*settled, *restart(state, update, [])]
 
 
@@ -233,7 +240,7 @@ def on_concluded(state: State, event: Concluded) -> list[Instruction]:
         model.error = ""
     elif event.status in ("failed", "rejected") and not update.trial:
         model.error = event.reason
-    return end(state, update, event.status, version=event.version, reason=event.reason)
+    return end(state, update, event.status, version=event.version, reason=event.reason, code=event.code)
 
 
 def on_aborted(state: State, event: Aborted) -> list[Instruction]:

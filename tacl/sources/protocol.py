@@ -62,6 +62,8 @@ class Report(NamedTuple):
     unreadable: Listed = Listed()
     ignored: Listed = Listed()
     alerts: tuple[str, ...] = ()
+    # The locations at which there is no file or folder. Each has an alert too.
+    missing: tuple[str, ...] = ()
 
 
 class Catalog(Protocol):

@@ -209,7 +209,7 @@ class Survey:
             lists = [one.joined(other) for one, other in zip(lists, report[:3], strict=True)]
         failures = (*self._errors.values(), *(catalog.failure for catalog in self.catalogs.values()))
         alerts = chain(filter(None, failures), *(report.alerts for report in reports))
-        return Report(lists[0], lists[1], lists[2], tuple(alerts))
+        return Report(lists[0], lists[1], lists[2], tuple(alerts), sum((report.missing for report in reports), ()))
 
     def _rejected_paths(self) -> Iterable[str]:
         """Rejected data that is to be learnt once, and is still there."""

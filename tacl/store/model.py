@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tacl.core.domain import CHECKPOINT_GONE, TRIAL_PREFIX, Checkpoint
+from tacl.core.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
 from tacl.store.checksums import Checksums, by_path, checksums_of, difference_in_content, difference_in_sizes
 from tacl.store.files import UNFINISHED, Folder, files_in
@@ -16,6 +16,10 @@ from tacl.store.records import Pinning, Record, Version, safe
 
 # An attempt keeps this many of its latest checkpoints. The scheduler may not have heard of the last ones yet.
 KEPT_CHECKPOINTS = 3
+
+
+class CheckpointMissing(TaclError):
+    """The store no longer has the checkpoint that a leg was to resume from."""
 
 
 class Damaged(TaclError):
@@ -132,7 +136,9 @@ class ModelStore(History):
         try:
             self.files.download(key, into)
         except FileNotFoundError as error:
-            raise TaclError(f"{CHECKPOINT_GONE}, so the next attempt starts from the first epoch: {error}") from None
+            raise CheckpointMissing(
+                f"its checkpoint is gone, so the next attempt starts from the first epoch: {error}"
+            ) from None
         return into
 
     def save_output(self, update: str, attempt: str, folder: Path) -> None:

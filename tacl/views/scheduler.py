@@ -22,7 +22,6 @@ LEAST_OVERDUE_S = 1.0
 # So many of the models that keep an update waiting are named.
 NAMED_MODELS = 3
 NOT_READ = Reading()
-NO_FIT = "no worker can run it: "
 
 
 def name_order(name: str) -> list[str | int]:
@@ -84,6 +83,8 @@ class UpdateView(Struct):
     packed_with: list[str] = []
     # How long ago its epoch, or its whole run, should have ended. While it is overdue, `end_s` is None.
     overdue_s: float | None = None
+    # It is ready to start, and none of the workers can run it.
+    unplaceable: bool = False
 
     @property
     def doing(self) -> str:
@@ -281,6 +282,9 @@ def worker_views(state: State, readings: Mapping[str, Reading]) -> list[WorkerVi
 
 def update_view(state: State, update: Update, now_s: float, forecast: Forecast | None) -> UpdateView:
     attempt, overdue_s = update.attempt, _overdue_s(state, update, now_s)
+    is_ready = update.phase == "waiting" and not state.models[update.model].paused
+    modes = outlook.modes(state, update) if is_ready else []
+    is_unplaceable = is_ready and bool(state.classes) and not modes
     return UpdateView(
         id=update.id,
         model=update.model,
@@ -292,12 +296,13 @@ def update_view(state: State, update: Update, now_s: float, forecast: Forecast |
         due_s=update.due_s if isfinite(update.due_s) else None,
         start_s=attempt.started_s if attempt else forecast.start_s if forecast else None,
         end_s=forecast.end_s if forecast and not overdue_s and not outlook.is_unknown(state, update) else None,
-        why=_why_waiting(state, update, now_s, forecast),
+        why=_why_waiting(state, update, now_s, forecast, modes),
         energy=update.energy,
         plan=forecast,
         opportunistic=attempt is not None and not attempt.leg.guaranteed,
         packed_with=[each.leg.model for each in state.packed_with(attempt)] if attempt else [],
         overdue_s=overdue_s,
+        unplaceable=is_unplaceable,
     )
 
 
@@ -324,7 +329,7 @@ def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> fl
     return inf if all(outlook.obstacle(state, update, workers) for workers in state.classes.values()) else 0.0
 
 
-def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None) -> str:
+def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None, modes: list[Mode]) -> str:
     if update.measuring:
         return "its data is being listed"
     if update.phase == "resting":
@@ -336,9 +341,8 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
         return "its model is paused"
     if not state.classes:
         return 'there is no worker; start "tacl worker"'
-    modes = outlook.modes(state, update)
     if not modes:
-        return NO_FIT + "; ".join(
+        return "no worker can run it: " + "; ".join(
             f"{name} {outlook.obstacle(state, update, workers) or 'has too little memory or time'}"
             for name, workers in state.classes.items()
         )

@@ -13,6 +13,7 @@ from tacl.store import Store
 from tacl_workers import rented
 from tacl_workers.leg import machine
 from tacl_workers.leg import run as legs
+from tacl_workers.leg.transfers import EarlyEnd
 from tacl_workers.link import Link
 from tacl_workers.sharing.coordinator import Pace, Seen
 from tacl_workers.worker import Worker
@@ -103,7 +104,7 @@ class LegRun(legs.LegRun):
         leg, folder, world = self.leg, self._folder, self._slot.world
         folder.checkpoint.mkdir(parents=True)
         try:
-            base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, legs.FETCH_PATIENCE_S))
+            base, resume = self._transfers.run("fetch the inputs", self._fetch)
             known = _read(base)["rows"] if base and self._model.train_on == "new" else []
             model = _read(resume) if resume else {"epochs": [], "rows": known + self._rows()}
         except TaclError as error:
@@ -122,8 +123,7 @@ class LegRun(legs.LegRun):
         folder.out.mkdir()
         _write(folder.out, model | {"attempt": leg.attempt})
         self._feed(machine.Trained(leg.attempt))
-        save = self._store.model(leg.model).save_output
-        self._await(lambda: self._persist("save the model", lambda: save(leg.update, leg.attempt, folder.out)))
+        self._save_output()
         return {"score": 0.0 if world.mishap("bad model") else 1.0}, None
 
     def _rows(self):
@@ -142,17 +142,17 @@ class LegRun(legs.LegRun):
             for epoch in range(leg.first_epoch + 1, (leg.epochs or 1) + 1):
                 self._compute(kernel.random.random() * world.epoch_s)
                 if world.mishap("failing trainer"):
-                    raise legs._Ended(kernel.random.choice(["failed", "failed", "out_of_memory"]), "made to fail")
+                    raise EarlyEnd(kernel.random.choice(["failed", "failed", "out_of_memory"]), "made to fail")
                 if self.had_company and world.mishap_rate and kernel.random.random() < CROWDED_OUT:
                     world.note("out of memory in company")
-                    raise legs._Ended("out_of_memory", "made to run out of memory")
+                    raise EarlyEnd("out_of_memory", "made to run out of memory")
                 self._meet(crew, epoch)
                 model["epochs"].append(epoch)
                 if speaks and self._say("epoch", epoch) == "save":
                     _write(self._folder.checkpoint, model)
                     if self._say("saved") == "exit":
-                        raise legs._Ended("paused")
-        except legs._Ended:
+                        raise EarlyEnd("paused")
+        except EarlyEnd:
             crew[leg.rank] = None
             raise
 
@@ -167,7 +167,7 @@ class LegRun(legs.LegRun):
         crew[self.leg.rank], give_up_s = epoch, kernel.now_s + 20
         while not all((crew.get(rank) or 0) >= epoch for rank in range(len(self.leg.workers))):
             if None in crew.values() or kernel.now_s > give_up_s:
-                raise legs._Ended("failed", "a peer is gone")
+                raise EarlyEnd("failed", "a peer is gone")
             self._pass(0.5)
 
     def _say(self, word, epoch=0):
@@ -179,7 +179,7 @@ class LegRun(legs.LegRun):
     def _pass(self, seconds, *futures):
         stdlib.wait([self._killed, *futures], seconds)
         if self._killed.done():
-            raise legs._Ended("interrupted")
+            raise EarlyEnd("interrupted")
 
 
 def _write(folder, model):

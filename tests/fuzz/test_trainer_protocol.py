@@ -12,7 +12,7 @@ from tacl.core.domain import Energy, Leg
 from tacl.core.events import EpochDone, LegEnded, Report
 from tacl.errors import TaclError
 from tacl.system.masking import Mask
-from tacl_workers.leg import machine, output, trainer
+from tacl_workers.leg import machine, output, scoring
 from tacl_workers.leg.protocol import LONGEST_LINE_BYTES, Pipes, parse
 
 LINES = [b"start", b"saved", b"done", b"epoch -1", b"epoch 9999999999", b"epoch " + b"9" * 5000, b"epoch nan", b""]
@@ -54,4 +54,4 @@ def test_any_metrics_are_finite_and_any_score_is_a_number_or_they_are_refused(tm
             report = LegEnded("a", "finished", 0, 1.0, Energy(), metrics=output.read_metrics(tmp_path))
             assert logged(report) == report and set(report.metrics.values()) <= {0.5}
         with suppress(TaclError):
-            assert (score := trainer.read_score(file, Mask({}))) == 0.5 or not math.isfinite(score)
+            assert (score := scoring.read_score(file, Mask({}))) == 0.5 or not math.isfinite(score)

@@ -18,7 +18,7 @@ from tacl.views.scheduler import survey
 
 HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
 POOLS = {"p": PoolPolicy(2, hourly_price=1.0, boot_s=5.0)}
-RESULTS = ["finished", "finished", "paused", "interrupted", "failed", "out_of_memory"]
+RESULTS = ["finished", "finished", "paused", "interrupted", "failed", "out_of_memory", "checkpoint_missing"]
 
 
 def any_event(draw, state, past):

@@ -21,8 +21,6 @@ from tacl.core.events import (
     WorkerLeft,
 )
 from tacl.core.instructions import Notice, Pin, Publish, Replan, Send, Settle, StopLeg
-from tacl.errors import TaclError
-from tacl.store import Store
 from tacl.views.scheduler import Forecast, survey
 
 
@@ -143,15 +141,13 @@ def test_a_waiting_update_follows_the_checkpoints_of_a_lost_worker_that_trains_o
     assert d.state.updates["a"].checkpoint.epoch == 5
 
 
-def test_an_update_whose_checkpoint_is_gone_starts_from_the_first_epoch(tmp_path):
+def test_an_update_whose_checkpoint_is_gone_starts_from_the_first_epoch():
     d = Driver(CPU, CPU)
     d.request("a")
     d.feed(Checkpointed(d.start("a").attempt, 3))
     d.feed(WorkerLeft("w1", "s", lost=True))
     leg = d.start("a")
-    with pytest.raises(TaclError) as raised:
-        Store(str(tmp_path)).model(leg.model).fetch_checkpoint(leg.update, leg.resume, tmp_path / "resume")
-    d.feed(LegEnded(leg.attempt, "failed", 3, 0.0, Energy(), error=str(raised.value)))
+    d.feed(LegEnded(leg.attempt, "checkpoint_missing", 3, 0.0, Energy()))
     update = d.state.updates["a"]
     assert (update.phase, update.checkpoint, update.epochs_done) == ("resting", None, 0)
 

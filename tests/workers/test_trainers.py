@@ -42,6 +42,11 @@ json.dump(seen | {"cwd": os.getcwd()}, open(os.environ["TACL_OUT"] + "/seen", "w
     assert "TACL_REDIS" not in seen
 
 
+def test_a_leg_whose_checkpoint_is_gone_says_so_in_its_result(rig):
+    rig.start(command=WRITE)
+    assert rig.end(rig.leg(4, resume=Checkpoint("earlier", 2))).result == "checkpoint_missing"
+
+
 def test_a_list_is_not_given_to_a_shell(rig):
     rig.start(command=["sh", "-c", 'printf %s "$0" > "$TACL_OUT/argument"', "$HOME; `id` *"])
     assert (rig.train()[1] / "argument").read_text() == "$HOME; `id` *"

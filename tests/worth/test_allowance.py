@@ -1,7 +1,7 @@
 """The scheduler keeps a request within the energy that its budget allows."""
 
 from driver import CPU, Driver, only
-from tacl.core.domain import USED_UP, Energy
+from tacl.core.domain import OVER_BUDGET, Energy
 from tacl.core.events import LegEnded, RolledBack, WorkerLeft
 from tacl.core.instructions import Settle
 
@@ -22,8 +22,15 @@ def test_later_legs_and_a_new_start_get_only_what_is_left():
 def test_a_request_that_has_used_up_its_allowance_is_not_tried_again():
     pool = Driver()
     pool.request("a", most_j=100.0)
-    todo = pool.feed(LegEnded(pool.start("a").attempt, "failed", 0, 1.0, Energy(95), error=USED_UP))
-    assert ends(todo) == [("cancelled", USED_UP)]
+    todo = pool.feed(LegEnded(pool.start("a").attempt, "over_budget", 0, 1.0, Energy(95)))
+    assert ends(todo) == [("cancelled", OVER_BUDGET)]
+    assert [each.outcome.code for each in todo if isinstance(each, Settle)] == ["over_budget"]
+
+
+def test_a_trainer_whose_error_reads_like_the_budgets_has_only_failed():
+    pool = Driver()
+    pool.request("a", most_j=100.0)
+    assert not ends(pool.feed(LegEnded(pool.start("a").attempt, "failed", 0, 1.0, Energy(5), error=OVER_BUDGET)))
 
 
 def test_a_lost_worker_ends_it_since_its_energy_is_not_known():

@@ -9,7 +9,7 @@ import pytest
 from project import Project
 from support import eventually
 from tacl.client import Client
-from tacl.core.domain import USED_UP
+from tacl.core.domain import OVER_BUDGET
 from tacl.store.accounts import StoredAccount
 from tacl.store.ledger import Ledger
 from tacl.store.records import Rollback
@@ -96,7 +96,7 @@ def test_a_runaway_update_is_stopped_within_the_budget_and_that_outlasts_redis(f
     (fleet.folder / "runaway").touch()
     fleet.feed(0)
     up = fleet.up()
-    eventually(lambda: USED_UP in fleet.output and fleet.account.automatic, 120)
+    eventually(lambda: OVER_BUDGET in fleet.output and fleet.account.automatic, 120)
     assert 5 < (spent := fleet.account.automatic) <= 15
     up.terminate()
     up.wait()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tacl.bus import Bus
 from tacl.bus.messages import new_id
 from tacl.core.domain import NEVER, Energy, Hardware, Leg, Reading, WorkerInfo
-from tacl.core.events import Report
+from tacl.core.events import LegEnd, Report
 from tacl.core.instructions import LegOrder, StopLeg
 from tacl_workers.leg import machine
 from tacl_workers.link import Link
@@ -66,7 +66,7 @@ class _Seat:
     def watts(self) -> float:
         return self.pace.watts * self.split.speed - self.split.spared_w
 
-    def exit(self, attempt: str, result: machine.Result) -> machine.Exited:
+    def exit(self, attempt: str, result: LegEnd) -> machine.Exited:
         return machine.Exited(attempt, result, peak_memory_gb=self.pace.memory_gb, load=self.pace.load)
 
 

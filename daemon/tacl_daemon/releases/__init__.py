@@ -2,7 +2,6 @@
 
 import errno
 from contextlib import suppress
-from typing import Literal
 
 from tacl.bus import Bus
 from tacl.config import Config
@@ -43,11 +42,10 @@ class Releases:
             if model.data is None:
                 return Measured(measure.update, "none", 1.0)
             name, batch = measuring.measure(measure.update, model, store, self._ledger(measure.model), self._store.url)
+        except measuring.NothingToLearn as reason:
+            return reason.cancel(measure.update)
         except TaclError as error:
-            status: Literal["cancelled", "failed"] = (
-                "cancelled" if isinstance(error, measuring.NothingToLearn) else "failed"
-            )
-            return Concluded(measure.update, status, reason=str(error))
+            return Concluded(measure.update, "failed", reason=str(error))
         samples = min(batch.new.amount.rows if batch.new else 0, batch.rows)
         return Measured(measure.update, name, samples, batch.rows - samples)
 

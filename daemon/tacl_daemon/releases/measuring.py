@@ -5,7 +5,8 @@ from contextlib import closing
 
 from tacl.bus.messages import new_id
 from tacl.config.model import ModelConfig
-from tacl.core.outcomes import NOTHING_NEW
+from tacl.core.domain import CancelCode
+from tacl.core.events import Concluded
 from tacl.errors import TaclError
 from tacl.sources.survey import Survey
 from tacl.sources.unlearnt import UNREQUESTED
@@ -16,6 +17,13 @@ from tacl.store.records import Batch
 
 class NothingToLearn(TaclError):
     """The message is the reason for which the request is cancelled."""
+
+    def __init__(self, reason: str, code: CancelCode | None) -> None:
+        super().__init__(reason)
+        self.code = code
+
+    def cancel(self, update: str) -> Concluded:
+        return Concluded(update, "cancelled", reason=str(self), code=self.code)
 
 
 def measure(update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> tuple[str, Batch]:
@@ -31,9 +39,12 @@ def measure(update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, 
         if batch.new or batch.snapshot or batch.rejected:
             return name, batch
         report, own = survey.report(), model.sources[0]
-    if absent := [alert for alert in report.alerts if alert.startswith("there is nothing at")]:
-        raise TaclError(f"{absent[0]}; the scheduler must see the data as the watcher does")
+    if report.missing:
+        raise TaclError(
+            f"there is nothing at {report.missing[0]} yet; the scheduler must see the data as the watcher does"
+        )
     notes = [f"{path}: {why}" for path, why in (report.unfinished.first | report.unreadable.first).items()]
     if any(hold.reason != "rejected" for hold in ledger.holds()):
         notes.append(f'"tacl held {store.name}" lists what is held')
-    raise NothingToLearn("; ".join([f"{'there is no data' if own.gives_all else NOTHING_NEW} in {own.shown}", *notes]))
+    reason = "; ".join([f"there is no {'data' if own.gives_all else 'new data'} in {own.shown}", *notes])
+    raise NothingToLearn(reason, None if own.gives_all else "no_new_data")

@@ -36,7 +36,7 @@ def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_u
                 names = names or (measure(pin.update, model, store, ledger, store_url)[0],)
                 return _Choice(pin.update, names, model, store, ledger).make()
             except NothingToLearn as reason:
-                return Concluded(pin.update, "cancelled", reason=str(reason))
+                return reason.cancel(pin.update)
             except Outdated as reason:
                 if not pin.everything:
                     return Concluded(pin.update, "outdated", reason=str(reason))

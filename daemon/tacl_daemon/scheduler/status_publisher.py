@@ -11,7 +11,7 @@ from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.config import Config
 from tacl.store import Store
 from tacl.views.data import DataView
-from tacl.views.scheduler import NO_FIT, Question, UpdateView, survey
+from tacl.views.scheduler import Question, UpdateView, survey
 from tacl.views.status import Health, Reports, watches_of
 from tacl_daemon.engines import Pools
 from tacl_daemon.metrics import Metrics
@@ -91,7 +91,7 @@ class StatusPublisher:
 
     def _tell_of_stuck(self, updates: list[UpdateView]) -> None:
         """Such an update leads to no decision, so nothing else would be logged of it."""
-        stuck = {update.model: update.why for update in updates if update.why.startswith(NO_FIT)}
+        stuck = {update.model: update.why for update in updates if update.unplaceable}
         for model in sorted(stuck.keys() - self._stuck.keys()):
             log.warning("needs attention", model=model, what=f"an update waits, as {stuck[model]}")
         self._stuck = stuck

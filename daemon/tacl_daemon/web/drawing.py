@@ -21,7 +21,7 @@ from tacl_daemon.web.versions import Step
 SPANS_S = {"90s": 90, "6m": 360, "45m": 2700, "3h": 3 * 3600, "12h": 12 * 3600, "3d": 3 * 86_400}
 # The share of a plot's width, from 0 to 100, that a rule's label needs.
 LABEL_ROOM = 16
-BROKEN = ("failed", "out_of_memory", "lost")
+BROKEN = ("failed", "out_of_memory", "checkpoint_missing", "over_budget", "lost")
 
 
 def link(page: str, /, **query: str) -> str:

@@ -25,7 +25,7 @@ from tacl.config.model import Command, ModelConfig
 from tacl.config.tariff_files import load_tariff
 from tacl.core.domain import LARGEST, Hardware
 from tacl.core.units import show_duration
-from tacl.errors import TaclError
+from tacl.errors import TaclError, Unreachable
 from tacl.sources.kinds import open_source
 from tacl.store import RESERVED, ModelStore, Store
 from tacl.store.files import UNFINISHED, files_at
@@ -100,7 +100,9 @@ def _guarded(subject: str, look: Callable[[], Iterable[Check]], fix: str = "") -
         try:
             yield from look()
         except (TaclError, OSError) as error:
-            yield Check(subject, "failed", str(error), "" if ";" in str(error) else fix)
+            yield Check(
+                subject, "failed", str(error), fix if isinstance(error, OSError) or type(error) is Unreachable else ""
+            )
     yield from (Check(subject, "warning", each) for each in warnings)
 
 

@@ -150,11 +150,12 @@ class FileCatalog:
     def report(self) -> Report:
         unlisted = Listed(len(self._unlisted), dict(islice(self._unlisted.items(), 5)))
         unreadable, alerts = unlisted.joined(self._files.troubles(unreadable=True)), []
-        if not self.failure and not self.tree.exists():
+        missing = () if self.failure or self.tree.exists() else (self.config.shown,)
+        if missing:
             alerts.append(f"there is nothing at {self.config.shown} yet")
         if (blocker := self._files.blocker()) and time.time() - blocker[2] > LONG_DOUBT_S and not unreadable.files:
             alerts.append(f"no update can start while {blocker[0]} is being replaced: {blocker[1]}")
-        return Report(self._files.troubles(unreadable=False), unreadable, self._ignored, tuple(alerts))
+        return Report(self._files.troubles(unreadable=False), unreadable, self._ignored, tuple(alerts), missing)
 
     def close(self) -> None:
         self._changes.close()

@@ -38,7 +38,7 @@ class Files:
 
     def inspect(self) -> Report:
         if not self.tree.exists():
-            return Report(alerts=(f"there is nothing at {self.config.shown}",))
+            return Report(alerts=(f"there is nothing at {self.config.shown}",), missing=(self.config.shown,))
         self.tree.check_is_loose()
         ignored = Ignored()
         for _ in islice(self.tree.scan(self.tree.prefix, Visitor(ignored=ignored.add)), INSPECTED_FILES):

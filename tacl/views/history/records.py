@@ -6,12 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from tacl.core.domain import Energy, Hardware, Params, Penalty, Tariff
+from tacl.core.events import LegEnd
 from tacl.core.tariff import splice
 
 # Beyond a worker's own report: lost with its worker, stopped by the scheduler, or still running.
-LegResult = Literal[
-    "finished", "paused", "interrupted", "failed", "out_of_memory", "outdated", "lost", "stopped", "running"
-]
+LegResult = Literal[LegEnd, "lost", "stopped", "running"]
 CAME_TO_NOTHING = ("failed", "rejected", "cancelled")
 
 

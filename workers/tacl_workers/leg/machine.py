@@ -8,12 +8,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tacl.core.domain import NEVER, USED_UP, Energy, Leg, Value
-from tacl.core.events import Checkpointed, EpochDone, LegEnded, Report
+from tacl.core.domain import NEVER, OVER_BUDGET, Energy, Leg, Value
+from tacl.core.events import Checkpointed, EpochDone, LegEnd, LegEnded, Report
 from tacl.core.instructions import StopLeg
 from tacl.core.units import show_duration
-
-Result = Literal["finished", "paused", "interrupted", "failed", "out_of_memory", "outdated"]
 
 REMEMBERED_ATTEMPTS = 16
 LONGEST_CAUSE = 1000
@@ -94,7 +92,7 @@ class Exited(Value, frozen=True):
     """No process of the leg is left. "finished" means that its model is in the store."""
 
     attempt: str
-    result: Result
+    result: LegEnd
     cause: str = ""
     last_lines: str = ""
     peak_memory_gb: float | None = None
@@ -155,7 +153,7 @@ class Run(Struct):
     # Its energy at the last tick.
     energy_j: float = 0.0
     # Why it was killed, if it was.
-    verdict: tuple[Result, str] | None = None
+    verdict: tuple[LegEnd, str] | None = None
 
 
 class State(Struct):
@@ -294,7 +292,7 @@ def _on_ticked(state: State, run: Run, event: Ticked, now_s: float, energy: Ener
     # It is stopped if one more step like the last would take it past its allowance.
     next_j, run.energy_j = 2 * energy.total_j - run.energy_j, energy.total_j
     if run.leg.most_j is not None and next_j >= run.leg.most_j:
-        return _kill(run, "failed", USED_UP)
+        return _kill(run, "over_budget", OVER_BUDGET)
     if now_s - run.started_s - run.held_s > rules.timeout_s:
         return _kill(run, "failed", f'the leg ran past its "timeout" of {show_duration(rules.timeout_s)}')
     way_out = 'set a longer "stall" if that is normal'
@@ -318,7 +316,7 @@ def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Ener
         result = "interrupted"  # Whatever it left behind is half trained, and its checkpoint is not stored.
     # A file's name in the cause may not be valid text.
     cause = " ".join(cause[:LONGEST_CAUSE].encode(errors="replace").decode().split())
-    error = f"{cause}\n{event.last_lines}".rstrip() if result in ("failed", "out_of_memory", "outdated") else ""
+    error = f"{cause}\n{event.last_lines}".rstrip() if result not in ("finished", "paused", "interrupted") else ""
     metrics, scores = (event.metrics, event.scores) if result == "finished" else ({}, None)
     figures = run.epoch, now_s - run.started_s, energy, event.peak_memory_gb
     ended = LegEnded(event.attempt, result, *figures, metrics, scores, error, run.leg.rank)
@@ -329,7 +327,7 @@ def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Ener
     return todo + _on_ordered(state, waiting, now_s) if waiting else todo
 
 
-def _kill(run: Run, result: Result, cause: str = "") -> list[Instruction]:
+def _kill(run: Run, result: LegEnd, cause: str = "") -> list[Instruction]:
     if run.verdict:
         return []
     run.verdict = result, cause

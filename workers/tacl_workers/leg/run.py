@@ -1,9 +1,6 @@
 """The I/O of one leg, in a thread of its own: fetch, train, score and upload. The machine makes every decision."""
 
-import errno
-import math
 import os
-import queue
 import re
 import selectors
 import shutil
@@ -14,45 +11,33 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO
 
 import msgspec
 import structlog
 
 from tacl.config.model import Command, ModelConfig
 from tacl.core.domain import SCORING_PREFIX, TRIAL_PREFIX, Leg
+from tacl.core.events import LegEnd
 from tacl.errors import TaclError
 from tacl.hook import pacing
 from tacl.sources.protocol import Fetched, Outdated
 from tacl.store import Store
+from tacl.store.model import CheckpointMissing
 from tacl.system.masking import Mask
 from tacl_workers.devices.slots import Slot
 from tacl_workers.leg import gang, trainer
 from tacl_workers.leg.container import MemoryWatch
 from tacl_workers.leg.data import Cache, fetch_data
-from tacl_workers.leg.machine import Broke, Event, Exited, Result, Stored, Trained
+from tacl_workers.leg.machine import Broke, Event, Exited, Stored, Trained
 from tacl_workers.leg.output import read_metrics, require_model
 from tacl_workers.leg.process import Process, Seat
 from tacl_workers.leg.protocol import Pipes, parse
+from tacl_workers.leg.scoring import Scorer
+from tacl_workers.leg.transfers import SAVE_TIMEOUT_S, EarlyEnd, JobQueue, Transfers
 from tacl_workers.sharing.coordinator import Grant, Pace, Seen
 from tacl_workers.sharing.mps import Mps
 
-T = TypeVar("T")
-
-# How long a store that does not answer is tried: before any training is at stake, and after.
-FETCH_PATIENCE_S, SAVE_PATIENCE_S = 30.0, 900.0
-_LASTING = {
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EACCES,
-    errno.EPERM,
-    errno.ENOENT,
-    errno.EROFS,
-    errno.ENOTDIR,
-    errno.EFBIG,
-    errno.ELOOP,
-    errno.ENAMETOOLONG,
-}
 LOG_EVERY_S, LAST_LOG_S = 3.0, 2.0
 # Less than this share of a core is no sign of life: hung programs have threads that poll.
 LIVELY_CORES, LIVELY_WINDOW_S = 0.01, 10.0
@@ -62,33 +47,6 @@ PACKED_DEFAULTS = {"OMP_WAIT_POLICY": "PASSIVE"}
 _SHORTAGE = re.compile(r"out.?of.?memory|ALLOC_FAILED|fail\w* to allocate|find a valid cuDNN algorithm", re.IGNORECASE)
 
 log = structlog.get_logger()
-
-
-class _Ended(Exception):
-    def __init__(self, result: Result, cause: str = "", status: int = 0) -> None:
-        self.result, self.cause, self.status = result, cause, status
-
-
-class _Errands:
-    """Runs jobs in order, on a thread that nobody has to wait for: a call to the store cannot be cut short."""
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._work, daemon=True).start()
-
-    def submit(self, job: Callable[[], T]) -> Future[T]:
-        self._jobs.put((job, future := Future[T]()))
-        return future
-
-    def close(self) -> None:
-        self._jobs.put(None)
-
-    def _work(self) -> None:
-        for job, future in iter(self._jobs.get, None):
-            try:
-                future.set_result(job())
-            except Exception as error:
-                future.set_exception(error)
 
 
 class LegRun:
@@ -111,9 +69,9 @@ class LegRun:
         mps: Mps | None = None,
     ) -> None:
         self.leg, self._model, self._slot, self._seat, self._feed = leg, model, slot, seat, feed
-        self._store, self._folder = store, trainer.Folder(root)
-        self._transfers, self._logging = _Errands(), _Errands()
+        self._store, self._folder = store, trainer.LegFolder(root)
         self._killed: Future[None] = Future()
+        self._transfers, self._logging = Transfers(slot.id, leg.model, self._killed), JobQueue()
         self._processes: list[Process] = []
         self._pipes: Pipes | None = None
         self._paused = self._through = False
@@ -183,9 +141,9 @@ class LegRun:
         leg, taken = self.leg, self._folder.take_checkpoint(epoch)
 
         def upload() -> None:
-            save = self._store.model(leg.model).save_checkpoint
+            save = partial(self._store.model(leg.model).save_checkpoint, leg.update, leg.attempt, epoch, taken)
             try:
-                self._persist("save the checkpoint", lambda: save(leg.update, leg.attempt, epoch, taken))
+                self._transfers.retry("save the checkpoint", save, SAVE_TIMEOUT_S)
             except Exception as error:
                 self._feed(Broke(leg.attempt, str(error)))
             else:
@@ -216,14 +174,16 @@ class LegRun:
     def _main(self) -> None:
         attempt, lines = self.leg.attempt, ""
         metrics: dict[str, float] = {}
-        result: Result = "finished"
+        result: LegEnd = "finished"
         scores, cause = None, ""
         try:
             metrics, scores = self._work()
-        except _Ended as ended:
+        except EarlyEnd as ended:
             result, cause = ended.result, ended.cause
         except Outdated as error:
             result, cause = "outdated", str(error)
+        except CheckpointMissing as error:
+            result, cause = "checkpoint_missing", str(error)
         except (TaclError, OSError) as error:
             result, cause = "failed", str(error)
         except Exception as error:
@@ -235,7 +195,7 @@ class LegRun:
                 process.listen()
         self._services.close()
         self._pipes, self._through = None, True
-        wait([self._transfers.submit(lambda: None), self._killed], return_when=FIRST_COMPLETED)
+        self._transfers.flush()
         if self._processes:
             lines = self._folder.last_lines()
             wait([self._logging.submit(self._keep_log)], LAST_LOG_S)
@@ -258,7 +218,7 @@ class LegRun:
         if model is None or model.command is None:
             raise TaclError(f'the tacl.toml of worker {self._slot.id} has no command for "{leg.model}"')
         folder.make()
-        base, resume = self._await(lambda: self._persist("fetch the inputs", self._fetch, FETCH_PATIENCE_S))
+        base, resume = self._transfers.run("fetch the inputs", self._fetch)
         defaults = self._slot.defaults | (PACKED_DEFAULTS if leg.packed else {})
         env = defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
         sharing = {"TACL_SHARE": str(folder.root)} if self._paced else {}
@@ -267,11 +227,11 @@ class LegRun:
         env |= self._services.enter_context(self._mps.serving()) if self._mps else {}
         with folder.log.open("ab", buffering=0) as output:
             if leg.update.startswith(SCORING_PREFIX):
-                return self._score_versions(model, env | {"TACL_EPOCHS": ""}, output), None
+                return self._score_versions(model, env, output), None
             with closing(Pipes(folder.reports, folder.answers)) as self._pipes:
                 try:
-                    self._train(model.command, model.workdir, env | sharing, output)
-                except _Ended as ended:
+                    self._train(model.command, env | sharing, output)
+                except EarlyEnd as ended:
                     if ended.result == "failed":
                         self._check_data()
                     raise
@@ -281,7 +241,7 @@ class LegRun:
                 self._feed(Trained(leg.attempt))
                 return {}, None
             if self._paused:
-                raise _Ended("paused")
+                raise EarlyEnd("paused")
             if not is_trial:  # A trial needs only its metrics.
                 require_model(folder.out)
             self._feed(Trained(leg.attempt))
@@ -293,24 +253,28 @@ class LegRun:
                 log.warning("metrics.json was not read", model=leg.model, why=str(error))
             scores = None
             if model.gate and model.gate.command and not is_trial:
-                scores = self._scores(base, model.gate.command, model.workdir, env | {"TACL_EPOCHS": ""}, output)
+                scores = self._scorer(model.gate.command, env, output).score_candidate(leg.update, base)
         self._through = True
-        save = self._store.model(leg.model).save_output
-        self._await(lambda: self._persist("save the model", lambda: save(leg.update, leg.attempt, folder.out)))
+        self._save_output()
         return metrics, scores
+
+    def _save_output(self) -> None:
+        leg = self.leg
+        save = partial(self._store.model(leg.model).save_output, leg.update, leg.attempt, self._folder.out)
+        self._transfers.run("save the model", save, SAVE_TIMEOUT_S)
 
     def _await_admission(self) -> None:
         wait([self._admitted, self._killed], return_when=FIRST_COMPLETED)
         if self._killed.done():
-            raise _Ended("interrupted")
+            raise EarlyEnd("interrupted")
 
-    def _train(self, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]) -> None:
+    def _train(self, command: Command, env: dict[str, str], output: IO[bytes]) -> None:
         if len(self.leg.workers) == 1:
-            self._run("the trainer", command, workdir, env, output, output)
+            self._run("the trainer", command, env, output, output)
             return
         who = f"the trainer of rank {self.leg.rank}, on {self._slot.id},"
         with self._folder.launcher_log.open("wb") as launcher:
-            self._run(who, gang.command(self.leg, command), workdir, gang.environment(self.leg, env), output, launcher)
+            self._run(who, gang.command(self.leg, command), gang.environment(self.leg, env), output, launcher)
 
     def _fetch(self) -> tuple[Path | None, Path | None]:
         assert self._model is not None
@@ -328,67 +292,24 @@ class LegRun:
     def _check_data(self) -> None:
         """Files that are read in place may have changed under the trainer."""
         for fetched in self._data.values():
-            self._await(partial(self._persist, "check the data", fetched.check, FETCH_PATIENCE_S))
+            self._transfers.run("check the data", fetched.check)
 
-    def _scores(
-        self, base: Path | None, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]
-    ) -> tuple[float, float]:
-        """The candidate's and the live version's. The second is NaN if there is none, or the gate cannot score it."""
-        own = self._score("the candidate", self._folder.out, command, workdir, env, output)
-        if base is None:
-            return own, math.nan
-        # The trainer may have written its own weights over its copy.
-        fetch = partial(self._store.model(self.leg.model).fetch_base, self.leg.update, self._folder.root / "live")
-        live = self._await(lambda: self._persist("fetch the live version", fetch)) or base
-        try:
-            return own, self._score("the live version", live, command, workdir, env, output)
-        except TaclError as error:
-            why = str(error)
-        except _Ended as ended:
-            # A gate that was killed, or ran out of memory, says nothing of the live version.
-            if ended.result != "failed" or not 0 < ended.status < 128:
-                raise
-            why = ended.cause
-        output.write(f"tacl: the live version has no score: {why}\n".encode())
-        return own, math.nan
+    def _scorer(self, command: Command, env: dict[str, str], output: IO[bytes]) -> Scorer:
+        return Scorer(command, env, self._run, self._store.model(self.leg.model), self._transfers, self._folder, output)
 
     def _score_versions(self, model: ModelConfig, env: dict[str, str], output: IO[bytes]) -> dict[str, float]:
-        """By version. Only the first, which is live, must get one. NaN says that the labels are yet to come."""
-        if model.scoring is None or (command := model.scoring.command) is None:
+        if model.scoring is None or model.scoring.command is None:
             raise TaclError(f'the tacl.toml of worker {self._slot.id} has no "score" command for "{self.leg.model}"')
-        store, scores = self._store.model(self.leg.model), dict[str, float]()
         self._feed(Trained(self.leg.attempt))
-        for version in self.leg.params["versions"]:
-            copy = partial(store.copy_version, version, self._folder.root.absolute() / f"version-{version}")
-            try:
-                folder = self._await(partial(self._persist, "fetch a version", copy, FETCH_PATIENCE_S))
-                score = self._score(f"version {version}", folder, command, model.workdir, env, output)
-            except (TaclError, _Ended) as error:
-                if not scores or (isinstance(error, _Ended) and error.result != "failed"):
-                    raise
-                continue
-            if not math.isfinite(score):
-                break
-            scores[str(version)] = score
+        scores = self._scorer(model.scoring.command, env, output).score_versions(self.leg.params["versions"])
         self._check_data()
         return scores
 
-    def _score(
-        self, which: str, model: Path, command: Command, workdir: str, env: dict[str, str], output: IO[bytes]
-    ) -> float:
-        printed, who = self._folder.printed, "scoring" if self.leg.update.startswith(SCORING_PREFIX) else "the gate"
-        output.write(f"tacl: scoring {which}\n".encode())
-        with printed.open("wb") as stdout:
-            self._run(f"{who}, on {which},", command, workdir, env | {"TACL_MODEL": str(model)}, stdout, output)
-        output.write(f"{trainer.last_lines(printed, self._folder.mask)}\n".encode())
-        return trainer.read_score(printed, self._folder.mask)
-
-    def _run(
-        self, who: str, command: Command, workdir: str, env: dict[str, str], stdout: IO[bytes], stderr: IO[bytes]
-    ) -> None:
-        oom_kills = trainer.oom_kills()
+    def _run(self, who: str, command: Command, env: dict[str, str], stdout: IO[bytes], stderr: IO[bytes]) -> None:
+        assert self._model is not None
+        workdir, oom_kills = self._model.workdir, trainer.oom_kills()
         if self._killed.done():
-            raise _Ended("interrupted")
+            raise EarlyEnd("interrupted")
         process = Process(command, workdir=workdir, env=env, seat=self._seat, stdout=stdout, stderr=stderr)
         self._processes.append(process)
         if self._killed.done():
@@ -407,9 +328,9 @@ class LegRun:
                 if process.fileno() in ready:
                     process.listen()
         if self._killed.done() or process.ending.signalled:
-            raise _Ended("interrupted")
+            raise EarlyEnd("interrupted")
         if memory.ran_out:
-            raise _Ended("out_of_memory", f"out of memory on {self._slot.hardware.name}: {who} filled its container")
+            raise EarlyEnd("out_of_memory", f"out of memory on {self._slot.hardware.name}: {who} filled its container")
         if status := process.ending.status:
             if self._pipes and len(self.leg.workers) > 1:
                 status = gang.trainer_status(self._folder.launcher_log) or status
@@ -420,29 +341,8 @@ class LegRun:
                 self.gpu_was_full or _SHORTAGE.search(lines) or trainer.oom_kills() != oom_kills
             )
             if hinted or trainer.ran_out_of_memory(status, lines, oom_kills):
-                raise _Ended("out_of_memory", f"out of memory on {self._slot.hardware.name}: {cause}")
-            raise _Ended("failed", cause, status)
-
-    def _await(self, job: Callable[[], T]) -> T:
-        future: Future[Any] = self._transfers.submit(job)
-        wait([future, self._killed], return_when=FIRST_COMPLETED)
-        if not future.done():
-            raise _Ended("interrupted")
-        result: T = future.result()
-        return result
-
-    def _persist(self, what: str, job: Callable[[], T], patience_s: float = SAVE_PATIENCE_S) -> T:
-        give_up_s, pause_s = time.monotonic() + patience_s, 0.25
-        while True:
-            try:
-                return job()
-            except OSError as error:
-                lasting = error.errno in _LASTING or isinstance(error, FileNotFoundError | PermissionError)
-                if lasting or time.monotonic() > give_up_s or wait([self._killed], pause_s).done:
-                    raise TaclError(f"worker {self._slot.id} could not {what}: {error}") from None
-                if pause_s == 0.25:
-                    log.warning(f"cannot {what}; trying again", model=self.leg.model, why=str(error))
-                pause_s = min(2 * pause_s, 15.0)
+                raise EarlyEnd("out_of_memory", f"out of memory on {self._slot.hardware.name}: {cause}")
+            raise EarlyEnd("failed", cause, status)
 
     def _keep_log(self) -> None:
         leg = self.leg

@@ -34,7 +34,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OWN = SECRET_VARIABLES | {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE", *IDENTITY_VARIABLES}
 
 
-class Folder:
+class LegFolder:
     """An attempt's files on this machine."""
 
     def __init__(self, root: Path) -> None:
@@ -106,7 +106,7 @@ class Folder:
 
 
 def environment(
-    leg: Leg, model: ModelConfig, folder: Folder, *, base: Path | None, resume: Path | None
+    leg: Leg, model: ModelConfig, folder: LegFolder, *, base: Path | None, resume: Path | None
 ) -> dict[str, str]:
     env = {"PYTHONUNBUFFERED": "1"} | {name: value for name, value in os.environ.items() if name not in _OWN}
     env |= model.env
@@ -169,12 +169,3 @@ def describe_exit(who: str, status: int, lines: str) -> str:
     if name == "SIGPIPE":
         return f"{who} was killed by SIGPIPE: one part of its pipeline stopped reading before another had ended"
     return f"{who} was killed by {name}" if name else f"{who} exited with status {status}{': ' + last if last else ''}"
-
-
-def read_score(printed: Path, mask: Mask) -> float:
-    """It may be NaN or infinite."""
-    try:
-        return float(last_lines(printed, Mask({})).rpartition("\n")[2])
-    except ValueError:
-        last = last_lines(printed, mask).rpartition("\n")[2].strip()[:200]
-        raise TaclError(f"a scoring command must print its score as its last line, and printed {last!r}") from None

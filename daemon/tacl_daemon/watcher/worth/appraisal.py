@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from tacl.bus import Bus
 from tacl.bus.messages import message
 from tacl.config.model import ModelConfig
-from tacl.core.domain import USED_UP
 from tacl.core.events import Cancelled, Requested
 from tacl.errors import TaclError
 from tacl.sources.survey import Survey
@@ -162,7 +161,7 @@ class Appraisal:
         """An update that was stopped at its allowance needs more than that."""
         journal, asked = self.journal, self.journal.update
         if asked and asked.most_j and (outcome := self._bus.outcomes([asked.request]).get(asked.request)):
-            if outcome.reason.startswith(USED_UP):
+            if outcome.code == "over_budget":
                 journal.update_j = max(journal.update_j or 0.0, asked.most_j)
             journal.update = replace(asked, most_j=None)
 
@@ -212,7 +211,7 @@ class Appraisal:
             journal.scoring, self._retry_s = None, now_s + market.plain_s
             return
         journal.scoring = None
-        if outcome.trial and (outcome.status == "finished" or outcome.reason.startswith(USED_UP)):
+        if outcome.trial and (outcome.status == "finished" or outcome.code == "over_budget"):
             journal.scoring_j = outcome.trial.energy.total_j or None
         values = {int(version): value for version, value in outcome.metrics.items() if isfinite(value)}
         if outcome.status == "failed":
