@@ -84,6 +84,8 @@ class SourceConfig(Section, frozen=True, kw_only=True):
     lines: bool = False
     # Whether its changes count towards the trigger.
     fires: bool = True
+    # The paths that a person has excluded. They come from the store, not from tacl.toml.
+    excluded: tuple[str, ...] = ()
 
     @property
     def shown(self) -> str:

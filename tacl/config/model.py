@@ -133,6 +133,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     workdir: str = "."
     env: dict[str, str] = {}
     params: Params = {}
+    # The files that are its training code, as globs from `workdir`. None: they are found by following `command`.
+    code: tuple[str, ...] | None = None
     timeout: Seconds | None = None
     # The longest silence between two epochs of a hooked trainer. None: worked out from its earlier epochs.
     stall: Seconds | None = None

@@ -7,8 +7,9 @@ import msgspec
 from msgspec.structs import astuple
 
 from tacl.errors import TaclError
-from tacl.sources.pieces import Piece, Range, joined
+from tacl.sources.pieces import Piece, Range, joined, source_of
 from tacl.store import records, summary
+from tacl.store.exclusions import Exclusions
 from tacl.store.history import History, Overtaken
 from tacl.store.records import AnyChange, Listing, Record, Repeat, Standing
 from tacl.store.scratch import AMOUNT, COLUMNS, SLOTS, scratch_database
@@ -78,6 +79,10 @@ class Ledger:
     def accepted(self) -> dict[str, Extent]:
         """What was left of such a source when a person let it pass, since the last version."""
         return self._sizes.accepted
+
+    @property
+    def exclusions(self) -> Exclusions:
+        return self._sizes.exclusions
 
     def refresh(self) -> None:
         head = self.history.last()
@@ -213,6 +218,11 @@ class Ledger:
         query = f"SELECT {COLUMNS}, max(checked), {is_whole} FROM pieces WHERE {_AT_A_PATH} GROUP BY path"
         return ((Piece(*row[:-2]), bool(row[-1])) for row in self._db.execute(query))
 
+    def entries(self, where: str = "1") -> Iterator[tuple[Piece, int | None]]:
+        """The pieces that meet an SQL condition, in the order of their paths, each with the version that added it."""
+        query = f"SELECT {COLUMNS}, version FROM pieces WHERE {where} ORDER BY path, start"
+        return ((Piece(*row[:-1]), row[-1]) for row in self._db.execute(query))
+
     def held(self, hold: int) -> Iterator[Piece]:
         return self._pieces(f"hold = ? AND {_AT_A_PATH} ORDER BY path, start", hold)
 
@@ -302,6 +312,9 @@ class Ledger:
 
     def _note_sizes(self, record: Record) -> None:
         change, sizes = record.change, self._sizes
+        sizes.exclusions.note(record)
+        if isinstance(change, records.Excluded) and record.standing.live in change.versions:
+            sizes.accepted |= dict.fromkeys(map(source_of, change.paths), Extent())  # These rows are not lost.
         if isinstance(change, records.Trained):
             sizes.answered = change.extents
         if isinstance(change, records.Version) and change.extents:

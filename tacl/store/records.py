@@ -8,6 +8,7 @@ import msgspec
 
 from tacl.bus.messages import NewerFormat
 from tacl.core.domain import Energy, Value
+from tacl.core.provenance import Provenance, Restart
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece
 from tacl.views.data import Amount, Extent
@@ -45,6 +46,15 @@ class Trained(Change, frozen=True, kw_only=True):
     energy: Energy = Energy()
     # `ModelConfig.recipe_digest` when the update was pinned. Release 0.1 kept none.
     recipe_digest: str | None = None
+    # None for a version from `start_from`, or from release 0.1.
+    provenance: Provenance | None = None
+    restart: Restart | None = None
+
+    @property
+    def base(self) -> int | None:
+        """The version that its trainer started from."""
+        return self.restart.base if self.restart else self.parent
+
     # By name, the version of each upstream model (`after`) that it was trained with.
     upstream: dict[str, int] = {}
 
@@ -136,7 +146,38 @@ class Abandoned(Change, frozen=True, kw_only=True):
     folder: str
 
 
-AnyChange = Version | Rejection | Rollback | Held | Adopted | Moved | Repeated | Shrunk | Decided | Abandoned
+class Excluded(Change, frozen=True, kw_only=True):
+    """No later update gets the data at these paths, or starts from any of `versions`, which have learnt it."""
+
+    # As `tacl.sources.patterns` reads them.
+    paths: tuple[str, ...]
+    versions: tuple[int, ...]
+    by: str
+    reason: str = ""
+
+
+class Readmitted(Change, frozen=True, kw_only=True):
+    """The exclusion of that record is undone. No later update starts from any of `versions`, which lack its data."""
+
+    exclusion: int
+    versions: tuple[int, ...]
+    by: str
+
+
+AnyChange = (
+    Version
+    | Rejection
+    | Rollback
+    | Held
+    | Adopted
+    | Moved
+    | Repeated
+    | Shrunk
+    | Decided
+    | Abandoned
+    | Excluded
+    | Readmitted
+)
 Result = Version | Rejection | Abandoned
 
 
@@ -180,6 +221,8 @@ class Batch(Value, frozen=True):
     rejected: tuple[str, ...] = ()
     # Whether to train even if the live version has had just this data.
     forced: bool = False
+    # The paths that were excluded when it was listed.
+    excluded: tuple[str, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -203,6 +246,10 @@ class Pinning(Value, frozen=True):
     extents: dict[str, Extent] = {}
     # What an epoch passes over, if a window makes that less than the listings have.
     rows: int | None = None
+    # With one, `old` also has what the versions after its base had learnt once.
+    restart: Restart | None = None
+    # Excluded files are in no listing. A table's excluded rows are left out as it is fetched.
+    excluded: tuple[str, ...] = ()
     # By name, the version of each upstream model that was live at the time.
     upstream: dict[str, int] = {}
 

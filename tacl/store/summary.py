@@ -14,6 +14,7 @@ import msgspec
 from tacl.core.domain import Value
 from tacl.errors import TaclError
 from tacl.store import records
+from tacl.store.exclusions import Exclusions
 from tacl.store.history import History
 from tacl.views.data import Extent
 
@@ -21,12 +22,13 @@ KEY = "summary.gz"
 
 
 class Sizes(msgspec.Struct):
-    """What a ledger keeps of its sources' extents. `Ledger` explains each."""
+    """What a ledger keeps beside its tables. `Ledger` explains each."""
 
     answered: dict[str, Extent] = {}
     live: dict[str, Extent] = {}
     shrunk: dict[str, tuple[int, records.Shrunk]] = {}
     accepted: dict[str, Extent] = {}
+    exclusions: Exclusions = msgspec.field(default_factory=Exclusions)
 
 
 class Heading(Value, frozen=True):

@@ -1,10 +1,10 @@
-"""Keeps the secrets in a command's environment out of what tacl stores and shows of its output."""
+"""Keeps the secrets in a command's environment out of what tacl stores and shows of the command and its output."""
 
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import IO
+from typing import IO, Any
 from urllib.parse import quote, unquote
 
 # Shorter values would mask ordinary words and numbers.
@@ -16,6 +16,13 @@ _SECRET_NAME = re.compile(
 )
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
 _PASSWORD_IN_VALUE = re.compile(r"://[^/\s:@]*:([^/\s]+)@|\b(?:password|pwd|token|sig)=([^;&\s]+)", re.IGNORECASE)
+# What stands for a secret in a command or a parameter.
+HIDDEN = "***"
+_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+# An option with its value, an assignment, or a key in a header or in JSON.
+_NAMED_VALUE = re.compile(rf"""(?<![\w.-])(?=(-[\w.-]+\s+|[\w.-]+["']?(?:=|:\s*))((?:Bearer |Basic )?{_VALUE}))""")
+_LOGIN = re.compile(r"""(?:\bBearer\s+|(?:^|\s)(?:-u|--user)[\s=]*["']?[^\s:]+:)([^\s"']+)""")
+_LONG_WORD = re.compile(r"[A-Za-z0-9+]{20,}")
 
 
 class Mask:
@@ -34,10 +41,38 @@ class Mask:
             data = data.replace(secret, b"*" * len(secret))
         return data[max(start, 0) - first : stop - first]
 
+    def command(self, text: str) -> str:
+        """Hide the environment's secrets, values with names such as --token, logins, and words that look like keys."""
+        secrets = set(map(os.fsdecode, self._secrets))
+        secrets |= {value.strip("\"'") for name, value in _NAMED_VALUE.findall(text) if _names_a_secret(name)}
+        secrets |= {*_LOGIN.findall(text), *("".join(found) for found in _PASSWORD_IN_VALUE.findall(text))}
+        secrets |= {word for word in _LONG_WORD.findall(text) if len(re.findall(r"\d[A-Za-z]", word)) > 1}
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            # A variable's name is no secret, and a very short value is hidden only where it is a word of its own.
+            if not secret.startswith(("$", "--")):
+                edge = "" if len(secret) >= SHORTEST_SECRET else r"\b"
+                text = re.sub(edge + re.escape(secret) + edge, HIDDEN, text)
+        return text
+
+    def params(self, value: Any, *, is_secret: bool = False) -> Any:
+        """The same for JSON. All text under a key with a secret's name is hidden."""
+        if isinstance(value, dict):
+            return {key: self.params(each, is_secret=is_secret or _names_a_secret(key)) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.params(each, is_secret=is_secret) for each in value]
+        if isinstance(value, str):
+            return HIDDEN if is_secret else self.command(value)
+        return value
+
+
+def _names_a_secret(name: str) -> bool:
+    name = re.sub(r"\W+", "_", name).strip("_")
+    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name)
+
 
 def _secrets_in(env: Mapping[str, str]) -> Iterator[str]:
     for name, value in env.items():
-        if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name):
+        if _names_a_secret(name):
             yield value
             yield from value.splitlines()
         for found in _PASSWORD_IN_VALUE.finditer(value):

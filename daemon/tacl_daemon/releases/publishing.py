@@ -17,7 +17,7 @@ from tacl.core.events import Concluded
 from tacl.core.instructions import Publish
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece
-from tacl.store import ModelStore, files, records
+from tacl.store import ModelStore, files, provenance, records
 from tacl.store.checksums import Checksums, by_path, difference_in_sizes
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
@@ -67,6 +67,8 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "scores": None if own is None else (own, live),
         "energy": publish.energy,
         "recipe_digest": pinning.recipe_digest,
+        "provenance": provenance.collect(store, pinning, publish.attempt),
+        "restart": pinning.restart,
         "upstream": pinning.upstream,
     }
     reason = model.gate and objection(model.gate, publish)
@@ -146,7 +148,7 @@ def _overturns(change: records.AnyChange, pinning: records.Pinning) -> bool:
     """Whether a record made after the pinning may have changed what is new."""
     if isinstance(change, records.Decided):
         return not set(change.holds).isdisjoint(pinning.joined)
-    return isinstance(change, records.Trained | records.Rollback)
+    return isinstance(change, records.Trained | records.Rollback | records.Excluded | records.Readmitted)
 
 
 def _repeats_changed(changes: list[records.AnyChange], pinning: records.Pinning, store: ModelStore) -> bool:

@@ -67,7 +67,9 @@ class Upkeep:
             self._expired = store.read(_EXPIRED, int) or 0
         for version in range(self._expired + 1, last.standing.oldest_kept if last else 0):
             store.files.remove(f"versions/{version}")
-            store.files.remove(store.version(version, last).folder.rpartition("/")[0])
+            # An update from scratch starts from the version that `start_from` gave, so that one keeps its files.
+            if not (expired := store.version(version, last)).update.startswith("start_from-"):
+                store.files.remove(expired.folder.rpartition("/")[0])
             store.write(_EXPIRED, version)
             self._expired = version
 

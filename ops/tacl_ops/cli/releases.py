@@ -149,6 +149,7 @@ def _data_of(change: "Trained") -> str:
 
 
 def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
+    from tacl.sources.patterns import shown
     from tacl.store import records
 
     change, when = record.change, clock(record.at_s)
@@ -162,7 +163,7 @@ def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
                 notes += ["its files have expired"] * (change.version < now.oldest_kept)
             energy = str(change.energy) if change.energy.total_j else "unknown"
             data = _data_of(change)
-            return name, when, str(change.parent or "-"), data, energy, ", ".join(notes)
+            return name, when, str(change.base or "-"), data, energy, ", ".join(notes)
         case records.Rollback():
             name, note = "rollback", f"to version {change.version}"
         case records.Held():
@@ -178,6 +179,10 @@ def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
             )
         case records.Shrunk():
             name, note = ("held", f"{change.detail} (hold {record.number})") if change.lost else ("files", "are back")
+        case records.Excluded():
+            name, note = "excluded", f"{shown(change.paths[0])}{', …' * (len(change.paths) > 1)}, by {change.by}"
+        case records.Readmitted():
+            name, note = "readmitted", f"the data of exclusion {change.exclusion}, by {change.by}"
         case records.Moved():
             name, note = "files", "renamed or replaced"
         case records.Abandoned():
