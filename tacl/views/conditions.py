@@ -3,7 +3,7 @@
 To add a trouble, add a line to TROUBLES, and a row to the table of states in docs/operating.md.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -42,6 +42,8 @@ class Evidence(NamedTuple):
     starting: bool = False
     # Of its recipe in today's config.
     recipe_digest: str | None = None
+    # The live version of each model that it comes after.
+    upstream: Mapping[str, int | None] = {}
 
 
 def _late(model: Evidence) -> Iterable[str]:
@@ -82,6 +84,10 @@ def _outdated(model: Evidence) -> Iterable[str]:
     if live and live.recipe_digest and model.recipe_digest not in (None, live.recipe_digest):
         what = "command, params, epochs or train_on"
         yield f'its {what} changed since v{live.version} was trained; "tacl submit {model.name}" asks for an update'
+    for name, version in model.upstream.items():
+        if live and version and (used := live.upstream.get(name)) != version:
+            how = f"with v{used} of" if used else "without"
+            yield f'v{live.version} was trained {how} "{name}", whose live version is now v{version}'
 
 
 def _paused(model: Evidence) -> Iterable[str]:

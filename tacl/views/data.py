@@ -82,3 +82,7 @@ class DataView(Value, frozen=True):
     rejections_in_a_row: int = 0
     # What a person should look into, a sentence each.
     alerts: tuple[str, ...] = ()
+    # The live version of each model that it comes after, or None if that has none yet.
+    upstream: dict[str, int | None] = {}
+    # A request to retrain it with those versions has failed, so that models further down do not wait for it.
+    upstream_failed: bool = False

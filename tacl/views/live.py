@@ -18,6 +18,8 @@ class LiveVersion(Struct):
     # It is live because of a rollback.
     restored: bool = False
     recipe_digest: str | None = None
+    # The versions of other models that it was trained with.
+    upstream: dict[str, int] = {}
 
 
 class StoreView(Struct):
@@ -49,6 +51,7 @@ def store_view(store: Store, name: str) -> StoreView:
             version = model.version(standing.live, last)
             restored = version != since.change
             live = LiveVersion(version.version, since.at_s, version.metrics, restored, version.recipe_digest)
+            live.upstream = version.upstream
             # The scheduler looks closer, and at a bucket too, but only every so often.
             if version.checksums and isinstance(model.files, Folder):
                 model.check_sizes(version)

@@ -84,7 +84,7 @@ class ModelStatus(Struct):
     def new_data(self) -> str | None:
         """What no open request covers."""
         if (data := self.data) is None or data.scanned_s is None:
-            return None
+            return f"waits for {data.waits_for}" if data and data.upstream else None
         parts = [str(data.unrequested)] if data.unrequested else []
         if data.failed:
             again = f" within {show_duration(max(data.retry_s - data.shown_s, 0))}" if data.retry_s else ""
@@ -132,7 +132,8 @@ def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = 
         # Which models need a watcher goes by the leader's config, if there is a leader.
         health.watches = watches_of(None if led and view else config, health.watches, data, now_s)
     names = list(only or names)
-    stored = store_views(Store(config.store), names) if config else None
+    upstream = [each for name in names if name in data for each in data[name].upstream]
+    stored = store_views(Store(config.store), list(dict.fromkeys([*names, *upstream]))) if config else None
     status = assess(Reports(view, health, data, stored), now_s, names, led=led)
     if bus and not led:
         age = f", and these figures are {show_duration(max(now_s - view.at_s, 0))} old" if view else ""
@@ -186,7 +187,7 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
             has_source = watch is not None and watch.has_source
             silence_s, digest = silences_s.get(name), health.recipe_digests.get(name)
             evidence = Evidence(name, now_s, requests, data, stored, silence_s, has_source, starting, digest)
-            conditions, troubles = judge(evidence)
+            conditions, troubles = judge(evidence._replace(upstream=_upstream(reports, data)))
         else:
             conditions, troubles = ["unknown"], _last_known_troubles(requests, data, stored)
         live = stored.live if stored and reports.stored is not None else None
@@ -194,6 +195,12 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
     if unreadable := [name for name in status.models if (own := (reports.stored or {}).get(name)) and own.error]:
         status.problems.append(f'the store has a fault in {_few(unreadable)}; see "tacl doctor"')
     return status
+
+
+def _upstream(reports: Reports, data: DataView | None) -> dict[str, int | None]:
+    """The live versions of the models that one comes after. The store may know of a change before the watcher does."""
+    seen, stored = data.upstream if data else {}, reports.stored or {}
+    return seen | {name: view.live.version for name in seen if (view := stored.get(name)) and view.live}
 
 
 def _stored(reports: Reports, name: str, requests: ModelView | None) -> StoreView | None:
