@@ -90,8 +90,8 @@ class Project:
     def look(self, seconds=6):
         """Let time pass and the watcher catch up. Return the open requests, oldest first."""
         self.ahead_s += seconds
-        if self.watch.survey:
-            self.watch.survey.look_now()  # Notifications take real time.
+        if self.watch.sources:
+            self.watch.sources.look_now()  # Notifications take real time.
         for _ in range(4):
             steps = (self.watch.step(now_s := time.time() + self.ahead_s) - now_s for _ in range(100))
             assert any(pause_s > 0 for pause_s in steps), f"the watcher never rests, at {self.store.last()}"

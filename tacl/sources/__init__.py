@@ -1,1 +1,1 @@
-"""A model's training data. `protocol` says what a source is, and nothing outside this folder knows of which kind."""
+"""A model's training data. `protocol` defines a source, and no code outside this package knows a source's kind."""

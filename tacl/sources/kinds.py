@@ -10,7 +10,7 @@ _EXTRAS = {"deltalake", "duckdb", "sqlalchemy", "pyarrow"}
 
 
 def open_source(config: SourceConfig, store: str | None = None) -> Source:
-    """`store` is the store's URL, which is left out of a folder that has it."""
+    """Files, Delta or SQL, as the config and the data say. A scan of files skips the store, whose URL is `store`."""
     try:
         if isinstance(config.data, Sql):
             from tacl.sources.tables.sql import SqlTable
@@ -28,8 +28,8 @@ def open_source(config: SourceConfig, store: str | None = None) -> Source:
     return files
 
 
-def is_other_kind(source: Source) -> bool:
-    """Whether a folder has become a table since the source was opened."""
+def has_become_table(source: Source) -> bool:
+    """Whether a folder of files has become a Delta table since it was opened."""
     try:
         return isinstance(source, Files) and source.locate().is_delta_table()
     except (OSError, TaclError):

@@ -17,6 +17,7 @@ BATCH_ROWS = 65_536
 
 
 def column_named(name: str, names: Sequence[str]) -> str:
+    """The table's own spelling of a column's name. An exact match wins over one that ignores case and punctuation."""
     found = [each for each in names if each == name] or [each for each in names if column_key(each) == column_key(name)]
     if not found:
         raise TaclError(f'there is no column "{name}"; the columns are {", ".join(names[:20])}')
@@ -24,7 +25,7 @@ def column_named(name: str, names: Sequence[str]) -> str:
 
 
 def times_s(table: Any, name: str) -> NDArray[np.float64]:
-    """Of each row of a table or a batch, by one of its columns."""
+    """A column of an Arrow table or batch as Unix times. An empty cell is infinity."""
     column = table.column(column_named(name, table.schema.names))
     if not (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
         return np.array(times.seconds(column.to_pylist(), name))
@@ -33,7 +34,7 @@ def times_s(table: Any, name: str) -> NDArray[np.float64]:
 
 
 def write_parts(tables: Iterable[Any], folder: Path) -> list[str]:
-    """A file for each table that has rows, or one empty file. Each column has one type in all of them."""
+    """Write a Parquet file for each table that has rows, or else one empty file. All get the same column types."""
     folder.mkdir(parents=True, exist_ok=True)
     schemas, empty = dict[str, Any](), None
     for table in tables:

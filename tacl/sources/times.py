@@ -1,4 +1,4 @@
-"""The data's own time: that of a row's cell, or of a date partition. A time with no zone is in UTC."""
+"""Reads the data's own time from a row's cell or a date partition. A time with no zone is in UTC."""
 
 import math
 import re
@@ -14,7 +14,7 @@ DAY_S = 86_400.0
 
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)\b")
 _YEAR = r"((?:19|20)\d\d)"
-# The finest first. Each gives the year, and then what it has of month, day and hour.
+# The most precise pattern comes first. Each captures the year, and any of month, day and hour.
 _PARTITIONS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -29,9 +29,9 @@ _PARTITIONS = [
 
 @lru_cache(maxsize=1024)
 def partition_s(folder: str, window_s: float) -> float | None:
-    """The time by which a window takes or leaves a partition: the start of its hour, or of its last day.
+    """The time that decides whether a partition is in a window: the start of its hour, or of its last day.
 
-    A window of less than a day goes by that day's end, or it would often be empty.
+    A window shorter than a day uses the end of that day, or it would often be empty. None: the folder has no date.
     """
     for found in filter(None, (pattern.search(f"/{folder}/") for pattern in _PARTITIONS)):
         year, month, day, hour = (*(part and int(part) for part in found.groups()), None, None)[:4]
@@ -48,7 +48,7 @@ def partition_s(folder: str, window_s: float) -> float | None:
 
 
 def seconds(values: Sequence[object], column: str) -> list[float]:
-    """Each value as a Unix time. An empty one is infinite, so that no window leaves its row out."""
+    """Each value as a Unix time. An empty value is infinity, so that its row is in every window."""
     dates = [found for value in values if isinstance(value, str) and (found := _DAY_AND_MONTH.match(value.strip()))]
     day_first = {True for found in dates if int(found[1]) > 12 or found[2] == "."}
     day_first |= {False for found in dates if int(found[3]) > 12}
@@ -65,7 +65,7 @@ def seconds(values: Sequence[object], column: str) -> list[float]:
 
 
 def share_since(first_s: float | None, last_s: float | None, since_s: float | None) -> float:
-    """Of rows that are spread evenly between two times."""
+    """The share of the rows that lie at or after `since_s`, if they are spread evenly from `first_s` to `last_s`."""
     if since_s is None or first_s is None or last_s is None or first_s >= since_s or last_s == math.inf:
         return 1.0
     return max(last_s - since_s, 0.0) / (last_s - first_s) if last_s > first_s else 0.0

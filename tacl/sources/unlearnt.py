@@ -1,7 +1,6 @@
-"""The pieces that are complete but neither learnt nor held, each under the offer that it is in."""
+"""The pieces that are complete but neither learnt nor held. Each belongs to an offer (a request), or is UNREQUESTED."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from msgspec.structs import astuple
 
@@ -18,20 +17,20 @@ CREATE INDEX by_offer ON pieces (offer, path, start)
 """
 _INSERT = f"INSERT INTO pieces VALUES ({SLOTS}, ?, ?, ?)"
 
-# A piece, its offer, and since when it has waited.
+# A piece, the name of its offer, and since when the piece has waited.
 Entry = tuple[Piece, str, float]
 
 
 class Unlearnt:
-    """Of all of a model's sources."""
+    """A table of such pieces for all of one model's sources."""
 
     def __init__(self) -> None:
         self._db = scratch_database(_SCHEMA)
         self._totals: dict[str, dict[str, tuple[Amount, float]]] = {}
-        # Offers that have failed, and those of them in which a file has changed since.
-        self.resting: set[str] = set()
-        self.mended: set[str] = set()
-        # Until it is so, a file that has not been read has no pieces here.
+        # The offers that have failed, and those among them in which a file has changed since the failure.
+        self.failed_offers: set[str] = set()
+        self.changed_offers: set[str] = set()
+        # Whether any piece was ever in an offer. If not, a file that was never read has no pieces to look up.
         self.has_offered = False
 
     def of_file(self, path: str) -> list[Entry]:
@@ -39,6 +38,7 @@ class Unlearnt:
         return [(Piece(*row[:-2]), row[-2], row[-1]) for row in found]
 
     def replace(self, path: str, old: list[Entry], new: list[Entry]) -> None:
+        """Replace the file's entries. `old` must be what `of_file` returns."""
         if old != new:
             if old:
                 self._db.execute("DELETE FROM pieces WHERE path = ?", (path,))
@@ -49,11 +49,11 @@ class Unlearnt:
 
     def add(self, offer: str, pieces: Iterable[Piece], since_s: float) -> None:
         self.has_offered = True
-        self._insert((piece, offer, since_s) for piece in pieces)
+        self._db.executemany(_INSERT, ((*astuple(piece), offer, since_s, source_of(piece.path)) for piece in pieces))
         self._totals.pop(offer, None)
 
     def pieces(self, offer: str = UNREQUESTED) -> Iterator[Piece]:
-        """In the order of their paths."""
+        """The offer's pieces, in the order of their paths."""
         found = self._db.execute(f"SELECT {COLUMNS} FROM pieces WHERE offer = ? ORDER BY path, start", (offer,))
         return (Piece(*row) for row in found)
 
@@ -64,7 +64,7 @@ class Unlearnt:
         return [path for (path,) in self._db.execute("SELECT DISTINCT path FROM pieces WHERE source = ?", (source,))]
 
     def tables_in(self, prefix: str) -> list[str]:
-        """The unrequested files of several rows whose paths start so."""
+        """The paths with this prefix of unrequested files that have more than one row."""
         query = "SELECT path FROM pieces WHERE offer = ? AND path BETWEEN ? AND ? AND rows_through > 1"
         return [path for (path,) in self._db.execute(query, (UNREQUESTED, prefix, prefix + "\U0010ffff"))]
 
@@ -72,7 +72,7 @@ class Unlearnt:
         return sum((amount for amount, _ in self.by_source(offer).values()), Amount())
 
     def by_source(self, offer: str = UNREQUESTED) -> dict[str, tuple[Amount, float]]:
-        """Each amount with the time since which its oldest part has waited."""
+        """For each source, the offer's amount and the time since which its oldest piece has waited."""
         if offer not in self._totals:
             query = f"SELECT source, min(since_s), {AMOUNT} FROM pieces WHERE offer = ? GROUP BY source"
             found = self._db.execute(query, (offer,))
@@ -80,7 +80,7 @@ class Unlearnt:
         return self._totals[offer]
 
     def move(self, offer: str, to: str, *, files: int = -1) -> None:
-        """Pass an offer's pieces to another: all of them, or those of its first `files` files."""
+        """Move an offer's pieces to another offer: all of them, or those of its first `files` files."""
         self.has_offered = True
         if files < 0:
             self._db.execute("UPDATE pieces SET offer = ?2 WHERE offer = ?1", (offer, to))
@@ -97,7 +97,3 @@ class Unlearnt:
     def forget(self, source: str) -> None:
         self._db.execute("DELETE FROM pieces WHERE source = ?", (source,))
         self._totals.clear()
-
-    def _insert(self, entries: Iterable[Entry]) -> None:
-        rows: Any = ((*astuple(piece), offer, since_s, source_of(piece.path)) for piece, offer, since_s in entries)
-        self._db.executemany(_INSERT, rows)

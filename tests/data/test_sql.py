@@ -30,7 +30,7 @@ def orders(database, project):
 def size(request, monkeypatch):
     """A large table is read whole only when something is known to be amiss."""
     if request.param == "large":
-        monkeypatch.setattr("tacl.sources.tables.following.AUDIT_SHARE", 1e-15)
+        monkeypatch.setattr("tacl.sources.tables.tracker.AUDIT_SHARE", 1e-15)
         monkeypatch.setattr("tacl.sources.tables.sql.OVERLAP_ROWS", 2)
 
 

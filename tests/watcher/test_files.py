@@ -234,7 +234,7 @@ def test_a_network_mount_is_polled_and_its_files_must_stand_still_for_longer(pro
     monkeypatch.setattr("tacl.sources.files.tree.is_mounted_remotely", lambda folder: True)
     own = project()
     own.write("a.bin", b"half")
-    assert (own.look(20), own.watch.survey.catalogs["data"].is_notified) == ([], False)
+    assert (own.look(20), own.watch.sources.catalogs["data"].is_notified) == ([], False)
     assert len(own.look(10)) == 1
 
 

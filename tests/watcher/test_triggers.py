@@ -162,12 +162,12 @@ def test_a_quiet_model_sleeps_until_its_trigger_is_due(project):
     assert own.look() == []
 
     def pause_s(models):
-        own.watch.survey.look_now()
+        own.watch.sources.look_now()
         while (again_s := own.watch.step(now_s := time.time() + own.ahead_s, models)) <= now_s:
             pass
         return again_s - now_s
 
-    if own.watch.survey.catalogs["data"].is_notified:
+    if own.watch.sources.catalogs["data"].is_notified:
         assert 9 < pause_s(30) <= 10 < 100 < pause_s(2000)
         own.write("a.csv", table("a"))
         assert own.look() == [] and 10 < pause_s(2000) < 60

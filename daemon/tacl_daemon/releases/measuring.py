@@ -8,7 +8,7 @@ from tacl.config.model import ModelConfig
 from tacl.core.domain import CancelCode
 from tacl.core.events import Concluded
 from tacl.errors import TaclError
-from tacl.sources.survey import Survey
+from tacl.sources.source_set import SourceSet
 from tacl.sources.unlearnt import UNREQUESTED
 from tacl.store import ModelStore
 from tacl.store.ledger import Ledger
@@ -28,17 +28,17 @@ class NothingToLearn(TaclError):
 
 def measure(update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> tuple[str, Batch]:
     """Look at the sources now. The batch lies in the update's folder, and goes with that."""
-    with closing(Survey(model, store, ledger, store_url)) as survey:
-        survey.catch_up()
+    with closing(SourceSet(model, store, ledger, store_url)) as sources:
+        sources.catch_up()
         now_s = time.time()
-        if obstacle := survey.obstacle(now_s):
-            raise TaclError(survey.failure or f"its data is not whole; it waits for {obstacle}")
-        survey.seal()
+        if obstacle := sources.obstacle(now_s):
+            raise TaclError(sources.failure or f"its data is not whole; it waits for {obstacle}")
+        sources.seal()
         name = f"{store.update_key(update)}/{new_id()}"
-        batch = survey.write_batch(name, UNREQUESTED, now_s, forced=True)
+        batch = sources.write_batch(name, UNREQUESTED, now_s, forced=True)
         if batch.new or batch.snapshot or batch.rejected:
             return name, batch
-        report, own = survey.report(), model.sources[0]
+        report, own = sources.report(), model.sources[0]
     if report.missing:
         raise TaclError(
             f"there is nothing at {report.missing[0]} yet; the scheduler must see the data as the watcher does"

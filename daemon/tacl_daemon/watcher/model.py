@@ -8,8 +8,8 @@ import structlog
 from tacl.bus import Bus
 from tacl.config.model import ModelConfig
 from tacl.core.domain import NEVER
-from tacl.sources.protocol import Pace, Report
-from tacl.sources.survey import Survey
+from tacl.sources.protocol import PollPauses, SourceReport
+from tacl.sources.source_set import SourceSet
 from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl.system import remote
@@ -52,12 +52,14 @@ class ModelWatch:
         self._notifications, self._wake, self._hears_records = notifications, wake, False
         self.ledger = Ledger(self._store)
         self.ledger.refresh()
-        self.survey = Survey(model, self._store, self.ledger, store.url, notifications, wake) if model.data else None
+        self.sources = (
+            SourceSet(model, self._store, self.ledger, store.url, notifications, wake) if model.data else None
+        )
         is_scored = model.trigger.auto or model.scoring
         self.appraisal = (
-            Appraisal(self._store, self.ledger, self.survey, bus, budgets) if budgets and is_scored else None
+            Appraisal(self._store, self.ledger, self.sources, bus, budgets) if budgets and is_scored else None
         )
-        self.offers = Offers(self._store, bus, self.survey, self.appraisal.admit if self.appraisal else None)
+        self.offers = Offers(self._store, bus, self.sources, self.appraisal.admit if self.appraisal else None)
         self._obstacle = ""
         self._live_since = self.ledger.standing.live_since
         self._live_s = self.ledger.history.record(self._live_since).at_s if self._live_since else None
@@ -85,19 +87,19 @@ class ModelWatch:
 
     def close(self) -> None:
         self._notifications.forget(self)
-        if self.survey:
-            self.survey.close()
+        if self.sources:
+            self.sources.close()
 
     def step(self, now_s: float, models: int = 1) -> float:
         """`models` is how many this process watches."""
-        polling_s, quiet_s = (
+        polling_s, notified_s = (
             max(models / POLLING_LOOKS, IDLE_S),
             min(max(models / QUIET_LOOKS, IDLE_S), LONGEST_QUIET_S),
         )
         if self.ledger.number and not self._refresh_s and not self._hears_records:
             records = self._store.files.url("records")
             self._hears_records = self._notifications.listen(records, self, lambda *_: self._wake())
-        survey, offers = self.survey, self.offers
+        sources, offers = self.sources, self.offers
         if now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
             live_since = self.ledger.standing.live_since
@@ -105,29 +107,29 @@ class ModelWatch:
             self._refreshed_s = now_s
         if offers.open or offers.failed or not offers.is_synced:
             offers.sync(now_s)
-        if survey:
-            survey.step(now_s, Pace(polling_s, quiet_s))
-        if survey is None or survey.scanned_s is not None:
+        if sources:
+            sources.step(now_s, PollPauses(polling_s, notified_s))
+        if sources is None or sources.scanned_s is not None:
             self._consider(now_s)
-        return min(self._due_s(now_s, polling_s, quiet_s), survey.due_s if survey else NEVER)
+        return min(self._due_s(now_s, polling_s, notified_s), sources.due_s if sources else NEVER)
 
-    def _due_s(self, now_s: float, polling_s: float, quiet_s: float) -> float:
+    def _due_s(self, now_s: float, polling_s: float, notified_s: float) -> float:
         """New data, a new record in a local store and the end of a request wake it before that."""
         if self._ready_s and not self._obstacle:
             return now_s + GATHER_S / 4
         if self._triggers is None or self.model.trigger.quality or self.offers.failed or self.appraisal:
             return now_s + polling_s
         trigger_s = self._triggers.due_s(now_s, self._unrequested(now_s)[1])
-        return min(now_s + (polling_s * 5 if self.offers.open else quiet_s), max(trigger_s, now_s + GATHER_S / 4))
+        return min(now_s + (polling_s * 5 if self.offers.open else notified_s), max(trigger_s, now_s + GATHER_S / 4))
 
     def _consider(self, now_s: float) -> None:
-        due_s = self.survey.backlog_s if self.survey else NEVER
+        due_s = self.sources.backlog_s if self.sources else NEVER
         if due_s <= now_s:
             self._ready_s = self._ready_s or now_s
             if self._triggers is None or now_s < self._ready_s + BACKLOG_S:
                 return
         amount, oldest_s = self._unrequested(now_s)
-        self._obstacle = self.survey.obstacle(now_s) if self.survey else ""
+        self._obstacle = self.sources.obstacle(now_s) if self.sources else ""
         if self._triggers is None:
             # A time of the schedule that passed while no watcher ran is made up for, once.
             since_s = self._live_s or oldest_s or now_s
@@ -137,7 +139,7 @@ class ModelWatch:
         if self.appraisal:
             self._triggers.pays = self.appraisal.step(now_s, self.model, amount, busy=bool(self.offers.open))
         # Only a source that is given whole can be trained on again.
-        needs_data = self.survey is not None and not (self.model.train_on != "new" and self.survey.size(now_s))
+        needs_data = self.sources is not None and not (self.model.train_on != "new" and self.sources.size(now_s))
         cause = self._triggers.cause(now_s, amount, oldest_s, needs_data=needs_data, busy=bool(self.offers.open))
         self._ready_s = (self._ready_s or now_s) if cause and not self._obstacle and self._has_room() else None
         if self._ready_s and (due_s > now_s + GATHER_S / 4 or now_s >= self._ready_s + GATHER_S):
@@ -145,13 +147,13 @@ class ModelWatch:
             name = f"cron-{self.name}-{self._triggers.tick_s:.0f}" if cause == "cron" and not amount else None
             self.offers.make(cause, amount, now_s, name=name)
             self._triggers.fired(now_s)
-            self._triggers.has_retried = self.survey is not None and not amount
+            self._triggers.has_retried = self.sources is not None and not amount
             self._ready_s = None
             log.info("trigger fired", model=self.name, cause=cause, data=str(amount))
             self.offers.sync(now_s)
 
     def _unrequested(self, now_s: float, *, firing: bool = True) -> tuple[Amount, float | None]:
-        return self.survey.news(now_s, self.offers.asked, firing=firing) if self.survey else (Amount(), None)
+        return self.sources.news(now_s, self.offers.asked, firing=firing) if self.sources else (Amount(), None)
 
     def _has_room(self) -> bool:
         listed = sum(extent.files for offer in self.offers.open.values() for extent in offer.extents.values())
@@ -161,10 +163,10 @@ class ModelWatch:
         """One whose files are all deleted stays in the ledger, in case they come back."""
         if self._holds[0] != self.ledger.number:
             self._holds = self.ledger.number, self.ledger.holds()
-        if (survey := self.survey) is None:
+        if (sources := self.sources) is None:
             return self._holds[1]
         paths = {hold.id: (piece.path for piece in self.ledger.held(hold.id)) for hold in self._holds[1]}
-        return [hold for hold in self._holds[1] if hold.reason == "shrunk" or any(map(survey.has, paths[hold.id]))]
+        return [hold for hold in self._holds[1] if hold.reason == "shrunk" or any(map(sources.has, paths[hold.id]))]
 
     def _follow_quality(self, triggers: Triggers) -> None:
         standing = self.ledger.standing
@@ -180,8 +182,8 @@ class ModelWatch:
                     triggers.report(report.metrics)
 
     def view(self, now_s: float) -> DataView:
-        survey, offers, rejections = self.survey, self.offers, self.ledger.standing.rejections_in_a_row
-        holds, report = self._standing_holds(), survey.report() if survey else Report()
+        sources, offers, rejections = self.sources, self.offers, self.ledger.standing.rejections_in_a_row
+        holds, report = self._standing_holds(), sources.report() if sources else SourceReport()
         held = sum((hold.amount for hold in holds if hold.reason not in ("rejected", "shrunk")), Amount())
         amount, oldest_s = self._unrequested(now_s, firing=False)
         alerts = self.appraisal.alerts if self.appraisal else []
@@ -202,7 +204,7 @@ class ModelWatch:
         return DataView(
             self.name,
             shown_s=now_s,
-            scanned_s=survey.scanned_s if survey else None,
+            scanned_s=sources.scanned_s if sources else None,
             unrequested=amount,
             oldest_s=oldest_s,
             requested=offers.amount(failed=False),
@@ -216,7 +218,7 @@ class ModelWatch:
             unfinished=report.unfinished.first,
             unreadable=report.unreadable.first,
             ignored=report.ignored.first,
-            waits_for=f'"tacl submit {self.name}"' if survey is None and waits_for == "new data" else waits_for,
+            waits_for=f'"tacl submit {self.name}"' if sources is None and waits_for == "new data" else waits_for,
             rejections_in_a_row=rejections,
             alerts=(*alerts, *report.alerts),
         )

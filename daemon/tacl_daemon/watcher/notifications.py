@@ -8,7 +8,7 @@ from typing import Any
 
 import structlog
 
-from tacl.sources.protocol import Event, Listener
+from tacl.sources.protocol import FileEvent, Listener
 
 log = structlog.get_logger()
 
@@ -82,6 +82,6 @@ class Notifications:
             if mask & flags.IGNORED:
                 for owner in self._listeners.pop(watch, ()):
                     self._watches[owner].discard(watch)
-        events: dict[int, Event] = {flags.MODIFY: "written", flags.CLOSE_WRITE: "closed", flags.MOVED_TO: "renamed"}
+        events: dict[int, FileEvent] = {flags.MODIFY: "written", flags.CLOSE_WRITE: "closed", flags.MOVED_TO: "renamed"}
         for listener in listeners:
             listener(name, bool(mask & flags.ISDIR), events.get(mask))

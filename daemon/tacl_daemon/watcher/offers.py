@@ -10,7 +10,7 @@ from tacl.bus import Bus
 from tacl.bus.messages import message, new_id
 from tacl.core.domain import Outcome, Value
 from tacl.core.events import Requested
-from tacl.sources.survey import Survey
+from tacl.sources.source_set import SourceSet
 from tacl.sources.unlearnt import UNREQUESTED, Unlearnt
 from tacl.store import ModelStore
 from tacl.store.history import Overtaken
@@ -54,10 +54,10 @@ class _Setback:
 class Offers:
     """What it decides is done here first, and sent by `sync` until Redis has it."""
 
-    def __init__(self, store: ModelStore, bus: Bus, survey: Survey | None, admit: Admit | None = None) -> None:
+    def __init__(self, store: ModelStore, bus: Bus, sources: SourceSet | None, admit: Admit | None = None) -> None:
         self._admit = admit or (lambda request, _: replace(request, most_j=None))
-        self._store, self._bus, self._survey = store, bus, survey
-        self._unlearnt = survey.unlearnt if survey else Unlearnt()
+        self._store, self._bus, self._sources = store, bus, sources
+        self._unlearnt = sources.unlearnt if sources else Unlearnt()
         self.open: dict[str, Offer] = {}
         self.failed: dict[str, _Setback] = {}
         self._ended: set[str] = set()
@@ -89,8 +89,8 @@ class Offers:
 
     def make(self, cause: str, news: Amount, now_s: float, *, name: str | None = None) -> None:
         """Ask for an update with all unrequested data. `news` is what has made the trigger fire."""
-        if self._survey:
-            self._survey.seal()
+        if self._sources:
+            self._sources.seal()
         request = Requested(name or new_id(), self._store.name, cause=cause)
         self._open(Offer(request, now_s, forced=not news), UNREQUESTED, news.rows)
 
@@ -102,8 +102,8 @@ class Offers:
         for name in adopted:
             self._adopt(name, noted[name], now_s)
         outcomes = self._bus.outcomes(list(self.open))
-        if self._survey and outcomes:
-            self._survey.ledger.refresh()  # It is then at least as recent as they are.
+        if self._sources and outcomes:
+            self._sources.ledger.refresh()  # It is then at least as recent as they are.
         for name, outcome in outcomes.items():
             self._conclude(name, outcome, now_s)
         self._inherited.clear()
@@ -131,12 +131,12 @@ class Offers:
 
     def _open(self, offer: Offer, source: str, changed_rows: float, *, files: int = -1) -> None:
         name = offer.request.id
-        if self._survey:
+        if self._sources:
             self._unlearnt.move(source, name, files=files)
             failed = [*self.failed, *(each for each, other in self.open.items() if other.failures), source]
             skip = [each for each in dict.fromkeys(failed) if each != UNREQUESTED]
             try:
-                batch = self._survey.write_batch(name, name, offer.offered_s, skip=skip, forced=offer.forced)
+                batch = self._sources.write_batch(name, name, offer.offered_s, skip=skip, forced=offer.forced)
             except OSError:
                 self._unlearnt.move(name, source)
                 raise
@@ -149,48 +149,48 @@ class Offers:
         self.open[name] = offer
 
     def _adopt(self, name: str, offer: Offer, now_s: float) -> None:
-        if self._survey and offer.request.batch and self._store.files.exists(key := self._store.batch_key(name)):
+        if self._sources and offer.request.batch and self._store.files.exists(key := self._store.batch_key(name)):
             self._unlearnt.drop(name)
             self._unlearnt.add(name, self._store.pieces(key), now_s)
-            self._survey.touch(self._unlearnt.paths(name))
+            self._sources.touch(self._unlearnt.paths(name))
         self.open[name] = offer
         self._inherited.add(name)
 
     def _conclude(self, name: str, outcome: Outcome, now_s: float) -> None:
         offer = self.open.pop(name)
-        if self._survey is None or offer.request.batch is None:
+        if self._sources is None or offer.request.batch is None:
             self._ended.add(name)
             return
-        self._survey.touch(self._unlearnt.paths(name))
+        self._sources.touch(self._unlearnt.paths(name))
         # A refusal by the scheduler is also called rejected, but has no update.
         if outcome.status == "published" or (outcome.status == "rejected" and outcome.update):
             self._end(name)
             return
         pause_s = min(FIRST_PAUSE_S * 2 ** min(offer.failures, 20), LONGEST_PAUSE_S) * (name not in self._inherited)
-        last_version = self._survey.ledger.standing.last_version
+        last_version = self._sources.ledger.standing.last_version
         after = last_version if offer.failed_after is None or offer.suspect else offer.failed_after
         offer = replace(offer, failures=offer.failures + 1, failed_after=after)
         if outcome.status != "failed":
             offer = replace(offer, failed_after=None, suspect=False)
         self.failed[name] = _Setback(offer, now_s + pause_s, outcome.reason)
-        self._unlearnt.resting.add(name)
+        self._unlearnt.failed_offers.add(name)
         if not offer.suspect:
             log.warning("data will be offered again", model=outcome.model, request=name, in_s=round(pause_s))
 
     def _reconsider(self, name: str, now_s: float, *, forgotten: bool) -> None:
         """Failed data is at fault if it failed again after other data was learnt, which shows the trainer works."""
-        assert self._survey is not None
-        if self._survey.scanned_s is None or self._survey.backlog_s == 0:
+        assert self._sources is not None
+        if self._sources.scanned_s is None or self._sources.backlog_s == 0:
             return  # Its files may have changed.
         setback, files = self.failed[name], self._unlearnt.amount(name).files
-        offer, mended = setback.offer, name in self._unlearnt.mended
+        offer, mended = setback.offer, name in self._unlearnt.changed_offers
         at_fault = offer.suspect and not mended
-        proven = offer.failed_after is not None and self._survey.ledger.standing.last_version > offer.failed_after
+        proven = offer.failed_after is not None and self._sources.ledger.standing.last_version > offer.failed_after
         if at_fault and files == 1:
             if not self._hold(name, setback.error):
                 return
         elif files or self._is_last_word(offer):
-            if self._survey.obstacle(now_s):
+            if self._sources.obstacle(now_s):
                 return
             if not (at_fault or proven or mended or forgotten or self._may_probe(setback, now_s)):
                 return
@@ -205,10 +205,10 @@ class Offers:
 
     def _is_last_word(self, offer: Offer) -> bool:
         """Whether an offer without new pieces, as for deleted files, still stands for a change that no other has."""
-        assert self._survey is not None
+        assert self._sources is not None
         is_latest = bool(offer.extents) and self.asked is offer.extents and not offer.forced
         return is_latest and any(
-            self._survey.changed(source, None) for source in offer.extents if source in self._survey.catalogs
+            self._sources.changed(source, None) for source in offer.extents if source in self._sources.catalogs
         )
 
     def _may_probe(self, setback: _Setback, now_s: float) -> bool:
@@ -222,11 +222,11 @@ class Offers:
         return True
 
     def _hold(self, name: str, error: str) -> bool:
-        assert self._survey is not None
+        assert self._sources is not None
         paths = list(self._unlearnt.paths(name))
         if data := self._store.write_pieces(f"data/{new_id()}.jsonl", self._unlearnt.pieces(name)):
             try:
-                self._survey.ledger.commit(Held(reason="failed", data=data, detail=error[-2000:]))
+                self._sources.ledger.commit(Held(reason="failed", data=data, detail=error[-2000:]))
             except Overtaken:
                 self._store.files.remove(data.key)
                 return False
@@ -237,8 +237,8 @@ class Offers:
     def _end(self, name: str) -> None:
         self._unlearnt.drop(name)
         self._ended.add(name)
-        self._unlearnt.resting.discard(name)
-        self._unlearnt.mended.discard(name)
+        self._unlearnt.failed_offers.discard(name)
+        self._unlearnt.changed_offers.discard(name)
 
     def _sweep(self, now_s: float) -> None:
         """Remove the batches of offers that were never sent, or that Redis has lost."""

@@ -20,7 +20,7 @@ from tacl.sources.files.sketches import Index, Sketch
 from tacl.sources.files.source import Files, Ignored
 from tacl.sources.files.tree import Stat, Tree, Visitor
 from tacl.sources.pieces import Piece, source_of
-from tacl.sources.protocol import Context, Event, Listed, Pace, Report
+from tacl.sources.protocol import CatalogContext, FileEvent, FileSample, PollPauses, SourceReport
 from tacl.sources.unlearnt import UNREQUESTED, Entry
 from tacl.store.history import Overtaken
 from tacl.store.records import Moved
@@ -48,7 +48,7 @@ class _Look(NamedTuple):
 
 
 class FileCatalog:
-    def __init__(self, source: Files, context: Context) -> None:
+    def __init__(self, source: Files, context: CatalogContext) -> None:
         self._source, self._context, self.config, self.tree = source, context, source.config, source.tree
         self._ledger, self._unlearnt, self._files = context.ledger, context.unlearnt, Inventory()
         self._policy: Policy = self.config.rewritten or ("relearn" if self.config.gives_all else "hold")
@@ -59,7 +59,7 @@ class FileCatalog:
         self._has_lines, self._has_packed = self._ledger.has_lines(), False
         self._scanned_s: float | None = None
         self._unlisted: dict[str, str] = {}
-        self._ignored = Listed()
+        self._ignored = FileSample()
         self._ahead_s, self._leapt_s = time.time() - time.monotonic(), -math.inf
         # When the latest run of deletions began, and when it counts as over.
         self._deletions_s = (-math.inf, -math.inf)
@@ -101,7 +101,7 @@ class FileCatalog:
             return math.inf
         return min(self._files.due_s, self._deletions_s[1] if self._deletions_s[1] > 0 else math.inf)
 
-    def step(self, now_s: float, pace: Pace) -> None:
+    def step(self, now_s: float, pace: PollPauses) -> None:
         self._changes.step(now_s, pace)
         if self._scanned_s is not None and not self.failure and not self._changes.is_scanning:
             if self._files.due_s <= now_s:
@@ -121,13 +121,13 @@ class FileCatalog:
             self.tree.check_is_loose()
         return self.tree
 
-    def touch(self, paths: Iterable[str], due_s: float = 0.0, event: Event | None = None) -> None:
+    def touch(self, paths: Iterable[str], due_s: float = 0.0, event: FileEvent | None = None) -> None:
         """Have these paths looked at, and the files that repeat their rows."""
         if self._ledger.has_repeats():
             paths = [each for path in paths for each in (path, *self._ledger.repeating(path))]
         self._touch(paths, due_s, event)
 
-    def _touch(self, paths: Iterable[str], due_s: float = 0.0, event: Event | None = None) -> None:
+    def _touch(self, paths: Iterable[str], due_s: float = 0.0, event: FileEvent | None = None) -> None:
         own = (path for path in paths if not path.startswith("/") and source_of(path) == self.config.name)
         self._files.touch(filter(self._can_name, own), due_s, event)
 
@@ -147,15 +147,15 @@ class FileCatalog:
             return "deletions to end"
         return f"{blocker[0]}: {blocker[1]}" if (blocker := self._files.blocker()) else ""
 
-    def report(self) -> Report:
-        unlisted = Listed(len(self._unlisted), dict(islice(self._unlisted.items(), 5)))
+    def report(self) -> SourceReport:
+        unlisted = FileSample(len(self._unlisted), dict(islice(self._unlisted.items(), 5)))
         unreadable, alerts = unlisted.joined(self._files.troubles(unreadable=True)), []
         missing = () if self.failure or self.tree.exists() else (self.config.shown,)
         if missing:
             alerts.append(f"there is nothing at {self.config.shown} yet")
         if (blocker := self._files.blocker()) and time.time() - blocker[2] > LONG_DOUBT_S and not unreadable.files:
             alerts.append(f"no update can start while {blocker[0]} is being replaced: {blocker[1]}")
-        return Report(self._files.troubles(unreadable=False), unreadable, self._ignored, tuple(alerts), missing)
+        return SourceReport(self._files.troubles(unreadable=False), unreadable, self._ignored, tuple(alerts), missing)
 
     def close(self) -> None:
         self._changes.close()
@@ -410,8 +410,8 @@ class FileCatalog:
             is_gone = look.stat is None or look.error is not None
             if not is_gone and (not complete or self.tree.contains(piece, path, look.stat)):
                 new.append((piece, offer, since_s))
-            elif offer in unlearnt.resting:
-                unlearnt.mended.add(owner := offer)
+            elif offer in unlearnt.failed_offers:
+                unlearnt.changed_offers.add(owner := offer)
             elif self.config.gives_all and complete:
                 self.replaced.add(path)
             else:  # Whether the old content gets learnt decides what the new one is.

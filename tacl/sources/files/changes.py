@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tacl.errors import TaclError
 from tacl.sources.files.reader import SETTLE_S
-from tacl.sources.protocol import Context, Event, Pace
+from tacl.sources.protocol import CatalogContext, FileEvent, PollPauses
 
 if TYPE_CHECKING:
     from tacl.sources.files.catalog import FileCatalog
@@ -25,15 +25,15 @@ MOST_NOTED = 100_000
 class Changes:
     """Feeds a catalog. Notifications come on another thread, which only notes them and wakes the catalog's owner."""
 
-    def __init__(self, catalog: "FileCatalog", context: Context) -> None:
+    def __init__(self, catalog: "FileCatalog", context: CatalogContext) -> None:
         self._catalog, self._notifier, self._wake = catalog, context.notifier, context.wake
         self._root = catalog.tree.prefix
         self._lock = threading.Lock()
         # The path of a folder ends in "/".
-        self._noted: dict[str, Event | None] = {}
+        self._noted: dict[str, FileEvent | None] = {}
         self._folders: dict[str, None] = {}
         self._scan: Iterator[None] | None = None
-        self._is_full, self._spent_s, self._next_s, self._pace = True, 0.0, 0.0, Pace()
+        self._is_full, self._spent_s, self._next_s, self._pace = True, 0.0, 0.0, PollPauses()
         # Whether the kernel tells of changes in every folder that the last scan has met.
         self.is_notified = False
         # Why the last scan failed, if it did.
@@ -47,7 +47,7 @@ class Changes:
     def is_scanning(self) -> bool:
         return bool(self._scan or self._folders)
 
-    def step(self, now_s: float, pace: Pace) -> None:
+    def step(self, now_s: float, pace: PollPauses) -> None:
         """Pass on what was noted, and do a slice of any scan that is due."""
         self._pace = pace
         self._pass_on(now_s)
@@ -88,7 +88,7 @@ class Changes:
     def _pause_s(self) -> float:
         catalog = self._catalog
         if self.is_notified and not self.error:
-            return max(CHECK_S, self._pace.quiet_s, self._spent_s / CHECKING_SHARE)
+            return max(CHECK_S, self._pace.notified_s, self._spent_s / CHECKING_SHARE)
         usual_s = FOLDER_POLL_S if catalog.tree.is_local else URL_POLL_S
         poll_s = catalog.config.poll
         return max(usual_s, self._pace.polling_s, self._spent_s / POLLING_SHARE) if poll_s is None else poll_s
@@ -98,7 +98,7 @@ class Changes:
         if self.is_notified and self._notifier:
             self.is_notified = self._notifier.listen(self._catalog.tree.url(folder), self, partial(self._note, folder))
 
-    def _note(self, folder: str, name: str, is_folder: bool, event: Event | None) -> None:
+    def _note(self, folder: str, name: str, is_folder: bool, event: FileEvent | None) -> None:
         with self._lock:
             is_first = not self._noted
             if len(self._noted) >= MOST_NOTED:

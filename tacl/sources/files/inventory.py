@@ -8,7 +8,7 @@ import msgspec
 
 from tacl.sources.files.tree import Stat
 from tacl.sources.pieces import Piece
-from tacl.sources.protocol import Event, Listed
+from tacl.sources.protocol import FileEvent, FileSample
 from tacl.store.scratch import scratch_database
 
 _SCHEMA = """
@@ -57,7 +57,7 @@ class Due(NamedTuple):
     path: str
     stat: Stat | None
     moved_s: float | None
-    event: Event | None
+    event: FileEvent | None
     waits_s: float | None
     before: Piece | None
 
@@ -105,7 +105,7 @@ class Inventory:
         missing = "UPDATE files SET stamp = NULL, due_s = 0 WHERE path >= ? AND path < ? AND scan < ?"
         self._db.execute(missing, (under, under + "\U0010ffff", scan))
 
-    def touch(self, paths: Iterable[str], due_s: float, event: Event | None) -> None:
+    def touch(self, paths: Iterable[str], due_s: float, event: FileEvent | None) -> None:
         self._db.executemany(_TOUCHED, ((path, self._scans, due_s, event) for path in paths))
 
     def touch_waiting(self) -> None:
@@ -153,13 +153,13 @@ class Inventory:
         query = "SELECT complete FROM files WHERE lead = ? ORDER BY size DESC LIMIT 8"
         return [_piece_of(last) for (last,) in self._db.execute(query, (lead,))]
 
-    def troubles(self, *, unreadable: bool) -> Listed:
+    def troubles(self, *, unreadable: bool) -> FileSample:
         where = "FROM files WHERE why IS NOT NULL AND unreadable = ?"
         count = self._db.execute(f"SELECT count(*) {where}", (unreadable,)).fetchone()[0]
         return (
-            Listed(count, dict(self._db.execute(f"SELECT path, why {where} LIMIT 5", (unreadable,))))
+            FileSample(count, dict(self._db.execute(f"SELECT path, why {where} LIMIT 5", (unreadable,))))
             if count
-            else Listed()
+            else FileSample()
         )
 
     def blocker(self) -> tuple[str, str, float] | None:

@@ -18,7 +18,7 @@ from tacl.sources.files.tally import RowTally
 from tacl.sources.files.tree import ARCHIVED, Stat, Tree
 from tacl.sources.files.writers import has_writer
 from tacl.sources.pieces import Piece
-from tacl.sources.protocol import Event
+from tacl.sources.protocol import FileEvent
 
 log = structlog.get_logger()
 
@@ -41,7 +41,7 @@ class Sighting(NamedTuple):
     still_s: float
     waited_s: float
     # The last notification about it, if any.
-    event: Event | None = None
+    event: FileEvent | None = None
 
 
 class Reading(NamedTuple):

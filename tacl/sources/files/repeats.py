@@ -11,7 +11,7 @@ from tacl.sources.files import names
 from tacl.sources.files.sketches import TELLING, Index, RowHashes, Sketch
 from tacl.sources.files.tree import Stat, Tree
 from tacl.sources.pieces import Piece, Range, joined
-from tacl.sources.protocol import Context
+from tacl.sources.protocol import CatalogContext
 from tacl.sources.unlearnt import UNREQUESTED
 from tacl.store.records import Repeat, Repeated
 
@@ -31,7 +31,7 @@ class Repeats:
 
     def __init__(
         self,
-        context: Context,
+        context: CatalogContext,
         tree: Tree,
         stat_of: Callable[[str], Stat | None],
         relatives: Callable[[str], Iterable[Piece]],
@@ -126,7 +126,9 @@ class Repeats:
         taken = self._ledger.taken(origin, repeats=False) if known and known.lead == piece.lead else []
         if not (left := [part.range for part in piece.without(taken)]):
             return [piece]
-        if any(offer != UNREQUESTED and offer not in unlearnt.resting for _, offer, _ in unlearnt.of_file(origin)):
+        if any(
+            offer != UNREQUESTED and offer not in unlearnt.failed_offers for _, offer, _ in unlearnt.of_file(origin)
+        ):
             return [piece]
         if self._tree.contains(replace(piece, stamp=""), origin, self._stat_of(origin)):
             theirs = self._ledger.repeats(origin)

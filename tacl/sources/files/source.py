@@ -6,7 +6,7 @@ from itertools import islice
 from tacl.config.data import SourceConfig
 from tacl.sources.files.tree import Tree, Visitor
 from tacl.sources.pieces import Piece, prefix_of
-from tacl.sources.protocol import Catalog, Context, Fetch, Fetched, Listed, Report
+from tacl.sources.protocol import Catalog, CatalogContext, Fetch, Fetched, FileSample, SourceReport
 
 INSPECTED_FILES = 100_000
 
@@ -22,7 +22,7 @@ class Files:
         self.tree = Tree(str(config.data), marker=config.marker, store=self._store, prefix=prefix_of(config.name))
         return self.tree
 
-    def catalog(self, context: Context) -> Catalog:
+    def catalog(self, context: CatalogContext) -> Catalog:
         from tacl.sources.files.catalog import FileCatalog
 
         return FileCatalog(self, context)
@@ -36,14 +36,14 @@ class Files:
         stat_of = self.tree.stats(len(listed := list(pieces)))
         return all(self.tree.contains(piece, piece.path, stat_of(piece.path)) for piece in listed)
 
-    def inspect(self) -> Report:
+    def inspect(self) -> SourceReport:
         if not self.tree.exists():
-            return Report(alerts=(f"there is nothing at {self.config.shown}",), missing=(self.config.shown,))
+            return SourceReport(alerts=(f"there is nothing at {self.config.shown}",), missing=(self.config.shown,))
         self.tree.check_is_loose()
         ignored = Ignored()
         for _ in islice(self.tree.scan(self.tree.prefix, Visitor(ignored=ignored.add)), INSPECTED_FILES):
             pass
-        return Report(ignored=ignored.listed)
+        return SourceReport(ignored=ignored.listed)
 
 
 class Ignored:
@@ -59,5 +59,7 @@ class Ignored:
             first[path.encode(errors="replace").decode()] = why
 
     @property
-    def listed(self) -> Listed:
-        return Listed(self._count, dict([*sorted(self._first[False].items()), *sorted(self._first[True].items())][:10]))
+    def listed(self) -> FileSample:
+        return FileSample(
+            self._count, dict([*sorted(self._first[False].items()), *sorted(self._first[True].items())][:10])
+        )

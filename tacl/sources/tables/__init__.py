@@ -1,1 +1,1 @@
-"""Delta and SQL tables as sources. Their rows have no place in a file, so they are known by their hashes."""
+"""Delta and SQL tables as sources. Their rows have no fixed offset in a file, so rows are identified by hashes."""

@@ -1,4 +1,4 @@
-"""Follows a table, for a model that learns each of its rows once, or for one that gets all that it holds."""
+"""The two catalogs of a table: for a model that learns each row once, and for one that trains on the whole table."""
 
 import math
 import time
@@ -12,11 +12,11 @@ from tacl.bus.messages import new_id
 from tacl.config.data import SourceConfig
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece, prefix_of, source_of
-from tacl.sources.protocol import Context, Pace, Report
-from tacl.sources.tables.following import Follower
+from tacl.sources.protocol import CatalogContext, PollPauses, SourceReport
 from tacl.sources.tables.hashes import Hashes
-from tacl.sources.tables.portions import Portion, Portions, Stored
-from tacl.sources.tables.rows import Rows
+from tacl.sources.tables.increments import Increment, Increments, StoredIncrement
+from tacl.sources.tables.rows import RowSource
+from tacl.sources.tables.tracker import RowTracker
 from tacl.sources.unlearnt import UNREQUESTED
 from tacl.store.history import Overtaken
 from tacl.store.records import Held
@@ -27,7 +27,9 @@ log = structlog.get_logger()
 REMEMBERED_DIGESTS = 1000
 
 
-class _Polled:
+class _PolledCatalog:
+    """What both catalogs share: the table is checked at intervals, and has no files."""
+
     replaced: Iterable[str] = ()
     backlog_s = math.inf
 
@@ -36,7 +38,7 @@ class _Polled:
         self.failure, self.due_s = "", 0.0
         self.scanned_s: float | None = None
 
-    def step(self, now_s: float, pace: Pace) -> None:
+    def step(self, now_s: float, pace: PollPauses) -> None:
         if now_s < self.due_s:
             return
         try:
@@ -59,76 +61,76 @@ class _Polled:
     def obstacle(self, now_s: float) -> str:
         return ""
 
-    def report(self) -> Report:
-        return Report()
+    def report(self) -> SourceReport:
+        return SourceReport()
 
     def close(self) -> None:
-        """It keeps no connection open."""
+        """No connection is kept open between checks."""
 
 
-class NewRows(_Polled):
-    """The rows that it has found become a portion when they are asked for. Until then their piece is a stand-in."""
+class NewRowsCatalog(_PolledCatalog):
+    """New rows are stored as an increment once they are requested. Until then a placeholder piece gives their size."""
 
-    def __init__(self, rows: Rows, config: SourceConfig, context: Context) -> None:
+    def __init__(self, rows: RowSource, config: SourceConfig, context: CatalogContext) -> None:
         super().__init__(config, rows.poll_s)
         self._ledger, self._unlearnt = context.ledger, context.unlearnt
-        self._portions, self._count = Portions(context.ledger.history, config.name), 0
-        self._follower = Follower(rows, lambda: self._portions.past(self._count))
+        self._increments, self._count = Increments(context.ledger.history, config.name), 0
+        self._tracker = RowTracker(rows, lambda: self._increments.known_rows(self._count))
         self._pieces: dict[str, tuple[Piece, str]] = {}
         self._touched: set[str] = set()
         self._found_path, self._found_s = f"{prefix_of(config.name)}rows", math.inf
 
-    def step(self, now_s: float, pace: Pace) -> None:
+    def step(self, now_s: float, pace: PollPauses) -> None:
         super().step(now_s, pace)
-        self._account()
+        self._update_unlearnt()
 
     def _look(self, now_s: float) -> None:
-        self._take_in_portions()
-        self._follower.look(now_s)
-        found = self._follower.found
+        self._load_increments()
+        self._tracker.look(now_s)
+        found = self._tracker.found
         self._found_s = min(self._found_s, now_s) if found.rows else math.inf
-        if found.changed.rows or len(found.gone) or (found.rows and self._has_other_past()):
+        if found.changed.rows or len(found.gone) or (found.rows and self._was_read_otherwise()):
             self.seal()
 
     def touch(self, paths: Iterable[str]) -> None:
         self._touched.update(path for path in paths if path in self._pieces)
 
     def seal(self) -> None:
-        follower = self._follower
-        while (found := follower.found).rows or found.changed.rows or len(found.gone):
+        tracker = self._tracker
+        while (found := tracker.found).rows or found.changed.rows or len(found.gone):
             added, changed, doubt = found.added, found.changed, "they may be learnt rows that have changed or come back"
-            if self._has_other_past():
+            if self._was_read_otherwise():
                 added, changed, doubt = (
                     Hashes(),
                     added,
                     "the model may have learnt them before its source was this table",
                 )
-            before = self._portions.read(self._count) if found.is_appended else None
-            after, written_s = before and before.portion.cursor, min(self._found_s, time.time())
-            portion = Portion(
+            before = self._increments.read(self._count) if found.is_appended else None
+            after, written_s = before and before.increment.cursor, min(self._found_s, time.time())
+            increment = Increment(
                 self._count + 1,
                 new_id(),
                 written_s,
                 after,
-                follower.cursor or "",
+                tracker.cursor or "",
                 added.rows,
                 changed.rows,
                 found.bytes,
                 doubt,
             )
             try:
-                self._portions.write(Stored(portion, added, changed, found.gone))
+                self._increments.write(StoredIncrement(increment, added, changed, found.gone))
             except FileExistsError:
-                self._take_in_portions()
-                follower.look(time.time())
+                self._load_increments()
+                tracker.look(time.time())
             else:
-                follower.sealed()
-                self._add(portion)
+                tracker.sealed()
+                self._add(increment)
         self._found_s = math.inf
-        self._account()
+        self._update_unlearnt()
 
     def extent(self, since_s: float | None) -> Extent:
-        return Extent(version=self._follower.version)
+        return Extent(version=self._tracker.version)
 
     def changed_since(self, earlier: Extent | None) -> Amount:
         return Amount()
@@ -136,33 +138,34 @@ class NewRows(_Polled):
     def snapshot(self, since_s: float | None) -> Iterator[Piece]:
         return iter(())
 
-    def _has_other_past(self) -> bool:
-        """It has been read as loose files, or given whole."""
+    def _was_read_otherwise(self) -> bool:
+        """Whether the live version learnt this source as loose files or as a whole, so that no row is known by hash."""
         name, ledger = self._config.name, self._ledger
         if self._count or not ledger.standing.live:
             return False
         return name in ledger.live_extents or any(source_of(piece.path) == name for piece, _ in ledger.files())
 
-    def _take_in_portions(self) -> None:
+    def _load_increments(self) -> None:
+        """Take in the increments that other processes, or earlier runs, have stored."""
         cursor = None
-        while stored := self._portions.read(self._count + 1):
-            self._add(stored.portion)
-            cursor = stored.portion.cursor
+        while stored := self._increments.read(self._count + 1):
+            self._add(stored.increment)
+            cursor = stored.increment.cursor
         if cursor is not None:
-            self._follower.restart(cursor)
+            self._tracker.restart(cursor)
 
-    def _add(self, portion: Portion) -> None:
-        self._count = portion.number
-        for piece in portion.pieces(self._config.name):
-            self._pieces[piece.path] = piece, portion.doubt if piece.lead.endswith("changed") else ""
+    def _add(self, increment: Increment) -> None:
+        self._count = increment.number
+        for piece in increment.pieces(self._config.name):
+            self._pieces[piece.path] = piece, increment.doubt if piece.lead.endswith("changed") else ""
             self._touched.add(piece.path)
 
-    def _account(self) -> None:
-        unlearnt, found, policy = self._unlearnt, self._follower.found, self._config.rewritten or "hold"
+    def _update_unlearnt(self) -> None:
+        """Update the touched pieces and the placeholder in `unlearnt`, and hold changed rows if so configured."""
+        unlearnt, found, policy = self._unlearnt, self._tracker.found, self._config.rewritten or "hold"
         while self._touched:
-            piece, doubt = self._pieces[
-                path := min(self._touched) if len(self._touched) < 100 else next(iter(self._touched))
-            ]
+            path = min(self._touched) if len(self._touched) < 100 else next(iter(self._touched))
+            piece, doubt = self._pieces[path]
             if doubt and policy == "hold" and not self._ledger.furthest(path):
                 with suppress(Overtaken):
                     self._hold(piece, doubt)
@@ -172,8 +175,8 @@ class NewRows(_Polled):
             unlearnt.replace(path, old, (offered or [(piece, UNREQUESTED, piece.written_s)]) if is_wanted else [])
             self._touched.discard(path)
         path = self._found_path
-        stand_in = Piece(path, 0, found.bytes, 0, found.rows, None, found.bytes, "", "", "", 0.0)
-        unlearnt.replace(path, unlearnt.of_file(path), [(stand_in, UNREQUESTED, self._found_s)] * bool(found.rows))
+        placeholder = Piece(path, 0, found.bytes, 0, found.rows, None, found.bytes, "", "", "", 0.0)
+        unlearnt.replace(path, unlearnt.of_file(path), [(placeholder, UNREQUESTED, self._found_s)] * bool(found.rows))
 
     def _hold(self, piece: Piece, doubt: str) -> None:
         history = self._ledger.history
@@ -184,24 +187,24 @@ class NewRows(_Polled):
             )
 
 
-class Summary(Protocol):
-    """What a table holds now."""
+class TableSummary(Protocol):
+    """The size and digest of a table's current rows."""
 
     poll_s: float
 
     @property
     def changes(self) -> int:
-        """How many rows have come, gone or changed since it first looked."""
+        """How many rows were added, deleted or changed since the first `look`."""
 
     def look(self, now_s: float) -> None: ...
 
     def extent(self, since_s: float | None) -> Extent: ...
 
 
-class WholeTable(_Polled):
-    """Its snapshot is one piece, of which the ledger keeps no account."""
+class WholeTableCatalog(_PolledCatalog):
+    """Its snapshot is a single piece that stands for the whole table. The ledger does not track the rows."""
 
-    def __init__(self, summary: Summary, config: SourceConfig) -> None:
+    def __init__(self, summary: TableSummary, config: SourceConfig) -> None:
         super().__init__(config, summary.poll_s)
         self._summary = summary
         self._changes_at: dict[str, int] = {}
@@ -210,10 +213,10 @@ class WholeTable(_Polled):
         self._summary.look(now_s)
 
     def touch(self, paths: Iterable[str]) -> None:
-        """It has no paths."""
+        """A whole table has no paths to check again."""
 
     def seal(self) -> None:
-        """It has no unlearnt pieces."""
+        """A whole table has no unlearnt pieces to fix."""
 
     def extent(self, since_s: float | None) -> Extent:
         extent = self._summary.extent(since_s)

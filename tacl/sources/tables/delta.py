@@ -21,10 +21,10 @@ from tacl.errors import TaclError
 from tacl.sources import parquet, times
 from tacl.sources.files.tree import Tree
 from tacl.sources.pieces import Piece
-from tacl.sources.protocol import Catalog, Context, Fetch, Fetched, Outdated, Report
-from tacl.sources.tables.catalog import NewRows, WholeTable
+from tacl.sources.protocol import Catalog, CatalogContext, Fetch, Fetched, Outdated, SourceReport
+from tacl.sources.tables.catalog import NewRowsCatalog, WholeTableCatalog
 from tacl.sources.tables.hashes import Hashes
-from tacl.sources.tables.portions import fetch_portions
+from tacl.sources.tables.increments import fetch_increments
 from tacl.sources.tables.rows import Chunk, Scan
 from tacl.views.data import Extent
 
@@ -33,11 +33,11 @@ _DUCKDB: Any = {"threads": 1, "autoinstall_known_extensions": False, "temp_direc
 _CHANGED_ROWS = re.compile(r"num(target)?(rows(inserted|updated|deleted)|(updated|deleted)rows)")
 
 
-class _File(NamedTuple):
+class _DataFile(NamedTuple):
     path: str
     partition: dict[str, Any]
     rows: int | None
-    # Whether its bytes are its rows: it has no deletion vector, and lies in the table's folder.
+    # Whether the file can be read directly: it has no deletion vector, and lies in the table's folder.
     is_plain: bool
 
 
@@ -45,7 +45,7 @@ class _Commit(NamedTuple):
     version: int
     stamp: str
     # Files with rows that the table did not have. A compaction has none.
-    added: list[_File]
+    added: list[_DataFile]
     removes_rows: bool
     changes_schema: bool
     info: dict[str, Any]
@@ -70,27 +70,31 @@ class DeltaSource:
 
     def __init__(self, config: SourceConfig, tree: Tree) -> None:
         self.config, self._tree, self.poll_s = config, tree, 1.0 if tree.is_local else 10.0
-        # The schema and whether files have the columns under other names, as of a cursor.
+        # A cursor, the schema at that cursor, and whether the table uses column mapping.
         self._layout: tuple[str, Any, bool] | None = None
 
-    def catalog(self, context: Context) -> Catalog:
-        return WholeTable(_Summary(self), self.config) if self.config.gives_all else NewRows(self, self.config, context)
+    def catalog(self, context: CatalogContext) -> Catalog:
+        return (
+            WholeTableCatalog(_DeltaSummary(self), self.config)
+            if self.config.gives_all
+            else NewRowsCatalog(self, self.config, context)
+        )
 
     def still_has(self, pieces: Iterable[Piece]) -> bool:
         return all(piece.lead.startswith(piece.fingerprint + "rows") for piece in pieces)
 
-    def inspect(self) -> Report:
-        with self.translating():
+    def inspect(self) -> SourceReport:
+        with self.as_os_errors():
             self.open()
-        return Report()
+        return SourceReport()
 
     def fetch(self, pieces: Iterable[Piece], fetch: Fetch) -> Fetched:
         if not self.config.gives_all:
-            return fetch_portions(self, self.config.name, pieces, fetch)
+            return fetch_increments(self, self.config.name, pieces, fetch)
         if (piece := next(iter(pieces), None)) is None:
             return Fetched()
         try:
-            with self.translating():
+            with self.as_os_errors():
                 if not piece.stamp.isdecimal() or not self.commit(int(piece.stamp)):
                     raise FileNotFoundError
                 table = self.open(int(piece.stamp))
@@ -101,7 +105,7 @@ class DeltaSource:
             raise Outdated(f"{self.config.shown} no longer has its version {piece.stamp}") from None
 
     def everything(self) -> Scan:
-        with self.translating():
+        with self.as_os_errors():
             table = self.open()
             schema, version = _schema(table), table.version()
             cursor = self.cursor_at(version)
@@ -119,7 +123,7 @@ class DeltaSource:
             self._layout = layout and (end, *layout[1:])
             return Scan((chunk for chunk in list[Chunk]()), end, _version_of(end))
         if layout is None:
-            with self.translating():
+            with self.as_os_errors():
                 layout = cursor, _schema(table := self.open(version)), _has_mapping(table)
         _, schema, has_mapping = layout
         self._layout = end, schema, has_mapping
@@ -143,11 +147,12 @@ class DeltaSource:
         return deltalake.DeltaTable(self._tree.root, version, storage_options=options)
 
     def cursor_at(self, version: int) -> str:
+        """A cursor is a version with the stamp of its log file, which tells a replaced table from the original."""
         stat = self._tree.stat(self._log_path(version))
         return json.dumps([version, stat.stamp if stat else ""])
 
     def commits_after(self, cursor: str) -> list[_Commit] | None:
-        """None if the log has been cleaned up since, or is another table's."""
+        """The commits since the cursor. None if the log has been cleaned up since, or the table was replaced."""
         version, found = _version_of(cursor), list[_Commit]()
         if self.cursor_at(version) != cursor or cursor.endswith('""]'):
             return None
@@ -158,14 +163,14 @@ class DeltaSource:
     def commit(self, version: int) -> _Commit | None:
         if (stat := self._tree.stat(path := self._log_path(version))) is None:
             return None
-        with self.translating(), self._tree.open_raw(path) as file:
+        with self.as_os_errors(), self._tree.open_raw(path) as file:
             actions = [json.loads(line) for line in file.read().splitlines() if line.strip()]
 
         def of_kind(kind: str) -> list[Any]:
             return [action[kind] for action in actions if action.get(kind) and action[kind].get("dataChange", True)]
 
         added = [
-            _File(
+            _DataFile(
                 unquote(add["path"]),
                 add.get("partitionValues") or {},
                 json.loads(add.get("stats") or "{}").get("numRecords"),
@@ -179,7 +184,7 @@ class DeltaSource:
         )
 
     def spans_s(self, table: Any, actions: Any) -> Iterator[tuple[float | None, float | None]]:
-        """For each file, the times of its first and last row as far as the log has them."""
+        """For each file, the times of its first and last row, or None where the log does not have them."""
         names = actions.schema.names
         if self.config.time:
             column = parquet.column_named(self.config.time, _schema(table).names)
@@ -195,14 +200,15 @@ class DeltaSource:
             raise TaclError('a window needs "time" to name a column of times, as the table has no date partitions')
         return zip(found_s, found_s, strict=True)
 
-    def rows_of(self, file: _File) -> int:
+    def rows_of(self, file: _DataFile) -> int:
         if file.rows is not None:
             return file.rows
         with self._tree.open_raw(self._tree.prefix + file.path) as opened:
             return int(files.read_metadata(opened).num_rows)
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def as_os_errors(self) -> Iterator[None]:
+        """Turn deltalake's errors into OSError. It has no type for a missing file, so that is told from its message."""
         try:
             yield
         except (OSError, TaclError):
@@ -232,12 +238,13 @@ class DeltaSource:
             fetch.keep(key, path, partial(self._write, file, schema, table, cut_s))
         return Fetched(list(map(str, paths)))
 
-    def _write(self, file: _File, schema: Any, table: Any, since_s: float | None, target: Path) -> None:
+    def _write(self, file: _DataFile, schema: Any, table: Any, since_s: float | None, target: Path) -> None:
         with files.ParquetWriter(target, schema) as writer:
             for part in self._read(file, schema):
                 writer.write(self._recent(part, table, since_s))
 
     def _recent(self, rows: Any, table: Any, since_s: float | None) -> Any:
+        """The rows that are in the window that starts at `since_s`."""
         if since_s is None:
             return rows
         if self.config.time:
@@ -250,8 +257,8 @@ class DeltaSource:
             )
         )
 
-    def _read(self, file: _File, schema: Any) -> Iterator[Any]:
-        """With the partition's columns, and any that the table has gained since."""
+    def _read(self, file: _DataFile, schema: Any) -> Iterator[Any]:
+        """A file's rows in the table's schema: with its partition's columns, and nulls in columns added later."""
         with self._tree.open_raw(self._tree.prefix + file.path) as opened:
             for batch in files.ParquetFile(opened, pre_buffer=False, coerce_int96_timestamp_unit="us").iter_batches(
                 parquet.BATCH_ROWS, use_threads=False
@@ -267,7 +274,7 @@ class DeltaSource:
                 yield pa.Table.from_arrays(columns, schema=schema)
 
     def _chunks(self, tables: Iterator[Any]) -> Generator[Chunk, None, None]:
-        with self.translating(), duckdb.connect(config=_DUCKDB) as database:
+        with self.as_os_errors(), duckdb.connect(config=_DUCKDB) as database:
             database.execute("SET TimeZone = 'UTC'")
             for table in tables:
                 names = table.schema.names
@@ -281,7 +288,9 @@ class DeltaSource:
                 yield Chunk(Hashes(found["content"], found["key"]), table.nbytes, partial(table.slice, 0))
 
 
-class _Summary:
+class _DeltaSummary:
+    """The `TableSummary` of a Delta table, from its log alone. An append costs only the reading of its commit."""
+
     def __init__(self, source: DeltaSource) -> None:
         self._source, self.poll_s = source, source.poll_s
         self._cursor: str | None = None
@@ -302,7 +311,7 @@ class _Summary:
                 self._data_version = max([self._data_version, *(each.version for each in commits if each.changes_data)])
                 self._cursor = json.dumps(commits[-1][:2]) if commits else self._cursor
                 return
-        with source.translating():
+        with source.as_os_errors():
             self._count(source.open())
 
     def extent(self, since_s: float | None) -> Extent:
@@ -344,18 +353,20 @@ def _is_relative(path: str) -> bool:
     return ":/" not in path and not path.startswith("/") and ".." not in unquote(path).split("/")
 
 
-def _files(actions: Any) -> Iterator[_File]:
+def _files(actions: Any) -> Iterator[_DataFile]:
     names = [name for name in actions.schema.names if not name.startswith(("min.", "max.", "null_count."))]
     for add in actions.select(names).to_pylist():
         partition = {
             name.removeprefix("partition."): value for name, value in add.items() if name.startswith("partition.")
         }
         deleted, rows = add.get("deletion_vector.cardinality") or 0, add["num_records"]
-        yield _File(unquote(add["path"]), partition, rows and rows - deleted, not deleted and _is_relative(add["path"]))
+        yield _DataFile(
+            unquote(add["path"]), partition, rows and rows - deleted, not deleted and _is_relative(add["path"])
+        )
 
 
 def _scanned(table: Any, schema: Any) -> Iterator[Any]:
-    """At least one table, and not one for each small file."""
+    """All rows as Arrow tables, with small batches joined. It yields at least one table."""
     batches: list[Any] = []
     for batch in pa.RecordBatchReader.from_stream(table.scan()):
         batches.append(pa.table(batch).select(schema.names).cast(schema))
@@ -366,7 +377,7 @@ def _scanned(table: Any, schema: Any) -> Iterator[Any]:
 
 
 def _partition_value(value: Any, kind: Any) -> Any:
-    """The log has it as text."""
+    """A partition's value as an Arrow scalar of that type. The log has every value as text."""
     if not isinstance(value, str) or pa.types.is_string(kind):
         return pa.scalar(None if value == "" else value, kind)
     if pa.types.is_timestamp(kind):

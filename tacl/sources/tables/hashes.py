@@ -1,4 +1,4 @@
-"""Rows as 64-bit hashes. Equal rows may come several times, so sets of them are counted."""
+"""Rows as 64-bit hashes. A table may have equal rows, so collections of hashes are multisets."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,7 +13,7 @@ NONE: Numbers = np.empty(0, np.uint64)
 
 
 class Hashes(NamedTuple):
-    """Of each row's content and of its key. `times_s` is empty unless a window needs each row's time."""
+    """For each row, a hash of its content and one of its key. `times_s` is empty unless a window needs rows' times."""
 
     contents: Numbers = NONE
     keys: Numbers = NONE
@@ -32,8 +32,8 @@ class Hashes(NamedTuple):
         return Hashes(self.contents[mask], self.keys[mask], self.times_s[mask] if len(self.times_s) else self.times_s)
 
 
-class Counted:
-    """Adding to it and asking it cost what is added or asked, however much it has."""
+class Multiset:
+    """Hashes in sorted runs of doubling length, so adding or counting a few costs little however many there are."""
 
     def __init__(self, numbers: Numbers = NONE) -> None:
         self._runs: list[Numbers] = []
@@ -50,8 +50,8 @@ class Counted:
         return sum(found, np.zeros(len(numbers), np.intp))
 
 
-def surplus(numbers: Numbers, *others: Counted) -> Mask:
-    """Which of the numbers are left once each of the others' has been matched with one of them."""
+def surplus(numbers: Numbers, *others: Multiset) -> Mask:
+    """The multiset difference as a mask: True for each number that is left once those in `others` are taken away."""
     order = np.argsort(numbers, kind="stable")
     ordered = numbers[order]
     spare = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
@@ -62,13 +62,14 @@ def surplus(numbers: Numbers, *others: Counted) -> Mask:
     return mask
 
 
-class Wanted:
-    """Picks rows from batch after batch, each as often as it is wanted."""
+class RowPicker:
+    """Picks the rows with given hashes from successive batches, each as many times as its hash was given."""
 
     def __init__(self, contents: Numbers) -> None:
-        self._wanted, self._picked, self.left = Counted(contents), Counted(), len(contents)
+        self._wanted, self._picked, self.left = Multiset(contents), Multiset(), len(contents)
 
     def pick(self, contents: Numbers) -> Mask:
+        """A mask of the batch's rows that are still wanted. `left` counts those that have yet to be found."""
         order = np.argsort(contents, kind="stable")
         ordered, mask = contents[order], np.empty(len(contents), np.bool_)
         earlier = np.arange(len(ordered)) - np.searchsorted(ordered, ordered) + self._picked.counts(ordered)

@@ -1,4 +1,4 @@
-"""What Delta and SQL have in common: rows that are read from a cursor on, or all of them."""
+"""What Delta and SQL have in common: a table's rows can be read in full, or from a cursor on."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -16,28 +16,34 @@ class Chunk(NamedTuple):
 
 @dataclass
 class Scan:
-    """`cursor` is where the next scan goes on, and is set once `chunks` is through. Close that if it is not."""
+    """One read of a table. `cursor`, where the next read starts, is set once `chunks` is exhausted.
+
+    A caller that stops early must close `chunks`.
+    """
 
     chunks: Generator[Chunk, None, None]
     cursor: str = ""
     version: int | None = None
 
 
-class Rows(Protocol):
-    """Everything in it raises OSError or TaclError if the table cannot be read."""
+class RowSource(Protocol):
+    """Every method raises OSError or TaclError if the table cannot be read."""
 
-    # Whether the table keeps a log of its changes. If not, `after` also gives rows from before the cursor, a row
-    # may turn up behind the cursor, and only reading everything finds a change.
+    # Whether the table keeps a log of its changes. If not, `after` also returns some rows from before the cursor, a
+    # row may commit late with a lower cursor, and only a full read finds a changed row.
     has_log: bool
     poll_s: float
 
     def everything(self) -> Scan: ...
 
     def after(self, cursor: str) -> Scan | None:
-        """None if more has happened since than that rows were added. FileNotFoundError from its chunks says so too."""
+        """The rows added since the cursor. None if rows were also changed or deleted, so that a full read is needed.
+
+        FileNotFoundError from the scan's chunks means the same as None.
+        """
 
     def count_before(self, cursor: str) -> int:
-        """The rows that `after` leaves out. Only for a table without a log."""
+        """The number of rows that `after` leaves out. Only for a table without a log."""
 
     def may_have_updated(self, cursor: str) -> bool:
-        """Whether the table's log allows that rows were changed since, whatever their keys say."""
+        """Whether the log shows a commit since the cursor that may have updated rows, even their keys."""

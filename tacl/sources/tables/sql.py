@@ -20,15 +20,15 @@ from tacl.config.data import SourceConfig, Sql
 from tacl.errors import TaclError
 from tacl.sources import parquet, times
 from tacl.sources.pieces import Piece
-from tacl.sources.protocol import Catalog, Context, Fetch, Fetched, Outdated, Report
-from tacl.sources.tables.catalog import NewRows, WholeTable
-from tacl.sources.tables.following import Follower, Past
+from tacl.sources.protocol import Catalog, CatalogContext, Fetch, Fetched, Outdated, SourceReport
+from tacl.sources.tables.catalog import NewRowsCatalog, WholeTableCatalog
 from tacl.sources.tables.hashes import Hashes, Numbers
-from tacl.sources.tables.portions import fetch_portions
+from tacl.sources.tables.increments import fetch_increments
 from tacl.sources.tables.rows import Chunk, Scan
+from tacl.sources.tables.tracker import KnownRows, RowTracker
 from tacl.views.data import Extent
 
-# Each look reads this many of the last rows again, which finds most rows that commit late at once.
+# Each check reads this many of the latest rows again, which finds most rows that commit late without an audit.
 OVERLAP_ROWS = 500
 CONNECT_S = 10
 
@@ -68,12 +68,16 @@ class SqlTable:
         self._from = sa.text(f"({query}\n) AS source") if query else sa.table(self._table, schema=self._schema or None)
         self._reflected: tuple[list[str], dict[str, Any]] | None = None
 
-    def catalog(self, context: Context) -> Catalog:
-        return WholeTable(_Summary(self), self.config) if self.config.gives_all else NewRows(self, self.config, context)
+    def catalog(self, context: CatalogContext) -> Catalog:
+        return (
+            WholeTableCatalog(_SqlSummary(self), self.config)
+            if self.config.gives_all
+            else NewRowsCatalog(self, self.config, context)
+        )
 
     def fetch(self, pieces: Iterable[Piece], fetch: Fetch) -> Fetched:
         if not self.config.gives_all:
-            return fetch_portions(self, self.config.name, pieces, fetch)
+            return fetch_increments(self, self.config.name, pieces, fetch)
         expected, given = sum(piece.rows for piece in pieces), 0
 
         def tables() -> Iterator[Any]:
@@ -93,10 +97,10 @@ class SqlTable:
     def still_has(self, pieces: Iterable[Piece]) -> bool:
         return all(piece.lead.startswith(piece.fingerprint + "rows") for piece in pieces)
 
-    def inspect(self) -> Report:
+    def inspect(self) -> SourceReport:
         with self._connected() as connection:
             self._cursor_column(connection)
-        return Report()
+        return SourceReport()
 
     def everything(self) -> Scan:
         return self._scan(None)
@@ -112,7 +116,7 @@ class SqlTable:
             column = self._cursor_column(connection)
             count = sa.select(sa.func.count()).select_from(self._from)
             return sum(
-                connection.scalar(count.where(where)) or 0 for where in (column < _bound(floor), column.is_(None))
+                connection.scalar(count.where(where)) or 0 for where in (column < _parameter(floor), column.is_(None))
             )
 
     def may_have_updated(self, cursor: str) -> bool:
@@ -136,11 +140,11 @@ class SqlTable:
         return scan
 
     def _batches(self, floor: object) -> Iterator[tuple[list[str], list[tuple[Any, ...]]]]:
-        """At least one, which may be empty. Values are as the driver gives them."""
+        """Column names and rows from cursor value `floor` on, as the driver gives them. At least one batch."""
         with self._connected() as connection:
             column, query = self._cursor_column(connection), sa.select(sa.text("*")).select_from(self._from)
             self._reflected = self._reflected or self._reflect(connection)
-            query = query if floor is None else query.where(column >= _bound(floor))
+            query = query if floor is None else query.where(column >= _parameter(floor))
             result, is_empty = connection.execute(query.execution_options(yield_per=parquet.BATCH_ROWS)), True
             for rows in result.partitions():
                 yield list(result.keys()), list(map(tuple, rows))
@@ -153,7 +157,7 @@ class SqlTable:
         # A row's key is its primary key, or else its column "id", or else its cursor.
         keys = self._reflected[0] or [name for name in names if name.lower() == "id"][:1] or [self._sql.cursor]
         places = [names.index(parquet.column_named(key, names)) for key in keys]
-        contents = [_encode(row if row[-1] is not None else _trimmed(row)) for row in rows]
+        contents = [_encode(row if row[-1] is not None else _without_trailing_nulls(row)) for row in rows]
         key_hashes = _hashed(map(_encode, zip(*([row[at] for row in rows] for at in places), strict=True)))
         hashes = Hashes(_hashed(contents), key_hashes)
         if self.config.window_s is not None:
@@ -193,7 +197,7 @@ class SqlTable:
 
     @contextmanager
     def _connected(self) -> Iterator[sa.Connection]:
-        """It never commits."""
+        """A connection that never commits. Database errors become OSError, with any password masked."""
         if self._file and not os.path.exists(self._file):
             raise OSError(f"there is no file {self._file}")  # SQLite would make an empty one.
         try:
@@ -206,19 +210,21 @@ class SqlTable:
             raise OSError(text) from None
 
 
-class _Summary:
+class _SqlSummary:
+    """The `TableSummary` of an SQL table. The digest is the sum of its rows' hashes."""
+
     def __init__(self, table: SqlTable) -> None:
-        self._follower, self.poll_s = Follower(table, Past), table.poll_s
+        self._tracker, self.poll_s = RowTracker(table, KnownRows), table.poll_s
         self._extents: dict[tuple[float | None, int], Extent] = {}
-        self.look = self._follower.look
+        self.look = self._tracker.look
 
     @property
     def changes(self) -> int:
-        return self._follower.changes
+        return self._tracker.changes
 
     def extent(self, since_s: float | None) -> Extent:
         if (key := (since_s, self.changes)) not in self._extents:
-            found, rows, total = self._follower.found, 0, 0
+            found, rows, total = self._tracker.found, 0, 0
             for part in found.parts if len(found.parts) < 100 else [found.added]:
                 contents = part.contents if since_s is None else part.contents[part.times_s >= since_s]
                 rows, total = rows + len(contents), total + int(contents.sum())
@@ -232,15 +238,15 @@ def _hashed(rows: Iterable[bytes]) -> Numbers:
     return np.frombuffer(b"".join([blake(row).digest() for row in rows]), "<u8")[::4].copy()
 
 
-def _trimmed(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A column that is added to the table changes no row until it has a value."""
+def _without_trailing_nulls(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    """So that adding a column to the table changes no row's hash until the row has a value in it."""
     while row and row[-1] is None:
         row = row[:-1]
     return row
 
 
 def _array(values: Sequence[Any], declared: Any) -> Any:
-    """UUIDs, JSON and whatever else Arrow has no plain type for become text."""
+    """An Arrow column. UUIDs, JSON and other values that have no plain Arrow type become text."""
     first = next((value for value in values if value is not None), None)
     if first is None:
         return pa.nulls(len(values), declared or pa.null())
@@ -254,8 +260,8 @@ def _array(values: Sequence[Any], declared: Any) -> Any:
     return pa.array(texts, pa.string())
 
 
-def _bound(value: object) -> Any:
-    """As it came from the driver, with no cast."""
+def _parameter(value: object) -> Any:
+    """A query parameter that goes back to the driver as it came, with no cast."""
     return sa.bindparam(None, value, type_=sa.types.NullType())
 
 

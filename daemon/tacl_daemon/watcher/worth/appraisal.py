@@ -12,7 +12,7 @@ from tacl.bus.messages import message
 from tacl.config.model import ModelConfig
 from tacl.core.events import Cancelled, Requested
 from tacl.errors import TaclError
-from tacl.sources.survey import Survey
+from tacl.sources.source_set import SourceSet
 from tacl.store import ModelStore, records
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
@@ -45,8 +45,10 @@ _NO_MARKET = Market(plain_s=600.0, threshold=0.0)
 class Appraisal:
     """For the thread of the model's watch. Its journal is written before any request that it names is sent."""
 
-    def __init__(self, store: ModelStore, ledger: Ledger, survey: Survey | None, bus: Bus, budgets: Budgets) -> None:
-        self._name, self._store, self._ledger, self._survey = store.name, store, ledger, survey
+    def __init__(
+        self, store: ModelStore, ledger: Ledger, sources: SourceSet | None, bus: Bus, budgets: Budgets
+    ) -> None:
+        self._name, self._store, self._ledger, self._sources = store.name, store, ledger, sources
         self._bus, self._budgets = bus, budgets
         self.journal = store.read(journals.KEY, Journal) or Journal(max(ledger.number - FIRST_RECORDS, 0))
         self._written = msgspec.json.encode(self.journal)
@@ -74,7 +76,7 @@ class Appraisal:
 
     def _step(self, now_s: float, model: ModelConfig, news: Amount, *, busy: bool) -> bool:
         journal = self.journal
-        if self._survey is None or (news and news != self._news):
+        if self._sources is None or (news and news != self._news):
             self._news_s = now_s
         self._news = news
         self._follow_records(model)
@@ -92,7 +94,7 @@ class Appraisal:
             if not (busy or journal.scoring) and now_s >= self._retry_s:
                 self._score(now_s, model, news, terms, market, purse)
         self._save()
-        has_news = bool(news) or self._survey is None
+        has_news = bool(news) or self._sources is None
         return purse is not None and self._decide(now_s, has_news, terms, market, demand, purse, busy=busy)
 
     def admit(self, request: Requested, now_s: float) -> Requested | None:
@@ -168,7 +170,7 @@ class Appraisal:
     def _score(
         self, now_s: float, model: ModelConfig, news: Amount, terms: Terms, market: Market, purse: Purse | None
     ) -> None:
-        journal, survey, belief = self.journal, self._survey, self.journal.belief
+        journal, sources, belief = self.journal, self._sources, self.journal.belief
         assert belief and model.scoring
         if model.scoring.metric:
             since_s = journal.changes[-1].at_s if journal.changes else 0.0
@@ -180,12 +182,12 @@ class Appraisal:
                 self._retry_s = now_s + market.plain_s / LOOKS_A_PERIOD
                 self._take_scores(now_s, found[1], model, terms, busy=False)
             return
-        if survey is None or not news or self._all_scored == (news, journal.record) or survey.obstacle(now_s):
+        if sources is None or not news or self._all_scored == (news, journal.record) or sources.obstacle(now_s):
             return
         versions = policy.to_score(belief, terms, market)
         if not versions or (purse is None and belief.scorings >= policy.PAIRS):
             return
-        if next(scores.unscored(survey, self._store, journal.scored), None) is None:
+        if next(scores.unscored(sources, self._store, journal.scored), None) is None:
             self._all_scored = news, journal.record
             return
         request, most_j = scores.new_request(), None
@@ -195,7 +197,7 @@ class Appraisal:
                 least_j, most_j = 2 * LEAST_ROOM * known_j, 2 * MOST_ROOM * known_j
             if not purse.affords(least_j) or (most_j := purse.reserve(request, least_j, most_j)) is None:
                 return
-        journal.scoring = Asked(request, now_s, most_j, scores.pin(request, survey, self._store, journal.scored))
+        journal.scoring = Asked(request, now_s, most_j, scores.pin(request, sources, self._store, journal.scored))
         self._save()
         scores.send(journal.scoring, self._name, versions, self._bus)
 

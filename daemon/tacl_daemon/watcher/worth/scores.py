@@ -12,7 +12,7 @@ from tacl.config.data import MAIN
 from tacl.core.domain import SCORING_PREFIX, Trial
 from tacl.core.events import Requested
 from tacl.sources.pieces import Piece, Range, source_of
-from tacl.sources.survey import Survey
+from tacl.sources.source_set import SourceSet
 from tacl.store import ModelStore
 from tacl.store.records import Pinning
 from tacl.worth.journal import Asked
@@ -25,29 +25,31 @@ def new_request() -> str:
     return SCORING_PREFIX + new_id()
 
 
-def unscored(survey: Survey, store: ModelStore, scored: str) -> Iterator[Piece]:
+def unscored(sources: SourceSet, store: ModelStore, scored: str) -> Iterator[Piece]:
     """The pieces of the model's own `data` that are neither requested, nor in the listing `scored`."""
     seen = defaultdict[tuple[str, str], list[Range]](list)
     for piece in store.pieces(scored) if scored and store.files.exists(scored) else ():
         seen[piece.path, piece.lead].append(piece.range)
-    for piece in _unrequested(survey, MAIN):
+    for piece in _unrequested(sources, MAIN):
         yield from piece.without(seen.get((piece.path, piece.lead), ()))
 
 
-def pin(request: str, survey: Survey, store: ModelStore, scored: str) -> str:
+def pin(request: str, sources: SourceSet, store: ModelStore, scored: str) -> str:
     """Fix what the request scores on: the unscored data, and the inputs as an update would get them.
 
     Return the listing that takes the place of `scored` once that is done.
     """
-    survey.seal()
+    sources.seal()
     inputs = (
-        survey.catalogs[name].snapshot(None) if config.gives_all else _unrequested(survey, name)
-        for name, config in survey.configs.items()
+        sources.catalogs[name].snapshot(None) if config.gives_all else _unrequested(sources, name)
+        for name, config in sources.configs.items()
         if name != MAIN
     )
-    data = store.write_pieces(f"{store.update_key(request)}/new.jsonl", chain(unscored(survey, store, scored), *inputs))
-    store.pin(Pinning(request, survey.ledger.number, None, new=data))
-    store.write_pieces(listing := _LISTINGS[scored == _LISTINGS[0]], _unrequested(survey, MAIN))
+    data = store.write_pieces(
+        f"{store.update_key(request)}/new.jsonl", chain(unscored(sources, store, scored), *inputs)
+    )
+    store.pin(Pinning(request, sources.ledger.number, None, new=data))
+    store.write_pieces(listing := _LISTINGS[scored == _LISTINGS[0]], _unrequested(sources, MAIN))
     return listing
 
 
@@ -70,5 +72,5 @@ def reported(bus: Bus, model: str, metric: str, after: str, live: int, live_s: f
     return after, {version: fmean(own) for version, own in values.items()}
 
 
-def _unrequested(survey: Survey, source: str) -> Iterator[Piece]:
-    return (piece for piece in survey.unlearnt.pieces() if source_of(piece.path) == source)
+def _unrequested(sources: SourceSet, source: str) -> Iterator[Piece]:
+    return (piece for piece in sources.unlearnt.pieces() if source_of(piece.path) == source)

@@ -1,4 +1,4 @@
-"""All of a model's sources together: what is new in them, whether they can be trained on, and the lists for that."""
+"""All of a model's sources together: their new data, whether it can be trained on, and the batches that list it."""
 
 import math
 import time
@@ -11,9 +11,9 @@ import structlog
 from tacl.config.data import SourceConfig
 from tacl.config.model import ModelConfig
 from tacl.errors import TaclError
-from tacl.sources.kinds import is_other_kind, open_source
+from tacl.sources.kinds import has_become_table, open_source
 from tacl.sources.pieces import source_of
-from tacl.sources.protocol import Catalog, Context, Listed, Notifier, Pace, Report, Source
+from tacl.sources.protocol import Catalog, CatalogContext, FileSample, Notifier, PollPauses, Source, SourceReport
 from tacl.sources.unlearnt import Unlearnt
 from tacl.store import ModelStore
 from tacl.store.history import Overtaken
@@ -24,14 +24,14 @@ from tacl.views.data import Amount, Extent
 log = structlog.get_logger()
 
 REOPEN_S = 10.0
-# How long a single look waits for data to become complete, and how much longer if it cannot do without.
-SETTLING_S, DOUBTING_S = 1.5, 10.0
-# And how long for a file that is being replaced.
+# How long `catch_up` waits for files to become complete, and how much longer while there is nothing to train on.
+SETTLING_S, NO_DATA_S = 1.5, 10.0
+# How long it waits for a file that is being replaced.
 BLOCKED_S = 60.0
 
 
-class Survey:
-    """For one thread at a time. It follows the ledger, which its owner refreshes, until it is closed."""
+class SourceSet:
+    """For one thread at a time. It listens to the ledger until it is closed, and its owner must refresh the ledger."""
 
     def __init__(
         self,
@@ -44,13 +44,13 @@ class Survey:
     ) -> None:
         self.configs = {config.name: config for config in model.sources}
         self.ledger, self.unlearnt, self._store, self._store_url = ledger, Unlearnt(), store, store_url
-        self._context = Context(ledger, self.unlearnt, notifier, wake)
+        self._context = CatalogContext(ledger, self.unlearnt, notifier, wake)
         self._sources: dict[str, Source] = {}
         self.catalogs: dict[str, Catalog] = {}
-        # Why a source cannot be opened.
+        # By source, why it cannot be opened.
         self._errors: dict[str, str] = {}
         self._reopen_s = 0.0
-        # Since when a source has differed from what was last asked for.
+        # By source, since when its data has differed from that of the last request.
         self._changed_s: dict[str, float] = {}
         ledger.listeners.append(self.touch)
 
@@ -65,7 +65,7 @@ class Survey:
 
     @property
     def failure(self) -> str:
-        """Why the first source that cannot be read cannot."""
+        """The error of the first source that cannot be read. Empty if all can."""
         return next(filter(None, (*self._errors.values(), *(each.failure for each in self.catalogs.values()))), "")
 
     @property
@@ -77,13 +77,13 @@ class Survey:
     def backlog_s(self) -> float:
         return min((catalog.backlog_s for catalog in self.catalogs.values()), default=math.inf)
 
-    def step(self, now_s: float, pace: Pace) -> None:
+    def step(self, now_s: float, pace: PollPauses) -> None:
         if now_s >= self._reopen_s:
             for config in [each for each in self.configs.values() if each.name not in self.catalogs]:
                 self._open(config, now_s)
         for name, catalog in list(self.catalogs.items()):
             catalog.step(now_s, pace)
-            if catalog.failure and is_other_kind(self._sources[name]):
+            if catalog.failure and has_become_table(self._sources[name]):
                 self._reopen(name, now_s)
 
     def look_now(self) -> None:
@@ -98,7 +98,7 @@ class Survey:
             catalog.touch(paths)
 
     def has(self, path: str) -> bool:
-        """Whether the file's rows may still be in its source, be it in another file."""
+        """Whether the file's rows may still be in its source, at this path or in a file that repeats them."""
         catalog = self.catalogs.get(source_of(path))
         return (
             catalog is None or catalog.scanned_s is None or any(map(catalog.has, (path, *self.ledger.repeating(path))))
@@ -112,9 +112,9 @@ class Survey:
     def news(
         self, now_s: float, asked: Mapping[str, Extent] | None, *, firing: bool = True
     ) -> tuple[Amount, float | None]:
-        """What no request has, and since when. `asked` is what the latest request that is not over had.
+        """The amount of data that is in no request, and since when its oldest part has waited.
 
-        `firing` leaves out the sources that do not count towards the trigger.
+        `asked` has the extents of the latest open request. With `firing`, only sources that fire the trigger count.
         """
         amount, oldest_s = Amount(), math.inf
         for name, catalog in self.catalogs.items():
@@ -130,7 +130,7 @@ class Survey:
         return amount, oldest_s if amount else None
 
     def changed(self, name: str, asked: Mapping[str, Extent] | None) -> Amount:
-        """How much a source that is given whole differs from what was last asked for, or else last trained on."""
+        """How much a source that is given whole differs from the latest open request, or else from the last update."""
         catalog, ledger = self.catalogs[name], self.ledger
         if not self.configs[name].gives_all:
             return Amount()
@@ -139,11 +139,11 @@ class Survey:
         return (amounts[0] if all(amounts) else Amount()) if amounts else catalog.changed_since(None)
 
     def size(self, now_s: float) -> int:
-        """The rows of the sources that are given whole."""
+        """The number of rows in the sources that are given whole."""
         return sum(self._extent(name, now_s).rows for name in self.catalogs if self.configs[name].gives_all)
 
     def obstacle(self, now_s: float) -> str:
-        """Why no update may be asked for now, if so. It holds a source that has lost most of its rows."""
+        """What a new request must wait for. Empty if nothing. It also records a hold on a source that has shrunk."""
         for name, config in self.configs.items():
             if (catalog := self.catalogs.get(name)) is None or catalog.failure:
                 return f"{config.shown} to be readable"
@@ -154,14 +154,17 @@ class Survey:
         return ""
 
     def seal(self) -> None:
-        """Call it before unrequested pieces are put in a batch."""
+        """Fix every source's unrequested pieces. Call it before they are put in a batch."""
         for catalog in self.catalogs.values():
             catalog.seal()
 
     def write_batch(
         self, name: str, offer: str, now_s: float, *, skip: Iterable[str] = (), forced: bool = False
     ) -> Batch:
-        """List the pieces of an offer, and all that the whole sources hold. `skip` names offers that have failed."""
+        """Store a batch that lists the offer's pieces, and the current data of the sources that are given whole.
+
+        `skip` names failed offers, whose pieces the update is to leave out.
+        """
         store, key = self._store, self._store.batch_key
         whole = [each for each in self.catalogs if self.configs[each].gives_all]
         extents = {each: self._extent(each, now_s) for each in self.catalogs}
@@ -183,36 +186,38 @@ class Survey:
         return batch
 
     def catch_up(self) -> None:
-        """Look at every source once. Data that has only just come gets a moment to become complete.
+        """Scan every source once, and wait briefly for files that have only just arrived to become complete.
 
-        While there is nothing to train on, or a source is changing, it waits longer.
+        It waits longer while there is nothing to train on, or while a file is being replaced.
         """
-        began_s, seldom = time.time(), Pace(math.inf, math.inf)
-        self.step(began_s, seldom)
+        began_s, no_polling = time.time(), PollPauses(math.inf, math.inf)
+        self.step(began_s, no_polling)
         while True:
             now_s, backlog_s = time.time(), self.backlog_s
             if backlog_s > now_s:
                 is_blocked = bool(self.obstacle(now_s)) and not self.failure
                 is_ready = not is_blocked and bool(self.unlearnt.amount() or self.size(now_s))
-                give_up_s = began_s + (BLOCKED_S if is_blocked else SETTLING_S + DOUBTING_S * (not is_ready))
+                give_up_s = began_s + (BLOCKED_S if is_blocked else SETTLING_S + NO_DATA_S * (not is_ready))
                 if now_s >= give_up_s or backlog_s >= (math.inf if is_blocked else give_up_s):
                     return
                 time.sleep(min(backlog_s - now_s, SETTLING_S))
                 if is_blocked:
                     self.look_now()
-            self.step(time.time(), seldom)
+            self.step(time.time(), no_polling)
 
-    def report(self) -> Report:
+    def report(self) -> SourceReport:
         reports = [catalog.report() for catalog in self.catalogs.values()]
-        lists = [Listed()] * 3
+        lists = [FileSample()] * 3
         for report in reports:
             lists = [one.joined(other) for one, other in zip(lists, report[:3], strict=True)]
         failures = (*self._errors.values(), *(catalog.failure for catalog in self.catalogs.values()))
         alerts = chain(filter(None, failures), *(report.alerts for report in reports))
-        return Report(lists[0], lists[1], lists[2], tuple(alerts), sum((report.missing for report in reports), ()))
+        return SourceReport(
+            lists[0], lists[1], lists[2], tuple(alerts), sum((report.missing for report in reports), ())
+        )
 
     def _rejected_paths(self) -> Iterable[str]:
-        """Rejected data that is to be learnt once, and is still there."""
+        """The paths of rejected data that is still in its source, for sources whose rows are learnt once."""
         for hold in self.ledger.holds():
             for piece in self.ledger.held(hold.id) if hold.reason == "rejected" else ():
                 name = source_of(piece.path)
@@ -229,7 +234,7 @@ class Survey:
             self._errors[config.name], self._reopen_s = f"cannot read {config.shown}: {error}", now_s + REOPEN_S
 
     def _reopen(self, name: str, now_s: float) -> None:
-        """A folder has become a table. What was seen of it as loose files is no data."""
+        """Open a folder again that has become a Delta table, and forget the loose files that were seen in it."""
         self.catalogs.pop(name).close()
         self.unlearnt.forget(name)
         self._open(self.configs[name], now_s)
@@ -238,6 +243,7 @@ class Survey:
         return self.catalogs[name].extent(self.configs[name].since_s(now_s))
 
     def _shrinkage(self, name: str, now_s: float) -> str:
+        """Hold a source that has lost over half of its rows, or lift that hold. Return what an update waits for."""
         ledger, extent = self.ledger, self._extent(name, now_s)
         usual, hold = ledger.accepted.get(name) or ledger.live_extents.get(name), ledger.shrunk.get(name)
         # Rows that have only aged out of a window are not lost.
