@@ -10,6 +10,7 @@ from tacl.bus.messages import FORMAT, Heartbeat, Message, NewerFormat, Undecodab
 from tacl.bus.scripts import APPEND, FLEETING, FORGET_LOST_LOG, PREAMBLE
 from tacl.core.domain import REMEMBER_S, Outcome
 from tacl.core.instructions import Send
+from tacl.core.notifications import Notification
 from tacl.errors import TaclError
 from tacl.store.recording import Decision, Line
 
@@ -45,7 +46,7 @@ _RENEW = _FENCE + _RENEWAL
 _CONFIRM = _FENCE + "return 1"
 
 # ARGV: old position, new position, decisions, number of orders; then a value for each of the further KEYS;
-# then how many appends the leader has made, since it waits for the effect of each.
+# then notifications, and their number; then how many appends the leader has made, since it waits for each one's effect.
 # These are checked too: a restored backup or a promoted replica can hold our token beside an older log.
 _COMMIT = f"""{_FENCE}{_IN_LOG}
 if (redis.call('HGET', KEYS[2], 'position') or '{BEGINNING}') ~= ARGV[3] or not in_log(ARGV[4]) then return 0 end
@@ -66,6 +67,7 @@ for i = 5, #KEYS do
     redis.call('SREM', ns .. 'open', string.sub(KEYS[i], #ns + #'outcome:' + 1))
   end
 end
+for i = #ARGV - 1 - tonumber(ARGV[#ARGV - 1]), #ARGV - 2 do redis.call('XADD', ns .. 'outbox', '*', 'm', ARGV[i]) end
 {_RENEWAL}
 """
 
@@ -153,12 +155,15 @@ class Lease:
         decisions: Sequence[Decision] = (),
         sends: Sequence[Send] = (),
         outcomes: Sequence[Outcome] = (),
+        notifications: Sequence[Notification] = (),
     ) -> None:
-        """Move the read position, fill the queues, record the outcomes and renew the lease, all or none."""
+        """Move the read position, add orders, outcomes and notifications, and renew the lease, all or none."""
         keys = [self._key("queue", send.worker, send.session) for send in sends]
         keys += [self._key("outcome", outcome.request) for outcome in outcomes]
         values = [*(encode(send.order) for send in sends), *map(encode, outcomes)]
-        args = [old_position, position, encode(decisions) if decisions else b"", len(sends), *values, self._appends]
+        values += map(encode, notifications)
+        args = [old_position, position, encode(decisions) if decisions else b"", len(sends), *values]
+        args += [len(notifications), self._appends]
         self._fenced(_COMMIT, args, keys, durable=bool(decisions))
         if decisions:
             self.position = position

@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from tacl.config.budget import BudgetConfig
 from tacl.config.collector import ModelCollector, ModelFile
+from tacl.config.mlflow import MlflowConfig
 from tacl.config.model import ModelConfig
 from tacl.config.names import NAME as NAME
 from tacl.config.names import NAME_RULE as NAME_RULE
 from tacl.config.names import locate as locate
+from tacl.config.notify import URL_VARIABLE_PREFIX, NotifyConfig
 from tacl.config.pool import POOL_NAME, POOL_NAME_RULE, PoolConfig
 from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
@@ -83,6 +85,8 @@ class Config:
     errors: dict[Path, str] = field(default_factory=dict)
     pools: dict[str, PoolConfig] = field(default_factory=dict)
     budget: BudgetConfig = field(default_factory=BudgetConfig)
+    notify: dict[str, NotifyConfig] = field(default_factory=dict)
+    mlflow: MlflowConfig | None = None
 
     @property
     def mistakes(self) -> list[str]:
@@ -156,6 +160,15 @@ def load(path: str | Path | None = None) -> Config:
         pools,
         budget=main.budget,
     )
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's environment without the variables that hold tacl's own secrets, for a command of the user's."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in SECRET_VARIABLES and not name.startswith(URL_VARIABLE_PREFIX)
+    }
 
 
 def _pool(file: Path, name: str, table: object) -> PoolConfig:

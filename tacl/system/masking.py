@@ -1,5 +1,6 @@
 """Keeps the secrets in a command's environment out of what tacl stores and shows of the command and its output."""
 
+import io
 import json
 import os
 import re
@@ -41,6 +42,10 @@ class Mask:
             data = data.replace(secret, b"*" * len(secret))
         return data[max(start, 0) - first : stop - first]
 
+    def hide(self, text: str) -> str:
+        data = os.fsencode(text)
+        return os.fsdecode(self.read(io.BytesIO(data), 0, len(data)))
+
     def command(self, text: str) -> str:
         """Hide the environment's secrets, values with names such as --token, logins, and words that look like keys."""
         secrets = set(map(os.fsdecode, self._secrets))
@@ -68,6 +73,13 @@ class Mask:
 def _names_a_secret(name: str) -> bool:
     name = re.sub(r"\W+", "_", name).strip("_")
     return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name)
+
+
+def without_url(text: str, url: str) -> str:
+    """The text with stars for each word of the URL after its scheme, since a token may be in any part of it."""
+    rest = url.partition("://")[2] or url
+    words = {word for each in (rest, unquote(rest)) for word in re.split(r"[/:@?&=#,]", each)}
+    return Mask({f"SECRET_{number}": word for number, word in enumerate(words)}).hide(text)
 
 
 def _secrets_in(env: Mapping[str, str]) -> Iterator[str]:

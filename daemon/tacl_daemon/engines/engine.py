@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tacl.config import Config
+from tacl.config.notify import URL_VARIABLE_PREFIX
 from tacl.config.pool import PoolConfig
 from tacl.core.pools import Identity
 from tacl.errors import TaclError
@@ -108,6 +109,7 @@ class Engine(ABC):
         self._await_turn()
         values = {**os.environ, "TACL_CONFIG": str(self._config.path), **changes}
         env = {name: value for name, value in values.items() if value is not None}
+        env = {name: value for name, value in env.items() if not name.startswith(URL_VARIABLE_PREFIX)}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
                 process = subprocess.Popen(

@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
@@ -35,12 +35,14 @@ from tacl.views.history.rates import rates_of
 from tacl.views.history.reader import Reader
 from tacl.views.status import gather
 from tacl_daemon.engines import engine_of
+from tacl_daemon.registry.process import RegistryProcess
 from tacl_ops.local.private_redis import HOW_TO_GET, find_server
 from tacl_ops.operate.lookup import few
 from tacl_ops.operate.text import counted, table, toned
 from tacl_workers.devices.slots import discover
 
 MOST_SKEW_S, LEAST_FREE_BYTES = 30.0, 10**9
+MLFLOW_TIMEOUT_S = 120.0
 SCRIPTS = (".py", ".sh", ".r", ".jl", ".js", ".rb", ".pl")
 # With one of these in a command, only the shell knows what it runs.
 SHELL_SYNTAX = set("$`;&|<>(){}*?~\n")
@@ -54,7 +56,8 @@ class Check(Struct):
     fix: str = ""
 
 
-def examine(path: Path | None) -> Iterator[Check]:
+def examine(path: Path | None, *, notify: bool = False) -> Iterator[Check]:
+    """With `notify`, each target of notifications is sent a test message."""
     try:
         config = load(path)
     except TaclError as error:
@@ -76,6 +79,9 @@ def examine(path: Path | None) -> Iterator[Check]:
     yield from _guarded("devices", partial(_devices, config, hardware))
     for name in config.pools:
         yield from _guarded(f"pool {name}", partial(_pool, name, config))
+    for name in config.notify:
+        yield from _guarded(f"notify.{name}", partial(_target, name, config, send=notify))
+    yield from _guarded("mlflow", partial(_mlflow, config))
     for name, model in config.models.items():
         rentable = [
             each
@@ -248,6 +254,19 @@ def _pool(name: str, config: Config) -> Iterator[Check]:
         detail = "workers on other machines cannot reach the private Redis"
         yield Check(subject, "warning", detail, 'set "redis" in tacl.toml')
     yield from (Check(subject, "ok", found) for found in engine_of(name, config).check())
+
+
+def _target(name: str, config: Config, *, send: bool) -> Iterator[Check]:
+    from tacl_daemon.notify.checks import check_target
+
+    yield Check(f"notify.{name}", "ok", check_target(name, config, send=send))
+
+
+def _mlflow(config: Config) -> Iterator[Check]:
+    if config.mlflow:
+        with closing(RegistryProcess(config.path.parent)) as process:
+            process.run(config.mlflow, config.store, None, timeout_s=MLFLOW_TIMEOUT_S)
+        yield Check("mlflow", "ok", f'its registry answers, and the alias "{config.mlflow.alias}" will follow tacl')
 
 
 def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[Check]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import tacl
-from tacl.config import SECRET_VARIABLES
+from tacl.config import inherited_environment
 from tacl.config.data import MAIN
 from tacl.config.model import ModelConfig
 from tacl.core.domain import Leg
@@ -30,8 +30,8 @@ _OUT_OF_MEMORY = re.compile(
 )
 _CHILD_KILLED = re.compile(r"SIGKILL|\bKilled\b|(signal|code|status|Error):? (-?9|137)\b")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# Settings of the agent, which a trainer has no use for and which may hold a password.
-_OWN = SECRET_VARIABLES | {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE", *IDENTITY_VARIABLES}
+# Settings of the agent, which a trainer has no use for.
+_OWN = {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE", *IDENTITY_VARIABLES}
 
 
 class LegFolder:
@@ -108,7 +108,9 @@ class LegFolder:
 def environment(
     leg: Leg, model: ModelConfig, folder: LegFolder, *, base: Path | None, resume: Path | None
 ) -> dict[str, str]:
-    env = {"PYTHONUNBUFFERED": "1"} | {name: value for name, value in os.environ.items() if name not in _OWN}
+    env = {"PYTHONUNBUFFERED": "1"} | {
+        name: value for name, value in inherited_environment().items() if name not in _OWN
+    }
     env |= model.env
     env["PATH"] = os.pathsep.join([env.get("PATH") or os.defpath, os.path.dirname(sys.executable)])
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder.python), env.get("PYTHONPATH")]))
