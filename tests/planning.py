@@ -8,14 +8,14 @@ from random import Random
 from tacl.core.domain import NEVER, Costs, Hardware, Penalty, Tariff, WorkerInfo
 from tacl.estimates.modes import Mode, Needs
 from tacl.planner import Options, Planner
-from tacl.planner.changes import Bound, Changes, Group, Job, Setting
+from tacl.planner.observation import Bound, ClassInfo, ClusterInfo, Observation, UpdateInfo
 
 SLACK_S = 1e-3
 
 
 def job_of(modes, *, epochs=1, arrival_s=0.0, due_s=NEVER, weight=1.0, penalty=None, model=None, **more):
     bounds = (Bound(arrival_s, due_s, weight, penalty or Penalty()),)
-    job = Job(model, bounds, ("net", {}), 1.0, 1.0, epochs, 0, modes, True, False, model is None, True)
+    job = UpdateInfo(model, bounds, ("net", {}), 1.0, 1.0, epochs, 0, modes, True, False, model is None, True)
     return job._replace(**more)
 
 
@@ -27,8 +27,8 @@ def problem_of(workers, jobs, *, now_s=0.0, tariff=None, costs=None):
     groups = {}
     for name, count in workers.items():
         members = [WorkerInfo(f"{name}-{n}", "s", Hardware(name, "gpu", 16.0), most_legs=8) for n in range(count)]
-        groups[name] = Group(members[0], members)
-    return Changes(now_s, jobs, dict(lanes), Setting(workers, costs or Costs(), tariff or Tariff(), groups))
+        groups[name] = ClassInfo(members[0], members)
+    return Observation(now_s, jobs, dict(lanes), ClusterInfo(workers, costs or Costs(), tariff or Tariff(), groups))
 
 
 def size_of(job, worker_class):
@@ -109,15 +109,15 @@ def lateness_cost(costs, bound, end_s):
 
 def checked_cost(problem, legs):
     """Assert that the legs can happen and serve every update once. Returns their energy cost plus penalties."""
-    setting, by_update, cost = problem.setting, defaultdict(list), 0.0
+    cluster, by_update, cost = problem.cluster, defaultdict(list), 0.0
     for leg in legs:
         by_update[leg.updates].append(leg)
         beside = [o for o in legs if o.worker_class == leg.worker_class and o.start_s <= leg.start_s < o.end_s - 1e-4]
-        used = sum(size_of(problem.jobs[o.updates[0]], o.worker_class) for o in beside)
-        assert used <= setting.workers[leg.worker_class] + 1e-6
-    assert sorted(name for names in by_update for name in names) == sorted(problem.jobs)
+        used = sum(size_of(problem.updates[o.updates[0]], o.worker_class) for o in beside)
+        assert used <= cluster.workers[leg.worker_class] + 1e-6
+    assert sorted(name for names in by_update for name in names) == sorted(problem.updates)
     for names, own in by_update.items():
-        jobs = [problem.jobs[name] for name in names]
+        jobs = [problem.updates[name] for name in names]
         assert len(names) == 1 or "".join(f"{n}," for n in names) in "".join(
             f"{n}," for n in problem.lanes[jobs[0].model]
         )
@@ -131,8 +131,8 @@ def checked_cost(problem, legs):
             assert leg.epochs > 0 and jobs[0].all_samples + more <= mode.max_samples
             assert leg.start_s >= free_s - SLACK_S and abs(leg.start_s + takes_s - leg.end_s) < SLACK_S
             free_s = leg.end_s
-            cost += energy_cost(setting.tariff, jobs[0].width * mode.watts, leg.start_s, leg.end_s)
-        cost += sum(lateness_cost(setting.costs, job.bounds[0], free_s) for job in jobs)
+            cost += energy_cost(cluster.tariff, jobs[0].width * mode.watts, leg.start_s, leg.end_s)
+        cost += sum(lateness_cost(cluster.costs, job.bounds[0], free_s) for job in jobs)
     legs_of = {name: own for names, own in by_update.items() for name in names}
     for lane in problem.lanes.values():
         for earlier, later in pairwise(legs_of[name] for name in lane):

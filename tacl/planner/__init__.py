@@ -1,23 +1,23 @@
-"""The rolling-horizon annealer. It is pure: time comes in the calls, and all randomness from the seed."""
+"""Decides when and where each update runs. It is pure: time arrives in the calls, and randomness comes from a seed."""
 
 from tacl.core.domain import Costs, Hardware, Penalty, Tariff, WorkerInfo
 from tacl.core.events import Proposal
 from tacl.estimates.modes import Mode
 from tacl.machine.state import State
-from tacl.planner.cell import PlannedLeg
-from tacl.planner.changes import Bound, Changes, Group, Job, Setting, observe
+from tacl.planner.observation import Bound, ClassInfo, ClusterInfo, Observation, UpdateInfo, observe
+from tacl.planner.options import Options
 from tacl.planner.planner import Planner
 from tacl.planner.prices import FEWEST
-from tacl.planner.terms import Options
+from tacl.planner.shard import PlannedLeg
 
-__all__ = ["AnnealingPolicy", "Changes", "Options", "PlannedLeg", "Planner", "observe", "warm_up"]
+__all__ = ["AnnealingPolicy", "Observation", "Options", "PlannedLeg", "Planner", "observe", "warm_up"]
 
-# The published TA-CLM method.
+# The published TA-CLM method, which runs each update in one leg and merges no requests.
 WHOLE = Options(legs=False, merging=False, penalty=Penalty("exponential"))
 
 
 class AnnealingPolicy:
-    """The planner as the simulator calls it: the daemon's steps, with no time passing between them."""
+    """The planner as a simulator policy. It makes the scheduler's calls, with no time passing between them."""
 
     def __init__(self, seed: int = 0, *, whole: bool = False) -> None:
         self.planner = Planner(seed, WHOLE if whole else Options())
@@ -37,9 +37,13 @@ class AnnealingPolicy:
 def warm_up() -> None:
     """Compile every kernel, or load it from numba's cache, by planning a few made-up updates."""
     bound, mode = Bound(0.0, 10.0, 1.0, Penalty()), Mode("any", None, 1.0, 1.0, 0.0, 0.0, 0.0)
-    job = Job(None, (bound,), ("", {}), 1.0, 1.0, 2, 0, [mode], movable=True, unknown=False, sealed=True, waiting=True)
-    jobs: dict[str, Job | None] = dict.fromkeys(map(str, range(FEWEST)), job)
+    update = UpdateInfo(
+        None, (bound,), ("", {}), 1.0, 1.0, 2, 0, [mode], movable=True, unknown=False, sealed=True, waiting=True
+    )
+    updates: dict[str, UpdateInfo | None] = dict.fromkeys(map(str, range(FEWEST)), update)
     planner = Planner()
     worker = WorkerInfo("any", "any", Hardware("any", "cpu", 1.0))
-    planner.absorb(Changes(0.0, jobs, {}, Setting({"any": 1}, Costs(), Tariff(), {"any": Group(worker, [worker])})))
+    planner.absorb(
+        Observation(0.0, updates, {}, ClusterInfo({"any": 1}, Costs(), Tariff(), {"any": ClassInfo(worker, [worker])}))
+    )
     planner.proposals(0.0)

@@ -14,7 +14,7 @@ from faults import memory_redis, stdlib, trainer
 from tacl import planner
 from tacl.bus import connection, safety
 from tacl.core.domain import NEVER
-from tacl.planner.placement import lending
+from tacl.planner.placement import borrowing
 from tacl.sources.files import tree
 from tacl.system import remote
 from tacl_daemon import scheduler, watcher
@@ -34,7 +34,7 @@ PACES = [
     (settings, {"RELOAD_S": 1.5}),
     (watcher, {"RELOAD_S": 1.5, "OUTCOMES_S": 1.5, "SHOW_S": 60.0}),
     (link, {"RETRY_S": 1.0}),
-    (lending, {"WINDOW_S": 3.0}),
+    (borrowing, {"WINDOW_S": 3.0}),
     (load, {"FIRST_S": 0.5, "EVERY_S": 3.0}),
     (probe, {"SAMPLE_S": 0.1, "SAMPLE_BATCHES": 1, "WARM_UP_BATCHES": 0, "BASELINE_SAMPLES": 1}),
 ]

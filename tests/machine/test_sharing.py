@@ -73,11 +73,11 @@ def test_packed_legs_keep_one_power_limit():
 def test_a_packed_leg_is_expected_to_be_slow_and_teaches_its_solo_profile_nothing():
     d = pool()
     [first], _ = legs(start(d, "a", packed=True)), start(d, "b", packed=True)
-    assert observe(d.state, {"a"}).jobs["a"].running.speed == pytest.approx(1 / 1.2)
+    assert observe(d.state, {"a"}).updates["a"].running.speed == pytest.approx(1 / 1.2)
     d.run(first, epoch_s=12.0, watts=70.0, around_s=0.0, load=0.5)
     [profile] = d.state.profiles["m"]["gpu"]
     assert (profile.epoch_s.at(100), profile.watts, profile.load) == (10.0, 100.0, 0.6)
-    assert profile.packed_pace == pytest.approx(1.0) and observe(d.state, {"b"}).jobs["b"].running.speed == 1
+    assert profile.packed_pace == pytest.approx(1.0) and observe(d.state, {"b"}).updates["b"].running.speed == 1
 
 
 def test_legs_that_are_much_slower_together_than_their_loads_say_are_packed_more_loosely():
@@ -127,7 +127,7 @@ def shared():
 def test_a_borrowed_leg_is_not_counted_on_and_is_upgraded_in_place(shared):
     d, host, neighbour = shared
     d.feed(EpochDone(neighbour.attempt, 1, 80.0, Energy(1000.0)), 80)
-    job = observe(d.state, {"b"}).jobs["b"]
+    job = observe(d.state, {"b"}).updates["b"]
     assert (neighbour.guaranteed, job.waiting, job.epochs_done, job.modes[0].epoch_s) == (False, True, 0, 10.0)
     d.run(host)
     assert legs(d.feed(StartProposed("b", ("w0",), None, 10))) == [replace(neighbour, guaranteed=True)]
@@ -191,7 +191,7 @@ def test_a_member_that_has_ended_may_leave_while_the_first_rank_saves():
     assert not stops(d.feed(WorkerLeft("w1", "s1")))
     d.feed(WorkerJoined(WorkerInfo("w1", "again", GPU, neighbours=1, most_legs=8)))
     [other] = legs(start(d, "a", ("w1",)))
-    assert observe(d.state, None).jobs["g"].seat.workers == ("w0",)
+    assert observe(d.state, None).updates["g"].placement.workers == ("w0",)
     d.feed(LegEnded(leg.attempt, "paused", 4, 40.0, Energy()))
     assert (d.state.updates["g"].epochs_done, d.state.workers["w1"].attempts) == (4, [other.attempt])
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tacl.planner import terms, warm_up
+from tacl.planner import penalties, warm_up
 
 
 @pytest.fixture(autouse=True, scope="package")
@@ -11,4 +11,4 @@ def _compiled():
 @pytest.fixture
 def bare_objective(monkeypatch):
     """Without the charge for each leg, the search minimises just energy and lateness."""
-    monkeypatch.setattr(terms, "LEG_SHARE", 0.0)
+    monkeypatch.setattr(penalties, "LEG_SHARE", 0.0)

@@ -13,9 +13,9 @@ from tacl.planner.kernels import costs, insertion, rebuild, search, settle, shif
 from tacl.planner.kernels.tables import INF, NONE
 
 
-def cell_of(planner):
-    [cell] = planner._cells
-    return cell, cell.roster.plan
+def shard_of(planner):
+    [shard] = planner._shards
+    return shard, shard.table.plan
 
 
 def summed_cost(plan):
@@ -38,8 +38,8 @@ def plain_marks(plan):
 @pytest.mark.parametrize("seed", range(30))
 def test_running_cost_is_the_integral_of_the_tariff_and_the_class_price(seed):
     problem, rng = random_problem(seed), Random(seed)
-    _, plan = cell_of(planned(problem, 0))
-    context, tariff = plan.context[0], problem.setting.tariff
+    _, plan = shard_of(planned(problem, 0))
+    context, tariff = plan.context[0], problem.cluster.tariff
     span_s = context.ramp_s = max(tariff.starts_s[-1] - problem.now_s, 10.0)
     for start_s in [*tariff.starts_s[1:], problem.now_s + span_s * rng.random()]:
         end_s = start_s + span_s * rng.random()
@@ -54,8 +54,8 @@ def test_running_cost_is_the_integral_of_the_tariff_and_the_class_price(seed):
 
 def test_an_even_tariffs_step_is_found_on_its_boundaries():
     problem = random_problem(0)
-    hourly = type(problem.setting.tariff)(tuple(problem.now_s + 3600.0 * n for n in range(99)), tuple(range(99)))
-    _, plan = cell_of(planned(problem._replace(setting=problem.setting._replace(tariff=hourly)), 50))
+    hourly = type(problem.cluster.tariff)(tuple(problem.now_s + 3600.0 * n for n in range(99)), tuple(range(99)))
+    _, plan = shard_of(planned(problem._replace(cluster=problem.cluster._replace(tariff=hourly)), 50))
     for step, start_s in enumerate(hourly.starts_s):
         assert costs.step_at(plan.context[0], plan.tariff, start_s) == step
         assert costs.step_at(plan.context[0], plan.tariff, start_s + 3599.99) == step
@@ -64,7 +64,7 @@ def test_an_even_tariffs_step_is_found_on_its_boundaries():
 @pytest.mark.parametrize("seed", range(60))
 def test_the_compiled_cost_is_energy_plus_lateness(seed, bare_objective):
     problem = random_problem(seed, uneven=seed % 2)
-    problem = problem._replace(setting=problem.setting._replace(costs=type(problem.setting.costs)(miss_cost=1e5)))
+    problem = problem._replace(cluster=problem.cluster._replace(costs=type(problem.cluster.costs)(miss_cost=1e5)))
     planner = planned(problem, 300, seed)
     assert planner.cost == pytest.approx(checked_cost(problem, planner.legs()), rel=1e-3, abs=1e-6)
 
@@ -73,7 +73,7 @@ def test_the_compiled_cost_is_energy_plus_lateness(seed, bare_objective):
 def test_each_move_keeps_its_books_and_its_allowance(seed):
     problem = random_problem(seed, most_jobs=8, uneven=seed % 3 == 0)
     planner = planned(problem, 0)
-    _, plan = cell_of(planner)
+    _, plan = shard_of(planner)
     for move in range(60):
         before, allowance = search.sweep(plan, 0.0, 0, 0), [0.0, 1e9][move % 2]
         if move % 3:
@@ -99,8 +99,8 @@ def one_hole(seed):
     """A plan with a flat price from which one movable update has been taken out."""
     problem = random_problem(seed, most_jobs=9, lanes=False, flat=True)
     planner = planned(problem, 100)
-    cell, plan = cell_of(planner)
-    row = cell.roster.rows[Random(seed).choice(list(problem.jobs))][0]
+    shard, plan = shard_of(planner)
+    row = shard.table.rows[Random(seed).choice(list(problem.updates))][0]
     job, hole = plan.jobs[row], plan.holes[0]
     job.leg_count, job.movable = 0, True
     plan.classes["surcharge"] = 0.0
@@ -142,7 +142,7 @@ def test_windows_are_free_and_cannot_be_longer(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_leg_gets_the_first_start_at_which_its_size_fits_throughout(seed):
     rng = Random(seed)
-    _, plan = cell_of(planned(random_problem(0), 0))
+    _, plan = shard_of(planned(random_problem(0), 0))
     plan.classes[0].mark_count, plan.classes[0].capacity = 0, 2
     others = [(start_s := rng.randint(0, 20), start_s + rng.randint(1, 9), rng.randint(1, 1500)) for _ in range(6)]
     for start_s, end_s, size in others:
@@ -175,7 +175,7 @@ def test_insertion_finds_the_best_of_all_one_and_two_legs_that_are_in_time(seed)
 @pytest.mark.parametrize("seed", range(20))
 def test_the_epoch_under_way_is_estimated_as_by_counting(seed):
     rng = Random(seed)
-    _, plan = cell_of(planned(random_problem(0), 0))
+    _, plan = shard_of(planned(random_problem(0), 0))
     context, job = plan.context[0], plan.jobs[0]
     epoch, end_s = job.boundary_epoch, job.boundary_s = 3, 50.0
     job.until_epoch, job.epoch_s, context.now_s = 12, rng.uniform(1, 9), rng.uniform(45, 110)
@@ -189,9 +189,9 @@ def test_the_epoch_under_way_is_estimated_as_by_counting(seed):
 def test_starts_fall_due_in_the_plans_order():
     jobs = {f"u{n}": job_of([Mode("a", None, 10.0 + n, 900.0, 0.0, 0.0, 0.0)], due_s=900.0) for n in range(5)}
     planner = planned(problem_of({"a": 2}, jobs), 0)
-    cell, plan = cell_of(planner)
+    shard, plan = shard_of(planner)
     rows, legs = np.zeros(len(plan.jobs), np.int64), planner.legs()
-    due = {cell.roster.names[row] for row in rows[: search.list_due(plan, rows)]}
+    due = {shard.table.names[row] for row in rows[: search.list_due(plan, rows)]}
     assert due == {leg.updates[0] for leg in legs if leg.start_s == 0}
     assert plan.context[0].wake_s == min(leg.start_s for leg in legs if leg.start_s > 0)
 

@@ -26,8 +26,8 @@ def test_every_plan_is_valid(seed, moves, legs, merging):
 
 def best_whole(problem):
     """Try every order on every worker in every mode."""
-    setting, jobs = problem.setting, list(problem.jobs.values())
-    workers = [name for name, count in setting.workers.items() for _ in range(count)]
+    cluster, jobs = problem.cluster, list(problem.updates.values())
+    workers = [name for name, count in cluster.workers.items() for _ in range(count)]
 
     def on_one(worker, queue):
         for modes in product(*([mode for mode in job.modes if mode.worker_class == worker] for job in queue)):
@@ -35,8 +35,8 @@ def best_whole(problem):
             for job, mode in zip(queue, modes, strict=True):
                 start_s = max(free_s, job.bounds[0].arrival_s)
                 free_s = start_s + mode.startup_s + job.epochs * mode.epoch_s
-                cost += energy_cost(setting.tariff, mode.watts, start_s, free_s)
-                cost += lateness_cost(setting.costs, job.bounds[0], free_s)
+                cost += energy_cost(cluster.tariff, mode.watts, start_s, free_s)
+                cost += lateness_cost(cluster.costs, job.bounds[0], free_s)
             yield cost
 
     known = {}
@@ -51,8 +51,8 @@ def best_whole(problem):
 @pytest.mark.parametrize("seed", range(40))
 def test_small_cases_match_brute_force(seed, bare_objective):
     problem = random_problem(seed, most_jobs=5, lanes=False, flat=True)
-    workers = dict.fromkeys(problem.setting.workers, 1 + seed % 2 * (len(problem.setting.workers) < 3))
-    problem = problem._replace(setting=problem.setting._replace(workers=workers, costs=Costs(miss_cost=1e4)))
+    workers = dict.fromkeys(problem.cluster.workers, 1 + seed % 2 * (len(problem.cluster.workers) < 3))
+    problem = problem._replace(cluster=problem.cluster._replace(workers=workers, costs=Costs(miss_cost=1e4)))
     found = checked_cost(problem, planned(problem, 8000, seed, legs=False).legs())
     assert found == pytest.approx(min(best_whole(problem)), rel=1e-4)
 

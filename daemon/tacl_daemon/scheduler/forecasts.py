@@ -15,7 +15,7 @@ def forecasts_of(planner: Planner, updates: Iterable[str]) -> dict[str, Forecast
         if name not in forecasts and (found := planner.forecast(name)):
             (start_s, end_s, worker_class), planned = found, planner.legs_of(name)
             merged = planned[0].updates if planned else ()
-            held_s = planner.held_until_s(merged[0] if merged else name)
+            held_s = planner.deferred_until_s(merged[0] if merged else name)
             wait_s = 0.0 if held_s is None else max(held_s - start_s, 0.0)
             legs = tuple(
                 Stretch(leg.worker_class, leg.power_limit_w, leg.start_s + wait_s, leg.end_s + wait_s, leg.epochs)

@@ -13,7 +13,7 @@ from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.core.events import Paused, RolledBack
 from tacl.core.instructions import Instruction, Replan, Send, Settle
 from tacl.machine import apply
-from tacl.planner import Changes, observe
+from tacl.planner import Observation, observe
 from tacl.store.recording import Decision, Line, state_of
 from tacl.views.history.chronicle import Chronicle
 from tacl_daemon.metrics import Metrics
@@ -97,7 +97,7 @@ class Journal:
                 now_s = max(each.at_s for each in lines)
                 poison.skip_and_end_term(self._source, self._lease, lines[-1].position, now_s)
 
-    def changes(self) -> Changes | None:
+    def changes(self) -> Observation | None:
         """What is new since the last call. A planner that falls behind so skips the states in between."""
         with self.lock:
             changed, self._changed = self._changed, set()

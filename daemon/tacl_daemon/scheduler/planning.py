@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from tacl.core.events import Event
-from tacl.planner import Changes, Planner
+from tacl.planner import Observation, Planner
 from tacl.views.scheduler import Forecast
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.forecasts import forecasts_of
@@ -20,7 +20,7 @@ class Planning:
     def __init__(
         self,
         now_s: Callable[[], float],
-        changes: Callable[[], Changes | None],
+        changes: Callable[[], Observation | None],
         propose: Callable[[Sequence[Event]], None],
         metrics: Metrics,
     ) -> None:

@@ -10,7 +10,7 @@ from msgspec import structs
 from tacl.core.events import Entry
 from tacl.errors import TaclError
 from tacl.machine import State, apply
-from tacl.planner import Changes, Options, PlannedLeg, Planner, observe, warm_up
+from tacl.planner import Observation, Options, PlannedLeg, Planner, observe, warm_up
 from tacl_ops.simulator.ledger import Ledger, LedgerRow
 from tacl_ops.simulator.scenario import Scenario
 
@@ -27,30 +27,31 @@ def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed:
     profiles = {key: structs.replace(row, load=None) for key, row in scenario.profiles.items()}
     scenario = replace(scenario, profiles=profiles, settings=structs.replace(scenario.settings, profiles_known=True))
     warm_up()
-    planner, changes = Planner(seed, Options(legs=not whole, merging=not whole, live=False)), all_known(scenario)
+    planner, observation = Planner(seed, Options(legs=not whole, merging=not whole, live=False)), all_known(scenario)
     began_s = time.perf_counter()
-    planner.absorb(changes)
+    planner.absorb(observation)
     if budget_s:
         planner.improve_until(lambda: (time.perf_counter() - began_s) / budget_s)
     return on_workers(scenario, planner.legs())
 
 
-def all_known(scenario: Scenario) -> Changes:
+def all_known(scenario: Scenario) -> Observation:
     """Every request as the scheduler would see it, but at time 0 and with its slowdown."""
     state = State()
     for event in scenario.opening_events():
         apply(state, Entry("", 0.0, event))
     for request in scenario.requests.values():
         apply(state, Entry("", request.arrival_s, scenario.requested(request)))
-    changes = observe(state, None)
-    for name, job in changes.jobs.items():
-        if job:
+    observation = observe(state, None)
+    for name, update in observation.updates.items():
+        if update:
             slowdown = scenario.requests[name].slowdown
             modes = [
-                mode._replace(epoch_s=mode.epoch_s * slowdown, sample_s=mode.sample_s * slowdown) for mode in job.modes
+                mode._replace(epoch_s=mode.epoch_s * slowdown, sample_s=mode.sample_s * slowdown)
+                for mode in update.modes
             ]
-            changes.jobs[name] = job._replace(modes=modes)
-    return changes._replace(now_s=0.0)
+            observation.updates[name] = update._replace(modes=modes)
+    return observation._replace(now_s=0.0)
 
 
 def on_workers(scenario: Scenario, legs: list[PlannedLeg]) -> Ledger:

@@ -5,144 +5,173 @@ from heapq import heappop, heappush
 
 from tacl.core.domain import NEVER
 from tacl.core.events import GuaranteeProposed
-from tacl.planner.changes import Changes, Job
-from tacl.planner.placement import lending, preemption, renting
-from tacl.planner.placement.board import Bank, Board, Tenant
+from tacl.planner.observation import Observation, UpdateInfo
+from tacl.planner.placement import borrowing, preemption, renting
+from tacl.planner.placement.allocation import Allocation, ClassState, PlacedLeg
+from tacl.planner.placement.consolidation import ArrivalForecast, Consolidation
 from tacl.planner.placement.dispatch import Dispatch
-from tacl.planner.placement.gathering import Arrivals, Gathering
-from tacl.planner.placement.turn import Turn, opportunistic_until_s
-from tacl.planner.placement.wants import Want
+from tacl.planner.placement.next_legs import NextLeg
+from tacl.planner.placement.round import Round, opportunistic_until_s
 
-# No turn looks for a leg to stop, or for a worker to borrow, for more of the queue than this.
+# In one round, at most this many waiting legs try to preempt, and this many try to borrow.
 MOST_PREEMPTING, MOST_BORROWING = 64, 16
 
 
-class Outcome:
-    """What became of one cell's legs in its last turn."""
+class PlacementResult:
+    """What became of one shard's legs in its last round."""
 
     def __init__(self) -> None:
-        # The classes for which some still wait, each with the count of its openings so far.
+        # The classes that some legs still wait for, each with its count of `openings` at that time.
         self.waits_for: dict[str, int] = {}
-        # By pool class, how many idle or starting workers they need.
+        # By pool class, how many idle or starting workers the legs need.
         self.needs: dict[str, int] = {}
-        # By update, until when it waits for company or for a spot worker.
-        self.held: dict[str, float] = {}
+        # By update, until when it waits for legs to pack with or for a spot worker.
+        self.deferred: dict[str, float] = {}
 
 
 class Placer:
     def __init__(self) -> None:
-        self.board, self._trials = Board(), lending.Trials()
-        self._arrivals = defaultdict[str, Arrivals](Arrivals)
+        self.allocation, self._trials = Allocation(), borrowing.Trials()
+        self._arrivals = defaultdict[str, ArrivalForecast](ArrivalForecast)
         self._known: set[str] = set()
         self._reserved: dict[str, tuple[str, ...]] = {}
         # A heap of the times at which opportunistic legs should become guaranteed.
         self._reviews: list[tuple[float, str]] = []
 
-    def absorb(self, changes: Changes) -> Changes:
-        """Take in the news, and return it without the trials."""
-        jobs = changes.jobs
-        if changes.setting:
-            pausing = {name for name, tenant in self.board.tenants.items() if tenant.pausing}
-            self.board.rebuild(changes.setting.groups)
-            jobs, self._reviews = dict.fromkeys(self._known) | jobs, []
-        for name, job in sorted(jobs.items(), key=lambda item: item[1].bounds[0].arrival_s if item[1] else 0.0):
-            self._trials.note(name, job)
-            if job and job.seat:
-                self.board.seat(
-                    Tenant(name, job, job.seat, pausing=bool(changes.setting) and name in pausing), changes.now_s
+    def absorb(self, observation: Observation) -> Observation:
+        """Take in an observation, and return it without the tuning trials, which are not planned."""
+        updates = observation.updates
+        if observation.cluster:
+            pausing = {name for name, placed in self.allocation.legs.items() if placed.pausing}
+            self.allocation.rebuild(observation.cluster.classes)
+            updates, self._reviews = dict.fromkeys(self._known) | updates, []
+        for name, update in sorted(updates.items(), key=lambda item: item[1].bounds[0].arrival_s if item[1] else 0.0):
+            self._trials.note(name, update)
+            if update and update.placement:
+                self.allocation.place(
+                    PlacedLeg(name, update, update.placement, pausing=bool(observation.cluster) and name in pausing),
+                    observation.now_s,
                 )
-                if job.seat.kind == "opportunistic":
-                    heappush(self._reviews, (self._review_s(job), name))
+                if update.placement.kind == "opportunistic":
+                    heappush(self._reviews, (self._review_s(update), name))
             else:
-                self.board.unseat(name, changes.now_s)
-            if job is None or not job.waiting:
+                self.allocation.remove_leg(name, observation.now_s)
+            if update is None or not update.waiting:
                 self._reserved.pop(name, None)
-            if job is None:
+            if update is None:
                 self._known.discard(name)
             else:
-                self._note_demand(name, job)
-        return changes._replace(jobs={name: job for name, job in changes.jobs.items() if not job or job.search is None})
+                self._note_demand(name, update)
+        return observation._replace(
+            updates={
+                name: update for name, update in observation.updates.items() if not update or update.search is None
+            }
+        )
 
-    def _note_demand(self, name: str, job: Job) -> None:
-        for mode in job.modes:
-            bank = self.board.banks[mode.worker_class]
-            bank.shared |= mode.needs.packs or job.width > 1
-            if name not in self._known and (mode.needs.packs or bank.supply):
-                self._arrivals[bank.name].note(job.bounds[0].arrival_s, job.model or name)
+    def _note_demand(self, name: str, update: UpdateInfo) -> None:
+        for mode in update.modes:
+            class_state = self.allocation.classes[mode.worker_class]
+            class_state.shared |= mode.needs.packs or update.width > 1
+            if name not in self._known and (mode.needs.packs or class_state.pool):
+                self._arrivals[class_state.name].note(update.bounds[0].arrival_s, update.model or name)
         self._known.add(name)
 
-    def _review_s(self, job: Job) -> float:
-        running = job.running
-        return opportunistic_until_s(job, running.mode, self.board.banks[running.mode.worker_class]) if running else 0.0
+    def _review_s(self, update: UpdateInfo) -> float:
+        """When an opportunistic leg should become guaranteed."""
+        running = update.running
+        return (
+            opportunistic_until_s(update, running.mode, self.allocation.classes[running.mode.worker_class])
+            if running
+            else 0.0
+        )
 
     @property
     def queued_classes(self) -> list[str]:
         """The classes on which a leg may get a worker before its planned start, or needs one arranged ahead of it."""
-        banks = self.board.banks.values()
-        if any(bank.stoppable or bank.hosts for bank in banks):
-            return list(self.board.banks)
-        return [bank.name for bank in banks if bank.shared or bank.supply or bank.leaving]
+        classes = self.allocation.classes.values()
+        if any(class_state.preemptible or class_state.hosts for class_state in classes):
+            return list(self.allocation.classes)
+        return [
+            class_state.name for class_state in classes if class_state.shared or class_state.pool or class_state.leaving
+        ]
 
     def open_s(self, now_s: float) -> list[float]:
         """For each class, the earliest that it can have a worker for a new leg."""
-        return [renting.open_s(self.board, bank, now_s) for bank in self.board.banks.values()]
+        return [renting.open_s(self.allocation, class_state, now_s) for class_state in self.allocation.classes.values()]
 
-    def has_news_for(self, outcome: Outcome) -> bool:
-        """Whether a class that some of its legs wait for has gained room that is still there."""
-        for name, openings in outcome.waits_for.items():
-            bank = self.board.banks[name]
-            if bank.openings != openings and (bank.vacant or bank.packing or bank.hosts or bank.stoppable):
+    def has_room_for(self, result: PlacementResult) -> bool:
+        """Whether a class that the shard's legs wait for has gained room that is still there."""
+        for name, openings in result.waits_for.items():
+            class_state = self.allocation.classes[name]
+            if class_state.openings != openings and (
+                class_state.vacant or class_state.packing or class_state.hosts or class_state.preemptible
+            ):
                 return True
         return False
 
-    def place(self, turn: Turn, wants: list[Want], price: float, cells: int) -> Outcome:
-        """Start what can and should start of one cell's legs."""
-        outcome, by_class = Outcome(), defaultdict[str, list[Want]](list)
-        for want in wants:
-            by_class[want.mode.worker_class].append(want)
-        queued: list[Want] = []
+    def place(self, round_: Round, legs: list[NextLeg], price: float, shards: int) -> PlacementResult:
+        """Start those of one shard's next legs that should start now. The others may preempt or borrow."""
+        result, by_class = PlacementResult(), defaultdict[str, list[NextLeg]](list)
+        for leg in legs:
+            by_class[leg.mode.worker_class].append(leg)
+        queued: list[NextLeg] = []
         for name, own in by_class.items():
-            bank = self.board.banks[name]
-            dispatch = Dispatch(turn, bank, Gathering(turn, bank, self._arrivals[name], price, cells), self._reserved)
+            class_state = self.allocation.classes[name]
+            dispatch = Dispatch(
+                round_,
+                class_state,
+                Consolidation(round_, class_state, self._arrivals[name], price, shards),
+                self._reserved,
+            )
             queued += dispatch.run(own)
-            outcome.held |= dispatch.held
-            outcome.needs[name] = dispatch.workers_needed
-        queued.sort(key=lambda want: (not want.late, want.start_s))
-        others = [want for want in queued[:MOST_PREEMPTING] if not preemption.preempt(turn, want)]
-        for want in others[:MOST_BORROWING]:
-            lending.lend_to_update(turn, want)
-        waiting = {want.mode.worker_class for want in wants if want.name in outcome.held} | {
-            mode.worker_class for want in queued for mode in (want.job.modes if want.late else [want.mode])
+            result.deferred |= dispatch.deferred
+            result.needs[name] = dispatch.workers_needed
+        queued.sort(key=lambda leg: (not leg.late, leg.start_s))
+        others = [leg for leg in queued[:MOST_PREEMPTING] if not preemption.preempt(round_, leg)]
+        for leg in others[:MOST_BORROWING]:
+            borrowing.borrow_for_update(round_, leg)
+        waiting = {leg.mode.worker_class for leg in legs if leg.name in result.deferred} | {
+            mode.worker_class for leg in queued for mode in (leg.update.modes if leg.late else [leg.mode])
         }
-        outcome.waits_for = {name: self.board.banks[name].openings for name in sorted(waiting)}
-        return outcome
+        result.waits_for = {name: self.allocation.classes[name].openings for name in sorted(waiting)}
+        return result
 
-    def finish(self, turn: Turn, outcomes: list[Outcome], price: float) -> None:
-        """After every cell's turn: what concerns the workers as a whole."""
-        self._guarantee(turn)
-        self._trials.place(turn)
-        for bank in self.board.banks.values():
-            if bank.unfilled:
-                Gathering(turn, bank, self._arrivals[bank.name], price, len(outcomes)).pause_stragglers()
-            if bank.supply:
-                needed = sum(outcome.needs.get(bank.name, 0) for outcome in outcomes)
-                renting.adjust(turn, bank, needed + self._trial_workers(bank))
-            elif bank.has_rentals:
-                renting.return_drained(turn, bank)
+    def finish(self, round_: Round, results: list[PlacementResult], price: float) -> None:
+        """After all shards: guarantee legs, start trials, empty underused workers, and start or stop pool workers."""
+        self._guarantee(round_)
+        self._trials.place(round_)
+        for class_state in self.allocation.classes.values():
+            if class_state.unfilled:
+                Consolidation(
+                    round_, class_state, self._arrivals[class_state.name], price, len(results)
+                ).pause_underused_worker()
+            if class_state.pool:
+                needed = sum(result.needs.get(class_state.name, 0) for result in results)
+                renting.adjust(round_, class_state, needed + self._trial_workers(class_state))
+            elif class_state.has_rentals:
+                renting.return_drained(round_, class_state)
 
-    def _trial_workers(self, bank: Bank) -> int:
-        """Trials start a pool's workers only where no standing worker could run them."""
-        banks = self.board.banks
-        own = (job for job in self._trials.waiting() if job.modes and job.modes[0].worker_class == bank.name)
-        return sum(job.width for job in own if all(banks[mode.worker_class].supply for mode in job.modes))
+    def _trial_workers(self, class_state: ClassState) -> int:
+        """The pool workers that trials need. Trials count only if no worker outside the pools could run them."""
+        classes = self.allocation.classes
+        own = (
+            update
+            for update in self._trials.waiting()
+            if update.modes and update.modes[0].worker_class == class_state.name
+        )
+        return sum(update.width for update in own if all(classes[mode.worker_class].pool for mode in update.modes))
 
-    def _guarantee(self, turn: Turn) -> None:
-        while self._reviews and self._reviews[0][0] <= turn.now_s + 1.0:
-            tenant = self.board.tenants.get(heappop(self._reviews)[1])
-            if tenant and tenant.seat.kind == "opportunistic" and self._review_s(tenant.job) <= turn.now_s + 1.0:
-                tenant.seat = tenant.seat._replace(kind="guaranteed")
-                self.board.seat(tenant, turn.now_s)
-                turn.proposals.append(GuaranteeProposed(tenant.name))
-        if len(self._reviews) > 4 * len(self.board.tenants) + 100:
-            self._reviews = sorted({each for each in self._reviews if each[1] in self.board.tenants})
-        turn.wake_at(self._reviews[0][0] if self._reviews else NEVER)
+    def _guarantee(self, round_: Round) -> None:
+        while self._reviews and self._reviews[0][0] <= round_.now_s + 1.0:
+            placed = self.allocation.legs.get(heappop(self._reviews)[1])
+            if (
+                placed
+                and placed.placement.kind == "opportunistic"
+                and self._review_s(placed.update) <= round_.now_s + 1.0
+            ):
+                placed.placement = placed.placement._replace(kind="guaranteed")
+                self.allocation.place(placed, round_.now_s)
+                round_.proposals.append(GuaranteeProposed(placed.name))
+        if len(self._reviews) > 4 * len(self.allocation.legs) + 100:
+            self._reviews = sorted({each for each in self._reviews if each[1] in self.allocation.legs})
+        round_.wake_at(self._reviews[0][0] if self._reviews else NEVER)

@@ -1,4 +1,7 @@
-"""What the planner is told of the scheduler's state. It is all copies, so another thread may work on it."""
+"""What the planner is told of the scheduler's state. These are copies, so the planner's thread can use them safely.
+
+A model's lane is its open updates in order of arrival. They run in that order, and neighbours in a lane may merge.
+"""
 
 from collections import defaultdict
 from itertools import pairwise
@@ -12,19 +15,21 @@ from tacl.estimates.modes import Mode, Needs
 from tacl.machine import occupancy
 from tacl.machine.state import Attempt, State, Update, WorkerClass
 
-# An update gives way no more once it has done so this often without saving any progress.
-MOST_YIELDS = 3
+# An update that has been preempted this often without saving any progress is not preempted again.
+MOST_PREEMPTIONS = 3
 
 
 class Bound(NamedTuple):
+    """One request's deadline, and what missing it costs."""
+
     arrival_s: float
     due_s: float
     weight: float
     penalty: Penalty
 
 
-class Running(NamedTuple):
-    """The planned leg under way. It runs at `speed` times its mode's, and its epoch should end at `boundary_s`."""
+class RunningLeg(NamedTuple):
+    """A planned leg that is running, at `speed` times the speed of its mode. Its epoch should end at `boundary_s`."""
 
     mode: Mode
     until_epoch: int
@@ -32,26 +37,31 @@ class Running(NamedTuple):
     speed: float = 1.0
 
 
-class Seat(NamedTuple):
-    """Where a leg is, whether planned or borrowed."""
+class Placement(NamedTuple):
+    """The workers that a running leg is on, and how it shares them. The leg is planned or borrowed."""
 
     workers: tuple[str, ...]
     kind: LegKind
     packed: bool
     power_limit_w: float | None
     needs: Needs
-    # When its last epoch ended, and when it last saved. Until then, when it started.
+    # When the leg last ended an epoch, and when it last saved a checkpoint. Both begin as its start time.
     progress_s: float
     saved_s: float
-    # Its worker's reading, if that shows room for a neighbour and this leg's bound allows one.
+    # The worker's last load report, if that shows room for a neighbour and this leg's bound allows one.
     spare: Loaded | None = None
-    # Its power limit will change at the end of this epoch.
+    # The leg's power limit will change at the end of the current epoch.
     switching: bool = False
-    has_company: bool = False
+    shares_worker: bool = False
 
 
-class Job(NamedTuple):
-    """An open update. `samples` is what it would add to another, and `gaps_s` lie between its model's requests."""
+class UpdateInfo(NamedTuple):
+    """An open update.
+
+    `samples` is what it would add to an update that it merges into. It is `movable` if it can pause at an epoch
+    boundary, `unknown` if no profile says how long it takes, and `sealed` if it can no longer merge. `gaps_s` are the
+    times between its model's recent requests.
+    """
 
     model: str | None
     bounds: tuple[Bound, ...]
@@ -65,15 +75,15 @@ class Job(NamedTuple):
     unknown: bool
     sealed: bool
     waiting: bool
-    running: Running | None = None
+    running: RunningLeg | None = None
     gaps_s: tuple[float, ...] = ()
-    # Its number of workers.
+    # The number of workers that it needs at once.
     width: int = 1
-    seat: Seat | None = None
-    # For a tuning trial, its search. A trial only borrows, so it is in no plan.
+    placement: Placement | None = None
+    # For a tuning trial, the id of its search. Trials run only as borrowed legs, so they are in no plan.
     search: str | None = None
-    # It may be stopped for another update; it may have neighbours; and it may be one.
-    may_yield: bool = False
+    # It may be stopped for another update; it may have neighbours; and it may be a neighbour.
+    preemptible: bool = False
     may_host: bool = False
     may_neighbour: bool = False
     # The worker that still has its files.
@@ -88,12 +98,12 @@ class Job(NamedTuple):
         return min(bound.due_s for bound in self.bounds)
 
     def left_s(self, mode: Mode) -> float:
-        """What a new leg takes to end it in this way."""
+        """How long a new leg in this mode takes to finish the update."""
         return mode.run_s(self.epochs - self.epochs_done, resumed=self.epochs_done > 0)
 
 
-class Supply(NamedTuple):
-    """A pool. `starting` says when each worker that is not up yet was asked for, and `names` are all that are taken."""
+class PoolInfo(NamedTuple):
+    """A pool of workers that the scheduler starts and stops."""
 
     name: str
     policy: PoolPolicy
@@ -101,55 +111,65 @@ class Supply(NamedTuple):
     # How many of its workers can be up, and when that number last rose.
     capacity: int
     grown_s: float
+    # When each worker that is not up yet was asked for.
     starting: dict[str, float]
+    # The worker names that a new start may not use.
     names: frozenset[str]
 
 
-class Group(NamedTuple):
-    """A class of workers."""
+class ClassInfo(NamedTuple):
+    """A class of workers, with its pool if it has one."""
 
     example: WorkerInfo
     members: list[WorkerInfo]
-    supply: Supply | None = None
+    pool: PoolInfo | None = None
 
 
-class Setting(NamedTuple):
-    """`workers` is how many each class has, or may start."""
+class ClusterInfo(NamedTuple):
+    """The workers and prices. `workers` is how many workers each class has, or may start."""
 
     workers: dict[str, int]
     costs: Costs
     tariff: Tariff
-    groups: dict[str, Group]
+    classes: dict[str, ClassInfo]
 
 
-class Changes(NamedTuple):
-    """A job of None has ended. With a `setting`, this is everything, and any update not named has ended."""
+class Observation(NamedTuple):
+    """What has changed since the last observation. An update that maps to None has ended.
+
+    With a `cluster`, the observation is complete, so any update that it does not name has ended too.
+    """
 
     now_s: float
-    jobs: dict[str, Job | None]
+    updates: dict[str, UpdateInfo | None]
     lanes: dict[str, tuple[str, ...]]
-    setting: Setting | None = None
+    cluster: ClusterInfo | None = None
 
 
-def observe(state: State, changed: set[str] | None) -> Changes:
-    """Copy what is new about these updates, or about everything."""
+def observe(state: State, changed: set[str] | None) -> Observation:
+    """Copy the `changed` updates from the state. With None, copy all updates and the cluster."""
     names = state.updates if changed is None else sorted(changed)
-    jobs = {name: _job(state, each) if (each := state.updates.get(name)) and _matters(each) else None for name in names}
-    models = dict.fromkeys(job.model for job in jobs.values() if job and job.model is not None)
+    updates = {
+        name: _update_info(state, each) if (each := state.updates.get(name)) and _matters(each) else None
+        for name in names
+    }
+    models = dict.fromkeys(update.model for update in updates.values() if update and update.model is not None)
     lanes = {model: tuple(state.models[model].lane) for model in models}
-    return Changes(state.now_s, jobs, lanes, _setting(state) if changed is None else None)
+    return Observation(state.now_s, updates, lanes, _cluster(state) if changed is None else None)
 
 
-def _setting(state: State) -> Setting:
+def _cluster(state: State) -> ClusterInfo:
     members = defaultdict[str, list[WorkerInfo]](list)
     for worker in state.workers.values():
         members[worker.worker_class].append(worker.info)
-    groups = {name: Group(each.example, members[name], _supply(state, each)) for name, each in state.classes.items()}
-    counts = {name: each.supply.capacity if each.supply else len(each.members) for name, each in groups.items()}
-    return Setting(counts, state.costs, state.tariff, groups)
+    classes = {
+        name: ClassInfo(each.example, members[name], _pool_info(state, each)) for name, each in state.classes.items()
+    }
+    counts = {name: each.pool.capacity if each.pool else len(each.members) for name, each in classes.items()}
+    return ClusterInfo(counts, state.costs, state.tariff, classes)
 
 
-def _supply(state: State, workers: WorkerClass) -> Supply | None:
+def _pool_info(state: State, workers: WorkerClass) -> PoolInfo | None:
     if workers.pool is None:
         return None
     pool = state.pools[workers.pool]
@@ -159,21 +179,21 @@ def _supply(state: State, workers: WorkerClass) -> Supply | None:
     # A drained worker is in another class, and still counts against its pool.
     capacity = max(pool.capacity(state.now_s) - (len(own) - len(starting) - workers.count), 0)
     names = frozenset(state.rentals).union(state.workers, state.drained)
-    return Supply(workers.pool, pool.policy, boot_s, capacity, pool.grown_s, starting, names)
+    return PoolInfo(workers.pool, pool.policy, boot_s, capacity, pool.grown_s, starting, names)
 
 
 def _matters(update: Update) -> bool:
-    """An update that is being published holds up only its lane."""
+    """An update that is being published matters only if later updates of its model wait behind it."""
     return not (update.alone and update.phase == "publishing")
 
 
-def _job(state: State, update: Update) -> Job:
+def _update_info(state: State, update: Update) -> UpdateInfo:
     modes = [] if update.phase in ("resting", "publishing") else outlook.modes(state, update)
     model, attempt = state.models[update.model], update.attempt
     mergeable, unknown = not (update.alone or update.sealed or update.measuring), not any(mode.tried for mode in modes)
     holds_up_a_bound = not update.alone and any(state.updates[other].due_s < NEVER for other in model.lane[1:8])
     single = update.workers == 1 and not update.solitary
-    return Job(
+    return UpdateInfo(
         model=None if update.alone else update.model,
         bounds=tuple(Bound(each.arrival_s, each.due_s, each.weight, each.penalty) for each in update.requests),
         recipe=update.requests[0].recipe,
@@ -181,7 +201,7 @@ def _job(state: State, update: Update) -> Job:
         all_samples=update.samples,
         epochs=update.epochs,
         epochs_done=outlook.kept_epochs(update),
-        modes=_thriftiest_hardware(state, update, modes) if update.trial else modes,
+        modes=_most_efficient_hardware(state, update, modes) if update.trial else modes,
         movable=outlook.is_movable(state, update),
         unknown=unknown,
         sealed=not mergeable,
@@ -189,17 +209,20 @@ def _job(state: State, update: Update) -> Job:
         running=_running(update, attempt, modes) if attempt and not attempt.borrowed else None,
         gaps_s=tuple(later - earlier for earlier, later in pairwise(model.recent_arrivals_s if mergeable else ())),
         width=update.workers,
-        seat=_seat(state, update, attempt, modes) if attempt else None,
+        placement=_placement(state, update, attempt, modes) if attempt else None,
         search=update.trial.search if update.trial else None,
-        may_yield=update.workers == 1 and update.yields < MOST_YIELDS and not holds_up_a_bound,
+        preemptible=update.workers == 1 and update.yields < MOST_PREEMPTIONS and not holds_up_a_bound,
         may_host=single and not unknown,
         may_neighbour=single and (update.hooked or model.policy.memory_gb > 0),
         last_worker=update.last_worker,
     )
 
 
-def _thriftiest_hardware(state: State, update: Update, modes: list[Mode]) -> list[Mode]:
-    """The first trial settles its search's hardware, so it waits for that on which its model needs the least energy."""
+def _most_efficient_hardware(state: State, update: Update, modes: list[Mode]) -> list[Mode]:
+    """A trial's modes on the hardware where its model needs the least energy.
+
+    The first trial fixes the hardware of its whole search, so it waits for that hardware.
+    """
 
     def cost(mode: Mode) -> tuple[float, float]:
         hardware = state.classes[mode.worker_class].hardware
@@ -212,22 +235,23 @@ def _thriftiest_hardware(state: State, update: Update, modes: list[Mode]) -> lis
 
 
 def _own_mode(update: Update, attempt: Attempt, modes: list[Mode]) -> Mode:
-    way = attempt.worker_class, attempt.leg.power_limit_w
-    if mode := next((mode for mode in modes if mode[:2] == way), None):
+    """The mode that the attempt is running in."""
+    key = attempt.worker_class, attempt.leg.power_limit_w
+    if mode := next((mode for mode in modes if mode[:2] == key), None):
         return mode
-    # It may no longer start there, but it goes on.
+    # The update may no longer start on that class, but its running leg goes on.
     epoch_s = update.timing.epoch_s if update.timing else guesses.UNKNOWN_RUN_S / update.epochs
-    return Mode(*way, epoch_s, watts=0.0, startup_s=0.0, handover_s=0.0, scatter=0.0)
+    return Mode(*key, epoch_s, watts=0.0, startup_s=0.0, handover_s=0.0, scatter=0.0)
 
 
-def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> Running:
+def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> RunningLeg:
     mode = _own_mode(update, attempt, modes)
     worked_s = attempt.slowed_at_s - attempt.progress_s - attempt.slowed_s
     left_s = outlook.lead_s(update, attempt, mode) + mode.epoch_s - worked_s
-    return Running(mode, attempt.leg.until_epoch, attempt.slowed_at_s + left_s / attempt.speed, attempt.speed)
+    return RunningLeg(mode, attempt.leg.until_epoch, attempt.slowed_at_s + left_s / attempt.speed, attempt.speed)
 
 
-def _seat(state: State, update: Update, attempt: Attempt, modes: list[Mode]) -> Seat:
+def _placement(state: State, update: Update, attempt: Attempt, modes: list[Mode]) -> Placement:
     leg, workers = attempt.leg, occupancy.workers_of(state, attempt)
     needs = _own_mode(update, attempt, modes).needs
     needs = needs._replace(load=leg.load, memory_gb=max(leg.memory_gb, needs.memory_gb or 0.0) or needs.memory_gb)
@@ -235,6 +259,8 @@ def _seat(state: State, update: Update, attempt: Attempt, modes: list[Mode]) -> 
     if spare and outlook.is_hurried(state, update, attempt):
         spare = None
     switching = attempt.stint is not None and attempt.stint.timing.power_limit_w != leg.power_limit_w
-    company = bool(state.packed_with(attempt))
+    shares_worker = bool(state.packed_with(attempt))
     names, times_s = tuple(worker.info.id for worker in workers), (attempt.progress_s, attempt.saved_s)
-    return Seat(names, attempt.kind, leg.packed, leg.power_limit_w, needs, *times_s, spare, switching, company)
+    return Placement(
+        names, attempt.kind, leg.packed, leg.power_limit_w, needs, *times_s, spare, switching, shares_worker
+    )
