@@ -10,7 +10,7 @@ MEMORY = 0.7
 FIRST_SCATTER, FIRST_DRIFT = 0.25, 0.1
 
 
-class Line(Struct):
+class LinearFit(Struct):
     """A quantity that is so much per sample, plus a fixed amount. Neither part is ever negative."""
 
     per_sample: float = 0.0
@@ -61,8 +61,8 @@ class Profile(Struct):
     """One model on one kind of hardware at one power limit, as it runs alone. `watts` is one worker's, above idle."""
 
     power_limit_w: float | None
-    epoch_s: Line
-    memory_gb: Line
+    epoch_s: LinearFit
+    memory_gb: LinearFit
     watts: float = 0.0
     # The time of a first leg, and of a later one on another worker, that is not spent in epochs.
     startup_s: float = 0.0

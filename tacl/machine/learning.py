@@ -7,7 +7,7 @@ hardware, or at another power limit, then say only how that compares.
 from tacl.core.events import EpochDone, LegEnded, ProfileGiven
 from tacl.core.instructions import Instruction, Replan
 from tacl.estimates import outlook
-from tacl.estimates.profiles import Accuracy, Line, Profile, Scatter, Timing, follow
+from tacl.estimates.profiles import Accuracy, LinearFit, Profile, Scatter, Timing, follow
 from tacl.machine.state import Attempt, State, Stint, Update
 
 # The planner hears of an update's pace again when it has moved by this share.
@@ -23,8 +23,8 @@ FIXED_SHARE = 0.2
 
 
 def on_profile_given(state: State, event: ProfileGiven) -> list[Instruction]:
-    epoch_s = Line(event.seconds_per_sample, event.seconds_per_epoch)
-    memory_gb = Line(event.memory_gb_per_sample, event.memory_gb, [(0.0, event.memory_gb)])
+    epoch_s = LinearFit(event.seconds_per_sample, event.seconds_per_epoch)
+    memory_gb = LinearFit(event.memory_gb_per_sample, event.memory_gb, [(0.0, event.memory_gb)])
     profile = Profile(event.power_limit_w, epoch_s, memory_gb, event.watts, legs=1, linked=True, load=event.load)
     _add_profile(state, event.profile, event.hardware, profile)
     state.accuracy.setdefault(event.profile, Accuracy(Scatter(0.0), Scatter(0.0)))
@@ -113,7 +113,7 @@ def _draft_profile(state: State, update: Update, attempt: Attempt, stint: Stint)
     timing, is_new = stint.timing, _profile(state, update, stint.timing) is None
     pace = outlook.pace(state, update, stint.earlier)
     epoch_s = _first_line(state, update, timing.epoch_s / (pace or 1.0))
-    profile = Profile(timing.power_limit_w, epoch_s, Line(), startup_s=attempt.lead_s)
+    profile = Profile(timing.power_limit_w, epoch_s, LinearFit(), startup_s=attempt.lead_s)
     profile.watts = _watts(stint, attempt.lead_s + attempt.epochs_s, attempt.energy.total_j)
     _add_profile(state, update.profile, timing.hardware, profile)
     return _updates_like(state, update) if is_new else []
@@ -123,7 +123,7 @@ def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, unt
     """Learn the time and the watts of epochs that ran alone, and that ended so far into their leg."""
     timing, stale, pace = stint.timing, list[str](), outlook.pace(state, update, stint.earlier)
     if (profile := _profile(state, update, timing)) is None:
-        profile, stale = Profile(timing.power_limit_w, Line(), Line()), _updates_like(state, update)
+        profile, stale = Profile(timing.power_limit_w, LinearFit(), LinearFit()), _updates_like(state, update)
         _add_profile(state, update.profile, timing.hardware, profile)
     accuracy, before_s = state.accuracy.setdefault(update.profile, Accuracy()), profile.epoch_s.at(update.samples)
     if pace is not None and profile.legs:
@@ -144,15 +144,15 @@ def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, unt
     return stale
 
 
-def _first_line(state: State, update: Update, epoch_s: float, *, without: Profile | None = None) -> Line:
+def _first_line(state: State, update: Update, epoch_s: float, *, without: Profile | None = None) -> LinearFit:
     """Through this time at the update's size. It grows with the data as the model's best known profile does."""
     others = (each.epoch_s for each in _all_profiles(state, update) if each.legs and each is not without)
     best = max(others, key=lambda each: len(each.points), default=None)
     if best is None or best.at(update.samples) <= INSTANT_S:
-        line = Line()
+        line = LinearFit()
         line.learn(update.samples, epoch_s, fixed_share=FIXED_SHARE)
     else:
-        line = Line(best.per_sample, best.fixed, best.points)
+        line = LinearFit(best.per_sample, best.fixed, best.points)
         line.rescale(epoch_s / best.at(update.samples))
     return line
 

@@ -16,7 +16,7 @@ from tacl.core.events import (
 )
 from tacl.core.instructions import Replan
 from tacl.estimates import outlook
-from tacl.estimates.profiles import Line
+from tacl.estimates.profiles import LinearFit
 
 
 def train(d, name, samples, epoch_s, on="cpu"):
@@ -124,7 +124,7 @@ def test_a_trainer_without_the_hook_is_timed_whole_and_never_split():
 
 @given(st.lists(st.tuples(st.floats(0, 1e12), st.floats(0, 1e6)), min_size=1, max_size=20))
 def test_no_history_gives_a_negative_prediction(points):
-    line = Line()
+    line = LinearFit()
     for samples, value in points:
         line.learn(samples, value, fixed_share=0.2)
     assert line.per_sample >= 0 and line.fixed >= 0
