@@ -52,7 +52,7 @@ JSON = {
     ".*/batches/.*json": records.Batch,
     ".*/output.json": str,
     ".*/(announced|expired).json": int,
-    "search.json": searches.Journal,
+    "search.json": searches.SearchJournal,
     ".*jsonl": list[str],
 }
 OTHERS = f"store/m/outputs/.*|{randomness.FILE}"

@@ -10,7 +10,7 @@ from tacl.config.model import ModelConfig
 from tacl.config.tune import Range, TuneConfig
 from tacl.core.domain import Energy
 from tacl.errors import TaclError
-from tacl_ops.tuner.journal import Entry, Goal, Journal, Subject
+from tacl_ops.tuner.journal import Goal, SearchJournal, SearchSubject, TrialRecord
 from tacl_ops.tuner.result import alternatives, result_of, summary
 from tacl_ops.tuner.trials import tune_of
 
@@ -57,8 +57,8 @@ def test_a_bad_table_is_named(tmp_path, table, words):
 def found(trials, reach=None, **model):
     tune = TuneConfig(minimize="loss", reach=reach, space={"a": [1, 2, 3], "epochs": [5, 9]})
     model = ModelConfig(tune=tune, **model)
-    entries = [Entry("r", params, "finished", loss, Energy(0, joules), joules) for params, loss, joules in trials]
-    journal = Journal("s", Subject.of(model, tune), 0, "cpu", entries)
+    entries = [TrialRecord("r", params, "finished", loss, Energy(0, joules), joules) for params, loss, joules in trials]
+    journal = SearchJournal("s", SearchSubject.of(model, tune), 0, "cpu", entries)
     return result_of("my.model", model, journal, Goal.of(tune, journal))
 
 

@@ -41,7 +41,7 @@ def tune(
     from tacl.views.history.totals import J_PER_KWH
     from tacl_ops.operate.text import printable
     from tacl_ops.tuner import result
-    from tacl_ops.tuner.trials import MOST_TRIALS, Budget, Tuner, tune_of
+    from tacl_ops.tuner.trials import MOST_TRIALS, SearchBudget, Tuner, tune_of
     from tacl_workers.devices import locks
 
     def say(line: str) -> None:
@@ -61,7 +61,9 @@ def tune(
         tuner.use(on)
     if before := len(tuner.journal.counted()):
         say(f"going on with the search that has {before:,} trials; --fresh begins one on today's data")
-    budget = Budget(trials or MOST_TRIALS, math.inf if seconds is None else seconds, (kwh or math.inf) * J_PER_KWH)
+    budget = SearchBudget(
+        trials or MOST_TRIALS, math.inf if seconds is None else seconds, (kwh or math.inf) * J_PER_KWH
+    )
     tuner.run(budget, parallel, stop, lambda entry: say(result.progress(entry, tuner.journal, tuner.goal, trials)))
     if stop.is_set():
         say(f'stopped; trials under way go on, and "tacl tune {model}" takes the search up again')

@@ -16,7 +16,7 @@ from tacl_ops.tuner.space import Score
 EPOCHS = "epochs"
 
 
-class Entry(Struct):
+class TrialRecord(Struct):
     """One trial. `params` are its changes to the current recipe, so that recipe's own trial has none."""
 
     request: str
@@ -29,7 +29,7 @@ class Entry(Struct):
     reason: str = ""
 
 
-class Subject(Struct):
+class SearchSubject(Struct):
     """What must stay the same for trials to compare. The space, the algorithm and `reach` may change."""
 
     command: str
@@ -40,7 +40,7 @@ class Subject(Struct):
     metric: str
 
     @classmethod
-    def of(cls, model: ModelConfig, tune: TuneConfig) -> "Subject":
+    def of(cls, model: ModelConfig, tune: TuneConfig) -> "SearchSubject":
         current = msgspec.json.decode(
             msgspec.json.encode(model.params | ({EPOCHS: model.epochs} if model.epochs else {}))
         )
@@ -50,29 +50,29 @@ class Subject(Struct):
         )
 
 
-class Journal(Struct):
+class SearchJournal(Struct):
     id: str
-    subject: Subject
+    subject: SearchSubject
     seed: int
     hardware: str | None = None
-    trials: list[Entry] = []
+    trials: list[TrialRecord] = []
 
     def changes(self, params: Params) -> Params:
         current = self.subject.current
         return {name: value for name, value in params.items() if not is_same(value, current.get(name))}
 
-    def open(self, params: Params) -> Entry:
+    def open(self, params: Params) -> TrialRecord:
         """The id follows from the recipe, so that the scheduler too runs it once. Only a cancelled one comes again."""
         stem = f"{TRIAL_PREFIX}{self.id}-{_digest(params)}"
         before = sum(entry.request.startswith(stem) for entry in self.trials)
-        self.trials.append(Entry(f"{stem}-{before}" if before else stem, params))
+        self.trials.append(TrialRecord(f"{stem}-{before}" if before else stem, params))
         return self.trials[-1]
 
-    def counted(self) -> list[Entry]:
+    def counted(self) -> list[TrialRecord]:
         return [entry for entry in self.trials if entry.status != "cancelled"]
 
     @property
-    def baseline(self) -> Entry | None:
+    def baseline(self) -> TrialRecord | None:
         return next((entry for entry in self.counted() if not entry.params), None)
 
     @property
@@ -88,18 +88,18 @@ class Goal(Struct, frozen=True):
     target: float | None
 
     @classmethod
-    def of(cls, tune: TuneConfig, journal: Journal) -> "Goal":
+    def of(cls, tune: TuneConfig, journal: SearchJournal) -> "Goal":
         current = journal.baseline.metric if journal.baseline else None
         return cls(tune.metric, 1 if tune.maximize else -1, current if tune.reach == "current" else tune.reach)
 
-    def score(self, entry: Entry) -> Score | None:
+    def score(self, entry: TrialRecord) -> Score | None:
         if entry.metric is None:
             return None
         if self.target is None:
             return Score(self.sign * entry.metric)
         return Score(-math.log(max(entry.joules, 1e-9)), self.sign * (entry.metric - self.target))
 
-    def best(self, entries: list[Entry]) -> Entry | None:
+    def best(self, entries: list[TrialRecord]) -> TrialRecord | None:
         """Among those that reach the target. Of equal metrics, the one for less energy."""
         scored = [(score.value, entry) for entry in entries if (score := self.score(entry)) and score.margin >= 0]
         return max(scored, key=lambda pair: (pair[0], -pair[1].joules))[1] if scored else None

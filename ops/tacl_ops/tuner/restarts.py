@@ -18,7 +18,7 @@ SMALLEST, LARGEST = 8, 256
 PATIENCE = 10
 
 
-class _Run:
+class _PopulationRun:
     """One population, and the recipes that its slots wait for."""
 
     def __init__(self, population: Population, genes_of: Sequence[int]) -> None:
@@ -64,7 +64,7 @@ class Restarts:
         self._order = [position for group in groups or singles for position in group]
         ends = accumulate(map(len, singles if groups is None else groups), initial=0)
         self._blocks = np.array(list(pairwise(ends)), np.int64).reshape(-1, 2)
-        self._runs: list[_Run] = []
+        self._runs: list[_PopulationRun] = []
 
     def propose(self, scores: Scores) -> Recipe | None:
         for run in list(self._runs):
@@ -74,7 +74,7 @@ class Restarts:
                 self._runs.remove(run)
         if self._runs and self._mode == "sync":
             return None
-        self._runs.append(_Run(self._populate(), np.argsort(self._order).tolist()))
+        self._runs.append(_PopulationRun(self._populate(), np.argsort(self._order).tolist()))
         self._size = min(2 * self._size, LARGEST)
         return self._runs[-1].propose(scores) or self._space.untried(scores, self._rng)
 

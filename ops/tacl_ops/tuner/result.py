@@ -9,29 +9,29 @@ from msgspec import Struct
 from tacl.config.model import ModelConfig
 from tacl.core.domain import Energy, Params
 from tacl.core.units import show_energy
-from tacl_ops.tuner.journal import EPOCHS, Entry, Goal, Journal
+from tacl_ops.tuner.journal import EPOCHS, Goal, SearchJournal, TrialRecord
 
 PLOT_COLUMNS, PLOT_ROWS = 60, 14
 MOST_ALTERNATIVES = 4
 
 
-class Result(Struct):
+class SearchResult(Struct):
     """`best` has every tuned setting that has a value, and is None if no trial reached the goal."""
 
     model: str
     goal: Goal
     hardware: str | None
     best: Params | None
-    winner: Entry | None
-    baseline: Entry | None
+    winner: TrialRecord | None
+    baseline: TrialRecord | None
     spent: Energy
     # None if the winner saves no energy, or the current recipe's is not known.
     pays_back_after_updates: int | None
     toml: str | None
-    trials: list[Entry]
+    trials: list[TrialRecord]
 
 
-def result_of(name: str, model: ModelConfig, journal: Journal, goal: Goal) -> Result:
+def result_of(name: str, model: ModelConfig, journal: SearchJournal, goal: Goal) -> SearchResult:
     winner, baseline, best, updates, toml = goal.best(journal.trials), journal.baseline, None, None, None
     if winner:
         tuned = [*(model.tune.space if model.tune else ()), *winner.params]
@@ -40,10 +40,12 @@ def result_of(name: str, model: ModelConfig, journal: Journal, goal: Goal) -> Re
         toml = _toml(name, model, winner.params)
         if baseline and baseline.metric is not None and baseline.joules > winner.joules:
             updates = math.ceil(journal.spent.total_j / (baseline.joules - winner.joules))
-    return Result(name, goal, journal.hardware, best, winner, baseline, journal.spent, updates, toml, journal.trials)
+    return SearchResult(
+        name, goal, journal.hardware, best, winner, baseline, journal.spent, updates, toml, journal.trials
+    )
 
 
-def progress(entry: Entry, journal: Journal, goal: Goal, of: int | None) -> str:
+def progress(entry: TrialRecord, journal: SearchJournal, goal: Goal, of: int | None) -> str:
     done = sum(each.status != "open" for each in journal.counted())
     if entry.metric is None:
         ending = f"{entry.status}: {entry.reason} ({entry.request})"
@@ -52,7 +54,7 @@ def progress(entry: Entry, journal: Journal, goal: Goal, of: int | None) -> str:
     return f"[{done}{f'/{of}' if of else ''}] {_pairs(entry.params) or 'the current recipe'}: {ending}"
 
 
-def summary(result: Result) -> str:
+def summary(result: SearchResult) -> str:
     goal, winner, baseline, spent = result.goal, result.winner, result.baseline, result.spent
     counts = [sum(entry.status == status for entry in result.trials) for status in ("finished", "failed")]
     known = "measured" if not spent.estimated_j else "partly estimated" if spent.measured_j else "estimated"
@@ -83,9 +85,9 @@ def summary(result: Result) -> str:
     return "\n".join([*lines, "", "To use it, set in tacl.toml:", "", result.toml or ""])
 
 
-def alternatives(result: Result) -> list[Entry]:
+def alternatives(result: SearchResult) -> list[TrialRecord]:
     """The trials nearest to the winner that no other beats in both the metric and the energy."""
-    front, sign = list[Entry](), result.goal.sign
+    front, sign = list[TrialRecord](), result.goal.sign
     best = -math.inf
     scored = [(each.joules, -sign * each.metric, each) for each in result.trials if each.metric is not None]
     for _, loss, each in sorted(scored, key=lambda row: row[:2]):
@@ -98,7 +100,7 @@ def alternatives(result: Result) -> list[Entry]:
     return (front[:at][::-1] if result.goal.target is None else front[at + 1 :])[:MOST_ALTERNATIVES]
 
 
-def plot(result: Result) -> list[str]:
+def plot(result: SearchResult) -> list[str]:
     """Metric against energy. The worst tenth of the trials lie on the edge, so as not to flatten the rest."""
     goal = result.goal
     points = [
@@ -130,7 +132,7 @@ def plot(result: Result) -> list[str]:
     ]
 
 
-def _figures(entry: Entry, goal: Goal) -> str:
+def _figures(entry: TrialRecord, goal: Goal) -> str:
     return f"{goal.metric} {entry.metric:.6g} for {show_energy(entry.joules)}"
 
 

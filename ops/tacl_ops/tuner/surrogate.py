@@ -26,7 +26,7 @@ ADDITIVE_SHARE, ADDITIVE_SPAN = 0.6, 3.0
 ROOT_5 = math.sqrt(5)
 
 
-class Process:
+class GaussianProcess:
     """A Gaussian process: Matérn 5/2 kernels on each setting alone, plus one on a weighted distance in all."""
 
     def __init__(self, space: Space) -> None:
@@ -100,7 +100,7 @@ class Surrogate:
 
     def __init__(self, space: Space, rng: Generator) -> None:
         self._space, self._rng = space, rng
-        self._value, self._margin = Process(space), Process(space)
+        self._value, self._margin = GaussianProcess(space), GaussianProcess(space)
 
     def propose(self, scores: Scores) -> Recipe:
         ranked = sorted(((score.merit, recipe, score) for recipe, score in scores.items() if score), reverse=True)

@@ -18,7 +18,7 @@ from tacl.core.events import Cancelled, Requested
 from tacl.errors import TaclError, Unreachable
 from tacl.store import Store
 from tacl.views.scheduler import SchedulerView
-from tacl_ops.tuner.journal import EPOCHS, Entry, Goal, Journal, Subject, is_same
+from tacl_ops.tuner.journal import EPOCHS, Goal, SearchJournal, SearchSubject, TrialRecord, is_same
 from tacl_ops.tuner.search import Search
 from tacl_ops.tuner.space import Recipe, Space
 
@@ -30,7 +30,7 @@ CANCEL_S = 5.0
 LONGEST_REASON = 500
 
 
-class Budget(NamedTuple):
+class SearchBudget(NamedTuple):
     """Trials and joules count over the whole search, and seconds from this start."""
 
     trials: int = MOST_TRIALS
@@ -61,7 +61,7 @@ class Tuner:
         self._said, self._pool = "", Counter[str]()
         # What open trials had used when they were last seen.
         self._used_j: dict[str, float] = {}
-        subject, journal = Subject.of(config.model(name), self.tune), self._store.read(JOURNAL, Journal)
+        subject, journal = SearchSubject.of(config.model(name), self.tune), self._store.read(JOURNAL, SearchJournal)
         if journal and not fresh and journal.subject != subject:
             changed = [
                 key for key in subject.__struct_fields__ if getattr(subject, key) != getattr(journal.subject, key)
@@ -71,10 +71,10 @@ class Tuner:
         if journal and fresh:
             self._cancel([entry for entry in journal.trials if entry.status == "open"])
         if journal is None or fresh:
-            journal = Journal(secrets.token_hex(4), subject, secrets.randbits(32) if seed is None else seed)
+            journal = SearchJournal(secrets.token_hex(4), subject, secrets.randbits(32) if seed is None else seed)
             self._store.write(JOURNAL, journal)
             self._store.files.remove("searches")
-        self.journal: Journal = journal
+        self.journal: SearchJournal = journal
 
     @property
     def goal(self) -> Goal:
@@ -87,7 +87,9 @@ class Tuner:
             raise TaclError(f'no worker is of the class "{hardware}"; there are: {", ".join(pool)}')
         self.journal.hardware = hardware
 
-    def run(self, budget: Budget, parallel: int | None, stop: threading.Event, ended: Callable[[Entry], None]) -> None:
+    def run(
+        self, budget: SearchBudget, parallel: int | None, stop: threading.Event, ended: Callable[[TrialRecord], None]
+    ) -> None:
         """Return when the budget or the space is used up, or at `stop`, which leaves the open trials to go on."""
         journal, until_s = self.journal, time.monotonic() + budget.seconds
         search, look_s = None, 0.0
@@ -120,10 +122,10 @@ class Tuner:
                 look_s = 0.0
             stop.wait(POLL_S)
 
-    def _open(self) -> list[Entry]:
+    def _open(self) -> list[TrialRecord]:
         return [entry for entry in self.journal.trials if entry.status == "open"]
 
-    def _has_room(self, budget: Budget, workers: int) -> bool:
+    def _has_room(self, budget: SearchBudget, workers: int) -> bool:
         """An open trial is expected to take what the others took on average."""
         trials, under_way = self.journal.counted(), len(self._open())
         expected_j = self.journal.spent.total_j * (len(trials) + 1) / (len(trials) - under_way)
@@ -158,7 +160,7 @@ class Tuner:
         pairs = zip(self._values.items(), recipe, strict=True)
         return self.journal.changes({name: values[gene] for (name, values), gene in pairs})
 
-    def _recipe(self, entry: Entry) -> Recipe | None:
+    def _recipe(self, entry: TrialRecord) -> Recipe | None:
         """None if it lies outside the space, as the current recipe may, or one from before the space changed."""
         params = self.journal.subject.current | entry.params
         genes = [
@@ -167,11 +169,11 @@ class Tuner:
         ]
         return None if -1 in genes or entry.params.keys() - self._values.keys() else tuple(genes)
 
-    def _submit(self, entry: Entry) -> None:
+    def _submit(self, entry: TrialRecord) -> None:
         self._store.write(JOURNAL, self.journal)
         self._request(entry)
 
-    def _request(self, entry: Entry) -> None:
+    def _request(self, entry: TrialRecord) -> None:
         epochs = (self.journal.subject.current | entry.params)[EPOCHS] if self._hooked else None
         trial = Trial(self.journal.id, self.journal.hardware)
         request = Requested(entry.request, self._name, cause="tune", epochs=epochs, params=entry.params, trial=trial)
@@ -200,7 +202,7 @@ class Tuner:
     def _view(self) -> SchedulerView | None:
         return self._bus.views(["scheduler"], SchedulerView).get("scheduler")
 
-    def _collect(self) -> list[Entry]:
+    def _collect(self) -> list[TrialRecord]:
         """The trials that have just ended. One that could not start at all is no fault of its recipe's."""
         entries = self._open()
         outcomes = self._bus.outcomes([entry.request for entry in entries]) if entries else {}
@@ -212,7 +214,7 @@ class Tuner:
                 raise TaclError(f'a trial of "{self._name}" could not start: {entry.reason}')
         return ended
 
-    def _note(self, entry: Entry, outcome: Outcome) -> Entry:
+    def _note(self, entry: TrialRecord, outcome: Outcome) -> TrialRecord:
         run, name = outcome.trial, self.tune.metric
         entry.status = outcome.status if run and run.hardware else "cancelled"
         cause, _, last_words = outcome.reason.strip().partition("\n")
@@ -228,11 +230,11 @@ class Tuner:
             entry.reason = f'its metrics.json has no finite "{name}"; it has: {there}'[:LONGEST_REASON]
         return entry
 
-    def _cancel(self, entries: list[Entry]) -> None:
+    def _cancel(self, entries: list[TrialRecord]) -> None:
         if entries:
             self._bus.append(*(message(Cancelled(entry.request)) for entry in entries))
 
-    def _wind_up(self, ended: Callable[[Entry], None]) -> None:
+    def _wind_up(self, ended: Callable[[TrialRecord], None]) -> None:
         self._cancel(self._open())
         give_up_s = time.monotonic() + CANCEL_S
         while self._open() and time.monotonic() < give_up_s:
