@@ -1,6 +1,7 @@
 import os
 import runpy
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -45,6 +46,13 @@ def _own_environment(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture(autouse=True)
+def _own_s3_client():
+    """fsspec keeps its clients, and one that an earlier test made would talk to that test's server."""
+    if s3fs := sys.modules.get("s3fs"):
+        s3fs.S3FileSystem.clear_instance_cache()
 
 
 class RedisServer:

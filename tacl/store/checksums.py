@@ -13,6 +13,8 @@ from tacl.store.files import Folder, Stat, files_in
 class Checksum(NamedTuple):
     size: int
     sha256: str
+    # The file's `Stat.stamp` when it was stored.
+    stamp: str = ""
 
 
 # By each file's path in the version, percent-encoded, since a file's name need not be valid text.
@@ -21,6 +23,11 @@ Checksums = dict[str, Checksum]
 
 def checksums_of(source: Path) -> Checksums:
     return {quote(os.fsencode(name)): _checksum(file) for name, file in files_in(source).items()}
+
+
+def with_stamps(checksums: Checksums, stats: Mapping[str, Stat]) -> Checksums:
+    stamps = {quote(os.fsencode(name)): stat.stamp for name, stat in stats.items()}
+    return {name: checksum._replace(stamp=stamps.get(name, "")) for name, checksum in checksums.items()}
 
 
 def by_path(checksums: Checksums | None) -> dict[str, Checksum]:
@@ -48,7 +55,7 @@ def difference_in_content(checksums: Checksums | None, folder: Path) -> str | No
 
 def _differs(file: Path, checksum: Checksum) -> bool:
     try:
-        return _checksum(file) != checksum
+        return _checksum(file).sha256 != checksum.sha256
     except PermissionError:  # A private file is not damaged for being private.
         return False
 

@@ -26,7 +26,8 @@ class Stat(NamedTuple):
     """`size` is None for a file in a folder that this user may not enter."""
 
     size: int | None
-    written_s: float
+    # Differs whenever the content may have changed: a file's modification time, or an object's ETag.
+    stamp: str
 
 
 class StoreLost(OSError):
@@ -105,9 +106,9 @@ class Folder:
         walked = (os.path.join(folder, name)[len(top) :] for folder, _, own in os.walk(top) for name in own)
         for name in names or walked:
             try:
-                found[name] = Stat((own := os.stat(top + name)).st_size, own.st_mtime)
+                found[name] = Stat((own := os.stat(top + name)).st_size, str(own.st_mtime_ns))
             except PermissionError:
-                found[name] = Stat(None, 0.0)
+                found[name] = Stat(None, "")
             except (FileNotFoundError, NotADirectoryError):
                 continue
         return found
@@ -226,7 +227,7 @@ class Bucket:
     def stats(self, key: str, names: Collection[str] = ()) -> dict[str, Stat]:
         with remote.as_os_errors(self._url), suppress(FileNotFoundError):
             return {
-                name.removeprefix(f"{self._path}/{key}/"): Stat(each["size"], each["LastModified"].timestamp())
+                name.removeprefix(f"{self._path}/{key}/"): Stat(each["size"], each["ETag"])
                 for name, each in self._system.find(self.url(key), detail=True).items()
             }
         return {}

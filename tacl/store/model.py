@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 from tacl.core.domain import TRIAL_PREFIX, Checkpoint
 from tacl.errors import TaclError
-from tacl.store.checksums import Checksums, by_path, checksums_of, difference_in_content, difference_in_sizes
+from tacl.store.checksums import (
+    Checksums,
+    by_path,
+    checksums_of,
+    difference_in_content,
+    difference_in_sizes,
+    with_stamps,
+)
 from tacl.store.files import UNFINISHED, Folder, files_in
 from tacl.store.history import History
 from tacl.store.records import Pinning, Record, Version, safe
@@ -150,8 +157,9 @@ class ModelStore(History):
 
     def save_model(self, source: Path, key: str) -> None:
         """Store a folder or a file, with the checksums that it has before it travels."""
-        self.write(self.checksums_key(key), checksums_of(source))
+        checksums = checksums_of(source)
         self.files.upload(source, key)
+        self.write(self.checksums_key(key), with_stamps(checksums, self.files.stats(key)))
 
     def save_log(self, update: str, attempt: str, file: Path) -> None:
         """Call it again as the log grows."""

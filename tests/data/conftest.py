@@ -13,5 +13,4 @@ def bucket(moto, monkeypatch):  # noqa: F811
     monkeypatch.setenv("AWS_REGION", "us-east-1")
     system = pytest.importorskip("s3fs").S3FileSystem(endpoint_url=moto, use_listings_cache=False)
     system.mkdir(url := f"s3://b{new_id()}")
-    yield system, url
-    system.clear_instance_cache()
+    return system, url

@@ -50,7 +50,6 @@ def new_bucket(request, monkeypatch):
         monkeypatch.setenv(name, endpoint)
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, KEY)
-    s3fs.S3FileSystem.clear_instance_cache()  # A cached one would talk to the other server.
     system, url = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False), f"s3://b{new_id()}"
     system.mkdir(url)
     return system, url

@@ -13,13 +13,13 @@ REMOTE_S = 60.0
 
 
 class Inspection:
-    """Sizes and times are compared at each look. Contents are read only when a file was written after its version."""
+    """Compares sizes and stamps at each look, and reads the files only if one was written after it was stored."""
 
     def __init__(self, store: ModelStore) -> None:
         self._store = store
         self._live: Version | None = None
         self._checksums: Checksums | None = None
-        self._live_record, self._live_s, self._next_s = "", 0.0, 0.0
+        self._live_record, self._next_s = "", 0.0
         self._stats: dict[str, Stat] | None = None
         self._damage: str | None = None
 
@@ -29,7 +29,7 @@ class Inspection:
         if last is None or last.standing.live is None:
             return
         if last.id != self._live_record and (live := store.version(last.standing.live, last)) != self._live:
-            self._checksums, self._live_s = store.checksums(live), store.record(last.standing.live_since).at_s
+            self._checksums = store.checksums(live)
             self._live, self._stats, self._next_s = live, None, 0.0
         self._live_record = last.id
         if self._live and time.monotonic() >= self._next_s:
@@ -45,7 +45,7 @@ class Inspection:
             return
         try:
             store.refuse(live, difference_in_sizes(checksums, stats))
-            if checksums and (self._stats is not None or any(each.written_s > self._live_s for each in stats.values())):
+            if any(stats[name].stamp != checksum.stamp for name, checksum in by_path(checksums).items()):
                 store.check_version(live)
             self._damage = None
         except Damaged as damage:
