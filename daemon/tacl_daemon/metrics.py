@@ -22,7 +22,7 @@ from tacl.views.status import HUNG_S, Health, Reports, Status, assess
 
 LATENCY_BUCKETS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400, 3 * 86_400)
 PLANNING_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
-OUTCOMES = ("published", "failed", "rejected", "cancelled")
+OUTCOMES = ("published", "candidate", "failed", "rejected", "cancelled")
 PHASES = ("waiting", "pinning", "running", "publishing", "resting")
 _TOPS_S = (*LATENCY_BUCKETS_S, inf)
 _NO_LATENCIES = (0,) * len(_TOPS_S), 0.0

@@ -99,6 +99,33 @@ def _require_range(section: Section, lower: str, upper: str, otherwise: str) -> 
         raise ValueError(f"{lower} = {low:g} is more than {upper} = {high:g}, so {otherwise}")
 
 
+class Canary(Section, frozen=True, kw_only=True):
+    """Servers try each candidate first, and the mean of what they report of `metric` decides on it."""
+
+    metric: str
+    reports: Annotated[int, Meta(ge=1, le=10_000)] = 100
+    at_least: float | None = None
+    at_most: float | None = None
+    better: Literal["higher", "lower"] | None = None
+    # How much worse than the live version it may be. None: 0, or no comparison if there is a limit.
+    tolerance: NotNegative | None = None
+    # It is rejected if its reports have not all come by then.
+    timeout: Seconds | None = None
+
+    def __post_init__(self) -> None:
+        _require_range(self, "at_least", "at_most", "no candidate could pass")
+        if self.compares and self.better is None:
+            raise ValueError('to compare it with the live version, say which is better: better = "higher" or "lower"')
+        if self.timeout is not None and not self.timeout:
+            raise ValueError('"timeout" must be more than 0; leave it out to wait for ever')
+
+    @property
+    def compares(self) -> bool:
+        """Whether the candidate is compared with the live version."""
+        has_limit = self.at_least is not None or self.at_most is not None
+        return not has_limit or self.tolerance is not None or self.better is not None
+
+
 class Gate(Section, frozen=True, kw_only=True):
     """What a candidate must pass to go live."""
 
@@ -109,12 +136,22 @@ class Gate(Section, frozen=True, kw_only=True):
     command: Command | None = None
     better: Literal["higher", "lower"] = "higher"
     tolerance: NotNegative = 0.0
+    # An update that passes the checks above waits for "tacl promote".
+    approve: bool = False
+    canary: Canary | None = None
+
+    @property
+    def makes_candidates(self) -> bool:
+        """Whether an update that passes must still wait for a person or a canary."""
+        return self.approve or self.canary is not None
 
     def __post_init__(self) -> None:
         if (self.metric is None) != (self.at_least is None and self.at_most is None):
             raise ValueError('"metric" and a limit on it, "at_least" or "at_most", go together')
-        if self.metric is None and self.command is None:
-            raise ValueError('it checks nothing: give a "metric" with a limit, or a "command"')
+        if self.metric is None and self.command is None and not self.makes_candidates:
+            raise ValueError(
+                'it checks nothing: give a "metric" with a limit, a "command", a "canary" or "approve = true"'
+            )
         _require_range(self, "at_least", "at_most", "no candidate could pass")
         _require_command(self.command, "command")
 

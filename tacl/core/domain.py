@@ -234,11 +234,14 @@ class TrialRun(Value, frozen=True):
 
 
 class Outcome(Value, frozen=True):
-    """How a request ended. A trial, which is never published, ends as "finished"."""
+    """How a request ended. A trial, which is never published, ends as "finished".
+
+    "candidate": its `version` is trained, and waits for a person or a canary before it goes live.
+    """
 
     request: str
     model: str
-    status: Literal["published", "finished", "failed", "rejected", "cancelled"]
+    status: Literal["published", "candidate", "finished", "failed", "rejected", "cancelled"]
     latency_s: float
     late: bool = False
     update: str = ""

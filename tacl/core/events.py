@@ -313,7 +313,7 @@ class Concluded(Tagged, frozen=True):
     """
 
     update: str
-    status: Literal["published", "rejected", "cancelled", "failed", "stale", "outdated"]
+    status: Literal["published", "candidate", "rejected", "cancelled", "failed", "stale", "outdated"]
     version: Count | None = None
     reason: str = ""
     code: CancelCode | None = None
@@ -327,7 +327,7 @@ class Aborted(Tagged, frozen=True):
 
 
 class RolledBack(Tagged, frozen=True):
-    """The live version went back, so the model's started update must start again."""
+    """The parent of the model's started update was rolled back, rejected or replaced, so it must start again."""
 
     model: str
 

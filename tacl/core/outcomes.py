@@ -4,4 +4,4 @@ from tacl.core.domain import Outcome
 
 
 def ended_well(outcome: Outcome) -> bool:
-    return outcome.status == "published" or outcome.code == "no_new_data"
+    return outcome.status in ("published", "candidate") or outcome.code == "no_new_data"

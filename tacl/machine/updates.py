@@ -12,7 +12,7 @@ from tacl.core.instructions import Discard, Instruction, Measure, Notice, Replan
 from tacl.machine import occupancy
 from tacl.machine.state import Request, State, Stopped, Update
 
-Status = Literal["published", "finished", "failed", "rejected", "cancelled"]
+Status = Literal["published", "candidate", "finished", "failed", "rejected", "cancelled"]
 
 # A repeat is known for at least this many later requests.
 REMEMBERED_REQUESTS = 100_000
@@ -126,8 +126,8 @@ def settle(
     tally.outcomes[status] = tally.outcomes.get(status, 0) + 1
     if status == "published":
         tally.published_s, tally.unmet_s = state.now_s, None
-    elif status == "rejected" and update.phase == "publishing":
-        tally.unmet_s = None  # The trainer works, and its candidate has only lost to the gate.
+    elif status == "candidate" or (status == "rejected" and update.phase == "publishing"):
+        tally.unmet_s = None  # The trainer works, though its model is not live.
     elif status in ("failed", "rejected") and not request.alone:
         due_s = request.due_s if request.due_s < NEVER else state.now_s
         tally.unmet_s = due_s if tally.unmet_s is None else min(tally.unmet_s, due_s)
@@ -236,7 +236,7 @@ def on_concluded(state: State, event: Concluded) -> list[Instruction]:
     if event.status == "stale":
         return restart(state, update, [[request] for request in update.requests])
     model = state.models[update.model]
-    if event.status == "published" and update.phase == "publishing":
+    if event.status in ("published", "candidate") and update.phase == "publishing":
         model.error = ""
     elif event.status in ("failed", "rejected") and not update.trial:
         model.error = event.reason

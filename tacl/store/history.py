@@ -7,14 +7,14 @@ from itertools import chain
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from tacl.bus.messages import new_id
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece, Tally
 from tacl.store import records
+from tacl.store import standing as standings
 from tacl.store.files import Files, Folder, StoreLost
-from tacl.store.records import AnyChange, Listing, Record, Rejection, Rollback, Standing, Version
+from tacl.store.records import AnyChange, Candidate, Listing, Record, Rollback, Standing, Version
 from tacl.store.witness import Mark, Witness
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class History:
 
     def last(self) -> Record | None:
         """With a witness, it raises StoreLost if a record that any daemon has seen is gone."""
-        # Gallop from the last number known, which is gone if the store was restored from a backup.
+        # Search in doubling steps from the last number known, which is gone if the store was restored from a backup.
         if self._witness:
             known = self._witnessed(self._witness)
         else:
@@ -112,28 +112,52 @@ class History:
         return self.version(last.standing.live, last) if last and last.standing.live else None
 
     def version(self, version: int, last: Record | None = None) -> Version:
+        """It may be a `Candidate`, whatever has become of that."""
         last = last or self.last()
         if last is None or not 1 <= version <= last.standing.last_version:
-            latest = f"its latest is {last.standing.last_version}" if last and last.standing.live else "it has none"
-            raise TaclError(f'model "{self.name}" has no version {version}; {latest}')
-        since = last if last.standing.live_since == last.number else self.record(last.standing.live_since)
-        if isinstance(since.change, Version) and since.change.version == version:
-            return since.change
-        at = bisect_left(range(last.number + 1), version, lo=1, key=lambda at: self.record(at).standing.last_version)
-        found = self.record(at).change
+            latest = last.standing.last_version if last else 0
+            there = f"its latest is {latest}" if latest else "it has none"
+            raise TaclError(f'model "{self.name}" has no version {version}; {there}')
+        found = self.record_of(str(version), last).change
         assert isinstance(found, Version)
         return found
 
+    def record_of(self, label: str, last: Record) -> Record:
+        """The record that made a version, as "7", or a rejected update, as "r12". It must exist."""
+        if not label.isdecimal():
+            return self.record(int(label[1:]))
+        version, standing = int(label), last.standing
+        if since := {standing.head: standing.head_since, standing.live: standing.live_since}.get(version):
+            likely = last if since == last.number else self.record(since)
+            if isinstance(likely.change, Version) and likely.change.version == version:
+                return likely
+        numbers = range(last.number + 1)
+        return self.record(bisect_left(numbers, version, lo=1, key=lambda at: self.record(at).standing.last_version))
+
+    def closing_record(self, label: str, last: Record) -> Record | None:
+        """The record that promoted a candidate, or after which it could no longer be. None while it still can."""
+        if last.standing.keeps(label):
+            return None
+        numbers, first = range(last.number + 1), self.record_of(label, last).number
+        return self.record(bisect_left(numbers, True, first, key=lambda at: not self.record(at).standing.keeps(label)))
+
+    def was_live(self, version: Version, last: Record) -> bool:
+        """False for a candidate that has not been promoted."""
+        if not isinstance(version, Candidate):
+            return True
+        closing = self.closing_record(str(version.version), last)
+        return closing is not None and closing.standing.live == version.version
+
+    def keeps_files(self, version: Version, last: Record) -> bool:
+        """Whether the version's files should still be in the store."""
+        standing = last.standing
+        is_recent = version.version >= standing.oldest_kept
+        return standing.keeps(str(version.version)) or (is_recent and self.was_live(version, last))
+
     def commit(self, last: Record | None, change: AnyChange, *, keep: int | None = None) -> Record:
         """Make the record that follows `last`, or raise Overtaken. A version lets all but `keep` versions expire."""
-        number, standing = (last.number + 1, last.standing) if last else (1, Standing())
-        if isinstance(change, Version):
-            oldest = min(change.version + 1 - keep, change.parent or change.version) if keep else 1
-            standing = Standing(change.version, number, change.version, max(standing.oldest_kept, oldest))
-        elif isinstance(change, Rollback):
-            standing = replace(standing, live=change.version, live_since=number)
-        elif isinstance(change, Rejection):
-            standing = replace(standing, rejections_in_a_row=standing.rejections_in_a_row + 1)
+        number = last.number + 1 if last else 1
+        standing = standings.after(last.standing if last else Standing(), change, number, keep)
         record = Record(number, new_id(), round(time.time(), 3), change, standing)
         try:
             self.write(_key(number), record, exclusive=True)
@@ -144,45 +168,72 @@ class History:
         return record
 
     def mend_current(self) -> None:
-        """Make `current` lead to the live version. Whoever races with a newer record sees it, and goes round again."""
-        shown = None
-        while (live := self.live()) != shown and live is not None:
-            if isinstance(self.files, Folder):
+        """Point `current` at the live version, and `canary` at the canary or, if there is none, the live version.
+
+        It reads the last record again afterwards, in case another writer has made a newer one meanwhile.
+        """
+        shown: tuple[Version | None, Version | None] = None, None
+        while last := self.last():
+            standing = last.standing
+            live = self.version(standing.live, last) if standing.live else None
+            canary = self.version(standing.canary, last) if standing.canary else live
+            if standing.has_canary_link and canary is None:
+                self.files.remove("canary")
+            if shown == (live, canary):
+                return
+            if live and isinstance(self.files, Folder):
                 self.files.point(f"versions/{live.version}", f"../{live.folder}")
                 self.files.point("current", f"versions/{live.version}")
-            else:
+            elif live:
                 self.files.point("current", live.folder)
-            shown = live
+            if standing.has_canary_link and canary:
+                self.files.point("canary", canary.folder)
+            shown = live, canary
 
     def _roll_back(self, version: int | None, check: Callable[[Version], None]) -> Record:
         while True:
             last = self.last()
             if last is None or last.standing.live is None:
-                raise TaclError(f'model "{self.name}" has no version yet')
-            live = self.version(last.standing.live, last)
-            if version is None and live.parent is None:
-                raise TaclError(f'version {live.version} of "{self.name}" has no parent to go back to')
-            target = self.version((live.parent or 0) if version is None else version, last)
+                raise TaclError(
+                    f'model "{self.name}" has no {"live " * bool(last and last.standing.last_version)}version yet'
+                )
+            standing, live = last.standing, self.version(last.standing.live, last)
+            target = self._live_before(live, last) if version is None else self.version(version, last)
+            name = f'version {target.version} of "{self.name}"'
             if target == live:
-                raise TaclError(f'version {live.version} of "{self.name}" is live already')
-            if target.version < last.standing.oldest_kept or not self.files.exists(target.folder):
-                oldest = f'"keep" leaves those from {last.standing.oldest_kept} on'
-                raise TaclError(f'the files of version {target.version} of "{self.name}" are gone; {oldest}')
+                raise TaclError(f"{name} is live already")
+            if not self.was_live(target, last):
+                way_out = f'; "tacl promote {self.name} {version}" makes it so' * standing.keeps(str(version))
+                raise TaclError(f"{name} is a candidate that has never been live{way_out}")
+            if target.version < standing.oldest_kept or not self.files.exists(target.folder):
+                raise TaclError(f'the files of {name} are gone; "keep" leaves those from {standing.oldest_kept} on')
             check(target)
+            undone, redone = self.path(live.version, target.version, last)
+            withdrawn, _ = self.path(standing.head, live.version, last)
             try:
-                record = self.commit(last, self._way(live.version, target.version, last))
+                change = Rollback(version=target.version, undone=undone, redone=redone, withdrawn=withdrawn)
+                record = self.commit(last, change)
             except Overtaken:
                 continue
             self.mend_current()
             return record
 
-    def _way(self, live: int, target: int, last: Record) -> Rollback:
-        """Climb from both versions to the ancestor that they share."""
-        undone, redone = [live], [target]
-        while undone[-1] != redone[-1]:
-            later = undone if undone[-1] > redone[-1] else redone
+    def _live_before(self, live: Version, last: Record) -> Version:
+        """Its nearest ancestor that has been live. That is its parent, unless a promotion skipped candidates."""
+        ancestor = live
+        while ancestor.parent:
+            if self.was_live(ancestor := self.version(ancestor.parent, last), last):
+                return ancestor
+        which = "parent that has been live" if live.parent else "parent"
+        raise TaclError(f'version {live.version} of "{self.name}" has no {which} to go back to')
+
+    def path(self, start: int | None, end: int | None, last: Record) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The versions from `start` back to the ancestor that both share, and those from `end`; without that one."""
+        leaving, entering = [start or 0], [end or 0]
+        while leaving[-1] != entering[-1]:
+            later = leaving if leaving[-1] > entering[-1] else entering
             later.append(self.version(later[-1], last).parent or 0)
-        return Rollback(version=target, undone=tuple(undone[:-1]), redone=tuple(redone[:-1]))
+        return tuple(leaving[:-1]), tuple(entering[:-1])
 
 
 def _key(number: int) -> str:

@@ -37,8 +37,16 @@ CREATE TABLE requests (id PRIMARY KEY, version, at_s) WITHOUT ROWID;
 _AT_A_PATH = "path NOT LIKE '/%'"
 
 
+def _of_versions(versions: Iterable[int]) -> str:
+    return f"version IN ({', '.join(map(str, versions))})"
+
+
 class Ledger:
-    """As of record `last`. For one thread at a time. Its `listeners` are told each path whose entries change."""
+    """As of record `last`. For one thread at a time. Its `listeners` are told each path whose entries change.
+
+    "Learnt" means learnt by the head or an ancestor of it. The head is the newest waiting candidate, or else the live
+    version.
+    """
 
     def __init__(self, history: History) -> None:
         self.history = history
@@ -68,6 +76,7 @@ class Ledger:
 
     @property
     def live_extents(self) -> dict[str, Extent]:
+        """What the sources held when the head was trained."""
         return self._sizes.live
 
     @property
@@ -136,7 +145,7 @@ class Ledger:
         return found
 
     def unlearnt(self, piece: Piece) -> Iterator[Piece]:
-        """The parts of a piece that the live version has not learnt, whether or not they are held."""
+        """The parts of a piece that the head has not learnt, whether or not they are held."""
         where = "path = ? AND state = 'learnt'"
         return piece.without(() if self._is_empty else (each.range for each in self._pieces(where, piece.path)))
 
@@ -262,6 +271,11 @@ class Ledger:
         change = self.history.record(found[0]).change if found else None
         return change if isinstance(change, records.Result) else None
 
+    def record_of(self, folder: str) -> int:
+        """The number of the record that ended the update with this folder, which must have one."""
+        number: int = self._db.execute("SELECT record FROM updates WHERE name = ?", (folder,)).fetchone()[0]
+        return number
+
     def version_with(self, request: str, since_s: float) -> int | None:
         """The version that has published a request since then."""
         query = "SELECT max(version) FROM requests WHERE id = ? AND at_s >= ?"
@@ -280,6 +294,8 @@ class Ledger:
         if isinstance(change, records.Trained):
             for hold in change.joined:
                 self._tell("hold = ?", hold)
+                if isinstance(change, records.Rejection):  # A rejected candidate can still be promoted.
+                    self._set("released", None, f"hold = {hold} AND version IS NOT NULL")
                 self._db.execute("DELETE FROM pieces WHERE hold = ?", (hold,))
         elif isinstance(change, records.Noticed):
             self._notice(change)
@@ -289,6 +305,15 @@ class Ledger:
                 self._add(change.data, number, "learnt", version=change.version)
                 published = ((request, change.version, record.at_s) for request in change.requests)
                 self._db.executemany("INSERT OR REPLACE INTO requests VALUES (?, ?, ?)", published)
+                if change.overrides:
+                    self._trim_holds(number)
+            case records.Promotion() if change.restored:
+                self._set("learnt", None, _of_versions(change.restored))
+                self._trim_holds(number)
+            case records.CandidateRejection():
+                hold = self._hold(number, "rejected", f"version {change.version} was rejected by {change.by}")
+                self._set("held", hold, _of_versions(change.undone))
+                self._set("released", None, _of_versions(change.withdrawn))
             case records.Adopted():
                 self._add(change.data, number, "learnt")
             case records.Rejection():
@@ -304,8 +329,9 @@ class Ledger:
                 self._on_change([change.path])
             case records.Rollback():
                 hold = self._hold(number, "rollback", f"back to version {change.version}")
-                self._set("held", hold, f"version IN ({', '.join(map(str, change.undone))})")
-                self._set("learnt", None, f"version IN ({', '.join(map(str, change.redone))})")
+                self._set("held", hold, _of_versions(change.undone))
+                self._set("released", None, _of_versions(change.withdrawn))
+                self._set("learnt", None, _of_versions(change.redone))
             case records.Decided():
                 state = {"release": "released", "drop": "dropped", "ignore": "learnt"}[change.decision]
                 self._set(state, None, f"hold IN ({', '.join(map(str, change.holds))})")
@@ -313,16 +339,16 @@ class Ledger:
     def _note_sizes(self, record: Record) -> None:
         change, sizes = record.change, self._sizes
         sizes.exclusions.note(record)
-        if isinstance(change, records.Excluded) and record.standing.live in change.versions:
+        if isinstance(change, records.Excluded) and record.standing.head in change.versions:
             sizes.accepted |= dict.fromkeys(map(source_of, change.paths), Extent())  # These rows are not lost.
-        if isinstance(change, records.Trained):
+        if isinstance(change, records.CandidateRejection):
+            sizes.answered = self._extents_of(change.version)
+        elif isinstance(change, records.Trained) and not (isinstance(change, records.Version) and change.overrides):
             sizes.answered = change.extents
         if isinstance(change, records.Version) and change.extents:
             self._db.execute("INSERT INTO extents VALUES (?, ?)", (change.version, msgspec.json.encode(change.extents)))
-        if record.standing.live_since == record.number:
-            found = self._db.execute("SELECT json FROM extents WHERE version = ?", (record.standing.live,)).fetchone()
-            sizes.live = msgspec.json.decode(found[0], type=dict[str, Extent]) if found else {}
-            sizes.accepted = {}
+        if record.standing.head != self.standing.head:
+            sizes.live, sizes.accepted = self._extents_of(record.standing.head), {}
         if isinstance(change, records.Shrunk):
             sizes.shrunk.pop(change.source, None)
             if change.lost:
@@ -332,6 +358,22 @@ class Ledger:
                 if hold in change.holds:
                     sizes.accepted[source] = shrunk.left
                     del sizes.shrunk[source]
+
+    def _extents_of(self, version: int | None) -> dict[str, Extent]:
+        found = self._db.execute("SELECT json FROM extents WHERE version = ?", (version,)).fetchone()
+        return msgspec.json.decode(found[0], type=dict[str, Extent]) if found else {}
+
+    def _trim_holds(self, number: int) -> None:
+        """A rejected candidate has been promoted, so its data leaves the holds of rejected and failed updates."""
+        which = "version IS NULL AND hold IN (SELECT id FROM holds WHERE reason IN ('rejected', 'failed'))"
+        self._tell(which)
+        for row, hold, *values in self._db.execute(
+            f"SELECT rowid, hold, {COLUMNS} FROM pieces WHERE {which}"
+        ).fetchall():
+            if (rest := list(self.unlearnt(piece := Piece(*values)))) != [piece]:
+                self._db.execute("DELETE FROM pieces WHERE rowid = ?", (row,))
+                rows = ((*astuple(part), hold, number) for part in rest)
+                self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, 'held', NULL, ?, ?, NULL)", rows)
 
     def _notice(self, change: records.Noticed) -> None:
         for path in change.mended:

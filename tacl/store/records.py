@@ -66,12 +66,50 @@ class Version(Trained, frozen=True, kw_only=True):
     folder: str
     # The key of its files' checksums. Release 0.1 kept none.
     checksums: str | None = None
+    # If it failed the gate and was promoted by hand: the number of the rejection's record, who promoted it, and why.
+    overrides: int | None = None
+    by: str | None = None
+    reason: str = ""
+
+
+class Candidate(Version, frozen=True, kw_only=True):
+    """A version that is not live until it is promoted. The next update starts from it all the same.
+
+    To see whether any record made a version live, check `record.standing.live_since == record.number`.
+    """
+
+    # Servers' reports decide on it.
+    canary: bool = False
 
 
 class Rejection(Trained, frozen=True, kw_only=True):
-    """The gate turned it down. Its data is held until the next update takes it along."""
+    """An update failed the gate, and gets no version number. Its data is held, and joins the next update."""
 
     reason: str
+    # Its files, while `Standing.rejected` lists it. Release 0.1 kept none.
+    folder: str | None = None
+    checksums: str | None = None
+
+
+class Promotion(Change, frozen=True, kw_only=True):
+    """A candidate goes live. If it had been rejected, the data of the `restored` versions counts as learnt again."""
+
+    version: int
+    by: str
+    reason: str = ""
+    restored: tuple[int, ...] = ()
+
+
+class CandidateRejection(Change, frozen=True, kw_only=True, tag="candidate_rejection"):
+    """A person, or the canary's reports, turned a waiting candidate down."""
+
+    version: int
+    by: str
+    reason: str = ""
+    # The candidate, and those before it that `keep` has let expire. Their data joins the next update.
+    undone: tuple[int, ...]
+    # The later candidates, which were trained from it. Their data is new again.
+    withdrawn: tuple[int, ...] = ()
 
 
 class Rollback(Change, frozen=True, kw_only=True):
@@ -80,6 +118,8 @@ class Rollback(Change, frozen=True, kw_only=True):
     version: int
     undone: tuple[int, ...]
     redone: tuple[int, ...] = ()
+    # The candidates that were waiting. Their data is new again.
+    withdrawn: tuple[int, ...] = ()
 
 
 class Noticed(Change, frozen=True, kw_only=True):
@@ -166,6 +206,9 @@ class Readmitted(Change, frozen=True, kw_only=True):
 
 AnyChange = (
     Version
+    | Candidate
+    | Promotion
+    | CandidateRejection
     | Rejection
     | Rollback
     | Held
@@ -191,6 +234,29 @@ class Standing(Value, frozen=True):
     # Earlier versions may have lost their files.
     oldest_kept: int = 1
     rejections_in_a_row: int = 0
+    # The waiting candidates, oldest first. Each descends from the one before, and the first from `live`.
+    waiting: tuple[int, ...] = ()
+    # The labels of the rejected candidates that keep their files, oldest first: "7", or "r12" for one with no number.
+    rejected: tuple[str, ...] = ()
+    # The waiting candidate that canary servers load, and whether the model has ever had one.
+    canary: int | None = None
+    has_canary_link: bool = False
+    # The record that last changed `head`. It is 0 in records of release 0.1, where `live_since` tells.
+    head_since: int = 0
+
+    @property
+    def head(self) -> int | None:
+        """The version that the next update starts from: the newest waiting candidate, or else the live one."""
+        return self.waiting[-1] if self.waiting else self.live
+
+    def keeps(self, label: str) -> bool:
+        """Whether the candidate of this label can still be promoted, and so keeps its files."""
+        return label in self.rejected or label in map(str, self.waiting)
+
+
+def rejection_label(record: int) -> str:
+    """The name of an update that failed the gate, which has no version number."""
+    return f"r{record}"
 
 
 class Record(Value, frozen=True):

@@ -141,8 +141,9 @@ def _tell_open(told: Explanation, state: State, update: Update, forecast: Foreca
 
 def _ending(told: Explanation, first: RequestRecord) -> str:
     end_s = first.end_s or told.at_s
-    what = f"Published as version {first.version}" if first.status == "published" else first.status.capitalize()
-    served = first.status in ("published", "finished")
+    endings = {"published": f"Published as version {first.version}", "candidate": f"Became candidate {first.version}"}
+    what = endings.get(first.status, first.status.capitalize())
+    served = first.status in ("published", "candidate", "finished")
     after = f"{show_duration(end_s - first.arrival_s)} after its request{_against(end_s, told.due_s) * served}"
     return f"{what} {show_moment(end_s, told.at_s)}: {after}."
 

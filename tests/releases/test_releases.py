@@ -122,7 +122,7 @@ def test_the_gate_decides_and_a_rejection_changes_nothing(project, gate, result,
     answer = learn(own, "b", **result)
     assert reason in answer.reason
     assert (answer.status, current(own)) == (("rejected", "a") if reason else ("published", "a b"))
-    assert len(list(own.folder.glob("models/m/outputs/*"))) == (1 if reason else 2)
+    assert len(list(own.folder.glob("models/m/outputs/*"))) == 2  # A rejected model is kept, to be promoted by hand.
 
 
 def test_rejected_data_that_is_dropped_stays_out_even_of_a_running_update(project):

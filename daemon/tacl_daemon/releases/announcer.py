@@ -68,9 +68,10 @@ class Announcer:
     def _catch_up(self) -> None:
         try:
             while self._live_since() > (done := self._done()):
-                changes = ((record, record.change) for record in self._store.records(after=done))
-                record, version = next((r, c.version) for r, c in changes if isinstance(c, Version | Rollback))
-                self._insist(record, self._store.version(version))
+                record = next(
+                    each for each in self._store.records(after=done) if each.standing.live_since == each.number
+                )
+                self._insist(record, self._store.version(record.standing.live or 0))
                 if self._stopping.is_set():
                     return
                 # If another scheduler has got further meanwhile, this came late, and the live version must follow it.

@@ -28,7 +28,7 @@ from tacl_daemon.releases.publishing import conclusion
 def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> Pinned | Concluded:
     def choose() -> Pinning | Concluded:
         if model.data is None:
-            return Pinning(pin.update, ledger.number, ledger.standing.live)
+            return Pinning(pin.update, ledger.number, ledger.standing.head)
         # Only a search's first trial, or a request from before an upgrade, comes without a batch.
         names = None if pin.everything else tuple(dict.fromkeys(pin.batches))
         while True:
@@ -54,7 +54,7 @@ def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_u
         return conclusion(pin.update, result)
     found = store.pinning(pin.update)
     # An id may come again once the scheduler has forgotten it. "Stale" makes it draw another.
-    if ledger.result_of(pin.update) or (found and found.parent != ledger.standing.live):
+    if ledger.result_of(pin.update) or (found and found.parent != ledger.standing.head):
         return Concluded(pin.update, "stale")
     chosen = found or choose()
     if found is None and isinstance(chosen, Pinning):
@@ -117,7 +117,7 @@ class _Choice:
         return Pinning(
             self._update,
             ledger.number,
-            ledger.standing.live,
+            ledger.standing.head,
             place and remote.shown(place),
             new,
             old,
@@ -177,7 +177,11 @@ class _Choice:
                 raise Outdated(f"{later.path} is not in its list of data")
         for source in self._whole:
             live, own = ledger.live_extents.get(source), batch.extents[source]
-            if live and (live.version or 0) > (own.version or 0) and ledger.standing.live_since > batch.after:
+            if (
+                live
+                and (live.version or 0) > (own.version or 0)
+                and max(ledger.standing.live_since, ledger.standing.head_since) > batch.after
+            ):
                 raise Outdated("the live version has read a later version of the table")
         for number in range(batch.after + 1, ledger.number + 1):
             if isinstance(self._store.record(number).change, records.Rollback | records.Decided):
@@ -210,11 +214,13 @@ class _Choice:
             ledger.commit(Moved(moves=tuple((path, f"/{ledger.number + 1}/{path}") for path in sorted(paths))))
 
     def _nothing_new(self) -> Concluded:
-        live = self._ledger.standing.live
+        head = self._ledger.standing.head
         with suppress(FileNotFoundError):
             asked = chain.from_iterable(self._read(batch.new) for batch in self._batches)
-            if live and not any(chain.from_iterable(map(self._ledger.unlearnt, asked))):
-                return Concluded(self._update, "published", live)
+            if head and not any(chain.from_iterable(map(self._ledger.unlearnt, asked))):
+                if head in self._ledger.standing.waiting:
+                    return conclusion(self._update, self._store.version(head))
+                return Concluded(self._update, "published", head)
         return Concluded(self._update, "cancelled", reason="its data has been deleted, changed or held since")
 
 

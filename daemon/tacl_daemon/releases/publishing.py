@@ -1,14 +1,11 @@
-"""Puts a candidate through the gate, and commits it as the next version."""
+"""Puts an update's output through the gate, and commits it: as the live version, a candidate or a rejection."""
 
 import math
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from tacl.bus.messages import new_id
 from tacl.config.model import Gate, ModelConfig
@@ -16,12 +13,11 @@ from tacl.core.domain import REMEMBER_S
 from tacl.core.events import Concluded
 from tacl.core.instructions import Publish
 from tacl.errors import TaclError
-from tacl.sources.pieces import Piece
-from tacl.store import ModelStore, files, provenance, records
+from tacl.store import ModelStore, files, provenance, records, renames
 from tacl.store.checksums import Checksums, by_path, difference_in_sizes
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
-from tacl.store.records import Rejection, Version
+from tacl.store.records import Candidate, Rejection, Version
 from tacl.system import remote
 
 
@@ -33,12 +29,13 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     # A Redis that has lost data may have a published request again, in an update of another name.
     earlier = {request: ledger.version_with(request, time.time() - REMEMBER_S) for request in publish.requests}
     if earlier and all(earlier.values()):
-        return Concluded(publish.update, "published", max(filter(None, earlier.values())))
+        return conclusion(publish.update, store.version(max(filter(None, earlier.values()))))
     pinning, standing = store.pinning(publish.update), ledger.standing
-    if pinning is None or pinning.parent != standing.live or pinning.after > ledger.number:
+    if pinning is None or pinning.parent != standing.head or pinning.after > ledger.number:
         return Concluded(publish.update, "stale")
     since = [store.record(number).change for number in range(pinning.after + 1, ledger.number + 1)]
-    if any(_overturns(change, pinning) for change in since) or _repeats_changed(since, pinning, store):
+    pinned = store.pieces(pinning.new.key) if pinning.new else ()
+    if any(_outdates(change, pinning) for change in since) or renames.became_repeats(pinned, since):
         return Concluded(publish.update, "stale")
     folder = store.output_key(publish.update, publish.attempt)
     checksums = store.read(store.checksums_key(folder), Checksums)
@@ -52,8 +49,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         raise TaclError(f'{store.files.url(folder)} is missing; the worker and the scheduler must share one "store"')
     data = None
     if pinning.new:
-        moves = [move for change in since if isinstance(change, records.Noticed) for move in change.moves]
-        data = store.write_pieces(f"data/{new_id()}.jsonl", _followed(store.pieces(pinning.new.key), moves))
+        data = store.write_pieces(f"data/{new_id()}.jsonl", renames.followed(store.pieces(pinning.new.key), since))
     own, live = (score if math.isfinite(score) else None for score in publish.scores or (math.nan, math.nan))
     facts: dict[str, Any] = {
         "update": publish.update,
@@ -71,10 +67,14 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "restart": pinning.restart,
         "upstream": pinning.upstream,
     }
-    reason = model.gate and objection(model.gate, publish)
-    own_files: dict[str, Any] = {"folder": folder, "checksums": store.checksums_key(folder) if checksums else None}
-    version = standing.last_version + 1
-    result = Rejection(reason=reason, **facts) if reason else Version(version=version, **own_files, **facts)
+    facts |= {"folder": folder, "checksums": store.checksums_key(folder) if checksums else None}
+    gate, version = model.gate, standing.last_version + 1
+    if reason := gate and objection(gate, publish):
+        result = Rejection(reason=reason, **facts)
+    elif gate and gate.makes_candidates:
+        result = Candidate(version=version, canary=gate.canary is not None, **facts)
+    else:
+        result = Version(version=version, **facts)
     try:
         ledger.commit(result, keep=model.keep)
     except Overtaken:
@@ -88,6 +88,9 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
 def conclusion(update: str, result: records.Result) -> Concluded:
     if isinstance(result, records.Abandoned):
         return Concluded(update, "stale")
+    if isinstance(result, Candidate):
+        decider = "its canary's reports" if result.canary else "approval"
+        return Concluded(update, "candidate", result.version, f"it waits for {decider}")
     if isinstance(result, Version):
         return Concluded(update, "published", result.version)
     return Concluded(update, "rejected", reason=result.reason)
@@ -124,7 +127,7 @@ def objection(gate: Gate, candidate: Publish) -> str | None:
 
 def import_first(store: ModelStore, model: ModelConfig) -> None:
     """Make `start_from` version 1, if there is none yet, so that it can be served, compared with and gone back to."""
-    if model.start_from is None or ((last := store.last()) and last.standing.live):
+    if model.start_from is None or ((last := store.last()) and last.standing.last_version):
         return
     folder = store.output_key("start_from", new_id())
     with tempfile.TemporaryDirectory() as scratch:
@@ -138,37 +141,16 @@ def import_first(store: ModelStore, model: ModelConfig) -> None:
             raise TaclError(f"start_from = {remote.shown(model.start_from)!r}: the model there is empty")
         store.save_model(source, folder)
     update, checksums = f"start_from-{new_id()}", store.checksums_key(folder)
-    while not ((last := store.last()) and last.standing.live):
+    while not ((last := store.last()) and last.standing.last_version):
         with suppress(Overtaken):
             store.commit(last, Version(version=1, folder=folder, checksums=checksums, update=update, parent=None))
     store.mend_current()
 
 
-def _overturns(change: records.AnyChange, pinning: records.Pinning) -> bool:
+def _outdates(change: records.AnyChange, pinning: records.Pinning) -> bool:
     """Whether a record made after the pinning may have changed what is new."""
     if isinstance(change, records.Decided):
         return not set(change.holds).isdisjoint(pinning.joined)
-    return isinstance(change, records.Trained | records.Rollback | records.Excluded | records.Readmitted)
-
-
-def _repeats_changed(changes: list[records.AnyChange], pinning: records.Pinning, store: ModelStore) -> bool:
-    """Whether the pinned rows have since been found to repeat another file's, or been left to another file."""
-    repeats = [change for change in changes if isinstance(change, records.Repeated)]
-    if not repeats or pinning.new is None:
-        return False
-    claimed = {change.path: [each.piece.range for each in change.repeats] for change in repeats}
-    freed = {origin for change in repeats for origin in change.freed}
-    pieces = store.pieces(pinning.new.key)
-    return any(each.path in freed or list(each.without(claimed.get(each.path, ()))) != [each] for each in pieces)
-
-
-def _followed(pieces: Iterable[Piece], moves: list[tuple[str, str]]) -> Iterator[Piece]:
-    """The pieces under the paths that their files have after these moves."""
-    origins: dict[str, str] = {}
-    left: set[str] = set()
-    for old, new in moves:
-        if old in origins or old not in left:
-            origins[new] = origins.pop(old, old)
-        left.add(old)
-    now = {origin: path for path, origin in origins.items()}
-    return (replace(piece, path=now[piece.path], stamp="") if piece.path in now else piece for piece in pieces)
+    return isinstance(
+        change, records.Trained | records.Rollback | records.CandidateRejection | records.Excluded | records.Readmitted
+    )

@@ -10,7 +10,7 @@ from tacl.store import ModelStore
 from tacl.store.files import UNFINISHED, Folder
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
-from tacl.store.records import Abandoned, Result, Version, safe
+from tacl.store.records import Abandoned, Candidate, Rejection, Result, Version, rejection_label, safe
 
 KEPT_LOGS = 200
 # An update's folder is a leftover once the scheduler has not had it open for this long.
@@ -18,6 +18,7 @@ LEFTOVER_S = 600.0
 # Only a crash leaves a half-written file, so each scheduler looks once for those that are this old.
 DRAFT_S = 86_400.0
 _EXPIRED = "expired.json"
+_LABEL = re.compile(r"r?[1-9][0-9]*")
 # A project may have had a models/NAME/logs of its own before it came to tacl.
 _OWN_LOG = re.compile(rf"[^.]+\.[^.]+\.log|{re.escape(UNFINISHED)}\w+")
 
@@ -28,13 +29,18 @@ class Upkeep:
         self._expired: int | None = None
         self._strays: set[str] = set()
         self._next_sweep_s = 0.0
+        # The id of the last record as of which no candidate's files were due for removal.
+        self._candidates_checked = ""
 
     def discard(self, update: str) -> None:
         self._clear(safe(update))
-        self._ledger().summarise()
+        if (ledger := self._ledger()).standing.rejected or ledger.standing.waiting:
+            self._expire_candidates()
+        ledger.summarise()
 
     def tend(self, open_updates: set[str]) -> None:
         self._expire()
+        self._expire_candidates()
         if time.monotonic() >= self._next_sweep_s:
             if not self._next_sweep_s and isinstance(self._store.files, Folder):
                 self._sweep_drafts(self._store.files)
@@ -46,7 +52,15 @@ class Upkeep:
         files, outputs, ledger = self._store.files, f"outputs/{name}", self._ledger()
         if attempts := files.list(outputs):
             result = None if name.startswith(TRIAL_PREFIX) else self._final_result(ledger, name)
-            if isinstance(result, Version):
+            if isinstance(result, Version | Rejection) and result.folder:
+                if isinstance(result, Candidate | Rejection):
+                    label = (
+                        str(result.version)
+                        if isinstance(result, Candidate)
+                        else rejection_label(ledger.record_of(name))
+                    )
+                    files.point(f"candidates/{label}", "../" * isinstance(files, Folder) + result.folder)
+                    self._candidates_checked = ""
                 for folder in (f"{outputs}/{attempt}" for attempt in attempts):
                     if folder not in (result.folder, result.checksums):
                         files.remove(folder)
@@ -73,8 +87,26 @@ class Upkeep:
             store.write(_EXPIRED, version)
             self._expired = version
 
+    def _expire_candidates(self) -> None:
+        """Remove the files of candidates that can no longer be promoted. Each has a link in candidates/ until then."""
+        store, last = self._store, self._store.last()
+        if last is None or last.id == self._candidates_checked:
+            return
+        for label in filter(_LABEL.fullmatch, store.files.list("candidates")):
+            if last.standing.keeps(label):
+                continue
+            # It is later than `last`, or than a backup that was restored.
+            if int(label.lstrip("r")) > (last.standing.last_version if label.isdecimal() else last.number):
+                continue
+            record, closing = store.record_of(label, last), store.closing_record(label, last)
+            folder, live = getattr(record.change, "folder", None), closing and closing.standing.live
+            if folder and not (live and store.version(live, last).folder == folder):
+                store.files.remove(folder.rpartition("/")[0])
+            store.files.remove(f"candidates/{label}")
+        self._candidates_checked = last.id
+
     def _sweep_drafts(self, files: Folder) -> None:
-        for folder in (".", "data", "records", "versions"):
+        for folder in (".", "data", "records", "versions", "candidates"):
             for name, written_s in files.list(folder).items():
                 if name.startswith(UNFINISHED) and time.time() - written_s > DRAFT_S:
                     files.remove(f"{folder}/{name}")

@@ -155,7 +155,7 @@ class Term:
         for each in todo:
             if isinstance(each, Measure | Pin | Publish | Discard):
                 self._storekeeper.carry_out(each, self._answers.put, self._over)
-            elif isinstance(each, Settle) and each.outcome.status == "published":
+            elif isinstance(each, Settle) and each.outcome.status in ("published", "candidate"):
                 self._metrics.observe_latency(each.outcome.model, each.outcome.latency_s)
 
     def _follow_pools(self) -> None:

@@ -163,7 +163,7 @@ class Offers:
             return
         self._sources.touch(self._unlearnt.paths(name))
         # A refusal by the scheduler is also called rejected, but has no update.
-        if outcome.status == "published" or (outcome.status == "rejected" and outcome.update):
+        if outcome.status in ("published", "candidate") or (outcome.status == "rejected" and outcome.update):
             self._end(name)
             return
         pause_s = min(FIRST_PAUSE_S * 2 ** min(offer.failures, 20), LONGEST_PAUSE_S) * (name not in self._inherited)

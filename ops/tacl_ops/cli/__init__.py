@@ -18,7 +18,7 @@ COMMANDS = {
     "Start here": {"local": ["demo", "init", "up"], "doctor": ["doctor"]},
     "Look": {"status": ["status", "explain", "history", "workers"], "logs": ["logs"], "accounts": ["report"]},
     "Act": {"requests": ["submit", "cancel", "retry"], "tune": ["tune"], "control": ["pause", "resume", "drain"]},
-    "Versions and data": {"releases": ["versions", "rollback", "held", "resync"]},
+    "Versions and data": {"releases": ["versions", "rollback", "held", "resync"], "candidates": ["promote", "reject"]},
     "Run one part": {"daemons": ["scheduler", "watch"], "worker": ["worker"]},
     "What if": {"accounts": ["export"], "simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},
 }

@@ -11,7 +11,7 @@ from tacl_ops.operate.text import clock, table
 if TYPE_CHECKING:
     from tacl.config import Config
     from tacl.store import ModelStore
-    from tacl.store.records import Record, Standing, Trained
+    from tacl.store.records import Record, Trained, Version
 
 
 def versions(
@@ -20,7 +20,7 @@ def versions(
     as_json: AsJson = False,
     config: ConfigPath = None,
 ) -> None:
-    """Show a model's versions, with its rejections, rollbacks and holds."""
+    """Show a model's versions and candidates, with its promotions, rejections, rollbacks and holds."""
     _, store = _open(config, model)
     head = store.last()
     records = list(store.records(after=max(head.number - last, 0))) if head else []
@@ -30,7 +30,13 @@ def versions(
         print(f'model "{model}" has no version yet')
     else:
         columns = ("version", "when", "parent", "new data", "energy", "notes")
-        print(table(columns, [_describe(record, head.standing) for record in records]))
+        print(table(columns, [_describe(record, head, store) for record in records]))
+        if waiting := head.standing.waiting:
+            print(f'\n"tacl promote {model} {waiting[-1]}" makes it live, and "tacl reject" turns it down')
+        elif head.standing.rejected:
+            print(
+                f'\nthe last rejected model is kept; "tacl promote {model} {head.standing.rejected[-1]}" makes it live'
+            )
 
 
 def rollback(
@@ -148,24 +154,48 @@ def _data_of(change: "Trained") -> str:
     return "; ".join(parts) or "none"
 
 
-def _describe(record: "Record", now: "Standing") -> tuple[str, ...]:
+def _state_of(version: "Version", last: "Record", store: "ModelStore") -> str:
+    """A word for a version that is live or has never been; nothing for one that was live before."""
+    standing = last.standing
+    if version.version == standing.live:
+        return "live"
+    if version.version in standing.waiting:
+        return "canary" if version.version == standing.canary else "waiting"
+    if str(version.version) in standing.rejected:
+        return "rejected"
+    return "" if store.was_live(version, last) else "never live"
+
+
+def _by(who: str | None, reason: str) -> str:
+    return f"by {who}: {reason}" if reason else f"by {who}"
+
+
+def _describe(record: "Record", last: "Record", store: "ModelStore") -> tuple[str, ...]:
     from tacl.sources.patterns import shown
     from tacl.store import records
 
-    change, when = record.change, clock(record.at_s)
+    change, when, now = record.change, clock(record.at_s), last.standing
     match change:
         case records.Version() | records.Rejection():
             notes = [f"{name} {value:.4g}" for name, value in list(change.metrics.items())[:4]]
             if isinstance(change, records.Rejection):
-                name, notes = "rejected", [change.reason]
+                label = records.rejection_label(record.number)
+                name, notes = "rejected", [change.reason, *[f"kept as {label}"] * now.keeps(label)]
             else:
-                name = f"{change.version}{' (live)' * (change.version == now.live)}"
+                state = _state_of(change, last, store)
+                name = f"{change.version} ({state})" if state else str(change.version)
+                notes += [f"failed the gate, and promoted {_by(change.by, change.reason)}"] * bool(change.overrides)
                 notes += ["its files have expired"] * (change.version < now.oldest_kept)
             energy = str(change.energy) if change.energy.total_j else "unknown"
             data = _data_of(change)
             return name, when, str(change.base or "-"), data, energy, ", ".join(notes)
         case records.Rollback():
             name, note = "rollback", f"to version {change.version}"
+        case records.Promotion():
+            name, note = "promoted", f"version {change.version}, {_by(change.by, change.reason)}"
+        case records.CandidateRejection():
+            later = f" and the {len(change.withdrawn)} trained from it" * bool(change.withdrawn)
+            name, note = "rejected", f"version {change.version}{later}, {_by(change.by, change.reason)}"
         case records.Held():
             name, note = "held", f"{change.data.amount}, {change.reason} (hold {record.number})"
         case records.Adopted():

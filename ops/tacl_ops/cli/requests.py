@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 CANCEL_S = 10.0
 
 Wait = Annotated[
-    bool, typer.Option("--wait", help="Wait for the end; exit with 1 unless it is published or nothing is new.")
+    bool, typer.Option("--wait", help="Wait for the end; exit with 1 unless it makes a version or nothing is new.")
 ]
 
 
@@ -139,6 +139,10 @@ def _see_through(client: "Client", request: str, timeout_s: float | None, *, wai
     elif outcome and outcome.status == "published":
         took = show_duration(outcome.latency_s) + (", past its bound" if outcome.late else "")
         print(f"{outcome.model}: version {outcome.version} published after {took}")
+    elif outcome and outcome.status == "candidate":
+        took = show_duration(outcome.latency_s) + (", past its bound" if outcome.late else "")
+        print(f"{outcome.model}: version {outcome.version} trained after {took}, and not live: {outcome.reason}")
+        print(f'"tacl promote {outcome.model} {outcome.version}" makes it live')
     elif outcome and ended_well(outcome):
         print(f"{outcome.model}: nothing to do: {printable(outcome.reason)}")
     if outcome and not ended_well(outcome):

@@ -81,7 +81,7 @@ class Totals(Struct):
         return min(priced.covered_j / total_j, 1.0) if total_j else 0.0
 
     def add_request(self, request: RequestRecord) -> None:
-        served = request.status in ("published", "finished")
+        served = request.status in ("published", "candidate", "finished")
         self.requests += request.end_s is not None
         self.published += request.status == "published"
         self.failed += request.status in ("failed", "rejected")

@@ -1,0 +1,88 @@
+"""How each kind of record changes a model's standing: which version is live, and which candidates wait or are kept."""
+
+from msgspec.structs import replace
+
+from tacl.store.records import (
+    AnyChange,
+    Candidate,
+    CandidateRejection,
+    Promotion,
+    Rejection,
+    Rollback,
+    Standing,
+    Version,
+    rejection_label,
+)
+
+# The files of at most this many updates that failed the gate are kept, so that a person can still promote one.
+KEPT_REJECTIONS = 3
+
+
+def after(before: Standing, change: AnyChange, number: int, keep: int | None) -> Standing:
+    """The standing once `change` is record `number`. `keep` is the model's setting; with None, nothing expires."""
+    match change:
+        case Candidate():
+            canary = before.canary or (change.version if change.canary else None)
+            waiting = (*before.waiting, change.version)
+            standing = replace(
+                before,
+                last_version=change.version,
+                waiting=tuple(each for each in waiting if each == canary or each in waiting[-(keep or 0) :]),
+                rejected=(),
+                canary=canary,
+                has_canary_link=before.has_canary_link or change.canary,
+            )
+        case Version():
+            label = rejection_label(change.overrides) if change.overrides else None
+            standing = _gone_live(before, change.version, number, keep)
+            standing = replace(standing, last_version=change.version, waiting=(), rejected=(), canary=None)
+            standing = replace(standing, rejections_in_a_row=_rejected_after(before, label))
+        case Promotion():
+            waiting = tuple(each for each in before.waiting if each > change.version)
+            label = str(change.version)
+            standing = replace(
+                _gone_live(before, change.version, number, keep),
+                waiting=waiting,
+                rejected=() if change.restored else before.rejected,
+                canary=_next_canary(before, waiting),
+                rejections_in_a_row=_rejected_after(before, label) if change.restored else len(before.rejected),
+            )
+        case CandidateRejection():
+            waiting = tuple(each for each in before.waiting if each < change.version)
+            # An update that failed the gate was trained from the head, which is rejected now.
+            earlier = (label for label in before.rejected if label.isdecimal())
+            standing = replace(
+                before,
+                waiting=waiting,
+                rejected=(*map(str, before.waiting[len(waiting) :]), *earlier),
+                canary=_next_canary(before, waiting),
+                rejections_in_a_row=before.rejections_in_a_row + 1,
+            )
+        case Rejection():
+            numbered = [label for label in before.rejected if label.isdecimal()]
+            failed = [*before.rejected[len(numbered) :], *[rejection_label(number)] * bool(change.folder)]
+            rejected = (*numbered, *failed[-min(keep or KEPT_REJECTIONS, KEPT_REJECTIONS) :])
+            standing = replace(before, rejected=rejected, rejections_in_a_row=before.rejections_in_a_row + 1)
+        case Rollback():
+            standing = replace(before, live=change.version, live_since=number, waiting=(), rejected=(), canary=None)
+        case _:
+            return before
+    return standing if standing.head == before.head else replace(standing, head_since=number)
+
+
+def _gone_live(before: Standing, version: int, number: int, keep: int | None) -> Standing:
+    """The version that was live until now keeps its files, whatever `keep` says, so that a rollback is possible."""
+    oldest = min(version + 1 - keep, before.live or version) if keep else 1
+    return replace(before, live=version, live_since=number, oldest_kept=max(before.oldest_kept, oldest))
+
+
+def _next_canary(before: Standing, waiting: tuple[int, ...]) -> int | None:
+    """A canary stays until it is decided on. The newest candidate then takes its place."""
+    if before.canary is None or not waiting:
+        return None
+    return before.canary if before.canary in waiting else waiting[-1]
+
+
+def _rejected_after(before: Standing, label: str | None) -> int:
+    """How many rejected candidates have data that this rejected one lacks."""
+    return len(before.rejected) - 1 - before.rejected.index(label) if label in before.rejected else 0
