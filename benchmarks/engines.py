@@ -20,10 +20,10 @@ import structlog
 
 from clusters import engines
 from clusters.rig import Rig
-from pools.fake_kubernetes import FakeKubernetes, kept
+from pools.fake_kubernetes import FakeKubernetes, reconciling
 from project import Project
 from redis_servers import Server
-from tacl_daemon.engines.keeper import Wanted
+from tacl_daemon.engines.reconciler import WantedWorker
 from tacl_ops.local.private_redis import find_server
 
 
@@ -52,11 +52,11 @@ def calls(workers: int, seconds: float, folder: Path) -> None:
     with FakeKubernetes(folder) as server:
         os.environ["KUBECONFIG"] = str(server.kubeconfig)
         up = server.fill(engine := server.engine(), workers)
-        more = {f"new{n}": Wanted(f"new-{n}", False) for n in range(workers)}
-        with kept(engine, up, print) as keeper:
+        more = {f"new{n}": WantedWorker(f"new-{n}", False) for n in range(workers)}
+        with reconciling(engine, up, print) as reconciler:
             for what, wanted in (("up", up), ("more starting", up | more), ("stopping", {})):
                 first, cpu_s = len(server.calls), time.process_time()
-                keeper.want(wanted)
+                reconciler.want(wanted)
                 time.sleep(seconds)
                 times_s = sorted(at_s for at_s, _ in server.calls[first:])
                 most = max((bisect_left(times_s, at_s + 1) - n for n, at_s in enumerate(times_s)), default=0)

@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import structlog
 
+from tacl.core.backoff import backoff_s
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.records import Version, safe
@@ -81,11 +82,11 @@ class Follower(Generic[T]):
         self.close()
 
     def _follow(self) -> None:
-        pause_s = self._every_s
-        while not self._closed.wait(pause_s):
+        failures = 0
+        while not self._closed.wait(backoff_s(failures + 1, self._every_s, max(self._every_s, 30.0))):
             try:
                 self.refresh()
-                pause_s = self._every_s
+                failures = 0
             except Exception as error:  # The loader is the user's code.
-                pause_s = max(min(pause_s * 2, 30.0), self._every_s)
+                failures += 1
                 log.warning("version not loaded", model=self._store.name, error=repr(error))

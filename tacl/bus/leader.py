@@ -95,7 +95,7 @@ class Deposed(TaclError):
 
 
 class Lease:
-    """One term of leadership."""
+    """The right to lead, from `acquire` until it is resigned or runs out. A new attempt to lead needs a new Lease."""
 
     def __init__(self, connection: Connection, lease_s: float) -> None:
         self._connection, self._lease_s = connection, lease_s
@@ -104,7 +104,7 @@ class Lease:
         self._args = [new_id(), round(lease_s * 1000)]
         # Set by `acquire`: the last leader's log has been deleted or trimmed, and a new one begins.
         self.log_was_lost = False
-        # That of its last commit with decisions, which no failover should undo.
+        # The log position of its last commit with decisions, which no failover should undo.
         self.position = BEGINNING
         self._appends = 0
 
@@ -123,7 +123,7 @@ class Lease:
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
-        """For work that can outlast a lease on a busy machine, and that every next leader would have to do again."""
+        """Renew the lease in the background, around slow work that each following leader would have to repeat."""
         done = threading.Event()
 
         def renew() -> None:
@@ -142,7 +142,7 @@ class Lease:
         self._fenced(_CONFIRM)
 
     def append(self, messages: Sequence[Message]) -> None:
-        """For the leader's own events, which the next leader makes again if they are lost. Not for requests."""
+        """Append events that the next leader would make again if they were lost. It waits for no replica."""
         if messages:
             self._fenced(_APPEND, [encode(message) for message in messages])
             self._appends += 1
@@ -177,6 +177,7 @@ class Lease:
         self._fenced(_SKIP, [encode(skips)], durable=True)
 
     def set_aside(self, lines: Sequence[Line]) -> None:
+        """Keep copies of log entries that could not be decoded or applied, for a person to inspect."""
         with self._talking() as redis:
             redis.lpush(self._key("undecodable"), *(line.message for line in lines))
             redis.ltrim(self._key("undecodable"), 0, KEPT_UNDECODABLE - 1)

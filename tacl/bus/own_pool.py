@@ -1,4 +1,4 @@
-"""Two projects in one namespace would train, and cancel, each other's requests."""
+"""Checks that a namespace belongs to this project. Two in one would train, and cancel, each other's requests."""
 
 import os
 from contextlib import closing, nullcontext, suppress
@@ -13,7 +13,7 @@ from tacl.errors import TaclError
 
 
 class _Leader(Struct):
-    """As much of the scheduler's view as it takes."""
+    """The field of the scheduler's status that identifies its store."""
 
     store: str | None = None
 

@@ -10,7 +10,7 @@ OLDEST_VERSION = (6, 2)
 
 
 def require(connection: Connection) -> None:
-    """What every daemon does at its start."""
+    """Raise if Redis could lose writes, and warn if that cannot be checked. Every daemon calls this at its start."""
     if not check(connection):
         structlog.get_logger().warning(
             "Redis hides its settings", redis=connection.address, needs="appendonly yes, maxmemory-policy noeviction"
@@ -18,7 +18,7 @@ def require(connection: Connection) -> None:
 
 
 def warn(connection: Connection) -> None:
-    """For later on: a restart or a failover may have brought other settings, and to stop would help nobody."""
+    """Log an error if a restart or a failover has made Redis unsafe. A running daemon goes on all the same."""
     try:
         check(connection)
     except Unreachable:

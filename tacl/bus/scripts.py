@@ -5,7 +5,7 @@ PREAMBLE = """local log = KEYS[1]
 local ns = string.sub(log, 1, -4)
 """
 
-# What describes a log that has been deleted goes with it, and so does the leader.
+# If the log has been deleted, delete the keys that describe it and the leader's lease, and note the loss.
 FORGET_LOST_LOG = """
 if redis.call('EXISTS', log) == 0 then
   if redis.call('DEL', ns .. 'open', ns .. 'decisions')
@@ -23,7 +23,7 @@ local at_s = now[1] .. '.' .. string.rep('0', 6 - #tostring(now[2])) .. now[2]
 for i = first, #ARGV do redis.call('XADD', log, '*', 't', at_s, 'm', ARGV[i]) end
 """
 
-# Redis has a request from its append, which puts it in `open`, until its outcome expires.
+# Redis knows a request from its append, which puts it in `open`, until its outcome expires.
 IS_KNOWN = """
 local function is_known(request)
   return redis.call('EXISTS', ns .. 'outcome:' .. request) == 1

@@ -1,4 +1,4 @@
-"""Finding the primary. One Sentinel's word is not enough: it may have slept through a failover."""
+"""Finds the primary by asking a majority of the Sentinels, since any one of them may have missed a failover."""
 
 import time
 from typing import Any
@@ -11,7 +11,7 @@ from tacl.bus.address import Address
 
 TIMEOUT_S = 0.5
 # A Sentinel that did not answer is passed over for this long, while a majority does.
-SHUNNED_S = 10.0
+SKIPPED_S = 10.0
 
 
 class Sentinels:
@@ -52,7 +52,7 @@ class Sentinels:
         views: list[dict[str, Any]] = []
         errors, now_s = list[str](), time.monotonic()
         for name in sorted(self._clients, key=lambda name: self._failed_s.get(name, 0.0)):
-            if 2 * len(views) > len(self._clients) and now_s < self._failed_s.get(name, -SHUNNED_S) + SHUNNED_S:
+            if 2 * len(views) > len(self._clients) and now_s < self._failed_s.get(name, -SKIPPED_S) + SKIPPED_S:
                 continue
             try:
                 views.append(self._clients[name].sentinel_master(self._service))

@@ -32,7 +32,7 @@ end
 
 
 class WatcherBus(Bus):
-    """Its offers for a model are refused while another watcher holds that model."""
+    """A watcher's bus. Its requests for a model are refused while another watcher holds the lease on that model."""
 
     def __init__(self, url: str, namespace: str = "tacl", folder: Path = Path()) -> None:
         super().__init__(url, namespace, folder)

@@ -4,6 +4,7 @@ from heapq import heappush
 
 from msgspec.structs import replace
 
+from tacl.core.backoff import backoff_s
 from tacl.core.domain import LARGEST, Hardware, WorkerInfo
 from tacl.core.events import (
     PoolLimited,
@@ -158,8 +159,8 @@ def _fail(state: State, name: str, error: str) -> list[Instruction]:
         return []  # Starts that fail together count as one failure.
     # The work must not come back before another pool's worker is up for it.
     elsewhere_s = max((each.expected_boot_s for each in state.pools.values() if each is not pool), default=0.0)
-    pause_s = max(FIRST_PAUSE_S, 2 * elsewhere_s) * 2.0 ** min(pool.failures, 20)
-    pool.retry_s, pool.failures = state.now_s + min(pause_s, LONGEST_PAUSE_S), pool.failures + 1
+    pause_s = backoff_s(pool.failures + 1, max(FIRST_PAUSE_S, 2 * elsewhere_s), LONGEST_PAUSE_S)
+    pool.retry_s, pool.failures = state.now_s + pause_s, pool.failures + 1
     heappush(state.timers, (pool.retry_s, "pool", name))
     return [Notice("worker cannot start", "", name, error)]
 

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from tacl import config
 from tacl_daemon.engines import engine_of
-from tacl_daemon.engines.keeper import Keeper, Wanted
+from tacl_daemon.engines.reconciler import Reconciler, WantedWorker
 
 
 def load_pool(folder, more=""):
@@ -20,13 +20,13 @@ def load_pool(folder, more=""):
 
 
 @contextmanager
-def kept(engine, inherited, report):
-    keeper = Keeper(engine, inherited, report, confirm=lambda: None)
-    (thread := threading.Thread(target=keeper.run, daemon=True)).start()
+def reconciling(engine, inherited, report):
+    reconciler = Reconciler(engine, inherited, report, confirm=lambda: None)
+    (thread := threading.Thread(target=reconciler.run, daemon=True)).start()
     try:
-        yield keeper
+        yield reconciler
     finally:
-        keeper.close()
+        reconciler.close()
         thread.join()
 
 
@@ -62,7 +62,7 @@ class FakeKubernetes(ThreadingHTTPServer):
         for n in range(workers):
             labels = {"tacl/owner": engine.owner, "tacl/rental": f"r{n}", "tacl/worker": f"p-{n}"}
             self.add({"name": f"pod-{n}", "labels": labels})
-        return {f"r{n}": Wanted(f"p-{n}", True) for n in range(workers)}
+        return {f"r{n}": WantedWorker(f"p-{n}", True) for n in range(workers)}
 
     def count(self, method):
         return sum(own == method for _, own in self.calls)

@@ -10,16 +10,16 @@ from tacl.core.pools import Identity
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.system.shell import argv_of
-from tacl_daemon.engines.engine import Engine, Job
+from tacl_daemon.engines.engine import Engine, EngineJob
 
-# A note is made before the start command runs, and takes its second name when that has returned.
+# A note in the store is named STARTING before the start command runs, and STARTED once that has returned.
 STARTING, STARTED = "starting", "started"
 
 
 class Commands(Engine):
-    """An earlier leader's start may go on after this one's stop, so it is stopped again when it must be over."""
+    """An earlier leader's start command may outlast our stop command, so the stop is repeated after `start_timeout`."""
 
-    survey_s = 5.0
+    listing_pause_s = 5.0
 
     def __init__(self, name: str, config: Config) -> None:
         super().__init__(name, config)
@@ -27,16 +27,16 @@ class Commands(Engine):
         # By note, when a start that may still be under way was first stopped.
         self._first_stop_s: dict[str, float] = {}
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[EngineJob]:
         notes = [(key, *key.rpartition("/")[2].split(".", 2)) for key in self._store.list(self._folder)]
-        started = [Job(key, rental, worker) for key, stage, rental, worker in notes if stage == STARTED]
+        started = [EngineJob(key, rental, worker) for key, stage, rental, worker in notes if stage == STARTED]
         # A stop command may go by the worker's name alone, and must not hit a later rental's machine.
         taken = {job.worker for job in started}
-        starting = (Job(key, rental, worker) for key, stage, rental, worker in notes if stage == STARTING)
+        starting = (EngineJob(key, rental, worker) for key, stage, rental, worker in notes if stage == STARTING)
         due = (job for job in starting if job.id not in self._first_stop_s or self._must_be_over(job.id))
         return started + [job for job in due if job.worker not in taken]
 
-    def start(self, identity: Identity) -> Job:
+    def start(self, identity: Identity) -> EngineJob:
         first, second = (f"{self._folder}/{each}.{identity.rental}.{identity.worker}" for each in (STARTING, STARTED))
         self._store.put(first, b"")
         try:
@@ -44,9 +44,9 @@ class Commands(Engine):
         finally:
             self._store.put(second, b"")
             self._store.delete(first)
-        return Job(second, identity.rental, identity.worker)
+        return EngineJob(second, identity.rental, identity.worker)
 
-    def stop(self, job: Job) -> None:
+    def stop(self, job: EngineJob) -> None:
         own, is_final = self.settings, job.id.startswith(f"{self._folder}/{STARTED}.") or self._must_be_over(job.id)
         self._call("stop", own.stop, Identity(job.worker, job.rental, own.device, own.leave_after))
         if is_final:

@@ -1,4 +1,4 @@
-"""What every engine can do, and what the three have in common."""
+"""The interface of an engine, and the code that the Kubernetes, Slurm and command engines share."""
 
 import hashlib
 import os
@@ -24,10 +24,10 @@ CALL_TIMEOUT_S = 30.0
 LONGEST_REASON = 500
 
 
-class Job(NamedTuple):
+class EngineJob(NamedTuple):
     """What an engine holds for one rental: a pod, a Slurm job, or whatever a start command made.
 
-    pending: it waits for the engine. stuck: it will never run as it is. doomed: it runs, and will soon be preempted.
+    pending: it waits for the engine. stuck: it will never run as it is. preempting: it will soon be preempted.
     ending: it has been told to end. ended: nothing runs, and something is left to remove. gone: nothing is left.
     """
 
@@ -35,22 +35,22 @@ class Job(NamedTuple):
     id: str
     rental: str
     worker: str
-    state: Literal["pending", "stuck", "running", "doomed", "ending", "ended", "gone"] = "pending"
+    state: Literal["pending", "stuck", "running", "preempting", "ending", "ended", "gone"] = "pending"
     # In the engine's words, why it waits or has ended.
     reason: str = ""
     preempted: bool = False
 
 
 class Engine(ABC):
-    """One pool's way to its jobs. Its methods block, may run on several threads at once, and raise TaclError."""
+    """Lists, starts and stops one pool's jobs. Its methods block, may run on several threads, and raise TaclError."""
 
     # The least time between two listings.
-    survey_s = 3.0
+    listing_pause_s = 3.0
 
     def __init__(self, name: str, config: Config) -> None:
         self.name = name
         self.reconfigure(config)
-        # It marks this pool's jobs. Whoever has the same store and namespace is the same tacl, whatever its Redis.
+        # `owner` labels this pool's jobs. It leaves Redis out, so that the jobs are still found if Redis moves.
         store = config.store.rstrip("/") if "://" in config.store else os.path.realpath(config.store)
         self.owner = hashlib.sha256(os.fsencode(f"{config.namespace}\n{store}\n{name}")).hexdigest()[:12]
         self._lock, self._next_call_s = threading.Lock(), 0.0
@@ -60,22 +60,22 @@ class Engine(ABC):
         self._config = config
 
     @abstractmethod
-    def jobs(self) -> list[Job]:
-        """Every job of this pool, and no other. It has all whose `start` had returned before the call."""
+    def jobs(self) -> list[EngineJob]:
+        """Every job of this pool, and no other. It includes each job whose `start` had returned before the call."""
 
     @abstractmethod
-    def start(self, identity: Identity) -> Job:
-        """A start that raises may still have left a job."""
+    def start(self, identity: Identity) -> EngineJob:
+        """Start a job that runs this worker. If it raises, the job may exist all the same."""
 
     @abstractmethod
-    def stop(self, job: Job) -> None:
-        """A job that is gone already is no error."""
+    def stop(self, job: EngineJob) -> None:
+        """Stop the job and remove it. A job that is already gone is not an error."""
 
     @abstractmethod
     def check(self) -> Iterator[str]:
         """For `tacl doctor`: try what can be tried without starting a worker, and say what was found to be right."""
 
-    def last_words(self, job: Job) -> str:
+    def last_output(self, job: EngineJob) -> str:
         """What the worker of an ended job printed last, if that is not in the job's reason."""
         return ""
 
@@ -102,7 +102,7 @@ class Engine(ABC):
         text: str = "",
         timeout_s: float = CALL_TIMEOUT_S,
     ) -> str:
-        """Give a program `text` to read, and return what it printed. What it leaves in the background lives on.
+        """Run a program with `text` as its input, and return its output. Its background processes are left running.
 
         It has the scheduler's environment with these `changes`, where None takes a variable out.
         """
@@ -140,6 +140,6 @@ class Engine(ABC):
 
 
 def one_line(reason: str) -> str:
-    """A long reason has its cause first, and a worker's last words last."""
+    """Shorten a reason in the middle, since it starts with its cause and ends with the worker's last output."""
     line, half = " ".join(reason.encode(errors="replace").decode().split()), LONGEST_REASON // 2
     return line if len(line) <= LONGEST_REASON else f"{line[:half]} … {line[-half:]}"

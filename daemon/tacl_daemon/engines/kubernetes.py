@@ -1,4 +1,4 @@
-"""Kubernetes, through its official client. A worker is one bare pod, and a label says whose it is."""
+"""Kubernetes, through its official client. A worker is one bare pod, and a label says which pool it belongs to."""
 
 import json
 import os
@@ -17,13 +17,13 @@ from kubernetes import config as kubeconfig
 from tacl.config import Config
 from tacl.core.pools import Identity
 from tacl.errors import TaclError
-from tacl_daemon.engines.engine import CALL_TIMEOUT_S, Engine, Job
+from tacl_daemon.engines.engine import CALL_TIMEOUT_S, Engine, EngineJob
 
 OWNER, RENTAL, WORKER = "tacl/owner", "tacl/rental", "tacl/worker"
 PODS_PER_CALL = 500
 OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # A container that waits for one of these reasons does so until a person acts. A single failed pull is not among them.
-HOPELESS = {
+STUCK_REASONS = {
     "ImagePullBackOff",
     "ErrImageNeverPull",
     "InvalidImageName",
@@ -33,7 +33,7 @@ HOPELESS = {
 Json = dict[str, Any]
 
 
-class Refusal(TaclError):
+class ApiError(TaclError):
     def __init__(self, status: int, words: str) -> None:
         super().__init__(words)
         self.status = status
@@ -42,12 +42,12 @@ class Refusal(TaclError):
 class Kubernetes(Engine):
     def __init__(self, name: str, config: Config) -> None:
         super().__init__(name, config)
-        # With the namespace for a template that names none.
+        # The client, and the default namespace for a template that names none.
         self._connection: tuple[Any, str] | None = None
-        # Every one that the template has named, so that an edit of it leaves no pod unseen.
+        # Every namespace that the template has named, so that pods are still found after an edit.
         self._namespaces: frozenset[str] = frozenset()
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[EngineJob]:
         try:
             self._namespaces |= {self._namespace_of(self._manifest())}
         except TaclError:
@@ -55,14 +55,14 @@ class Kubernetes(Engine):
                 raise
         return [_job(pod) for namespace in self._namespaces for pod in self._pods(namespace)]
 
-    def start(self, identity: Identity) -> Job:
+    def start(self, identity: Identity) -> EngineJob:
         return _job(self._create(identity))
 
-    def stop(self, job: Job) -> None:
+    def stop(self, job: EngineJob) -> None:
         namespace, name = job.id.split("/")
         try:
             self._call("DELETE", namespace, f"pods/{name}", {})
-        except Refusal as refusal:
+        except ApiError as refusal:
             if refusal.status != 404:
                 raise
 
@@ -103,7 +103,7 @@ class Kubernetes(Engine):
         metadata["name"] = f"tacl-{re.sub('[^a-z0-9]+', '-', identity.worker.lower())[:40]}-{identity.rental}"
         labels = {OWNER: self.owner, RENTAL: identity.rental, WORKER: identity.worker}
         metadata["labels"] = (metadata.get("labels") or {}) | labels
-        # A worker that leaves must stay away.
+        # A worker that exits has been given back, so Kubernetes must not restart it.
         spec["restartPolicy"] = "Never"
         address = {"name": "TACL_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
         own = [{"name": name, "value": value} for name, value in identity.environment().items()]
@@ -117,7 +117,7 @@ class Kubernetes(Engine):
     def _connect(self) -> tuple[Any, str]:
         if self._connection is None:
             settings, context = client.Configuration(), self.settings.context
-            settings.retries = 0  # They would not keep to the pool's rate of calls.
+            settings.retries = 0  # Retries would not keep to the pool's rate of calls.
             try:
                 if "KUBERNETES_SERVICE_HOST" in os.environ and not (context or os.environ.get("KUBECONFIG")):
                     kubeconfig.load_incluster_config(settings)
@@ -135,7 +135,7 @@ class Kubernetes(Engine):
         return self._connection
 
     def _call(self, method: str, namespace: str, path: str, query: Json, body: Json | None = None) -> Json:
-        """In plain JSON. The client's typed objects refuse "cpu: 4", drop unknown keys, and are slow."""
+        """Call the API with plain JSON. The client's typed objects refuse "cpu: 4", drop unknown keys, and are slow."""
         api, path = self._connect()[0], f"/api/v1/namespaces/{quote(namespace, safe='')}/{path}"
         self._await_turn()
         try:
@@ -152,13 +152,13 @@ class Kubernetes(Engine):
         try:
             said: Json = json.loads(text)
         except ValueError:
-            raise Refusal(status, f"Kubernetes answers with {status}: {text!s:.200}") from None
+            raise ApiError(status, f"Kubernetes answers with {status}: {text!s:.200}") from None
         if not 200 <= status < 300:
-            raise Refusal(status, said.get("message") or f"Kubernetes answers with {status}")
+            raise ApiError(status, said.get("message") or f"Kubernetes answers with {status}")
         return said
 
 
-def _job(pod: Json) -> Job:
+def _job(pod: Json) -> EngineJob:
     metadata, status = pod["metadata"], pod.get("status") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
     deleted = "deletionTimestamp" in metadata
@@ -173,11 +173,11 @@ def _job(pod: Json) -> Job:
     reason = ": ".join(filter(None, [cause.get("reason"), cause.get("message")]))
     reason = f"pod {metadata['name']}: {reason or status.get('phase', 'Pending')}"
     ids = f"{metadata['namespace']}/{metadata['name']}", metadata["labels"][RENTAL], metadata["labels"][WORKER]
-    job = Job(*ids, reason=reason, preempted=deleted or disrupted or status.get("reason") == "Evicted")
+    job = EngineJob(*ids, reason=reason, preempted=deleted or disrupted or status.get("reason") == "Evicted")
     if status.get("phase") in ("Succeeded", "Failed"):
         return job._replace(state="gone" if deleted else "ended")
     if deleted:
         return job._replace(state="ending")
-    if any(each.get("reason") in HOPELESS for each in waits):
+    if any(each.get("reason") in STUCK_REASONS for each in waits):
         return job._replace(state="stuck")
     return job._replace(state="running" if status.get("phase") == "Running" else "pending")

@@ -25,7 +25,7 @@ LOOK_BACK_S = 86_400.0
 log = structlog.get_logger()
 
 
-class Notifier:
+class NotificationService:
     """It works on threads of its own, and no error in them reaches the scheduler."""
 
     def __init__(

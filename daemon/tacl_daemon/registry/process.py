@@ -31,7 +31,7 @@ _ENVIRONMENT = {
 }
 
 
-class _Job(msgspec.Struct):
+class _SyncJob(msgspec.Struct):
     settings: MlflowConfig
     store: str
     # None: only check that the registry answers.
@@ -67,7 +67,7 @@ class RegistryProcess:
         watchdog.daemon = True
         watchdog.start()
         try:
-            process.stdin.write(msgspec.json.encode(_Job(settings, store, model, team)) + b"\n")
+            process.stdin.write(msgspec.json.encode(_SyncJob(settings, store, model, team)) + b"\n")
             process.stdin.flush()
             answer = msgspec.json.decode(process.stdout.readline(), type=_Answer)
         except (OSError, ValueError):
@@ -107,7 +107,7 @@ def serve() -> None:
     with suppress(OSError):
         os.nice(10)
     for line in sys.stdin.buffer:
-        job = msgspec.json.decode(line, type=_Job)
+        job = msgspec.json.decode(line, type=_SyncJob)
         try:
             from tacl_daemon.registry.syncing import Registry
 

@@ -12,6 +12,7 @@ import structlog
 
 from tacl.bus import Bus
 from tacl.config import Config
+from tacl.core.backoff import backoff_s
 from tacl.core.events import Concluded, Event
 from tacl.core.instructions import Discard, Measure, Pin, Publish
 from tacl.errors import TaclError
@@ -46,7 +47,7 @@ class Storekeeper:
 
     def carry_out(self, task: Task, answer: Callable[[Event], None], over: threading.Event) -> None:
         """Nothing more is tried once `over` is set: the next leader asks again."""
-        self._queue(task.model, partial(self._try, task, answer, over, FIRST_PAUSE_S))
+        self._queue(task.model, partial(self._try, task, answer, over, 0))
 
     def tend(self, model: str, open_updates: set[str], over: threading.Event) -> None:
         """Housekeeping, unless the model has a job under way. So nothing is pinned that `open_updates` lacks."""
@@ -76,7 +77,7 @@ class Storekeeper:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self.releases.close()
 
-    def _try(self, task: Task, answer: Callable[[Event], None], over: threading.Event, pause_s: float) -> None:
+    def _try(self, task: Task, answer: Callable[[Event], None], over: threading.Event, failures: int) -> None:
         if over.is_set():
             self._errors.pop((task.model, "task"), None)
             return
@@ -91,7 +92,8 @@ class Storekeeper:
             except TaclError as error:
                 answer(Concluded(task.update, "failed", reason=str(error)))
             except Exception:
-                again = partial(self._try, task, answer, over, min(2 * pause_s, LONGEST_PAUSE_S))
+                again = partial(self._try, task, answer, over, failures + 1)
+                pause_s = backoff_s(failures + 1, FIRST_PAUSE_S, LONGEST_PAUSE_S)
                 timer = threading.Timer(pause_s, self._queue, (task.model, again))
                 timer.daemon = True
                 timer.start()

@@ -1,11 +1,11 @@
 """What the pages keep of the store, so that a browser left open does not keep reading it."""
 
-import time
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from cachetools import TLRUCache
 
 from tacl.errors import TaclError
 from tacl.store import Store
@@ -42,7 +42,8 @@ class Memory:
     def __init__(self, scene: Scene) -> None:
         self.scene, self.problems = scene, list[str]()
         self._store = Store(scene.config.store) if scene.config else None
-        self._kept: dict[Hashable, tuple[float, Any, str]] = {}
+        # By key: for how long it is kept, the value, and the error of a failed read.
+        self._kept: TLRUCache[Hashable, tuple[float, Any, str]] = TLRUCache(MOST_KEPT, _expiry_s)
         self._order: tuple[list[str], list[str]] = [], []
         self._earlier: Digest | None = None
 
@@ -123,13 +124,16 @@ class Memory:
         return joined(reversed(digests))
 
     def _cached(self, key: Hashable, for_s: float, read: Callable[[], T], otherwise: T) -> T:
-        clock_s = time.monotonic()
-        self._kept = {key: kept for key, kept in list(self._kept.items())[-MOST_KEPT:] if kept[0] > clock_s}
-        if key not in self._kept:
+        if (kept := self._kept.get(key)) is None:
             try:
-                self._kept[key] = clock_s + for_s, read(), ""
+                kept = for_s, read(), ""
             except (OSError, TaclError) as error:
-                self._kept[key] = clock_s + RETRY_S, otherwise, str(error)
-        value: T = self._kept[key][1]
-        self.problems += filter(None, [self._kept[key][2]])
+                kept = RETRY_S, otherwise, str(error)
+            self._kept[key] = kept
+        value: T = kept[1]
+        self.problems += filter(None, [kept[2]])
         return value
+
+
+def _expiry_s(_key: Hashable, kept: tuple[float, Any, str], now_s: float) -> float:
+    return now_s + kept[0]

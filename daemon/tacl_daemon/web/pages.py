@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
+from cachetools import TLRUCache
 
 from tacl.core import units
 from tacl.core.domain import CARBON
@@ -37,34 +38,37 @@ class Page(NamedTuple):
     body: bytes
 
 
+def _page_cache() -> TLRUCache[str, tuple[float, Page]]:
+    """By address, when a page expires on the monotonic clock, and the page."""
+    return TLRUCache(MOST_KEPT, lambda _key, kept, _now_s: kept[0])
+
+
 class Pages:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._memory: Memory | None = None
-        self._kept: dict[str, tuple[float, Page]] = {}
+        self._kept = _page_cache()
         self._rested_s = 0.0
 
     def answer(self, path: str, asked: dict[str, str], scene: Scene | None, role: Role) -> Page:
         """Without a scene, the page only says the scheduler's `role`."""
         if scene is None or scene.reports is None:
-            self._memory, self._kept = None, {}
+            self._memory, self._kept = None, _page_cache()
             role = "starting" if role == "leading" else role
             values: dict[str, object] = {"role": ROLES[role], "starting": role == "starting"}
             return Page(HTTPStatus.OK, self._render("absent", path, asked, None, values))
         if not self._lock.acquire(timeout=PATIENCE_S):
             return Page(HTTPStatus.SERVICE_UNAVAILABLE, b"An earlier page is still being made; the store may hang.\n")
         try:
-            key, clock_s = f"{path}?{urlencode(asked, errors='replace')}", time.monotonic()
-            kept = {name: each for name, each in list(self._kept.items())[-MOST_KEPT:] if each[0] > clock_s}
-            if key not in kept:
-                time.sleep(max(self._rested_s - clock_s, 0))
+            key = f"{path}?{urlencode(asked, errors='replace')}"
+            if (kept := self._kept.get(key)) is None:
+                time.sleep(max(self._rested_s - time.monotonic(), 0))
                 began_s = time.thread_time()
                 page = self._make(path, asked, scene)
                 took_s, clock_s = time.thread_time() - began_s, time.monotonic()
-                kept[key] = clock_s + min(max(KEPT_FOR * took_s, LEAST_KEPT_S), LONGEST_KEPT_S), page
+                kept = self._kept[key] = clock_s + min(max(KEPT_FOR * took_s, LEAST_KEPT_S), LONGEST_KEPT_S), page
                 self._rested_s = clock_s + REST * took_s
-            self._kept = kept
-            return kept[key][1]
+            return kept[1]
         finally:
             self._lock.release()
 

@@ -14,6 +14,7 @@ from tacl.bus import Bus, safety
 from tacl.bus.log import Log
 from tacl.bus.own_pool import require_own_pool
 from tacl.config import Config
+from tacl.core.backoff import backoff_s
 from tacl.errors import TaclError, Unreachable
 from tacl_ops.local.private_redis import PrivateRedis
 from tacl_workers.devices import locks
@@ -36,7 +37,7 @@ class Part:
         self.name, self._lock, self._output = words[0], lock, output
         self._stop_s = config.worker.grace + STOP_S
         self._command = [sys.executable, "-P", "-m", "tacl_ops", *words, "--config", str(config.path)]
-        self._pause_s = 0.0
+        self._deaths = 0
         self._restart_s: float | None = None
         self._start()
 
@@ -61,8 +62,8 @@ class Part:
         if self._restart_s is None:
             self.ask_to_stop()
             steady = clock_s - self._started_s > 2 * LONGEST_PAUSE_S
-            self._pause_s = POLL_S if steady else min(max(2 * self._pause_s, POLL_S), LONGEST_PAUSE_S)
-            self._restart_s = clock_s + self._pause_s
+            self._deaths = 1 if steady else self._deaths + 1
+            self._restart_s = clock_s + backoff_s(self._deaths, POLL_S, LONGEST_PAUSE_S)
             log.warning("a part died; starting it again", name=self.name, exit_code=code)
         elif clock_s >= self._restart_s:
             self._start()

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from stat import S_ISREG
 from typing import IO, Any, NamedTuple
 
@@ -71,7 +72,7 @@ class Tree:
         # Whether this machine's kernel sees every write.
         self.is_near = self.is_local and not is_mounted_remotely(self.root)
         self._marker = marker
-        self._prefixes: dict[tuple[str, str], Prefixes] = {}
+        self._prefixes = lru_cache(maxsize=16)(lambda path, stamp: Prefixes())
         self._prefetched: dict[str, bytes] = {}
         inside = (store or "").removeprefix("file://").rstrip("/")
         self._store = inside[len(self.root) + 1 :] + "/" if inside.startswith(self.root + "/") else None
@@ -241,11 +242,7 @@ class Tree:
 
     def prefixes(self, path: str, stat: Stat) -> Prefixes:
         """Those of the last few files are kept."""
-        if (key := (path, stat.stamp)) not in self._prefixes:
-            if len(self._prefixes) > 16:
-                self._prefixes.clear()
-            self._prefixes[key] = Prefixes()
-        return self._prefixes[key]
+        return self._prefixes(path, stat.stamp)
 
     def contains(self, piece: Piece, path: str, stat: Stat | None, opened: Content | None = None) -> bool:
         """Whether the file at `path` has the content that the piece was cut from, or more lines behind that."""

@@ -1,7 +1,8 @@
-"""Makes one pool's jobs match its rentals, on a thread of its own, for one term of leadership.
+"""Makes one pool's jobs match its rentals, on a thread of its own, for as long as this scheduler leads.
 
-A rental is started at most once, by the leader that granted it. A job without a rental is stopped, and a rental without
-a job is ended, after which the planner asks anew.
+A rental is the scheduler's record that a worker should be up, and a job is what the engine runs for it. A rental's job
+is started at most once, by the leader that granted the rental. A job without a rental is stopped. A rental whose job is
+gone is ended, and the planner may then ask for another.
 """
 
 import queue
@@ -19,11 +20,11 @@ import structlog
 from tacl.core.events import Event, RentalEnded, StartDelayed
 from tacl.core.pools import Identity
 from tacl.errors import TaclError
-from tacl_daemon.engines.engine import Engine, Job, one_line
+from tacl_daemon.engines.engine import Engine, EngineJob, one_line
 
 CALLS_AT_ONCE = 16
 # The time between two listings of a pool with no job, and the share of the time that listing may take.
-IDLE_SURVEY_S, SURVEY_SHARE = 60.0, 0.1
+IDLE_LISTING_S, LISTING_SHARE = 60.0, 0.1
 # A job that is still there this long after a stop is stopped again.
 STOP_AGAIN_S = 20.0
 
@@ -32,24 +33,28 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 
-class Wanted(NamedTuple):
+class WantedWorker(NamedTuple):
     worker: str
     joined: bool
     # It has taken longer than the pool's starts usually do.
     overdue: bool = False
 
 
-class Keeper:
+class Reconciler:
     """`report` appends an event to the log. `confirm` raises unless this scheduler still leads."""
 
     def __init__(
-        self, engine: Engine, wanted: dict[str, Wanted], report: Callable[[Event], None], confirm: Callable[[], None]
+        self,
+        engine: Engine,
+        wanted: dict[str, WantedWorker],
+        report: Callable[[Event], None],
+        confirm: Callable[[], None],
     ) -> None:
         self.engine, self._report, self._confirm = engine, report, confirm
-        # By rental, as are the rest. Other threads replace it whole.
+        # The key of this and the next collections is a rental's id. Other threads replace `_wanted` whole.
         self._wanted = wanted
-        self._jobs: dict[str, Job] = {}
-        # When its start returned, or else when this term first knew of it. No rental in here is started again.
+        self._jobs: dict[str, EngineJob] = {}
+        # When its start returned, or else when this leader first knew of it. No rental in here is started again.
         self._started_s = dict.fromkeys(wanted, time.monotonic())
         self._inherited = set(wanted)
         self._ended: set[str] = set()
@@ -57,36 +62,36 @@ class Keeper:
         self._stop_errors: dict[str, str] = {}
         # The workers that a call is under way for.
         self._calling: set[str] = set()
-        self._todo: deque[Job | Identity] = deque()
+        self._todo: deque[EngineJob | Identity] = deque()
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._surveyed_s, self._pause_s, self._survey_error = -inf, 0.0, ""
+        self._listed_s, self._pause_s, self._listing_error = -inf, 0.0, ""
         # A failed start may have left a job that no listing has shown yet.
         self._unsure, self._closed = True, False
         self._delay: StartDelayed | None = None
-        # For other threads to read: the jobs that will soon be preempted, and what keeps it from its work.
-        self.doomed: list[Job] = []
+        # For other threads to read: the jobs that will soon be preempted, and any failure of the engine.
+        self.preempting: list[EngineJob] = []
         self.problem = ""
 
     @property
     def has_nothing_to_stop(self) -> bool:
-        """As far as it knows, or can find out."""
-        return not (self._wanted or self._jobs or self._calling or (self._unsure and not self._survey_error))
+        """Whether no job is known or wanted. If jobs cannot be listed, it goes by the last listing."""
+        return not (self._wanted or self._jobs or self._calling or (self._unsure and not self._listing_error))
 
-    def want(self, wanted: dict[str, Wanted]) -> None:
+    def want(self, wanted: dict[str, WantedWorker]) -> None:
         if wanted != self._wanted:
             self._wanted = wanted
             self._inbox.put(self._todo.clear)
 
     def close(self) -> None:
-        """The jobs stay, for the next leader."""
+        """End the thread. The jobs keep running, and the next leader takes them over."""
         self._closed = True
         self._inbox.put(self._todo.clear)
 
     def run(self) -> None:
         while not self._closed:
-            pause_s = max(self._pause_s, IDLE_SURVEY_S * (self.has_nothing_to_stop and not self._survey_error))
-            if (wait_s := self._surveyed_s + pause_s - time.monotonic()) <= 0:
-                self._survey()
+            pause_s = max(self._pause_s, IDLE_LISTING_S * (self.has_nothing_to_stop and not self._listing_error))
+            if (wait_s := self._listed_s + pause_s - time.monotonic()) <= 0:
+                self._list_jobs()
                 continue
             self._dispatch()
             with suppress(queue.Empty):
@@ -94,31 +99,31 @@ class Keeper:
                 for _ in range(self._inbox.qsize()):
                     self._inbox.get_nowait()()
             stop_error = next(iter(self._stop_errors.values()), "")
-            self.problem = (self._survey_error and f"cannot list its jobs: {self._survey_error}") or stop_error
+            self.problem = (self._listing_error and f"cannot list its jobs: {self._listing_error}") or stop_error
 
-    def _survey(self) -> None:
+    def _list_jobs(self) -> None:
         began_s = time.monotonic()
         listed, error = self._try(self.engine.jobs)
         if listed is not None:
-            # Every listed job is older than this word, so it cannot be a later leader's.
+            # If we still lead after the listing, no listed job can be a later leader's.
             self._confirm()
             # Of two jobs for one rental, the one that is not gone counts.
             jobs = {job.rental: job for job in sorted(listed, key=lambda job: job.state != "gone")}
             self._jobs = {rental: job for rental, job in jobs.items() if job.state != "gone"}
             self._unsure = bool(self._calling)
-            self._judge(jobs)
-        if error and error != self._survey_error:
+            self._end_finished_rentals(jobs)
+        if error and error != self._listing_error:
             log.error("cannot list a pool's jobs", pool=self.engine.name, error=error)
-        self._survey_error, self._surveyed_s = error, time.monotonic()
-        self._pause_s = max(self.engine.survey_s, (self._surveyed_s - began_s) / SURVEY_SHARE * (not error))
+        self._listing_error, self._listed_s = error, time.monotonic()
+        self._pause_s = max(self.engine.listing_pause_s, (self._listed_s - began_s) / LISTING_SHARE * (not error))
         self._watch_starts()
-        self._forget()
+        self._drop_old_rentals()
         self._todo.clear()
 
-    def _judge(self, jobs: dict[str, Job]) -> None:
+    def _end_finished_rentals(self, jobs: dict[str, EngineJob]) -> None:
         """End the rentals whose jobs are over."""
         wanted = self._wanted
-        self.doomed = [job for job in jobs.values() if job.state == "doomed"]
+        self.preempting = [job for job in jobs.values() if job.state == "preempting"]
         for rental, (worker, joined, _) in wanted.items():
             if worker in self._calling:
                 continue
@@ -130,12 +135,12 @@ class Keeper:
                 continue
             self._started_s.setdefault(rental, time.monotonic())
             if job.state in ("ended", "gone") or (job.state == "stuck" and not joined):
-                words = "" if joined or job.state == "stuck" else self.engine.last_words(job)
+                words = "" if joined or job.state == "stuck" else self.engine.last_output(job)
                 reason = ": ".join(filter(None, [job.reason, words]))
                 self._end(rental, worker, reason, preempted=job.preempted and joined)
 
     def _watch_starts(self) -> None:
-        """Give up on those that take too long, and tell of the oldest that is overdue."""
+        """End the rentals whose workers have not joined by `start_timeout`, and report the oldest overdue start."""
         now_s, timeout_s, delay = time.monotonic(), self.engine.settings.start_timeout, None
         for rental, (worker, joined, overdue) in self._wanted.items():
             if joined or rental not in self._started_s or rental in self._ended:
@@ -152,7 +157,7 @@ class Keeper:
             self._report(delay)
         self._delay = delay
 
-    def _forget(self) -> None:
+    def _drop_old_rentals(self) -> None:
         wanted, jobs = self._wanted, self._jobs
         self._started_s = {rental: at_s for rental, at_s in self._started_s.items() if rental in wanted}
         self._ended &= wanted.keys()
@@ -172,35 +177,35 @@ class Keeper:
             if (item := self._todo.popleft()).worker in self._calling:
                 continue
             self._calling.add(item.worker)
-            call = self._stop if isinstance(item, Job) else self._start
+            call = self._stop if isinstance(item, EngineJob) else self._start
             threading.Thread(target=call, args=(item,), daemon=True).start()
 
-    def _differences(self) -> list[Job | Identity]:
-        """Stops come first, since they save money. A worker is started only once its name's last job is stopped."""
+    def _differences(self) -> list[EngineJob | Identity]:
+        """The jobs to stop, first since that saves money, and the workers to start once no old job has their name."""
         wanted, own, stale_s = self._wanted, self.engine.settings, time.monotonic() - STOP_AGAIN_S
         surplus = [job for job in self._jobs.values() if job.rental not in wanted and job.state != "ending"]
-        todo: list[Job | Identity] = [job for job in surplus if self._stopped_s.get(job.rental, -inf) < stale_s]
+        todo: list[EngineJob | Identity] = [job for job in surplus if self._stopped_s.get(job.rental, -inf) < stale_s]
         errors = {job.worker: self._stop_errors[job.rental] for job in surplus if job.rental in self._stop_errors}
         taken = {job.worker for job in todo}
         for rental, (worker, _, _) in wanted.items():
             if rental in self._started_s or rental in self._ended or worker in self._calling:
                 continue
             # Without a listing, it could not stop what it started, or tell whether the name is free.
-            if error := errors.get(worker) or self._survey_error:
+            if error := errors.get(worker) or self._listing_error:
                 self._end(rental, worker, error)
             elif worker not in taken:
                 todo.append(Identity(worker, rental, own.device, own.leave_after))
         return todo
 
-    # These two run on threads of their own, and leave what they find for the keeper's.
+    # These two run on threads of their own, and pass their results to the reconciler's thread.
 
     def _start(self, identity: Identity) -> None:
         self._inbox.put(partial(self._on_started, identity, *self._try(partial(self.engine.start, identity))))
 
-    def _stop(self, job: Job) -> None:
+    def _stop(self, job: EngineJob) -> None:
         self._inbox.put(partial(self._on_stopped, job, self._try(partial(self.engine.stop, job))[1]))
 
-    def _on_started(self, identity: Identity, job: Job | None, error: str) -> None:
+    def _on_started(self, identity: Identity, job: EngineJob | None, error: str) -> None:
         self._calling.remove(identity.worker)
         self._started_s[identity.rental] = time.monotonic()
         if job:
@@ -210,7 +215,7 @@ class Keeper:
             self._unsure = True
             self._end(identity.rental, identity.worker, error)
 
-    def _on_stopped(self, job: Job, error: str) -> None:
+    def _on_stopped(self, job: EngineJob, error: str) -> None:
         self._calling.remove(job.worker)
         self._stopped_s[job.rental] = time.monotonic()
         if error:
@@ -221,7 +226,7 @@ class Keeper:
             log.info("worker given back", pool=self.engine.name, worker=job.worker, job=job.id)
 
     def _try(self, call: Callable[[], T]) -> tuple[T | None, str]:
-        """An engine's trouble, of whatever kind, must not end the term."""
+        """Return the call's result, or its error as text. No engine error may make the scheduler give up its lease."""
         try:
             return call(), ""
         except (TaclError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The keeper against an engine that is only a table, and the Kubernetes engine against a server that is only that."""
+"""The reconciler against an engine in memory, and the Kubernetes engine against a stand-in for its API."""
 
 import threading
 import time
@@ -6,19 +6,19 @@ from contextlib import contextmanager
 
 import pytest
 
-from pools.fake_kubernetes import FakeKubernetes, kept, load_pool
+from pools.fake_kubernetes import FakeKubernetes, load_pool, reconciling
 from support import eventually
 from tacl.bus.leader import Deposed
 from tacl.core.events import RentalEnded, StartDelayed
 from tacl.errors import TaclError
-from tacl_daemon.engines import keeper as keepers
+from tacl_daemon.engines import reconciler as reconcilers
 from tacl_daemon.engines import slurm
-from tacl_daemon.engines.engine import Engine, Job
-from tacl_daemon.engines.keeper import Keeper, Wanted
+from tacl_daemon.engines.engine import Engine, EngineJob
+from tacl_daemon.engines.reconciler import Reconciler, WantedWorker
 
 
 class Table(Engine):
-    survey_s = 0.01
+    listing_pause_s = 0.01
 
     def __init__(self, folder, *jobs, more=""):
         super().__init__("p", load_pool(folder, more))
@@ -35,7 +35,7 @@ class Table(Engine):
 
     def start(self, identity):
         self._call("start", identity.rental)
-        job = self.held[identity.rental] = Job("job", identity.rental, identity.worker, reason="in the queue")
+        job = self.held[identity.rental] = EngineJob("job", identity.rental, identity.worker, reason="in the queue")
         return job
 
     def stop(self, job):
@@ -47,14 +47,16 @@ class Table(Engine):
 
 
 @contextmanager
-def keeping(engine, inherited=None):
-    with kept(engine, inherited or {}, (events := []).append) as keeper:
-        yield keeper, events
+def running_reconciler(engine, inherited=None):
+    with reconciling(engine, inherited or {}, (events := []).append) as reconciler:
+        yield reconciler, events
 
 
 def test_a_new_leader_adopts_what_the_log_knows_and_ends_the_rest(tmp_path):
-    engine = Table(tmp_path, Job("1", "known", "p-1", "running"), Job("2", "unknown", "p-2", "running"))
-    with keeping(engine, {"known": Wanted("p-1", True), "never-started": Wanted("p-3", False)}) as (_, events):
+    engine = Table(tmp_path, EngineJob("1", "known", "p-1", "running"), EngineJob("2", "unknown", "p-2", "running"))
+    with running_reconciler(
+        engine, {"known": WantedWorker("p-1", True), "never-started": WantedWorker("p-3", False)}
+    ) as (_, events):
         eventually(lambda: engine.calls and events)
     assert engine.calls == [("stop", "unknown")] and events == [RentalEnded("p-3", "never-started", preempted=True)]
 
@@ -64,43 +66,45 @@ def test_a_deposed_leader_stops_none_of_its_successors_jobs(tmp_path):
         raise Deposed("another leads")
 
     with pytest.raises(Deposed):
-        Keeper(engine := Table(tmp_path, Job("1", "newer", "p-1")), {}, print, confirm).run()
+        Reconciler(engine := Table(tmp_path, EngineJob("1", "newer", "p-1")), {}, print, confirm).run()
     assert not engine.calls
 
 
 def test_a_name_is_not_started_again_while_its_last_job_cannot_be_stopped(tmp_path, monkeypatch):
-    (engine := Table(tmp_path, Job("1", "old", "p-1"))).refused.add("stop")
-    with keeping(engine) as (keeper, events):
-        keeper.want({"new": Wanted("p-1", False)})
-        eventually(lambda: events and keeper.problem)
+    (engine := Table(tmp_path, EngineJob("1", "old", "p-1"))).refused.add("stop")
+    with running_reconciler(engine) as (reconciler, events):
+        reconciler.want({"new": WantedWorker("p-1", False)})
+        eventually(lambda: events and reconciler.problem)
         assert events == [RentalEnded("p-1", "new", error="cannot stop p-1: no right to stop")]
         engine.refused.clear()
-        monkeypatch.setattr(keepers, "STOP_AGAIN_S", 0.05)
-        eventually(lambda: not keeper.problem)
-        keeper.want({"newer": Wanted("p-1", False)})
+        monkeypatch.setattr(reconcilers, "STOP_AGAIN_S", 0.05)
+        eventually(lambda: not reconciler.problem)
+        reconciler.want({"newer": WantedWorker("p-1", False)})
         eventually(lambda: list(engine.held) == ["newer"])
     assert ("start", "new") not in engine.calls
 
 
 def test_nothing_is_started_that_could_not_be_listed(tmp_path):
     (engine := Table(tmp_path)).refused.add("jobs")
-    with keeping(engine) as (keeper, events):
-        keeper.want({"r": Wanted("p-1", False)})
-        eventually(lambda: events and keeper.problem)
+    with running_reconciler(engine) as (reconciler, events):
+        reconciler.want({"r": WantedWorker("p-1", False)})
+        eventually(lambda: events and reconciler.problem)
     assert events == [RentalEnded("p-1", "r", error="no right to jobs")] and not engine.calls
 
 
 def test_an_overdue_start_is_told_once_and_then_given_up(tmp_path):
-    with keeping(Table(tmp_path, more='start_timeout = "2s"')) as (keeper, events):
-        keeper.want({"r": Wanted("p-1", False, overdue=True)})
+    with running_reconciler(Table(tmp_path, more='start_timeout = "2s"')) as (reconciler, events):
+        reconciler.want({"r": WantedWorker("p-1", False, overdue=True)})
         eventually(lambda: any(isinstance(each, RentalEnded) for each in events))
     given_up = RentalEnded("p-1", "r", error="in the queue; given up after 2 s")
     assert events in ([StartDelayed("p-1", "r", "in the queue"), given_up], [given_up])
 
 
 def test_a_job_that_is_ending_keeps_its_rental_so_that_its_trainer_can_save(tmp_path):
-    engine = Table(tmp_path, Job("1", "a", "p-1", "ending", preempted=True), Job("2", "b", "p-2", "ended", "OOMKilled"))
-    with keeping(engine, {"a": Wanted("p-1", True), "b": Wanted("p-2", True)}) as (_, events):
+    engine = Table(
+        tmp_path, EngineJob("1", "a", "p-1", "ending", preempted=True), EngineJob("2", "b", "p-2", "ended", "OOMKilled")
+    )
+    with running_reconciler(engine, {"a": WantedWorker("p-1", True), "b": WantedWorker("p-2", True)}) as (_, events):
         eventually(lambda: events)
         assert events == [RentalEnded("p-2", "b", error="OOMKilled")]
         del engine.held["a"]
@@ -112,7 +116,7 @@ def test_a_job_that_is_ending_keeps_its_rental_so_that_its_trainer_can_save(tmp_
     [
         ("PENDING N/A Priority", "pending", False),
         ("PENDING N/A PartitionTimeLimit", "stuck", False),
-        ("RUNNING 2030-01-01T00:00:00 None", "doomed", True),
+        ("RUNNING 2030-01-01T00:00:00 None", "preempting", True),
         ("NODE_FAIL N/A NodeDown", "gone", True),
         ("OUT_OF_MEMORY N/A OutOfMemory", "gone", False),
     ],
@@ -129,9 +133,11 @@ def test_a_large_pool_keeps_to_its_rate_of_calls_and_is_listed_in_pages(tmp_path
         engine, began_s = server.engine(), time.monotonic()
         up = server.fill(engine, 10_000)
         threads = threading.active_count()
-        with keeping(engine, up) as (keeper, events):
-            keeper.want(dict(list(up.items())[20:]) | {f"n{n}": Wanted(f"q-{n}", False) for n in range(10_000)})
+        with running_reconciler(engine, up) as (reconciler, events):
+            reconciler.want(
+                dict(list(up.items())[20:]) | {f"n{n}": WantedWorker(f"q-{n}", False) for n in range(10_000)}
+            )
             eventually(lambda: server.count("POST") >= 30)
             assert len(server.calls) <= 50 * (time.monotonic() - began_s) + 1
-            assert threading.active_count() <= threads + 2 * keepers.CALLS_AT_ONCE + 10
+            assert threading.active_count() <= threads + 2 * reconcilers.CALLS_AT_ONCE + 10
         assert server.count("GET") >= 20 and server.count("DELETE") == 20 and not events
