@@ -118,6 +118,8 @@ class ModelPolicy(Value, frozen=True):
     workers: GangSize = 1
     # Whether it has sources, so that a request without a batch must be measured before it is placed.
     has_data: bool = False
+    # The id of its recipe on the scheduler's machine. A worker whose own differs gets none of its updates.
+    recipe: str = ""
 
 
 class Hardware(Value, frozen=True):
@@ -157,6 +159,8 @@ class WorkerInfo(Value, frozen=True):
     awake_watts: Amount = 0.0
     # For a worker that tacl started from a pool, the id of that start.
     rental: str = ""
+    # The id of the recipe that it has for each of `models`, in that order.
+    recipes: tuple[str, ...] = ()
 
 
 class Reading(Value, frozen=True, omit_defaults=True):

@@ -89,6 +89,8 @@ class Requested(Tagged, frozen=True):
     only_on: tuple[tuple[str, Amount | None], ...] | None = None
     # The energy that a budget allows it. It is cancelled there, and when a lost worker leaves its energy unknown.
     most_j: Amount | None = None
+    # It starts from nothing instead of the live version, and learns again all that the model has learnt.
+    from_scratch: bool = False
 
     def __post_init__(self) -> None:
         level: list[object] = list(self.params.values())

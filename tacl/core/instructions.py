@@ -34,6 +34,7 @@ class Measure(Tagged, frozen=True):
 
     update: str
     model: str
+    from_scratch: bool = False
 
 
 class Pin(Tagged, frozen=True):
@@ -48,6 +49,7 @@ class Pin(Tagged, frozen=True):
     batches: tuple[str, ...]
     everything: bool
     search: str | None = None
+    from_scratch: bool = False
 
 
 class Publish(Tagged, frozen=True):

@@ -91,12 +91,13 @@ def resend(state: State, update: Update) -> list[Instruction]:
 
 def outstanding(state: State, update: Update) -> list[Instruction]:
     """The instructions whose answers the update waits for. Giving them again is harmless, as a new leader must."""
+    from_scratch = update.requests[0].from_scratch
     if update.measuring:
-        return [Measure(update.id, update.model)]
+        return [Measure(update.id, update.model, from_scratch)]
     if update.awaits_pin:
         batches = tuple(request.batch for request in update.requests if request.batch is not None)
         search = update.trial.search if update.trial else None
-        return [Pin(update.id, update.model, batches, len(batches) < len(update.requests), search)]
+        return [Pin(update.id, update.model, batches, len(batches) < len(update.requests), search, from_scratch)]
     if attempt := update.attempt:
         leg = attempt.leg
         # A member that has ended answers its leg with its end, which Redis may have lost.

@@ -89,7 +89,15 @@ def class_of_pool(state: State, pool: str) -> WorkerClass:
 
 
 def _kind(info: WorkerInfo) -> tuple[object, ...]:
-    return info.hardware, None if info.models is None else set(info.models), info.neighbours
+    return info.hardware, None if info.models is None else set(info.models), info.neighbours, info.recipes
+
+
+def _count_recipes(workers: WorkerClass, info: WorkerInfo, change: int) -> None:
+    for model, recipe in zip(info.models or (), info.recipes, strict=False):
+        counts = workers.recipes.setdefault(model, {})
+        counts[recipe] = counts.get(recipe, 0) + change
+        if not counts[recipe]:
+            del counts[recipe]
 
 
 def _enrol(state: State, info: WorkerInfo) -> str:
@@ -104,7 +112,10 @@ def _enrol(state: State, info: WorkerInfo) -> str:
         standing = (each for each in state.classes.values() if each.pool is None and each.drained == drained)
         alike = next((each for each in standing if _kind(each.example) == _kind(info)), None)
         workers = alike or open_class(state, info.hardware.name, info, drained=drained, pool=None)
+    if not workers.count:
+        workers.recipes = {}
     workers.count += 1
+    _count_recipes(workers, info, 1)
     workers.sites[info.site] = workers.sites.get(info.site, 0) + 1
     if info.until_s is not None:
         workers.leaving[info.id] = info.until_s
@@ -117,6 +128,8 @@ def _unenrol(state: State, worker: Worker) -> None:
     workers.idle.pop(info.id, None)
     workers.leaving.pop(info.id, None)
     workers.count -= 1
+    if workers.count:  # An empty pool remembers the recipes of its last worker.
+        _count_recipes(workers, info, -1)
     workers.sites[info.site] -= 1
     if not workers.sites[info.site]:
         del workers.sites[info.site]

@@ -116,6 +116,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         workers=event.workers or policy.workers,
         only_on=event.only_on,
         most_j=event.most_j,
+        from_scratch=event.from_scratch,
     )
     state.tally_of(request).requests += 1
     if within_s is not None:

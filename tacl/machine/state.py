@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tacl.core import recipes
 from tacl.core.domain import (
     NEVER,
     Checkpoint,
@@ -51,11 +52,12 @@ class Request(Struct, frozen=True):
     most_j: float | None = None
     # How often its data has changed between being listed and being trained on.
     outdated: int = 0
+    from_scratch: bool = False
 
     @property
     def recipe(self) -> tuple[object, ...]:
         """Requests merge only where this is the same."""
-        return self.profile, self.params, self.workers, self.most_j
+        return self.profile, self.params, self.workers, self.most_j, self.from_scratch
 
     @property
     def missed_s(self) -> float:
@@ -277,7 +279,7 @@ class Pool(Struct):
 
 
 class WorkerClass(Struct):
-    """Workers that the plan need not tell apart: the same hardware, models and neighbours, or those of one pool."""
+    """Workers that the plan need not tell apart: the same hardware, recipes and neighbours, or those of one pool."""
 
     name: str
     # The first of them. The plan takes the others to pack as it does.
@@ -292,6 +294,8 @@ class WorkerClass(Struct):
     # The workers that know when they will leave, and the last of those times if all of them do.
     leaving: dict[str, float] = {}
     until_s: float | None = None
+    # By model, how many of them have each recipe. Only a pool's workers can differ.
+    recipes: dict[str, dict[str, int]] = {}
 
     @property
     def hardware(self) -> Hardware:
@@ -380,6 +384,12 @@ class State(Struct):
         """The other packed legs on a packed leg's worker."""
         company = self.attempts_on(self.workers[attempt.leg.workers[0]]) if attempt.leg.packed else []
         return [each for each in company if each.leg.packed and each is not attempt]
+
+    def recipe_difference(self, workers: WorkerClass, model: str) -> str | None:
+        """The part of the model's recipe in which any of these workers differs from the scheduler."""
+        wanted = self.models[model].policy.recipe if model in self.models else ""
+        differences = (recipes.difference(own, wanted) for own in workers.recipes.get(model, ()) if own != wanted)
+        return next(filter(None, differences), None) if wanted else None
 
     def most_workers(self, workers: WorkerClass) -> int:
         """Those that the class has, or that its pool may start."""

@@ -51,7 +51,7 @@ def create(state: State, update_id: str, requests: list[Request]) -> Update:
 def measure(update: Update) -> list[Instruction]:
     """It cannot be placed until the answer comes."""
     update.phase, update.measuring = "resting", True
-    return [Measure(update.id, update.model)]
+    return [Measure(update.id, update.model, update.requests[0].from_scratch)]
 
 
 def on_measured(state: State, event: Measured) -> list[Instruction]:

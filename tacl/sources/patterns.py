@@ -43,8 +43,11 @@ class Patterns:
             elif glob.has_magic(pattern):
                 self._globs.append((source, parts))
 
+    def __bool__(self) -> bool:
+        return bool(self._literal)
+
     def match(self, path: str) -> bool:
-        if not self._literal:
+        if not self:
             return False
         source, parts = split(path)
         return any((source, *parts[: at + 1]) in self._literal for at in range(len(parts))) or any(

@@ -76,18 +76,18 @@ class ModelStore(History):
         return pinning
 
     def fetch_base(self, update: str, into: Path) -> Path | None:
-        """A fresh copy of the update's parent, if it has one."""
-        pinning = self.pinning(update)
-        return self._copy_base(pinning, into) if pinning else None
-
-    def _copy_base(self, pinning: Pinning, into: Path) -> Path | None:
-        """A copy, since a trainer may well write where it has read."""
-        if not pinning.parent:
+        """The version that the update starts from, if any. It is a copy, since a trainer may write where it reads."""
+        if (pinning := self.pinning(update)) is None or not pinning.base_version:
             return None
         if pinning.base:
             self.files.download(pinning.base, into)
             return into
-        return self.copy_version(pinning.parent, into)
+        return self.copy_version(pinning.base_version, into)
+
+    def fetch_parent(self, update: str, into: Path) -> Path | None:
+        """A copy of the version that the update is to replace, if any."""
+        pinning = self.pinning(update)
+        return self.copy_version(pinning.parent, into) if pinning and pinning.parent else None
 
     def copy_version(self, number: int, into: Path) -> Path:
         return self._checked(self.version(number), into, download=True)

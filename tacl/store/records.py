@@ -316,6 +316,12 @@ class Pinning(Value, frozen=True):
     restart: Restart | None = None
     # Excluded files are in no listing. A table's excluded rows are left out as it is fetched.
     excluded: tuple[str, ...] = ()
+
+    @property
+    def base_version(self) -> int | None:
+        """The version that its trainer starts from."""
+        return self.restart.base if self.restart else self.parent
+
     # By name, the version of each upstream model that was live at the time.
     upstream: dict[str, int] = {}
 

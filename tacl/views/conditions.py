@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from tacl.core import recipes
 from tacl.core.units import show_duration
 from tacl.views.data import DataView
 from tacl.views.live import StoreView
@@ -42,6 +43,8 @@ class Evidence(NamedTuple):
     starting: bool = False
     # Of its recipe in today's config.
     recipe_digest: str | None = None
+    # The id of the recipe that it would be trained with now, which also covers the code.
+    recipe_id: str = ""
     # The live version of each model that it comes after.
     upstream: Mapping[str, int | None] = {}
 
@@ -81,9 +84,12 @@ def _retrying(model: Evidence) -> Iterable[str]:
 
 def _outdated(model: Evidence) -> Iterable[str]:
     live = model.stored.live if model.stored else None
+    what = recipes.difference(live.recipe_id, model.recipe_id) if live else None
     if live and live.recipe_digest and model.recipe_digest not in (None, live.recipe_digest):
         what = "command, params, epochs or train_on"
-        yield f'its {what} changed since v{live.version} was trained; "tacl submit {model.name}" asks for an update'
+    if live and what:
+        way_out = f'"tacl submit {model.name} --from-scratch" trains it anew'
+        yield f"its {what} changed since v{live.version} was trained; {way_out}"
     for name, version in model.upstream.items():
         if live and version and (used := live.upstream.get(name)) != version:
             how = f"with v{used} of" if used else "without"

@@ -18,6 +18,8 @@ class LiveVersion(Struct):
     # It is live because of a rollback.
     restored: bool = False
     recipe_digest: str | None = None
+    # The id of the recipe that its worker ran.
+    recipe_id: str = ""
     # The versions of other models that it was trained with.
     upstream: dict[str, int] = {}
 
@@ -51,6 +53,7 @@ def store_view(store: Store, name: str) -> StoreView:
             version = model.version(standing.live, last)
             restored = version != since.change
             live = LiveVersion(version.version, since.at_s, version.metrics, restored, version.recipe_digest)
+            live.recipe_id = recipe.id if version.provenance and (recipe := version.provenance.recipe) else ""
             live.upstream = version.upstream
             # The scheduler looks closer, and at a bucket too, but only every so often.
             if version.checksums and isinstance(model.files, Folder):

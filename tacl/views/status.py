@@ -50,6 +50,8 @@ class Health(Struct):
     # By model, what the scheduler finds wrong with the store.
     store_errors: dict[str, str] = {}
     recipe_digests: dict[str, str] = {}
+    # By model: the id of the recipe that an update would run now.
+    recipe_ids: dict[str, str] = {}
     # On the clock of its views, which in a demo runs fast.
     hung_after_s: float = HUNG_S
 
@@ -186,7 +188,8 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
             watch = health.watches.get(name)
             has_source = watch is not None and watch.has_source
             silence_s, digest = silences_s.get(name), health.recipe_digests.get(name)
-            evidence = Evidence(name, now_s, requests, data, stored, silence_s, has_source, starting, digest)
+            recipe_id = health.recipe_ids.get(name, "")
+            evidence = Evidence(name, now_s, requests, data, stored, silence_s, has_source, starting, digest, recipe_id)
             conditions, troubles = judge(evidence._replace(upstream=_upstream(reports, data)))
         else:
             conditions, troubles = ["unknown"], _last_known_troubles(requests, data, stored)

@@ -8,6 +8,7 @@ import structlog
 from msgspec.structs import replace
 
 from tacl.config import Config, Reloader
+from tacl.config.code import Recipes
 from tacl.config.tariff_files import load_tariff
 from tacl.core.events import Configured, Event, TariffChanged
 from tacl.errors import TaclError
@@ -22,7 +23,8 @@ log = structlog.get_logger()
 class Settings:
     def __init__(self, config: Config, now_s: float) -> None:
         self._reloader = Reloader(config)
-        self._policy = config.event()
+        self._recipes = Recipes(config.models)
+        self._policy = self._with_recipes(config.event())
         self._tell_of_mistakes()
         self._tariff = load_tariff(config.tariff, config.path.parent, now_s)
         self._tariff_error, self._offset_s = "", now_s - time.time()
@@ -64,11 +66,21 @@ class Settings:
         try:
             if self._reloader.poll():
                 on_reload(self.config)
-                self._policy = self.config.event()
+                self._recipes.poll(self.config.models)
+                self._policy = self._with_recipes(self.config.event())
                 log.info("config reloaded", models=len(self.config.models))
                 self._tell_of_mistakes()
+            elif self._recipes.poll(self.config.models):
+                self._policy = self._with_recipes(self._policy)
+                log.info("training code changed")
         except TaclError as error:
             log.error("keeping the old config", error=str(error))
+
+    def _with_recipes(self, event: Configured) -> Configured:
+        ids = self._recipes.ids
+        return replace(
+            event, models={name: replace(each, recipe=ids.get(name, "")) for name, each in event.models.items()}
+        )
 
     def _tell_of_mistakes(self) -> None:
         for mistake in self.config.mistakes:

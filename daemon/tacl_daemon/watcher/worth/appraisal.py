@@ -249,7 +249,8 @@ class Appraisal:
         belief, version = self.journal.belief, self._store.version(number)
         assert belief
         with suppress(Overtaken, Damaged):
-            if version.recipe_digest == model.recipe_digest() and self._ledger.standing.live == belief.live:
+            is_usable = version.recipe_digest == model.recipe_digest() and not self._ledger.exclusions.rules_out(number)
+            if is_usable and self._ledger.standing.live == belief.live:
                 self._store.check_version(version)
                 self._ledger.commit(records.Rollback(version=number, undone=()))
                 log.info("went back", model=self._name, version=number, was=belief.live)
