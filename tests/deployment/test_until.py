@@ -47,11 +47,13 @@ def test_a_worker_that_cannot_serve_says_why(words, said, project, fake_redis_ur
 
 
 def test_a_trainer_is_paused_after_the_last_epoch_that_fits():
-    state = machine.State(until_s=2000.0)
-    machine.apply(state, machine.Ordered(Leg("a", "u", "m", ("w",), 9, 9, 1.0, "m"), machine.Rules(9999)), 0, Energy())
+    state = machine.LegState(until_s=2000.0)
+    machine.apply(
+        state, machine.Ordered(Leg("a", "u", "m", ("w",), 9, 9, 1.0, "m"), machine.LegSettings(9999)), 0, Energy()
+    )
 
     def answer(word, epoch, now_s):
-        return machine.apply(state, machine.Said("a", word, epoch), now_s, Energy())[-1].word
+        return machine.apply(state, machine.TrainerSaid("a", word, epoch), now_s, Energy())[-1].word
 
     turns = [("start", 0, 0), ("epoch", 1, 600), ("epoch", 2, 1200), ("epoch", 3, 1800), ("saved", 0, 1805)]
     assert [answer(*turn) for turn in turns] == ["go", "go", "go", "save", "exit"]

@@ -15,8 +15,8 @@ from tacl_workers.leg import machine
 from tacl_workers.leg import run as legs
 from tacl_workers.leg.transfers import EarlyEnd
 from tacl_workers.link import Link
-from tacl_workers.sharing.coordinator import Pace, Seen
-from tacl_workers.worker import Worker
+from tacl_workers.sharing.coordinator import HookReport, LegObservation
+from tacl_workers.worker import LocalWorker
 
 HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
 # A model or a checkpoint is this many equal files, so that part of one is told from the whole.
@@ -66,7 +66,7 @@ class Usage:
 
     def _is_hidden(self):
         """Its GPU cannot tell legs in company apart."""
-        return self._run.had_company and self._slot.hardware.device == "gpu"
+        return self._run.shared_worker and self._slot.hardware.device == "gpu"
 
 
 class LegRun(legs.LegRun):
@@ -81,10 +81,12 @@ class LegRun(legs.LegRun):
     def observe(self):
         """Its hook reports ten batches for each second that it has computed."""
         if self._beats is None:
-            return Seen(self.leg, through=self._through)
+            return LegObservation(self.leg, work_done=self._work_done)
         grant, self._beats = self._granted, self._beats + 1
-        pace = Pace(self._beats, grant.serial, not grant.share, "training", int(10 * self._busy_s), self._busy_s, 1.0)
-        return Seen(self.leg, running=True, used_gb=1.0, host_gb=1.0, pace=pace)
+        pace = HookReport(
+            self._beats, grant.serial, not grant.share, "training", int(10 * self._busy_s), self._busy_s, 1.0
+        )
+        return LegObservation(self.leg, running=True, used_gb=1.0, host_gb=1.0, pace=pace)
 
     @property
     def ordered(self):
@@ -95,7 +97,7 @@ class LegRun(legs.LegRun):
     def _host_use(self):
         return LOADS[self.leg.model], 1.0
 
-    def obey(self, grant, *, in_gaps):
+    def apply_grant(self, grant, *, in_gaps):
         self._granted = grant
         if grant.admitted and not self._admitted.done():
             self._admitted.set_result(None)
@@ -117,12 +119,12 @@ class LegRun(legs.LegRun):
                 self._train(model, world)
         finally:
             self._beats = None
-        self._through = True
+        self._work_done = True
         if leg.rank:
             return {}, None
         folder.out.mkdir()
         _write(folder.out, model | {"attempt": leg.attempt})
-        self._feed(machine.Trained(leg.attempt))
+        self._feed(machine.TrainingEnded(leg.attempt))
         self._save_output()
         return {"score": 0.0 if world.mishap("bad model") else 1.0}, None
 
@@ -143,7 +145,7 @@ class LegRun(legs.LegRun):
                 self._compute(kernel.random.random() * world.epoch_s)
                 if world.mishap("failing trainer"):
                     raise EarlyEnd(kernel.random.choice(["failed", "failed", "out_of_memory"]), "made to fail")
-                if self.had_company and world.mishap_rate and kernel.random.random() < CROWDED_OUT:
+                if self.shared_worker and world.mishap_rate and kernel.random.random() < CROWDED_OUT:
                     world.note("out of memory in company")
                     raise EarlyEnd("out_of_memory", "made to run out of memory")
                 self._meet(crew, epoch)
@@ -172,7 +174,7 @@ class LegRun(legs.LegRun):
 
     def _say(self, word, epoch=0):
         self._answer = stdlib.Future()
-        self._feed(machine.Said(self.leg.attempt, word, epoch))
+        self._feed(machine.TrainerSaid(self.leg.attempt, word, epoch))
         self._pass(None, self._answer)
         return self._answer.result()
 
@@ -197,14 +199,16 @@ def _read(folder):
 def serve(world, name, hardware, neighbours, stop, identity=None):
     """What the agent does, for one worker and no devices."""
     config, room = world.config, {"neighbours": neighbours, "most_legs": kernel.random.choice([1, 2, 32, 32])}
-    worker = Worker(Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get, **room)
+    worker = LocalWorker(
+        Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get, **room
+    )
     rental = identity.rental if identity else ""
     worker.link = Link(
         Bus.of(config),
         [WorkerInfo(name, new_id(), hardware, awake_watts=5.0 * (hardware.device == "gpu"), rental=rental, **room)],
         status=lambda _: worker.status(),
         deliver=lambda _, order: worker.order(order),
-        logged=lambda _, report: worker.feed(machine.Logged(report.attempt, report.epoch)),
+        logged=lambda _, report: worker.feed(machine.CheckpointLogged(report.attempt, report.epoch)),
     )
     worker.link.open()
     if identity:

@@ -26,7 +26,7 @@ def logged(report):
 
 @pytest.mark.parametrize("seed", range(100))
 def test_any_bytes_in_any_chunks_count_each_epoch_once_or_fail_the_leg(seed, tmp_path):
-    draw, state, todo = random.Random(seed), machine.State(), []
+    draw, state, todo = random.Random(seed), machine.LegState(), []
     script = [b"start", *(b"epoch %d" % epoch for epoch in range(1, 6))]
     for _ in range(draw.randint(0, 2)):
         script.insert(draw.randint(0, len(script)), draw.choice([*LINES, draw.randbytes(draw.randint(1, 300))]))

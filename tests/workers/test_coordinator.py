@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tacl.core.domain import TOLERANCE, Leg
 from tacl.core.events import Loaded
-from tacl_workers.sharing.coordinator import Coordinator, Grant, Pace, Seen
-from tacl_workers.sharing.load import Gauge
+from tacl_workers.sharing.coordinator import Coordinator, Grant, HookReport, LegObservation
+from tacl_workers.sharing.load import LoadReporter
 from tacl_workers.sharing.probe import Probe
 
 TICK_S, BATCH_S, DEVICE_GB = 0.25, 0.001, 40.0
@@ -22,7 +22,7 @@ class Trainer:
     def __init__(self, name, guaranteed=False, gb=4.0, floor_gb=1.0, *, hooked=True, lag=0, **more):
         self.leg = Leg(name, name, "m", ("w",), 9, 9, 1.0, name, guaranteed=guaranteed, **{"memory_gb": gb} | more)
         self.gb, self.floor_gb, self.hooked, self.lag = gb, floor_gb, hooked, lag
-        self.grants, self.held_gb, self.running, self.dying = [Grant()], 0.0, False, False
+        self.grants, self.held_gb, self.running, self.being_killed = [Grant()], 0.0, False, False
         self.pace, self.phase, self.listening, self.batches, self.seen = None, "training", True, 0.0, {}
         self.batch_s = lambda: BATCH_S
 
@@ -39,10 +39,10 @@ class Trainer:
         assert not capped or applied.cap_gb >= self.floor_gb - 1e-9
         self.held_gb = min(self.gb, applied.cap_gb) if capped else self.gb
         if self.hooked:
-            before, worked_s = self.pace or Pace(), TICK_S * applied.share
+            before, worked_s = self.pace or HookReport(), TICK_S * applied.share
             self.batches += worked_s / self.batch_s()
             totals = self.phase, round(self.batches), before.busy_s + worked_s
-            self.pace = Pace(before.beat + 1, applied.serial, not applied.share, *totals, self.gb, self.floor_gb)
+            self.pace = HookReport(before.beat + 1, applied.serial, not applied.share, *totals, self.gb, self.floor_gb)
 
 
 class Device:
@@ -58,13 +58,16 @@ class Device:
     def run(self, seconds, watch=lambda: None):
         watched = []
         for _ in range(round(seconds / TICK_S)):
-            seen = [Seen(t.leg, t.running, dying=t.dying, pace=t.pace, **t.seen) for t in self.trainers]
+            seen = [
+                LegObservation(t.leg, t.running, being_killed=t.being_killed, pace=t.pace, **t.seen)
+                for t in self.trainers
+            ]
             grants = self.coordinator.decide(seen, self.now_s)
-            self.trainers = [each for each in self.trainers if not each.dying]
+            self.trainers = [each for each in self.trainers if not each.being_killed]
             for trainer in self.trainers:
                 trainer.grants.append(grants[trainer.leg.attempt])
                 trainer.tick()
-                trainer.dying = bool(trainer.grant.evicted)
+                trainer.being_killed = bool(trainer.grant.preempted)
             self.now_s += TICK_S
             watched.append(watch())
         return watched
@@ -145,7 +148,7 @@ def test_a_guaranteed_leg_that_ends_before_its_hook_is_read_is_not_taken_for_one
     device = Device(neighbour := Trainer("n"))
     device.run(1)
     device.add("g", True, hooked=False).seen = {"epochs_done": 3, "hooked": True}
-    assert not any(device.run(2, lambda: neighbour.grant.evicted))
+    assert not any(device.run(2, lambda: neighbour.grant.preempted))
 
 
 def test_a_trainer_that_has_become_faster_gets_a_new_baseline():
@@ -214,13 +217,13 @@ def test_a_share_that_rose_during_a_neighbours_start_up_is_found_anew_when_it_be
 def test_a_neighbour_that_does_not_shrink_in_ten_seconds_is_ended_and_is_gone_before_the_start():
     device, guaranteed, neighbour = pair()
     neighbour.listening = False
-    assert not any(device.run(10, lambda: neighbour.grant.evicted or guaranteed.grant.admitted))
+    assert not any(device.run(10, lambda: neighbour.grant.preempted or guaranteed.grant.admitted))
     assert device.run(0.75, lambda: (neighbour in device.trainers, guaranteed.grant.admitted)) == [
         (True, False),
         (False, False),
         (False, True),
     ]
-    assert "10 s" in neighbour.grant.evicted and guaranteed.grant.cap_gb is None
+    assert "10 s" in neighbour.grant.preempted and guaranteed.grant.cap_gb is None
 
 
 def test_with_no_guaranteed_leg_it_is_the_newcomer_that_gives_up():
@@ -244,14 +247,14 @@ def test_a_trainer_that_reports_no_batch_times_gets_no_neighbours_and_is_remembe
     device = Device(neighbour := Trainer("n"))
     device.run(1)
     guaranteed = device.add("g", True, hooked=False)
-    assert not any(device.run(60, lambda: neighbour.grant.share or neighbour.grant.evicted))
+    assert not any(device.run(60, lambda: neighbour.grant.share or neighbour.grant.preempted))
     device.run(2)
     assert device.trainers == [guaranteed] and not device.coordinator.paced
     device.trainers = [neighbour := Trainer("n2")]
     device.run(1)
     device.add("g", True, hooked=False)
     device.run(0.25)
-    assert "no batch times" in neighbour.grant.evicted
+    assert "no batch times" in neighbour.grant.preempted
 
 
 def test_when_the_guaranteed_legs_demand_jumps_it_spills_then_the_neighbour_shrinks_then_its_cap_grows():
@@ -291,7 +294,7 @@ def test_whoever_comes_and_goes_the_device_is_never_overdrawn_and_a_guaranteed_l
 
 
 def test_the_load_is_told_after_three_seconds_then_every_fifteen_over_the_last_thirty():
-    gauge, told = Gauge("w"), {}
+    gauge, told = LoadReporter("w"), {}
     for second in range(60):
         attempts = ("a",) if second < 50 else ("a", "b")
         gauge.note(second, attempts, 1.0 if second < 2 else 0.0, free_gb=second, paced=True)

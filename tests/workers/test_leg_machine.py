@@ -17,66 +17,66 @@ def leg(attempt="a", epochs=9, until=9, **more):
     return Leg(attempt, "u", "m", ("w",), epochs, until, 1.0, "m", **more)
 
 
-def started(*arguments, rules=None, **more):
-    state = m.State()
-    m.apply(state, m.Ordered(leg(*arguments, **more), rules or m.Rules()), 0.0, NONE)
+def started(*arguments, settings=None, **more):
+    state = m.LegState()
+    m.apply(state, m.Ordered(leg(*arguments, **more), settings or m.LegSettings()), 0.0, NONE)
     return lambda event, now_s=0.0: m.apply(state, event, now_s, NONE)
 
 
 def test_an_epochs_time_leaves_out_start_up_and_checkpoints():
-    feed = started(resume=Checkpoint("old", 3), rules=m.Rules(checkpoint_every_s=5))
-    assert feed(m.Said("a", "start"), 10) == [m.Answer("go")]
-    assert feed(m.Said("a", "epoch", 4), 17) == [EpochDone("a", 4, 7, NONE), m.Answer("save")]
-    assert feed(m.Said("a", "saved"), 30) == [m.StoreCheckpoint(4), m.Answer("go")]
-    assert feed(m.Said("a", "epoch", 5), 38) == [EpochDone("a", 5, 8, NONE), m.Answer("go")]
-    assert feed(m.Stored("a", 4), 39) == [Checkpointed("a", 4)]
-    assert feed(m.Said("a", "epoch", 6), 40)[-1] == m.Answer("go")
-    feed(m.Logged("a", 4))
-    assert feed(m.Said("a", "epoch", 7), 41)[-1] == m.Answer("save")
+    feed = started(resume=Checkpoint("old", 3), settings=m.LegSettings(checkpoint_every_s=5))
+    assert feed(m.TrainerSaid("a", "start"), 10) == [m.Answer("go")]
+    assert feed(m.TrainerSaid("a", "epoch", 4), 17) == [EpochDone("a", 4, 7, NONE), m.Answer("save")]
+    assert feed(m.TrainerSaid("a", "saved"), 30) == [m.StoreCheckpoint(4), m.Answer("go")]
+    assert feed(m.TrainerSaid("a", "epoch", 5), 38) == [EpochDone("a", 5, 8, NONE), m.Answer("go")]
+    assert feed(m.CheckpointStored("a", 4), 39) == [Checkpointed("a", 4)]
+    assert feed(m.TrainerSaid("a", "epoch", 6), 40)[-1] == m.Answer("go")
+    feed(m.CheckpointLogged("a", 4))
+    assert feed(m.TrainerSaid("a", "epoch", 7), 41)[-1] == m.Answer("save")
 
 
 def test_an_extension_that_comes_while_it_saves_keeps_it_running():
     feed = started(until=1)
-    feed(m.Said("a", "start"))
-    feed(m.Said("a", "epoch", 1))
+    feed(m.TrainerSaid("a", "start"))
+    feed(m.TrainerSaid("a", "epoch", 1))
     feed(m.Ordered(leg(until=5)))
-    assert feed(m.Said("a", "saved")) == [m.StoreCheckpoint(1), m.Answer("go")]
+    assert feed(m.TrainerSaid("a", "saved")) == [m.StoreCheckpoint(1), m.Answer("go")]
 
 
 def test_a_trainer_that_ignores_its_checkpoint_is_refused():
     feed = started(resume=Checkpoint("old", 3))
-    feed(m.Said("a", "start"))
-    assert feed(m.Said("a", "epoch", 1)) == [m.Kill()]
+    feed(m.TrainerSaid("a", "start"))
+    assert feed(m.TrainerSaid("a", "epoch", 1)) == [m.Kill()]
     assert feed(m.Exited("a", "interrupted"))[0].error == 'the trainer said "epoch 1" where tacl expected "epoch 4"'
 
 
 def test_by_default_work_runs_however_long_it_takes_and_a_hang_is_ended():
     feed = started(epochs=None)
-    assert not any(feed(m.Ticked(active=True), day * 86_400) for day in range(100))
-    assert feed(m.Ticked(), 100 * 86_400) == [m.Kill()]
+    assert not any(feed(m.Tick(active=True), day * 86_400) for day in range(100))
+    assert feed(m.Tick(), 100 * 86_400) == [m.Kill()]
 
 
 @pytest.mark.parametrize(("epoch_s", "patience_s"), [(1, 1800), (7200, 20 * 7200)])
 def test_a_busy_hang_is_judged_by_earlier_epochs(epoch_s, patience_s):
     feed = started()
-    feed(m.Said("a", "start"))
-    feed(m.Said("a", "epoch", 1), epoch_s)
-    assert feed(m.Ticked(active=True), epoch_s + patience_s - 1) == []
-    assert feed(m.Ticked(active=True), epoch_s + patience_s + 1) == [m.Kill()]
+    feed(m.TrainerSaid("a", "start"))
+    feed(m.TrainerSaid("a", "epoch", 1), epoch_s)
+    assert feed(m.Tick(active=True), epoch_s + patience_s - 1) == []
+    assert feed(m.Tick(active=True), epoch_s + patience_s + 1) == [m.Kill()]
 
 
-@pytest.mark.parametrize("rules", [m.Rules(timeout_s=10), m.Rules(stall_s=10)])
+@pytest.mark.parametrize("settings", [m.LegSettings(timeout_s=10), m.LegSettings(stall_s=10)])
 @pytest.mark.parametrize("hooked", [False, True])
-def test_the_time_for_which_a_leg_is_held_back_counts_towards_no_limit(rules, hooked):
-    feed = started(rules=rules)
+def test_the_time_for_which_a_leg_is_held_back_counts_towards_no_limit(settings, hooked):
+    feed = started(settings=settings)
     if hooked:
-        feed(m.Said("a", "start"))
-    assert feed(m.Ticked(held_s=991), 1000) == []
-    assert feed(m.Ticked(held_s=8), 1010) == [m.Kill()]
+        feed(m.TrainerSaid("a", "start"))
+    assert feed(m.Tick(throttled_s=991), 1000) == []
+    assert feed(m.Tick(throttled_s=8), 1010) == [m.Kill()]
 
 
 def test_a_leg_that_comes_after_its_stop_or_the_goodbye_does_not_run():
-    state = m.State()
+    state = m.LegState()
     m.apply(state, StopLeg("a"), 0, NONE)
     assert [each.result for each in m.apply(state, m.Ordered(leg()), 0, NONE)] == ["interrupted"]
     m.apply(state, m.Leaving(5), 0, NONE)
@@ -86,21 +86,21 @@ def test_a_leg_that_comes_after_its_stop_or_the_goodbye_does_not_run():
 
 @pytest.mark.parametrize(("rank", "at_once"), [(0, [m.Kill()]), (1, [])])
 def test_a_gangs_further_ranks_get_the_grace_in_which_the_first_saves(rank, at_once):
-    state = m.State()
+    state = m.LegState()
     m.apply(state, m.Ordered(leg(rank=rank)), 0, NONE)
     assert m.apply(state, m.Leaving(5), 0, NONE) == at_once
-    assert at_once + m.apply(state, m.Ticked(), 5, NONE) == [m.Kill()]
+    assert at_once + m.apply(state, m.Tick(), 5, NONE) == [m.Kill()]
 
 
 attempts = st.sampled_from("abc")
 orders = st.builds(leg, attempts, st.just(4), st.integers(1, 4), power_limit_w=st.sampled_from([None, 200.0]))
 disturbances = st.one_of(
-    st.builds(m.Ordered, orders, st.just(m.Rules(checkpoint_every_s=3, stall_s=9))),
+    st.builds(m.Ordered, orders, st.just(m.LegSettings(checkpoint_every_s=3, stall_s=9))),
     st.builds(StopLeg, attempts),
     st.builds(m.Leaving, st.sampled_from([0, 5, NEVER])),
-    st.builds(m.Ticked),
-    st.builds(m.Said, attempts, st.sampled_from(["start", "epoch", "saved", "done"]), st.integers(0, 5)),
-    st.builds(m.Broke, attempts, st.just("broke")),
+    st.builds(m.Tick),
+    st.builds(m.TrainerSaid, attempts, st.sampled_from(["start", "epoch", "saved", "done"]), st.integers(0, 5)),
+    st.builds(m.LegFailed, attempts, st.just("broke")),
     st.builds(m.Exited, attempts, st.sampled_from(["finished", "failed", "paused"])),
 )
 
@@ -109,13 +109,13 @@ disturbances = st.one_of(
 @given(orders, st.lists(st.tuples(st.integers(0, 5), disturbances), max_size=12))
 def test_whatever_happens_a_leg_runs_once_and_claims_only_what_is_stored(first, script):
     """Between disturbances, a well-behaved trainer and store take some steps."""
-    state, due, launched, stored, ended, told_to_exit = m.State(), [], [], set(), {}, set()
+    state, due, launched, stored, ended, told_to_exit = m.LegState(), [], [], set(), {}, set()
     limit, now_s = None, 0.0
     for event in [m.Ordered(first), *(each for steps, other in script for each in (*[None] * steps, other))]:
         if event is None and not due:
             continue
         event, now_s = event or due.pop(0), now_s + 1
-        if isinstance(event, m.Stored):
+        if isinstance(event, m.CheckpointStored):
             stored.add((event.attempt, event.epoch))
         for todo in m.apply(state, event, now_s, NONE):
             attempt = launched[-1] if launched else None
@@ -123,16 +123,16 @@ def test_whatever_happens_a_leg_runs_once_and_claims_only_what_is_stored(first, 
                 case m.Launch(new):
                     assert new.attempt not in launched and set(launched) <= ended.keys()
                     launched.append(new.attempt)
-                    due.append(m.Said(new.attempt, "start"))
+                    due.append(m.TrainerSaid(new.attempt, "start"))
                 case m.Answer("go") if state.run.phase == "looping":
-                    due.append(m.Said(attempt, "epoch", state.run.epoch + 1))
+                    due.append(m.TrainerSaid(attempt, "epoch", state.run.epoch + 1))
                 case m.Answer("save"):
-                    due.append(m.Said(attempt, "saved"))
+                    due.append(m.TrainerSaid(attempt, "saved"))
                 case m.Answer() | m.Kill():
                     told_to_exit |= {attempt} if todo != m.Answer("go") else set()
-                    due += [m.Trained(attempt), m.Exited(attempt, "finished")]
+                    due += [m.TrainingEnded(attempt), m.Exited(attempt, "finished")]
                 case m.StoreCheckpoint(epoch):
-                    due.append(m.Stored(attempt, epoch))
+                    due.append(m.CheckpointStored(attempt, epoch))
                 case m.SetLimit(watts):
                     limit = watts
                 case Checkpointed():
@@ -147,4 +147,4 @@ def test_whatever_happens_a_leg_runs_once_and_claims_only_what_is_stored(first, 
 @given(st.binary(max_size=300) | st.text("epoch 0123456789²-\r\t", max_size=30).map(str.encode))
 def test_any_line_is_understood_or_refused(line):
     event = parse("a", line)
-    assert isinstance(event, m.Broke) or line.split()[0] == event.word.encode()
+    assert isinstance(event, m.LegFailed) or line.split()[0] == event.word.encode()

@@ -82,7 +82,7 @@ def start(rig, monkeypatch):
     """Samples are short, and no batch time counts as bad: those rules are tested on a fake clock."""
     for name, value in {"SAMPLE_S": 0.01, "SAMPLE_BATCHES": 1, "WARM_UP_BATCHES": 0, "TOLERANCE": 1e6}.items():
         monkeypatch.setattr(probe, name, value)
-    monkeypatch.setattr(probe, "RECKONED_TOLERANCE", 1e6)
+    monkeypatch.setattr(probe, "MEAN_TOLERANCE", 1e6)
     monkeypatch.setattr(probe, "BASELINE_SAMPLES", 1)
     monkeypatch.setattr(probe, "BEYOND_GAPS_TOLERANCE", 1e6)
     monkeypatch.setattr(probe, "STEP", 0.5)

@@ -8,7 +8,7 @@ from tacl.core.domain import Energy, Leg, Reading
 from tacl.core.events import EpochDone, LegEnded, WorkerJoined, WorkerLeft
 from tacl.errors import Unreachable
 from tacl_workers import link, simulated
-from tacl_workers.simulated import Pace, Pool, alike
+from tacl_workers.simulated import Pace, SimulatedWorkers, alike
 
 
 def test_a_pool_runs_on_any_clock_and_follows_its_power_limit():
@@ -17,7 +17,7 @@ def test_a_pool_runs_on_any_clock_and_follows_its_power_limit():
     def pace_of(worker, leg):
         return Pace(20, 50, startup_s=5) if leg.power_limit_w else Pace(10, 200, startup_s=5)
 
-    pool = Pool([worker], pace_of, lambda worker, more, gone: reports.extend(more))
+    pool = SimulatedWorkers([worker], pace_of, lambda worker, more, gone: reports.extend(more))
     pool.order(worker.id, Leg("a", "u", "m", (), 9, 9, 1, "m"), 0)
     pool.advance(7)
     pool.order(worker.id, Leg("a", "u", "m", (), 9, 3, 1, "m", power_limit_w=100), 7)

@@ -23,13 +23,13 @@ from tacl_workers import rented
 from tacl_workers.devices import locks
 from tacl_workers.devices.slots import Slot, discover
 from tacl_workers.leg import gang, machine
-from tacl_workers.leg.process import Seat
+from tacl_workers.leg.process import GuardSettings
 from tacl_workers.link import Link
 from tacl_workers.sharing.mps import Mps
-from tacl_workers.worker import Worker
+from tacl_workers.worker import LocalWorker
 
 TICK_S, RELOAD_S = 0.25, 1.0
-# After the grace: the time for killed trainers to go, and then for the last reports to reach Redis.
+# After the grace period: the time for killed trainers to exit, and then for the last reports to reach Redis.
 KILL_S, GOODBYE_S = 5.0, 3.0
 
 log = structlog.get_logger()
@@ -45,10 +45,10 @@ def run(
     name: str | None = None,
     identity: Identity | None = None,
 ) -> None:
-    """Serve until `stop`, which hands running legs over, or `drain`, which lets them end first.
+    """Serve until `stop`, which hands running legs over, or `drain`, which lets them finish first.
 
-    It stops by itself in time to have returned at `gone_by_s`, on the steady clock. `name` overrides the config's.
-    With an `identity` it is one worker of a pool, and also stops when it is dismissed or has lost its scheduler.
+    It stops by itself in time to return by `gone_by_s`, on the monotonic clock. `name` overrides the config's. With an
+    `identity` it is one worker of a pool, and also stops when it is dismissed or no scheduler leads.
     """
     stopping_s = config.worker.grace + KILL_S + GOODBYE_S
     if (leave_s := gone_by_s - stopping_s) <= time.monotonic():
@@ -60,7 +60,7 @@ def run(
     safety.require(bus.connection)
     until_s = bus.now_s() + leave_s - time.monotonic() if leave_s < NEVER else None
     with ExitStack() as stack:
-        workers: dict[str, Worker] = {}
+        workers: dict[str, LocalWorker] = {}
         most_legs, neighbours = config.worker.most_legs, config.worker.neighbours
         give_up_s = time.monotonic() + locks.PATIENCE_S
         named = _named(config.worker, name)
@@ -72,10 +72,10 @@ def run(
                 slot.prepare(scratch)
                 stack.callback(slot.set_limit, None)
                 shutil.rmtree(scratch / "legs", ignore_errors=True)
-                seat = Seat(slot.cores, held, slot.rescue)
-                workers[slot.id] = Worker(
+                guard_settings = GuardSettings(slot.cores, held, slot.rescue)
+                workers[slot.id] = LocalWorker(
                     slot,
-                    seat,
+                    guard_settings,
                     store,
                     scratch / "legs",
                     lambda name: reloader.config.models.get(name),
@@ -87,25 +87,25 @@ def run(
         if not workers:
             raise TaclError("this machine has no worker to offer: it has no free GPU, and no CPU worker was asked for")
 
-        places = dict(zip(workers, gang.meeting_places(address, len(workers)), strict=True))
+        addresses = dict(zip(workers, gang.rendezvous_addresses(address, len(workers)), strict=True))
         site, rental = gang.site(address), identity.rental if identity else ""
 
-        def introductions() -> list[WorkerInfo]:
+        def worker_infos() -> list[WorkerInfo]:
             models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
             infos = []
             for name, slot in ((name, worker.slot) for name, worker in workers.items()):
-                info = WorkerInfo(name, session, slot.hardware, models, until_s, neighbours, places[name], site)
-                if slot.gpu:  # A CPU worker's cores and memory are what its legs' loads and memory are counted in.
+                info = WorkerInfo(name, session, slot.hardware, models, until_s, neighbours, addresses[name], site)
+                if slot.gpu:  # A CPU worker's own load and memory already count the host's cores and memory.
                     info = replace(info, cores=slot.worth_cores, host_memory_gb=slot.host_memory_gb)
                 infos.append(replace(info, most_legs=most_legs, awake_watts=slot.awake_watts, rental=rental))
             return infos
 
         link = Link(
             bus,
-            introductions(),
+            worker_infos(),
             status=lambda name: workers[name].status(),
             deliver=lambda name, order: workers[name].order(order),
-            logged=lambda name, report: workers[name].feed(machine.Logged(report.attempt, report.epoch)),
+            logged=lambda name, report: workers[name].feed(machine.CheckpointLogged(report.attempt, report.epoch)),
         )
         for worker in workers.values():
             worker.link = link
@@ -115,28 +115,28 @@ def run(
         if identity:
             watch = bus, link.dismissed, identity.leave_after_s, stop
             threading.Thread(target=rented.stop_when_unwanted, args=watch, daemon=True).start()
-        for info in introductions():
+        for info in worker_infos():
             slot = workers[info.id].slot
             log.info("worker ready", worker=info.id, hardware=info.hardware.name, energy=slot.energy_source)
-        if not introductions()[0].models:
+        if not worker_infos()[0].models:
             log.warning(f'no model in {config.path} has a "command", so these workers can run nothing yet')
 
         reload_s, give_up_s = 0.0, NEVER
-        pool = list(workers.values())
-        while not all(worker.gone for worker in pool) and time.monotonic() < give_up_s:
+        serving = list(workers.values())
+        while not all(worker.gone for worker in serving) and time.monotonic() < give_up_s:
             if give_up_s < NEVER:
                 time.sleep(0.02)
             elif stop.wait(TICK_S) or time.monotonic() >= leave_s:
                 give_up_s = time.monotonic() + config.worker.grace + KILL_S
-                _leave(pool, config.worker.grace)
+                _leave(serving, config.worker.grace)
             elif drain and drain.is_set():
                 drain = None
-                _leave(pool, NEVER)
-            _tick(pool)
+                _leave(serving, NEVER)
+            _tick(serving)
             if time.monotonic() >= reload_s:
                 reload_s = time.monotonic() + RELOAD_S
                 if _reloaded(reloader):
-                    for info in introductions():
+                    for info in worker_infos():
                         link.announce(info)
 
 
@@ -154,11 +154,13 @@ def _scratch(config: Config) -> Path:
     return config.home / "workers"
 
 
-def _claim(slot: Slot, scratch: Path, pool: tuple[str, str], give_up_s: float, stack: ExitStack) -> tuple[int, ...]:
-    """Lock the worker's folder, and its GPU or its name in the pool. A GPU that is taken gives no locks."""
+def _claim(
+    slot: Slot, scratch: Path, installation: tuple[str, str], give_up_s: float, stack: ExitStack
+) -> tuple[int, ...]:
+    """Lock the worker's folder, and its GPU or else its name. Return the locks, or none if the GPU is taken."""
     scratch.mkdir(parents=True, exist_ok=True)
     held = []
-    for file in (scratch / "lock", locks.shared(slot.gpu.uuid) if slot.gpu else locks.shared(*pool, slot.id)):
+    for file in (scratch / "lock", locks.shared(slot.gpu.uuid) if slot.gpu else locks.shared(*installation, slot.id)):
         if (descriptor := locks.claim(file, give_up_s)) is None:
             if slot.gpu:
                 log.warning("GPU left out: another tacl on this machine has it", gpu=slot.gpu.uuid)
@@ -172,7 +174,7 @@ def _claim(slot: Slot, scratch: Path, pool: tuple[str, str], give_up_s: float, s
     return tuple(held)
 
 
-def _leave(workers: list[Worker], grace_s: float) -> None:
+def _leave(workers: list[LocalWorker], grace_s: float) -> None:
     if busy := [worker.slot.id for worker in workers if worker.busy]:
         if grace_s == NEVER:
             log.info("draining", workers=" ".join(busy))
@@ -182,7 +184,7 @@ def _leave(workers: list[Worker], grace_s: float) -> None:
         worker.feed(machine.Leaving(grace_s))
 
 
-def _tick(workers: list[Worker]) -> None:
+def _tick(workers: list[LocalWorker]) -> None:
     for meter in dict.fromkeys(meter for worker in workers for meter in worker.slot.meters):
         meter.sample_if_due()
     for worker in workers:

@@ -1,4 +1,4 @@
-"""One process's workers as the scheduler sees them: heartbeats and reports out, orders in, through any outage."""
+"""Connects a process's workers to the scheduler: heartbeats and reports out, orders in, through any outage."""
 
 import threading
 from collections import deque
@@ -25,7 +25,11 @@ log = structlog.get_logger()
 
 
 class Link:
-    """`status` gives a worker's attempts and reading, and must not block. The other two are called from threads."""
+    """Three callbacks are called from its threads.
+
+    `status` returns a worker's attempts and reading, and must not block. `deliver` gets each order. `logged` gets each
+    Checkpointed report once that is in the log.
+    """
 
     def __init__(
         self,
@@ -47,12 +51,12 @@ class Link:
         self._changed = threading.Condition()
         self._beating, self._beats = threading.Lock(), count()
         self._closed = threading.Event()
-        self._away: type[TaclError] | None = None
+        self._outage: type[TaclError] | None = None
         # The scheduler has told this process, which serves a pool's worker, to leave.
         self.dismissed = threading.Event()
 
     def open(self) -> None:
-        """Join the pool. Only here does an unreachable Redis raise."""
+        """Announce the workers, and start the threads. Only this method raises if Redis is unreachable."""
         workers = list(self._present.values())
         self._bus.append(*(message(WorkerJoined(worker)) for worker in workers))
         self._beat()
@@ -63,10 +67,11 @@ class Link:
             threading.Thread(target=self._keep_listening, args=(share,), daemon=True).start()
 
     def announce(self, worker: WorkerInfo) -> None:
+        """Tell the scheduler of a change in a worker, such as in the models that it offers."""
         with self._changed:
             if self._present.get(worker.id, worker) != worker:
                 self._present[worker.id] = worker
-                self._post(worker.id, (message(WorkerJoined(worker)),))
+                self._enqueue(worker.id, (message(WorkerJoined(worker)),))
 
     def hold(self, worker: str, attempt: str) -> None:
         """Show this attempt in heartbeats until its LegEnded is in the log."""
@@ -74,7 +79,7 @@ class Link:
             self._unlogged[worker] += (attempt,)
 
     def send(self, worker: str, reports: Sequence[Report], *, goodbye: bool = False) -> None:
-        """Queue reports. A goodbye reaches the log in the same step, so that no leg is given out in between."""
+        """Queue reports. With `goodbye`, a WorkerLeft is logged in the same step, so no leg is sent in between."""
         with self._changed:
             if worker not in self._present:
                 return
@@ -83,17 +88,17 @@ class Link:
                 del self._present[worker]
                 messages.append(message(WorkerLeft(worker, self._session)))
             if messages:
-                self._post(worker, tuple(messages))
+                self._enqueue(worker, tuple(messages))
 
-    def close(self, patience_s: float) -> None:
-        """Wait that long at most for the outbox to empty."""
+    def close(self, timeout_s: float) -> None:
+        """Wait at most `timeout_s` for the queued reports to be sent, and stop the threads."""
         with self._changed:
-            if not self._changed.wait_for(lambda: not self._outbox, patience_s):
+            if not self._changed.wait_for(lambda: not self._outbox, timeout_s):
                 log.warning("left without a goodbye", why="Redis is away; the scheduler will notice by itself")
             self._closed.set()
             self._changed.notify_all()
 
-    def _post(self, worker: str, messages: tuple[Message, ...]) -> None:
+    def _enqueue(self, worker: str, messages: tuple[Message, ...]) -> None:
         if len(self._outbox) >= OUTBOX_MESSAGES:
             # A later report covers the epochs and energy of an earlier one, so the older half of those can go.
             old = [self._outbox.popleft() for _ in range(max(self._sending, len(self._outbox) // 2))]
@@ -103,7 +108,7 @@ class Link:
         self._changed.notify_all()
 
     def _beat(self) -> None:
-        with self._beating:  # Else a beat made before a goodbye could land after it.
+        with self._beating:  # Otherwise a heartbeat made before a WorkerLeft could arrive after it.
             beats = []
             for worker in list(self._present.values()):
                 attempts, reading = self._status(worker.id)
@@ -115,14 +120,14 @@ class Link:
 
     def _keep_beating(self) -> None:
         while not self._closed.wait(HEARTBEAT_S):
-            was_away = self._away  # A beat that began before an outage says nothing of its end.
+            had_outage = self._outage  # A heartbeat that began before an outage does not show that it is over.
             try:
                 self._beat()
             except TaclError as error:
                 self._note_outage(error)
             else:
-                if was_away:
-                    self._away = None
+                if had_outage:
+                    self._outage = None
                     log.info("Redis is back")
 
     def _keep_sending(self) -> None:
@@ -157,9 +162,9 @@ class Link:
         while not self._closed.is_set():
             try:
                 if found := self._bus.next_order(workers):
-                    self._take(*found)
+                    self._dispatch(*found)
                     for worker, order in self._bus.waiting_orders(workers) if len(workers) > 1 else ():
-                        self._take(worker, order)
+                        self._dispatch(worker, order)
             except (Undecodable, NewerFormat) as error:
                 log.warning("order set aside", why=str(error))
             except TaclError as error:
@@ -167,10 +172,11 @@ class Link:
                 self._closed.wait(RETRY_S)
             except Exception:
                 # A worker that beats but no longer listens would hold its legs for ever.
-                if not self._closed.wait(RETRY_S):  # Else its owner has closed the bus under this read.
+                # If it is closed, the error only came from closing the bus during this read.
+                if not self._closed.wait(RETRY_S):
                     log.exception("order not carried out")
 
-    def _take(self, worker: str, order: Order) -> None:
+    def _dispatch(self, worker: str, order: Order) -> None:
         if isinstance(order, Leave):
             self.dismissed.set()
         else:
@@ -178,6 +184,6 @@ class Link:
 
     def _note_outage(self, error: TaclError) -> None:
         with self._changed:
-            news, self._away = self._away is not type(error), type(error)
+            news, self._outage = self._outage is not type(error), type(error)
         if news and not self._closed.is_set():
             log.warning("Redis is away; training goes on, and reports are kept", why=str(error))

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 def identity() -> Identity | None:
-    """None for a worker that a person has started."""
+    """Who this worker is, from the environment that the scheduler set. None for a worker that a person started."""
     if not os.environ.get("TACL_RENTAL"):
         return None
     given = dict(zip(Identity.__struct_fields__, map(os.environ.get, IDENTITY_VARIABLES), strict=True))
@@ -36,7 +36,7 @@ def identity() -> Identity | None:
 
 
 def slot(settings: WorkerConfig, own: Identity) -> Slot:
-    """One job is one worker: all the cores that it was given, or its GPU."""
+    """The hardware of a pool's job, which is one worker: all the cores that the job was given, or its GPU."""
     slots = discover(replace(settings, gpus=()), 1) if own.device == "cpu" else discover(settings, 0)
     if not slots:
         raise TaclError('its pool has device = "gpu", but it was given no GPU; ask for one in the pool\'s template')
@@ -47,7 +47,7 @@ def slot(settings: WorkerConfig, own: Identity) -> Slot:
 
 
 def address(settings: WorkerConfig) -> str:
-    """Where the other members of a gang reach it. Each of them is a job of its own, and may be on another machine."""
+    """The host at which a gang's other members reach this one. Each is a job of its own, maybe on another machine."""
     host = os.environ.get("TACL_ADDRESS") or settings.address or socket.gethostname()
     return f"[{host}]" if host.count(":") > 1 and "[" not in host else host
 

@@ -1,4 +1,4 @@
-"""One real worker: it feeds its machines, and carries out what they decide."""
+"""One worker on real hardware. It feeds events to its legs' state machines, and carries out their instructions."""
 
 import threading
 import time
@@ -20,21 +20,21 @@ from tacl.store import Store
 from tacl_workers.devices.slots import Slot
 from tacl_workers.devices.usage import Usage
 from tacl_workers.leg import machine
-from tacl_workers.leg.process import Seat
+from tacl_workers.leg.process import GuardSettings
 from tacl_workers.leg.run import LegRun
 from tacl_workers.link import Link
-from tacl_workers.sharing import seats
+from tacl_workers.sharing import routing
 from tacl_workers.sharing.enforcer import Enforcer
+from tacl_workers.sharing.executor import Executor, utilisation
 from tacl_workers.sharing.mps import Mps
-from tacl_workers.sharing.place import Place, utilisation
 
 log = structlog.get_logger()
 
 
-class Worker:
-    """It runs one leg, or up to `most_legs` packed ones, and up to `neighbours` in the gaps of a single one.
+class LocalWorker:
+    """Runs one leg, or up to `most_legs` packed legs, or one leg and `neighbours` opportunistic ones in its gaps.
 
-    Its methods may be called from any thread. `link` is set before the first order.
+    Its methods may be called from any thread. Set `link` before the first order.
     """
 
     link: Link
@@ -42,7 +42,7 @@ class Worker:
     def __init__(
         self,
         slot: Slot,
-        seat: Seat,
+        guard_settings: GuardSettings,
         store: Store,
         scratch: Path,
         model_of: Callable[[str], ModelConfig | None],
@@ -52,37 +52,37 @@ class Worker:
         mps: Mps | None = None,
         until_s: float = NEVER,
     ) -> None:
-        self.slot, self._places = slot, [Place(machine.State(until_s=until_s))]
-        self._most_places, self._paced, self._mps = most_legs + neighbours, neighbours > 0, mps
-        self._seat, self._store, self._scratch, self._model_of = seat, store, scratch, model_of
+        self.slot, self._executors = slot, [Executor(machine.LegState(until_s=until_s))]
+        self._most_executors, self._paced, self._mps = most_legs + neighbours, neighbours > 0, mps
+        self._guard_settings, self._store, self._scratch, self._model_of = guard_settings, store, scratch, model_of
         self._enforcer = Enforcer(slot, neighbours, scratch)
         self._lock = threading.Lock()
         self._ticked_s = time.monotonic()
-        # Its last reports and its goodbye are with the link.
+        # It has left: its last reports and its WorkerLeft are queued in the link.
         self.gone = False
 
     @property
-    def states(self) -> list[machine.State]:
-        return [place.state for place in self._places]
+    def states(self) -> list[machine.LegState]:
+        return [executor.state for executor in self._executors]
 
     @property
     def busy(self) -> bool:
         return any(state.run for state in self.states)
 
     def status(self) -> tuple[tuple[str, ...], Reading]:
-        """For heartbeats, so it takes no lock."""
-        if not (usages := [usage for place in self._places if (usage := place.usage)]):
-            return seats.attempts(self.states), Reading(0.0)
+        """Its attempts and its power and load, for a heartbeat. It takes no lock, so it never blocks."""
+        if not (usages := [usage for executor in self._executors if (usage := executor.usage)]):
+            return routing.attempts(self.states), Reading(0.0)
         known = [watts for usage in usages if (watts := usage.watts) is not None]
-        reading = Reading(sum(known) if known else None, utilisation(self._places), self._enforcer.shares)
-        return seats.attempts(self.states), reading
+        reading = Reading(sum(known) if known else None, utilisation(self._executors), self._enforcer.shares)
+        return routing.attempts(self.states), reading
 
     def order(self, order: LegOrder) -> None:
         if not isinstance(order, Leg):
             self.feed(order)
         elif model := self._model_of(order.model):
-            rules = machine.Rules(model.checkpoint_every, model.timeout or NEVER, model.stall)
-            self.feed(machine.Ordered(order, rules))
+            settings = machine.LegSettings(model.checkpoint_every, model.timeout or NEVER, model.stall)
+            self.feed(machine.Ordered(order, settings))
         else:
             self.feed(machine.Ordered(order))
 
@@ -90,14 +90,15 @@ class Worker:
         with self._lock:
             now_s, reports = time.monotonic(), list[Report]()
             took_s, self._ticked_s = now_s - self._ticked_s, now_s
-            for place in (taken := self._taken()):
-                assert place.run and place.usage
-                # In company a busy GPU is no sign of this leg's life, unless its processes can give none.
-                on_gpu = self.slot.hardware.device == "gpu" and (len(taken) == 1 or place.run.runs_elsewhere)
-                active = place.run.tend() or (on_gpu and bool(place.usage.utilisation))
-                self._apply(place, machine.Ticked(active, took_s * (1 - place.share)), reports)
+            for executor in (busy := self._busy_executors()):
+                assert executor.run and executor.usage
+                # On a shared GPU, activity may be another leg's. It counts only if this leg's processes cannot be
+                # measured.
+                on_gpu = self.slot.hardware.device == "gpu" and (len(busy) == 1 or executor.run.runs_elsewhere)
+                active = executor.run.check_activity() or (on_gpu and bool(executor.usage.utilisation))
+                self._apply(executor, machine.Tick(active, took_s * (1 - executor.share)), reports)
             self._coordinate(reports)
-            if not self._places[0].state.leaving and (loaded := self._enforcer.load(self._taken(), now_s)):
+            if not self._executors[0].state.leaving and (loaded := self._enforcer.load(self._busy_executors(), now_s)):
                 reports.append(loaded)
             self._send(reports)
 
@@ -107,16 +108,16 @@ class Worker:
             if not self.busy:
                 self._ticked_s = time.monotonic()
             if isinstance(event, machine.Ordered):
-                self._keep_a_place_free()
-            for place in self._places_for(event):
-                self._apply(place, event, reports)
+                self._keep_an_executor_free()
+            for executor in self._executors_for(event):
+                self._apply(executor, event, reports)
             if isinstance(event, machine.Ordered | machine.Exited | StopLeg):
                 self._coordinate(reports)
             self._send(reports)
 
     def close(self) -> None:
-        """Give the last legs a moment to clear their folders."""
-        runs = [place.run for place in self._places if place.run]
+        """Kill any legs, and give them a moment to remove their folders."""
+        runs = [executor.run for executor in self._executors if executor.run]
         for run in runs:
             run.kill()
         for run in runs:
@@ -127,56 +128,68 @@ class Worker:
         self.link.send(self.slot.id, reports, goodbye=gone)
         self.gone = gone
 
-    def _taken(self) -> list[Place]:
-        return [place for place in self._places if place.usage]
+    def _busy_executors(self) -> list[Executor]:
+        return [executor for executor in self._executors if executor.usage]
 
-    def _keep_a_place_free(self) -> None:
-        first = self._places[0].state
-        if len(self._places) < self._most_places and all(state.run for state in self.states) and not first.leaving:
-            self._places.append(Place(machine.State(until_s=first.until_s)))
+    def _keep_an_executor_free(self) -> None:
+        first = self._executors[0].state
+        if (
+            len(self._executors) < self._most_executors
+            and all(state.run for state in self.states)
+            and not first.leaving
+        ):
+            self._executors.append(Executor(machine.LegState(until_s=first.until_s)))
 
-    def _places_for(self, event: machine.Event) -> list[Place]:
+    def _executors_for(self, event: machine.Event) -> list[Executor]:
         if isinstance(event, machine.Ordered | StopLeg):
-            return [self._places[seats.seat_for(self.states, event if isinstance(event, StopLeg) else event.leg)]]
-        if isinstance(event, machine.Leaving | machine.Ticked):
-            return self._places
-        return [place for place in self._places if place.state.run and place.state.run.leg.attempt == event.attempt]
+            return [
+                self._executors[routing.executor_for(self.states, event if isinstance(event, StopLeg) else event.leg)]
+            ]
+        if isinstance(event, machine.Leaving | machine.Tick):
+            return self._executors
+        return [
+            executor
+            for executor in self._executors
+            if executor.state.run and executor.state.run.leg.attempt == event.attempt
+        ]
 
     def _coordinate(self, reports: list[Report]) -> None:
-        for ending in self._enforcer.coordinate(self._taken(), time.monotonic()):
-            for place in self._places_for(ending):
-                self._apply(place, ending, reports)
+        for event in self._enforcer.coordinate(self._busy_executors(), time.monotonic()):
+            for executor in self._executors_for(event):
+                self._apply(executor, event, reports)
 
-    def _apply(self, place: Place, event: machine.Event, reports: list[Report]) -> None:
+    def _apply(self, executor: Executor, event: machine.Event, reports: list[Report]) -> None:
         events = deque([event])
         while events:
             event, energy = events.popleft(), Energy()
-            if usage := place.usage:
+            if usage := executor.usage:
                 if isinstance(event, machine.Exited):
                     usage.close()
                     peak_gb = usage.peak_memory_gb(event.host_memory_gb)
                     event = replace(event, peak_memory_gb=peak_gb, load=usage.load(event.cores))
-                    place.usage = None
+                    executor.usage = None
                 energy = usage.energy
-            for todo in machine.apply(place.state, event, time.monotonic(), energy):
+            for todo in machine.apply(executor.state, event, time.monotonic(), energy):
                 try:
-                    self._carry_out(place, todo, reports)
+                    self._carry_out(executor, todo, reports)
                 except (TaclError, OSError) as error:
-                    if place.state.run is None:
+                    if executor.state.run is None:
                         log.error("power limit not restored", worker=self.slot.id, why=str(error))
                     else:
-                        events.append(machine.Broke(place.state.run.leg.attempt, str(error)))
+                        events.append(machine.LegFailed(executor.state.run.leg.attempt, str(error)))
                         if isinstance(todo, machine.StoreCheckpoint):
                             break
 
-    def _carry_out(self, place: Place, todo: machine.Instruction, reports: list[Report]) -> None:
-        run = place.run
+    def _carry_out(self, executor: Executor, todo: machine.Instruction, reports: list[Report]) -> None:
+        run = executor.run
         match todo:
             case machine.Launch(leg):
-                self._launch(place, leg)
+                self._launch(executor, leg)
             case machine.SetLimit(power_limit_w):
                 # The limit stays for as long as any leg has one: a packed leg, or the successor of this one.
-                others = (each.state.run.power_limit_w for each in self._places if each is not place and each.state.run)
+                others = (
+                    each.state.run.power_limit_w for each in self._executors if each is not executor and each.state.run
+                )
                 self.slot.set_limit(power_limit_w or next(filter(None, others), None))
             case machine.Answer(word):
                 assert run is not None
@@ -192,21 +205,21 @@ class Worker:
                 if isinstance(todo, LegEnded) and run and todo.attempt == run.leg.attempt:
                     self._log_end(run.leg, todo)
 
-    def _launch(self, place: Place, leg: Leg) -> None:
+    def _launch(self, executor: Executor, leg: Leg) -> None:
         self.link.hold(self.slot.id, leg.attempt)
-        place.run = LegRun(
+        executor.run = LegRun(
             leg,
             self._model_of(leg.model),
             store=self._store,
             slot=self.slot,
-            seat=self._seat,
+            guard_settings=self._guard_settings,
             root=self._scratch / new_id(),
             feed=self.feed,
             paced=self._paced,
             mps=self._mps,
         )
-        place.usage = Usage(self.slot, place.run.cpu_s)
-        place.run.thread.start()
+        executor.usage = Usage(self.slot, executor.run.cpu_s)
+        executor.run.thread.start()
         epochs = f"{leg.first_epoch + 1}-{leg.until_epoch} of {leg.epochs}" if leg.epochs else "whole"
         log.info("leg started", model=leg.model, worker=self.slot.id, update=leg.update, epochs=epochs)
 

@@ -13,10 +13,10 @@ from tacl_ops.simulator import pairs
 from tacl_ops.simulator.ledger import Ledger, LedgerRow, Uptime
 from tacl_ops.simulator.scenario import Scenario
 from tacl_workers.leg import machine
-from tacl_workers.simulated import Pace, Pool, Split
+from tacl_workers.simulated import Pace, SimulatedWorkers, Split
 
 # A guaranteed leg needs a checkpoint only for a pause, unless workers can be taken away. Then it saves every epoch.
-RULES, SPOT_RULES = machine.Rules(checkpoint_every_s=NEVER), machine.Rules(checkpoint_every_s=0.0)
+RULES, SPOT_RULES = machine.LegSettings(checkpoint_every_s=NEVER), machine.LegSettings(checkpoint_every_s=0.0)
 ALONE = Split()
 
 
@@ -46,7 +46,7 @@ class Cluster:
         self.scenario, self._on_report, self._hooked = scenario, on_report, hooked
         self.ledger, self._rules = Ledger(), SPOT_RULES if scenario.availability else RULES
         standing = [each for each in scenario.workers.values() if each.hardware.name not in scenario.pools]
-        self._pool = Pool(standing, self._pace, self._heard, split_of=self._split)
+        self._pool = SimulatedWorkers(standing, self._pace, self._heard, split_of=self._split)
         # The workers that have been started and not stopped.
         self._up: dict[str, Uptime] = {}
         self._now_s = 0.0

@@ -10,7 +10,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def quota_cores() -> float:
-    """How many cores' worth of time a container allows."""
+    """The container's CPU quota, in cores. Infinite if there is none."""
     quotas = [_words(folder / "cpu.max") for folder in _folders("")]
     quotas += [_words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us") for folder in _folders("cpu")]
     return min((int(each[0]) / int(each[1]) for each in quotas if each and each[0].isdecimal()), default=inf)
@@ -39,7 +39,7 @@ def group_killed_together() -> Path | None:
 
 
 def memory_taken(group: Path) -> float:
-    """The share of its limit that the kernel cannot free, which leaves out the file cache."""
+    """The share of the group's limit that is taken by memory that the kernel cannot free, unlike the file cache."""
     words, limit = _words(group / "memory.stat"), "".join(_words(group / "memory.max"))
     figures = dict(zip(words[::2], words[1::2], strict=True))
     taken = sum(int(figures.get(kind, 0)) for kind in ("anon", "shmem", "pagetables", "slab_unreclaimable"))
@@ -47,7 +47,7 @@ def memory_taken(group: Path) -> float:
 
 
 def _folders(controller: str) -> list[Path]:
-    """This process's group and those above it. Version 2 has no controller's name."""
+    """The folders of this process's control group and of those above it. For version 2, `controller` is empty."""
     names = rf"(?:\w+,)*{controller}(?:,\w+)*" if controller else ""
     with suppress(OSError):
         if found := re.search(rf"^\d+:{names}:/(.*)$", MEMBERSHIP.read_text(), re.MULTILINE):

@@ -1,4 +1,4 @@
-"""The processor: its name, what of it this process may use, and its energy."""
+"""The CPU: its name, the cores and memory that this process may use, and its energy."""
 
 import os
 import platform
@@ -75,9 +75,9 @@ class _Zone:
 
 
 class CpuSensor:
-    """Work is seconds of CPU time. Legs get their share of all the machine's busy time, of what RAPL reads above idle.
+    """The legs' CPU energy: what RAPL reads above idle, times their share of the machine's CPU seconds.
 
-    Without RAPL, and until the machine has been seen idle once, it is an estimate from their CPU time.
+    Without RAPL, and until the machine has been seen idle once, the energy is estimated from their CPU seconds.
     """
 
     def __init__(self, watts_per_core: float) -> None:

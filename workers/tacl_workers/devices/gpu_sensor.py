@@ -12,16 +12,16 @@ AWAKE_OVER_IDLE = 0.6
 
 
 class GpuSensor:
-    """Work is seconds of the whole board. The reading is an estimate if other programs or MIG slices share in it."""
+    """Work is in seconds of the whole board. Energy is an estimate if other programs or MIG slices share it."""
 
     def __init__(self, board: Gpu, *, sliced: bool) -> None:
         self._board, self._sliced = board, sliced
         self._limit_w = board.limit_w() or USUAL_LIMIT_W
         self._read_s, self._counter_j, self._power_w = time.monotonic(), board.energy_j(), board.power_w()
         self._idle_w: float | None = None
-        self._crowded = False
-        # The counter moves in steps, so one reading can fall short of idle. The next makes up for it.
-        self._owed_j = self._owed_for_s = 0.0
+        self._has_other_programs = False
+        # The counter moves in steps, so one reading can be below idle. That deficit is taken off the next reading.
+        self._deficit_j = self._deficit_s = 0.0
         self._watch_idle()
 
     @property
@@ -49,19 +49,19 @@ class GpuSensor:
         else:
             return Energy(estimated_j=BUSY_SHARE * self._limit_w * work)
         if self._idle_w is not None and self._power_w is not None and self._power_w < self._idle_w:
-            # What passed for idle was a board that was still warm, and legs have followed each other since.
-            self._owed_j = max(0.0, self._owed_j - (self._idle_w - self._power_w) * self._owed_for_s)
+            # The idle power was measured on a board that was still warm, and the board has not been idle since.
+            self._deficit_j = max(0.0, self._deficit_j - (self._idle_w - self._power_w) * self._deficit_s)
             self._idle_w = self._power_w
-        above_j = joules - self.idle_w * took_s - self._owed_j
-        self._owed_j, above_j = max(0.0, -above_j), max(0.0, above_j)
-        self._owed_for_s = self._owed_for_s + took_s if self._owed_j else 0.0
-        if self._sliced and self._crowded:
+        above_j = joules - self.idle_w * took_s - self._deficit_j
+        self._deficit_j, above_j = max(0.0, -above_j), max(0.0, above_j)
+        self._deficit_s = self._deficit_s + took_s if self._deficit_j else 0.0
+        if self._sliced and self._has_other_programs:
             above_j *= min(1.0, work / took_s)
-        exact = not (self._sliced or self._crowded or self._idle_w is None)
+        exact = not (self._sliced or self._has_other_programs or self._idle_w is None)
         return Energy(measured_j=above_j) if exact else Energy(estimated_j=above_j)
 
     def _watch_idle(self) -> None:
-        self._owed_j, self._owed_for_s, self._crowded = 0.0, 0.0, self._board.has_processes()
+        self._deficit_j, self._deficit_s, self._has_other_programs = 0.0, 0.0, self._board.has_processes()
         # The lowest reading counts, since a board stays warm for some seconds after work.
         if self._power_w is not None and not self._board.is_working():
             self._idle_w = self._power_w if self._idle_w is None else min(self._idle_w, self._power_w)

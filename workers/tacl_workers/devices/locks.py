@@ -1,4 +1,4 @@
-"""Claims on this machine's workers and GPUs. The kernel drops them when their holder and its guards are gone."""
+"""File locks on this machine's workers and GPUs. The kernel drops them once the agent and its guards are gone."""
 
 import fcntl
 import hashlib
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tacl.errors import TaclError
 
-# The guard of an agent that was killed holds its claims until the trainer is dead too.
+# How long to wait for a lock. A killed agent's guard keeps its locks until the trainer is dead too.
 PATIENCE_S = 4.0
 
 
@@ -22,7 +22,7 @@ def shared(*name: str) -> Path:
 
 
 def claim(file: Path, give_up_s: float) -> int | None:
-    """Return the descriptor that holds the lock, or None if it is still taken at `give_up_s` on the steady clock."""
+    """Return the descriptor that holds the lock, or None if it is still taken at `give_up_s` (monotonic)."""
     descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
     while True:
         try:

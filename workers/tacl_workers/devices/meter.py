@@ -13,11 +13,11 @@ WATTS_WINDOW_S = 1.0
 
 class Sensor(Protocol):
     def take(self, work: float, legs: int) -> Energy:
-        """The energy above idle since the last call that falls to `legs` legs, which did `work` in that time."""
+        """The energy above idle since the last call that is due to `legs` legs, which did `work` in that time."""
 
 
-class Account:
-    """One leg's share. `work` is a running total in the sensor's unit."""
+class LegEnergy:
+    """One leg's share of a sensor's energy. `work` returns the leg's running total in the sensor's unit."""
 
     def __init__(self, work: Callable[[], float]) -> None:
         self.work, self.counted_work = work, 0.0
@@ -38,16 +38,16 @@ class Account:
 class Meter:
     def __init__(self, sensor: Sensor) -> None:
         self._sensor, self._lock = sensor, threading.Lock()
-        self._accounts: list[Account] = []
+        self._accounts: list[LegEnergy] = []
         self._sampled_s = 0.0
 
-    def open(self, work: Callable[[], float]) -> Account:
+    def open(self, work: Callable[[], float]) -> LegEnergy:
         with self._lock:
             self._sample()
-            self._accounts.append(account := Account(work))
+            self._accounts.append(account := LegEnergy(work))
         return account
 
-    def close(self, account: Account) -> None:
+    def close(self, account: LegEnergy) -> None:
         with self._lock:
             self._sample()
             self._accounts.remove(account)

@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs. NVML's calls and errors stop here: what a device cannot say is None."""
+"""NVIDIA's GPUs. Only this module calls NVML or sees its errors. A figure that a device cannot give is None."""
 
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +45,7 @@ class Gpu:
         return _thousandths(pynvml.nvmlDeviceGetPowerUsage, self._handle)
 
     def bytes_by_process(self) -> dict[int, int]:
-        """In a container the ids may be the host's, and then match no trainer."""
+        """Memory by process id. In a container the ids may be the host's, and then match no trainer."""
         questions = pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetMPSComputeRunningProcesses
         return {each.pid: each.usedGpuMemory or 0 for ask in questions for each in _ask(ask, self._handle) or ()}
 
@@ -74,7 +74,7 @@ class Gpu:
 
 
 def find_gpus() -> tuple[list[Gpu], list[str]]:
-    """Every board, or in MIG mode its slices; and what went wrong, on a machine that has NVIDIA's library."""
+    """Every board, or in MIG mode its slices; and the errors met. A machine without NVIDIA's library has neither."""
     try:
         pynvml.nvmlInit()
         boards = pynvml.nvmlDeviceGetCount()

@@ -1,4 +1,4 @@
-"""Makes processes yield the processor to all others, in a way that can be undone. It is for Linux."""
+"""Gives a leg's processes the lowest CPU priority, in a way that can be undone. Linux only."""
 
 import os
 import resource
@@ -15,41 +15,44 @@ import psutil
 from tacl_workers.devices import cgroup
 
 CAP_SYS_NICE, NICEST = 23, 19
-# Without privileges, the kernel takes a session's niceness ten times a second on the whole machine.
+# Without privileges, the kernel accepts only ten changes of a session's niceness a second on the whole machine.
 RETRY_S = 0.11
 
 
 @cache
 def method() -> Literal["session", "idle"] | None:
-    """Where the kernel shares out time by session first, nothing within a leg's own session makes a difference."""
+    """How to lower a priority here: by the session's niceness, with SCHED_IDLE, or not at all.
+
+    With autogroups the kernel divides time among sessions first, so only the session's niceness has an effect.
+    """
     if sys.platform != "linux":
         return None
     with suppress(OSError):
         if Path("/proc/sys/kernel/sched_autogroup_enabled").read_text().strip() == "1" and not cgroup.is_grouped():
             return "session"
-    # Anyone may take SCHED_IDLE, but an upgraded leg must leave it again.
+    # Anyone may enter SCHED_IDLE, but a leg that becomes guaranteed must be allowed to leave it again.
     limit = resource.getrlimit(resource.RLIMIT_NICE)[0]
     return "idle" if limit == resource.RLIM_INFINITY or limit >= 20 - os.nice(0) or _is_privileged() else None
 
 
 def _is_privileged() -> bool:
-    """The root of a user namespace has the capability, and is refused all the same."""
+    """Whether this process has CAP_SYS_NICE for real. In a user namespace the capability shows, but has no effect."""
     powers = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
     return bool(int(powers, 16) >> CAP_SYS_NICE & 1) and "4294967295" in Path("/proc/self/uid_map").read_text()
 
 
 class Priority:
-    """Of one command's processes. What the kernel refuses is tried again at the next call."""
+    """The priority of one command's processes. A change that the kernel refuses is tried again at the next call."""
 
     def __init__(self) -> None:
         self._lowered: set[int] = set()
         self._retry_s = 0.0
 
-    def set(self, family: Iterable[psutil.Process], *, low: bool) -> None:
+    def set(self, processes: Iterable[psutil.Process], *, low: bool) -> None:
         if not (low or self._lowered) or time.monotonic() < self._retry_s:
             return
         try:
-            for process in family:
+            for process in processes:
                 with suppress(psutil.Error, ProcessLookupError, FileNotFoundError, PermissionError):
                     self._set(process, low)
         except BlockingIOError:

@@ -36,24 +36,24 @@ class GpuReading(NamedTuple):
 
 @dataclass
 class Slot:
-    """One worker's hardware. `meters` are the processor's and then any GPU's."""
+    """One worker's hardware. `meters` has the CPU's energy meter, and then the GPU's if there is one."""
 
     id: str
     hardware: Hardware
     meters: tuple[Meter, ...]
     energy_source: str
-    # What its trainers' environment must have, and what it gets unless somebody has set it.
+    # Variables that are forced on its trainers, and ones that they get unless the user has set them.
     env: dict[str, str]
     defaults: dict[str, str] = field(default_factory=dict)
-    # The cores that its trainers are held to; none means any.
+    # The cores that its trainers may run on. Empty means any.
     cores: tuple[int, ...] = ()
     gpu: Gpu | None = None
-    # Its part of the host: cores' worth of time, and memory.
+    # Its part of the host: CPU time, counted in cores, and memory.
     worth_cores: float = 1.0
     host_memory_gb: float = 0.0
     # A guess of what a GPU draws above idle merely for holding a process.
     awake_watts: float = 0.0
-    _note: Path | None = None
+    _limit_file: Path | None = None
 
     @property
     def can_lower_priority(self) -> bool:
@@ -68,16 +68,16 @@ class Slot:
 
     @property
     def rescue(self) -> tuple[str, ...]:
-        """The command that puts the device back as it was."""
+        """The command that restores the GPU's power limit. A trainer's guard runs it if the agent dies."""
         needed = self.hardware.power_limits_w
-        return (sys.executable, "-P", "-m", limits.__name__, str(self._note)) if needed else ()
+        return (sys.executable, "-P", "-m", limits.__name__, str(self._limit_file)) if needed else ()
 
     def prepare(self, scratch: Path) -> None:
-        """With the device claimed: undo what a crash left, and keep only the power limits that can be set."""
+        """Restore a power limit that a crash left, and drop the limits that cannot be set. Claim the device first."""
         if self.gpu is None:
             return
-        self._note = scratch / "power-limit.json"
-        limits.restore([self.gpu], self._note)
+        self._limit_file = scratch / "power-limit.json"
+        limits.restore([self.gpu], self._limit_file)
         wanted, usable = self.hardware.power_limits_w, list[float]()
         if not wanted:
             return
@@ -97,11 +97,11 @@ class Slot:
     def set_limit(self, watts: float | None) -> None:
         if watts is not None and watts not in self.hardware.power_limits_w:
             raise TaclError(f'{watts:g} W is not among the "power_limits" of worker {self.id}')
-        if self.gpu and self._note:
+        if self.gpu and self._limit_file:
             if watts is None:
-                limits.restore([self.gpu], self._note)
+                limits.restore([self.gpu], self._limit_file)
             else:
-                limits.change(self.gpu, watts, self._note)
+                limits.change(self.gpu, watts, self._limit_file)
 
 
 def discover(config: WorkerConfig, cpu_workers: int | None = None) -> list[Slot]:
@@ -124,7 +124,7 @@ def _cpu_slots(config: WorkerConfig, host: str, number: int, meter: Meter, sourc
         raise TaclError(f"worker.cores: this process cannot use core {missing[0]}; it may use {allowed}")
     if not number:
         return []
-    # Every worker gets as many, so that they are one class. Where that is under one core, all share them all.
+    # Every worker gets the same number of cores, so they are one class. With less than one each, all share all.
     each = len(cores) // number
     worth = min(each or len(cores) / number, cgroup.quota_cores() / number)
     name = config.cpu_class or f"cpu-{_slug(cpu.chip_name())}-{round(worth, 2):g}c"

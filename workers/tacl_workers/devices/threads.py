@@ -1,4 +1,4 @@
-"""Whether a command wants the processor at this instant. It is for Linux: elsewhere the answer is always yes."""
+"""Whether any thread of a command is runnable at this instant. Outside Linux the answer is always yes."""
 
 import os
 import time
@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-# How often all threads are looked at. In between, only the few that computed most are.
-SURVEY_S, MOST_THREADS = 1.0, 8
+# How often all threads are listed. In between, only the few that computed most are checked.
+RESCAN_S, MOST_THREADS = 1.0, 8
 
 
 class BusyThreads:
     def __init__(self, pids: Callable[[], Iterable[int]]) -> None:
-        self._pids, self._surveyed_s = pids, -SURVEY_S
+        self._pids, self._scanned_s = pids, -RESCAN_S
         self._ticks: dict[Path, int] = {}
         self._descriptors: list[int] = []
 
     def any_can_run(self) -> bool:
-        if time.monotonic() - self._surveyed_s >= SURVEY_S:
-            self._survey()
+        if time.monotonic() - self._scanned_s >= RESCAN_S:
+            self._scan()
         for descriptor in self._descriptors:
             with suppress(OSError):
                 if os.pread(descriptor, 128, 0).rpartition(b") ")[2].startswith(b"R"):
@@ -29,9 +29,9 @@ class BusyThreads:
         while self._descriptors:
             os.close(self._descriptors.pop())
 
-    def _survey(self) -> None:
+    def _scan(self) -> None:
         self.close()
-        before, self._ticks, self._surveyed_s = self._ticks, {}, time.monotonic()
+        before, self._ticks, self._scanned_s = self._ticks, {}, time.monotonic()
         for pid in self._pids():
             with suppress(OSError, IndexError):
                 for thread in Path(f"/proc/{pid}/task").iterdir():

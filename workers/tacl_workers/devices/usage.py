@@ -11,7 +11,7 @@ LEAST_GPU_LOAD = 0.01
 
 
 class Usage:
-    """It meters from now until `close`."""
+    """Meters one leg from its creation until `close`."""
 
     def __init__(self, slot: Slot, cpu_s: Callable[[], float]) -> None:
         self._gpu, self._worth_cores = slot.gpu, slot.worth_cores
@@ -19,9 +19,10 @@ class Usage:
         self.weight = 1.0
         self._worked_s, self._counted_s = 0.0, time.monotonic()
         self._gpu_utilisation: float | None = None
-        # Its peak on the GPU: as NVML counts it by process, as its hook says, and as the whole GPU shows while alone.
-        self._own_gb = self._said_gb = self._alone_gb = 0.0
-        self._had_company = False
+        # Its peak GPU memory: by NVML's count for its processes, by its hook's report, and of the whole GPU while
+        # alone.
+        self._own_gb = self._reported_gb = self._alone_gb = 0.0
+        self._shared_worker = False
         # Since it first worked on the GPU: the seconds that passed, and those in which the GPU was busy.
         self._watched_s = self._busy_s = 0.0
         self._noted_s = self._counted_s
@@ -40,18 +41,20 @@ class Usage:
 
     @property
     def utilisation(self) -> float | None:
-        """Its part in how busy the worker has lately been."""
+        """The share of the worker that this leg has lately kept busy."""
         if self._gpu:
             return self._gpu_utilisation and self._gpu_utilisation * self.weight
         cores = self._accounts[0][1].work_per_s
         return cores and cores / self._worth_cores
 
-    def note(self, gpu: GpuReading, now_s: float, *, own_gb: float, said_gb: float, legs_gb: float | None) -> None:
-        """Take a reading while its trainer runs. `legs_gb` is what all legs hold together, or None in company."""
-        self._gpu_utilisation, self._had_company = gpu.utilisation, self._had_company or legs_gb is None
-        self._own_gb, self._said_gb = max(self._own_gb, own_gb), max(self._said_gb, said_gb)
-        if not (own_gb or self._had_company):
-            self._alone_gb = max(self._alone_gb, legs_gb or 0.0)
+    def note(
+        self, gpu: GpuReading, now_s: float, *, own_gb: float, reported_gb: float, all_legs_gb: float | None
+    ) -> None:
+        """Take a reading while the trainer runs. `all_legs_gb` is all legs' memory, or None if the GPU is shared."""
+        self._gpu_utilisation, self._shared_worker = gpu.utilisation, self._shared_worker or all_legs_gb is None
+        self._own_gb, self._reported_gb = max(self._own_gb, own_gb), max(self._reported_gb, reported_gb)
+        if not (own_gb or self._shared_worker):
+            self._alone_gb = max(self._alone_gb, all_legs_gb or 0.0)
         took_s, self._noted_s = now_s - self._noted_s, now_s
         # Until the leg holds memory, any use that NVML shows is left over from the leg before it.
         if self._watched_s or (gpu.utilisation and (gpu.used_gb is None or self._own_gb or self._alone_gb)):
@@ -62,18 +65,18 @@ class Usage:
             meter.close(account)
 
     def peak_memory_gb(self, host_gb: float | None) -> float | None:
-        """Of the kind of memory that the worker is sized by."""
+        """The leg's peak of GPU memory; or of host memory, `host_gb`, if the worker has no GPU memory."""
         if self._gpu is None or self._gpu.memory_bytes is None:
             return host_gb
-        if not self._had_company:
+        if not self._shared_worker:
             return max(self._own_gb, self._alone_gb) or None
-        return max(self._own_gb, self._said_gb, self._alone_gb) if self._own_gb or self._said_gb else None
+        return max(self._own_gb, self._reported_gb, self._alone_gb) if self._own_gb or self._reported_gb else None
 
     def load(self, cores: float | None) -> float | None:
-        """The share of the worker that it kept busy. A GPU's use cannot be told apart in company."""
+        """The share of the worker that the leg kept busy. None on a shared GPU, where legs cannot be told apart."""
         if self._gpu is None:
             return None if cores is None else min(1.0, cores / self._worth_cores)
-        if self._had_company or self._gpu_utilisation is None:
+        if self._shared_worker or self._gpu_utilisation is None:
             return None
         if self._watched_s:
             return min(1.0, max(LEAST_GPU_LOAD, self._busy_s / self._watched_s))

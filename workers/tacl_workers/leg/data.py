@@ -21,17 +21,18 @@ from tacl.store.records import Pinning
 
 # A worker's cache takes at most this much, and at most this share of the room that its disk would have without it.
 MOST_CACHED_BYTES, CACHED_SHARE = 100 * 10**9, 0.25
-# A cached file has this time. A trainer that writes to its link gives it another.
+# The modification time of every cached file. If it differs, a trainer has written to the file through its link.
 _UNTOUCHED_NS = 10**18
 
 
 class Cache:
-    """Files are linked from here into a leg's folder. Those that were used longest ago go first."""
+    """Downloaded files, which are hard-linked into a leg's folder. The least recently used are removed first."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._is_used = folder, False
 
     def keep(self, key: str, path: Path, write: Callable[[Path], None]) -> None:
+        """Link the file cached under `key` to `path`. On a miss, call `write(path)` and cache the result."""
         kept, self._is_used = self._folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32], True
         with suppress(OSError):
             if kept.stat().st_mtime_ns == _UNTOUCHED_NS:
@@ -43,7 +44,7 @@ class Cache:
         with suppress(OSError):
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             with path.open("rb") as file:
-                os.fsync(file.fileno())  # Or a power cut could leave its name with other bytes.
+                os.fsync(file.fileno())  # Without this, a power cut could leave a cached file with wrong bytes.
             os.utime(path, ns=(int(time.time() * 1e9), _UNTOUCHED_NS))
             os.link(path, kept)
 
@@ -61,7 +62,10 @@ class Cache:
 def fetch_data(
     store: ModelStore, update: str, model: ModelConfig, into: Path, cache: Cache, *, is_shared: bool = False
 ) -> dict[str, Fetched]:
-    """By source. `is_shared`: other legs or ranks may fetch it too, and must get the same rows in the same order."""
+    """Fetch an update's pinned data, and return each source's files by the source's name.
+
+    `is_shared`: other legs or ranks may fetch it too, and must get the same rows in the same order.
+    """
     if (pinning := store.pinning(update)) is None:
         where = store.files.url(store.update_key(update))
         raise TaclError(f'{where} is missing; the worker and the scheduler must have the same "store"')
@@ -85,6 +89,7 @@ def fetch_data(
 def _fetch(
     store: ModelStore, pinning: Pinning, source: SourceConfig, into: Path, urls: bool, cache: Cache, is_shared: bool
 ) -> Fetched:
+    """Rows that a second fetch might give differently are copied to the store by the first leg, for the others."""
     key = f"{store.update_key(pinning.update)}/rows-{source.name.lower()}"
     if not (is_shared and store.files.exists(f"{key}.json")):
         listings = [listing for listing in (pinning.old, pinning.new) if listing]

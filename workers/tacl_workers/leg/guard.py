@@ -1,8 +1,9 @@
-"""Stands between the agent and a command, and leaves none of the command's processes alive, whoever dies first.
+"""The parent of a command. It leaves none of the command's processes alive, whoever dies first.
 
-It is run as a script without site-packages, and imports little, since every leg waits for it. Standard input is a
-socket. In come the job and then lines: "kill", or a share of the time and the process groups to hold to it. The
-socket's end means that the agent has died. Out go the command's process id, and last a line of figures.
+It runs as a script without site-packages, and imports little, since every leg waits for it. Standard input is a socket
+to the agent, which sends the job and then lines: "kill", or a share of the time and the process groups to throttle to
+it. If the socket closes, the agent has died. The guard sends the command's process id, and at the end a line with its
+exit status, CPU seconds and peak memory, and whether a signal stopped the guard.
 """
 
 import ctypes
@@ -19,13 +20,13 @@ if TYPE_CHECKING:
 
 # How long a command gets between SIGTERM and SIGKILL.
 TERM_S = 2.0
-# A command that is held to a share is stopped and continued once in this time.
+# A throttled command is stopped and continued once in each period.
 PERIOD_S = 0.1
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 LINUX = sys.platform == "linux"
 
 
-def become(job: "dict[str, Any]") -> None:
+def exec_command(job: "dict[str, Any]") -> None:
     try:
         os.setpgid(0, 0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -55,19 +56,19 @@ class Throttle:
     def __init__(self, command: int) -> None:
         self._command, self._share, self._groups = command, 1.0, {command}
         self._stopped: set[int] = set()
-        self._heard = b""
+        self._received = b""
         try:
-            os.setpgid(command, command)  # It may not have come to that itself.
+            os.setpgid(command, command)  # The child may not have made its own group yet.
         except OSError:
             return
 
     def listen(self) -> bool:
-        """Take the agent's next words, and say whether the command may live."""
+        """Read from the agent. Return False if the command must be killed."""
         try:
             more = os.read(0, 65536)
         except OSError:
             return False
-        *lines, self._heard = (self._heard + more).split(b"\n")
+        *lines, self._received = (self._received + more).split(b"\n")
         if not more or b"kill" in lines:
             return False
         for share, *groups in map(bytes.split, lines):
@@ -75,7 +76,7 @@ class Throttle:
         return True
 
     def turn(self) -> "float | None":
-        """Stop or continue the command as is due, and say how long that holds."""
+        """Stop or continue the command as is due. Return the seconds until the next change, if there is one."""
         into_s, running_s = time.monotonic() % PERIOD_S, self._share * PERIOD_S
         stop = self._groups if into_s >= running_s else set()
         for group in stop ^ self._stopped:
@@ -89,7 +90,7 @@ class Throttle:
 
 
 def kill_children() -> None:
-    """Processes that left the group become this one's children when their parents die."""
+    """Kill the guard's children. A process that left the command's group becomes one when its parent dies."""
     for name in filter(str.isdigit, os.listdir("/proc") if LINUX else ()):
         try:
             with open(f"/proc/{name}/stat", "rb") as stat:
@@ -110,9 +111,9 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     command = os.fork()
     if command == 0:
-        become(job)
+        exec_command(job)
     signal.set_wakeup_fd(wake)
-    tell(f"{command}\n")
+    send_to_agent(f"{command}\n")
 
     status, cpu_s, peak, signalled = None, 0.0, 0, False
     kill_at_s: float | None = None
@@ -126,7 +127,7 @@ def main() -> None:
             cpu_s, peak = cpu_s + usage.ru_utime + usage.ru_stime, max(peak, usage.ru_maxrss)
             status = os.waitstatus_to_exitcode(ended) if pid == command else status
             continue
-        # When asked to stop, the whole group has its time. When the command ends by itself, what it left has none.
+        # After SIGTERM the whole group gets TERM_S. If the command ends by itself, what it leaves is killed at once.
         if time.monotonic() >= kill_at_s if kill_at_s else status is not None:
             signal_group(command, signal.SIGKILL)
             kill_children()
@@ -140,12 +141,12 @@ def main() -> None:
             signal_group(command, signal.SIGTERM)
     if not LINUX:
         signal_group(command, signal.SIGKILL)
-    if not tell(f"{status} {cpu_s} {peak * (1024 if LINUX else 1)} {int(signalled)}\n") and job["rescue"]:
+    if not send_to_agent(f"{status} {cpu_s} {peak * (1024 if LINUX else 1)} {int(signalled)}\n") and job["rescue"]:
         os.execv(job["rescue"][0], job["rescue"])
 
 
-def tell(line: str) -> bool:
-    """Say whether the agent was there to hear it."""
+def send_to_agent(line: str) -> bool:
+    """Return False if the agent is gone."""
     try:
         return os.write(0, line.encode()) > 0
     except OSError:

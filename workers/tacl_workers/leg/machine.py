@@ -15,17 +15,17 @@ from tacl.core.units import show_duration
 
 REMEMBERED_ATTEMPTS = 16
 LONGEST_CAUSE = 1000
-# Without `stall`, a trainer hangs once it has shown no sign of life for this long,
-LIFELESS_S = 3600.0
-# or once an epoch has taken both this long and this many times its longest one.
+# Without `stall`, a trainer counts as hung once it has printed and computed nothing for this long,
+IDLE_STALL_S = 3600.0
+# or once an epoch has taken both this long and this many times its longest epoch so far.
 SHORTEST_STALL_S, STALL_FACTOR = 1800.0, 20
-# How long a trainer that was told to exit may take over it.
+# How long a trainer may take to exit once it is told to.
 EXIT_S = 20.0
 # An opportunistic leg may be stopped at any moment, so it saves at least this often.
 OPPORTUNISTIC_CHECKPOINT_S = 30.0
 
 
-class Rules(Value, frozen=True):
+class LegSettings(Value, frozen=True):
     """The worker's own settings for a model."""
 
     checkpoint_every_s: float = 300.0
@@ -34,27 +34,29 @@ class Rules(Value, frozen=True):
 
 
 class Ordered(Value, frozen=True):
+    """The scheduler has sent a leg: a new one, or a changed copy of the one that runs."""
+
     leg: Leg
-    rules: Rules = Rules()
+    settings: LegSettings = LegSettings()
 
 
 class Leaving(Value, frozen=True):
-    """Take no more legs, and hand over the running one within `grace_s`. With NEVER, it runs to its end."""
+    """Take no more legs, and hand over the running one within `grace_s`. If that is NEVER, let the leg finish."""
 
     grace_s: float
 
 
-class Ticked(Value, frozen=True):
-    """Time passed. `active`: the leg printed or computed something, or it is the worker's turn to work.
+class Tick(Value, frozen=True):
+    """Time has passed. `active`: the leg printed or computed something, or was waiting for the worker.
 
-    `held_s` of it count towards no limit, since the leg was made to give way.
+    The leg was throttled for `throttled_s` of that time, which counts towards no timeout.
     """
 
     active: bool = False
-    held_s: float = 0.0
+    throttled_s: float = 0.0
 
 
-class Said(Value, frozen=True):
+class TrainerSaid(Value, frozen=True):
     """A line of the trainer's protocol. Each gets one Answer, or a Kill."""
 
     attempt: str
@@ -62,28 +64,28 @@ class Said(Value, frozen=True):
     epoch: int = 0
 
 
-class Stored(Value, frozen=True):
+class CheckpointStored(Value, frozen=True):
     attempt: str
     epoch: int
 
 
-class Logged(Value, frozen=True):
-    """The log holds the Checkpointed of this epoch."""
+class CheckpointLogged(Value, frozen=True):
+    """The Checkpointed report of this epoch has reached the log in Redis."""
 
     attempt: str
     epoch: int
 
 
-class Broke(Value, frozen=True):
-    """The leg cannot go on, though its trainer may still run."""
+class LegFailed(Value, frozen=True):
+    """The worker cannot go on with the leg, though its trainer may still be running."""
 
     attempt: str
     error: str
     result: Literal["failed", "out_of_memory"] = "failed"
 
 
-class Trained(Value, frozen=True):
-    """The trainer ended well. The gate and the upload are still to come."""
+class TrainingEnded(Value, frozen=True):
+    """The trainer has exited with success. The gate and the upload are still to come."""
 
     attempt: str
 
@@ -113,28 +115,39 @@ class Answer(Value, frozen=True):
 
 
 class StoreCheckpoint(Value, frozen=True):
-    """Take what the trainer has just saved, and put it in the store. The answer is Stored or Broke."""
+    """Upload what the trainer has just saved. The answer is CheckpointStored or LegFailed."""
 
     epoch: int
 
 
 class SetLimit(Value, frozen=True):
-    """None puts the device back as it was."""
+    """Set the GPU's power limit. None restores the one that it had before."""
 
     power_limit_w: float | None
 
 
 class Kill(Value, frozen=True):
-    """End the running leg's processes, and wait for nothing else."""
+    """End the running leg's processes, and abandon its transfers."""
 
 
-Event = Ordered | StopLeg | Leaving | Ticked | Said | Stored | Logged | Broke | Trained | Exited
+Event = (
+    Ordered
+    | StopLeg
+    | Leaving
+    | Tick
+    | TrainerSaid
+    | CheckpointStored
+    | CheckpointLogged
+    | LegFailed
+    | TrainingEnded
+    | Exited
+)
 Instruction = Launch | Answer | StoreCheckpoint | SetLimit | Kill | Report
 
 
-class Run(Struct):
+class RunningLeg(Struct):
     leg: Leg
-    rules: Rules
+    settings: LegSettings
     started_s: float
     # When the trainer was last answered, last gave a sign of life, and last saved.
     answered_s: float
@@ -147,18 +160,18 @@ class Run(Struct):
     power_limit_w: float | None
     phase: Literal["starting", "looping", "saving", "pausing", "closing", "trained"] = "starting"
     longest_epoch_s: float = 0.0
-    # How long it was held back: in all, and since it was last answered.
-    held_s: float = 0.0
-    lately_held_s: float = 0.0
+    # How long it was throttled: in all, and since it was last answered.
+    throttled_s: float = 0.0
+    recently_throttled_s: float = 0.0
     # Its energy at the last tick.
     energy_j: float = 0.0
     # Why it was killed, if it was.
-    verdict: tuple[LegEnd, str] | None = None
+    kill_reason: tuple[LegEnd, str] | None = None
 
 
-class State(Struct):
-    run: Run | None = None
-    # The leg that starts once the killed one is gone.
+class LegState(Struct):
+    run: RunningLeg | None = None
+    # The leg that starts once the running one, which is being killed, has exited.
     waiting: Ordered | None = None
     ended: dict[str, LegEnded] = {}
     leaving: bool = False
@@ -168,7 +181,7 @@ class State(Struct):
 
     @property
     def attempt(self) -> str | None:
-        """What its heartbeat shows."""
+        """The attempt that the worker's heartbeat shows for this executor."""
         waiting, run = self.waiting, self.run
         return waiting.leg.attempt if waiting else run.leg.attempt if run else None
 
@@ -177,15 +190,15 @@ class State(Struct):
         return self.leaving and self.run is None
 
 
-def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Instruction]:
-    """Change `state` in place. `now_s` is any steady clock, and `energy` is the running attempt's total."""
+def apply(state: LegState, event: Event, now_s: float, energy: Energy) -> list[Instruction]:
+    """Change `state` in place. `now_s` is any monotonic clock, and `energy` is the running attempt's total."""
     run = state.run
     if isinstance(event, Ordered):
         return _on_ordered(state, event, now_s)
     if isinstance(event, StopLeg):
         if run and run.leg.attempt == event.attempt:
             return _kill(run, "interrupted")
-        _never_run(state, event.attempt)
+        _cancel_unstarted(state, event.attempt)
         return []
     if isinstance(event, Leaving):
         state.leaving, state.waiting = True, None
@@ -196,30 +209,30 @@ def apply(state: State, event: Event, now_s: float, energy: Energy) -> list[Inst
         return _kill(run, "interrupted") if run and nothing_to_save else []
     if run is None:
         return []
-    if isinstance(event, Ticked):
+    if isinstance(event, Tick):
         return _on_ticked(state, run, event, now_s, energy)
     if event.attempt != run.leg.attempt:
         return []
     match event:
-        case Said():
-            return [] if run.verdict else _on_said(state, run, event, now_s, energy)
-        case Stored():
+        case TrainerSaid():
+            return [] if run.kill_reason else _on_said(state, run, event, now_s, energy)
+        case CheckpointStored():
             run.stored_epoch = max(run.stored_epoch, event.epoch)
             return [Checkpointed(event.attempt, event.epoch)]
-        case Logged():
+        case CheckpointLogged():
             run.logged_epoch = max(run.logged_epoch, event.epoch)
             return []
-        case Broke():
+        case LegFailed():
             return _kill(run, event.result, event.error)
-        case Trained():
-            if run.phase != "pausing" and not run.verdict:
+        case TrainingEnded():
+            if run.phase != "pausing" and not run.kill_reason:
                 run.phase, run.active_s = "trained", now_s
             return []
         case Exited():
             return _on_exited(state, run, event, now_s, energy)
 
 
-def _on_ordered(state: State, event: Ordered, now_s: float) -> list[Instruction]:
+def _on_ordered(state: LegState, event: Ordered, now_s: float) -> list[Instruction]:
     leg, run = event.leg, state.run
     if leg.attempt in state.ended:
         return [replace(state.ended[leg.attempt], rank=leg.rank)]
@@ -227,22 +240,24 @@ def _on_ordered(state: State, event: Ordered, now_s: float) -> list[Instruction]
         run.leg = leg
         return []
     if state.leaving:
-        return []  # Its goodbye gives the leg back.
+        return []  # The worker's WorkerLeft report makes the scheduler place the leg again.
     if run:
         if state.waiting and state.waiting.leg.attempt != leg.attempt:
-            _never_run(state, state.waiting.leg.attempt)
+            _cancel_unstarted(state, state.waiting.leg.attempt)
         state.waiting = event
         return _kill(run, "interrupted")
     first = leg.first_epoch
-    state.run = Run(leg, event.rules, now_s, now_s, now_s, now_s, first, first, first, first, leg.power_limit_w)
+    state.run = RunningLeg(
+        leg, event.settings, now_s, now_s, now_s, now_s, first, first, first, first, leg.power_limit_w
+    )
     return [Launch(leg)] if leg.power_limit_w is None else [SetLimit(leg.power_limit_w), Launch(leg)]
 
 
-def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) -> list[Instruction]:
+def _on_said(state: LegState, run: RunningLeg, event: TrainerSaid, now_s: float, energy: Energy) -> list[Instruction]:
     leg, took_s = run.leg, now_s - run.answered_s
     if run.phase == "pausing":
         return [Answer("exit")]
-    run.answered_s, run.active_s, run.lately_held_s = now_s, now_s, 0.0
+    run.answered_s, run.active_s, run.recently_throttled_s = now_s, now_s, 0.0
     if leg.epochs is None:
         return [Answer("go")]
     todo: list[Instruction] = []
@@ -256,8 +271,9 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
         case "epoch", "looping" if event.epoch == run.epoch + 1:
             run.epoch, run.longest_epoch_s = event.epoch, max(run.longest_epoch_s, took_s)
             todo.append(EpochDone(leg.attempt, run.epoch, took_s, energy, run.power_limit_w))
-            # The store keeps only the latest few. Saving on while cut off would drop the one that the scheduler names.
-            every_s = min(run.rules.checkpoint_every_s, NEVER if leg.guaranteed else OPPORTUNISTIC_CHECKPOINT_S)
+            # The store keeps only the latest few checkpoints. Saving while Redis is down could delete the last one that
+            # the scheduler knows of.
+            every_s = min(run.settings.checkpoint_every_s, NEVER if leg.guaranteed else OPPORTUNISTIC_CHECKPOINT_S)
             due = now_s - run.saved_s >= every_s and run.logged_epoch == run.saved_epoch
             if run.epoch >= leg.epochs:
                 run.phase = "closing"
@@ -281,39 +297,42 @@ def _on_said(state: State, run: Run, event: Said, now_s: float, energy: Energy) 
     return [*todo, Answer("go")]
 
 
-def _on_ticked(state: State, run: Run, event: Ticked, now_s: float, energy: Energy) -> list[Instruction]:
-    run.held_s, run.lately_held_s = run.held_s + event.held_s, run.lately_held_s + event.held_s
-    run.active_s = now_s if event.active else run.active_s + event.held_s
-    rules, silent_s = run.rules, now_s - run.answered_s
+def _on_ticked(state: LegState, run: RunningLeg, event: Tick, now_s: float, energy: Energy) -> list[Instruction]:
+    run.throttled_s, run.recently_throttled_s = (
+        run.throttled_s + event.throttled_s,
+        run.recently_throttled_s + event.throttled_s,
+    )
+    run.active_s = now_s if event.active else run.active_s + event.throttled_s
+    settings, silent_s = run.settings, now_s - run.answered_s
     if now_s >= state.leave_by_s:
         return _kill(run, "interrupted")
     if run.phase == "pausing":
         return _kill(run, "interrupted") if silent_s > EXIT_S and run.stored_epoch == run.epoch else []
-    # It is stopped if one more step like the last would take it past its allowance.
+    # Stop the leg if one more tick like the last would take it over its energy budget.
     next_j, run.energy_j = 2 * energy.total_j - run.energy_j, energy.total_j
     if run.leg.most_j is not None and next_j >= run.leg.most_j:
         return _kill(run, "over_budget", OVER_BUDGET)
-    if now_s - run.started_s - run.held_s > rules.timeout_s:
-        return _kill(run, "failed", f'the leg ran past its "timeout" of {show_duration(rules.timeout_s)}')
+    if now_s - run.started_s - run.throttled_s > settings.timeout_s:
+        return _kill(run, "failed", f'the leg ran past its "timeout" of {show_duration(settings.timeout_s)}')
     way_out = 'set a longer "stall" if that is normal'
     if run.phase in ("looping", "saving"):
         usual_s = max(SHORTEST_STALL_S, STALL_FACTOR * run.longest_epoch_s) if run.longest_epoch_s else NEVER
-        if silent_s - run.lately_held_s > (limit_s := rules.stall_s or usual_s):
+        if silent_s - run.recently_throttled_s > (limit_s := settings.stall_s or usual_s):
             return _kill(run, "failed", f"the trainer hung: no epoch ended for {show_duration(limit_s)}; {way_out}")
-    if now_s - run.active_s > (limit_s := rules.stall_s or LIFELESS_S):
+    if now_s - run.active_s > (limit_s := settings.stall_s or IDLE_STALL_S):
         idle = show_duration(limit_s)
         return _kill(run, "failed", f"the trainer hung: it printed and computed nothing for {idle}; {way_out}")
     return []
 
 
-def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Energy) -> list[Instruction]:
+def _on_exited(state: LegState, run: RunningLeg, event: Exited, now_s: float, energy: Energy) -> list[Instruction]:
     result, cause = event.result, event.cause
     if run.phase == "pausing" and run.stored_epoch == run.epoch:
         result = "paused"
-    elif run.verdict and not (result == "finished" and run.phase == "trained"):
-        result, cause = run.verdict
+    elif run.kill_reason and not (result == "finished" and run.phase == "trained"):
+        result, cause = run.kill_reason
     elif result == "paused" or run.phase == "pausing":
-        result = "interrupted"  # Whatever it left behind is half trained, and its checkpoint is not stored.
+        result = "interrupted"  # Its output is only partly trained, and its checkpoint is not in the store.
     # A file's name in the cause may not be valid text.
     cause = " ".join(cause[:LONGEST_CAUSE].encode(errors="replace").decode().split())
     error = f"{cause}\n{event.last_lines}".rstrip() if result not in ("finished", "paused", "interrupted") else ""
@@ -327,21 +346,22 @@ def _on_exited(state: State, run: Run, event: Exited, now_s: float, energy: Ener
     return todo + _on_ordered(state, waiting, now_s) if waiting else todo
 
 
-def _kill(run: Run, result: LegEnd, cause: str = "") -> list[Instruction]:
-    if run.verdict:
+def _kill(run: RunningLeg, result: LegEnd, cause: str = "") -> list[Instruction]:
+    if run.kill_reason:
         return []
-    run.verdict = result, cause
+    run.kill_reason = result, cause
     return [Kill()]
 
 
-def _never_run(state: State, attempt: str) -> None:
+def _cancel_unstarted(state: LegState, attempt: str) -> None:
+    """Make sure that this attempt never starts, even if its order arrives later."""
     if state.waiting and state.waiting.leg.attempt == attempt:
         state.waiting = None
     if attempt not in state.ended:
         _remember(state, LegEnded(attempt, "interrupted", 0, 0.0, Energy()))
 
 
-def _remember(state: State, ended: LegEnded) -> None:
+def _remember(state: LegState, ended: LegEnded) -> None:
     state.ended[ended.attempt] = ended
     if len(state.ended) > REMEMBERED_ATTEMPTS:
         del state.ended[next(iter(state.ended))]

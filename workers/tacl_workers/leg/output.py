@@ -1,4 +1,4 @@
-"""Whether what a trainer left in TACL_OUT may become a version, and the metrics in it."""
+"""Checks that a trainer left a model in TACL_OUT, and reads its metrics."""
 
 import json
 import math
@@ -10,14 +10,14 @@ from tacl.store.files import files_in
 
 METRICS = "metrics.json"
 LARGEST_METRICS_BYTES, MOST_METRICS = 1_000_000, 200
-# Files that only tell of a run, and files whose names say that they hold a model.
+# Logs and other files that are no model, and files whose names say that they hold one.
 _SIDE_FILE = re.compile(r"(.*/)?(metrics\.json|.*\.log|log\.txt|events\.out\.tfevents\..*|\.[^/]*|_SUCCESS)")
 _MODEL_FILE = re.compile(
     r"(.*/)?((model|weights)(\.\w+)?"
     r"|.*\.(pt|pth|ckpt|safetensors|bin|onnx|joblib|pkl|pickle|h5|keras|npy|npz|pb|tflite|gguf|ubj|cbm|rds|model))",
     re.IGNORECASE,
 )
-# As Python, R, Go, C and shell scripts write such a value, whether or not the result is JSON.
+# NaN and infinity as Python, R, Go, C and shell scripts write them, whether or not the file is valid JSON.
 _NOT_FINITE = re.compile(
     r'(?:"([^"\\]{1,200})"\s*:|[\[,])\s*"?([-+]?(?:nan|inf|infinity))"?\s*(?=[,}\]])', re.IGNORECASE
 )

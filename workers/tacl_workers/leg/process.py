@@ -1,4 +1,4 @@
-"""A command under its guard: what it uses while it runs, and how it ended."""
+"""Runs a command under `guard.py`, and tells what it uses while it runs and how it ended."""
 
 import marshal
 import os
@@ -17,36 +17,39 @@ import psutil
 
 from tacl.system.shell import argv_of
 from tacl_workers.devices.priority import Priority
-from tacl_workers.leg import census
+from tacl_workers.leg import process_tree
 
 GUARD = str(Path(__file__).with_name("guard.py"))
-# These have a service or another machine do the work, so what their own processes use says nothing of it.
+# These programs pass the work to a service or another machine, so their own CPU time and memory say nothing of it.
 REMOTE_RUNNERS = frozenset({"docker", "docker-compose", "kubectl", "nerdctl", "srun", "ssh"})
 
 
-class Seat(NamedTuple):
-    """How a worker's commands are run. The guard keeps the `held` locks, and runs `rescue` if the agent dies."""
+class GuardSettings(NamedTuple):
+    """The `cores` to run on (none: any), the locks that the guard keeps `held`, and its `rescue` command.
+
+    The guard runs `rescue` if the agent dies, to restore the GPU's power limit.
+    """
 
     cores: tuple[int, ...] = ()
     held: tuple[int, ...] = ()
     rescue: tuple[str, ...] = ()
 
 
-class Ending(NamedTuple):
+class ExitStatus(NamedTuple):
     """`status` is negative for a signal. `signalled`: somebody outside tacl asked the guard to stop."""
 
     status: int
     signalled: bool = False
 
 
-class Process:
+class GuardedProcess:
     def __init__(
         self,
         command: str | Sequence[str],
         *,
         workdir: str,
         env: Mapping[str, str],
-        seat: Seat,
+        guard_settings: GuardSettings,
         stdout: IO[bytes],
         stderr: IO[bytes],
     ) -> None:
@@ -55,10 +58,15 @@ class Process:
         # Its seconds from start to end, once it has ended; and whether one of REMOTE_RUNNERS was seen in it.
         self.wall_s, self.runs_elsewhere = 0.0, False
         self._low_priority, self._priority = False, Priority()
-        # The last line to the guard; the process groups to hold; and whether `set_window` decides when they compute.
-        self._held, self._groups, self._in_gaps, self._holding = b"1\n", list[int](), False, threading.Lock()
-        self._family: list[psutil.Process] = []
-        self._census_period: int | None = None
+        # The last line sent to the guard, the process groups to throttle, and whether `set_window` times them.
+        self._last_throttle, self._groups, self._in_gaps, self._socket_lock = (
+            b"1\n",
+            list[int](),
+            False,
+            threading.Lock(),
+        )
+        self._tree: list[psutil.Process] = []
+        self._tree_period: int | None = None
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._guard = subprocess.Popen(
@@ -66,41 +74,43 @@ class Process:
                 stdin=theirs.fileno(),
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=seat.held,
+                pass_fds=guard_settings.held,
                 start_new_session=True,
             )
-        self._socket.sendall(marshal.dumps({"argv": argv, "env": dict(env), "workdir": workdir, **seat._asdict()}))
-        self._heard, self._began_s = b"", time.monotonic()
-        self.ending: Ending | None = None
+        self._socket.sendall(
+            marshal.dumps({"argv": argv, "env": dict(env), "workdir": workdir, **guard_settings._asdict()})
+        )
+        self._received, self._began_s = b"", time.monotonic()
+        self.exit_status: ExitStatus | None = None
 
     def fileno(self) -> int:
         """When this is readable, call `listen`."""
         return self._socket.fileno()
 
     def listen(self) -> None:
-        """Take the guard's next words. `ending` is set once no process of the command is left."""
+        """Read from the guard, which may block. `exit_status` is set once no process of the command is left."""
         more = b""
         with suppress(ConnectionError):
             more = self._socket.recv(4096)
-        if not self._heard and more.count(b"\n") == 1:
+        if not self._received and more.count(b"\n") == 1:
             self._began_s = time.monotonic()  # The guard has started up, and the command begins.
-        self._heard += more
-        if more and self._heard.count(b"\n") < 2:
+        self._received += more
+        if more and self._received.count(b"\n") < 2:
             return
         self.wall_s = time.monotonic() - self._began_s
-        with self._holding:
+        with self._socket_lock:
             self._socket.close()
-        match self._heard.split():
+        match self._received.split():
             case [_, status, cpu_s, peak_bytes, signalled]:
                 self.cpu_s, self.peak_bytes = float(cpu_s), max(self.peak_bytes, int(peak_bytes))
-                self.ending = Ending(int(status), signalled == b"1")
-            case words:  # The guard itself was killed.
-                for process in self._family:
+                self.exit_status = ExitStatus(int(status), signalled == b"1")
+            case fields:  # The guard itself was killed.
+                for process in self._tree:
                     with suppress(psutil.Error):
                         process.kill()
                 with suppress(OSError, IndexError):
-                    os.killpg(int(words[0]), signal.SIGKILL)
-                self.ending = Ending(-signal.SIGKILL)
+                    os.killpg(int(fields[0]), signal.SIGKILL)
+                self.exit_status = ExitStatus(-signal.SIGKILL)
         self._guard.wait()
 
     def kill(self) -> None:
@@ -109,44 +119,47 @@ class Process:
 
     @property
     def pids(self) -> set[int]:
-        return {process.pid for process in self._family}
+        return {process.pid for process in self._tree}
 
-    def hold(self, share: float, *, in_gaps: bool, low_priority: bool) -> None:
-        """Let it compute for this share of the time, which `set_window` places if `in_gaps`. Call it often."""
+    def throttle(self, share: float, *, in_gaps: bool, low_priority: bool) -> None:
+        """Let the command compute for this share of the time; with `in_gaps`, in the windows of `set_window`.
+
+        Call it often, since the command may start new process groups.
+        """
         if low_priority != self._low_priority:
             self._low_priority = low_priority
-            self._take_census(fresh=True)
+            self._refresh_tree(fresh=True)
         groups = set()
-        for process in self._family[1:] if share < 1 else ():
+        for process in self._tree[1:] if share < 1 else ():
             with suppress(OSError):
                 groups.add(os.getpgid(process.pid) if process.is_running() else self._guard.pid)
-        with self._holding:
+        with self._socket_lock:
             # For a moment the command is still in its guard's group.
             self._groups, self._in_gaps = sorted(groups - {self._guard.pid}), in_gaps and 0 < share < 1
             if not self._in_gaps:
                 self._tell_guard(share)
-        self._priority.set(self._family, low=low_priority)
+        self._priority.set(self._tree, low=low_priority)
 
     def set_window(self, *, is_open: bool) -> None:
-        with self._holding:
+        with self._socket_lock:
             if self._in_gaps:
                 self._tell_guard(float(is_open))
 
     def _tell_guard(self, share: float) -> None:
         line = " ".join([f"{share:g}", *map(str, self._groups)]).encode() + b"\n"
-        if line != self._held:
+        if line != self._last_throttle:
             with suppress(OSError):
                 self._socket.send(line, socket.MSG_DONTWAIT)
-                self._held = line
+                self._last_throttle = line
 
     def sample(self) -> None:
         """Bring `cpu_s`, `resident_bytes` and `peak_bytes` up to date. The guard's exact figures come at the end."""
-        if self.ending:
+        if self.exit_status:
             return
-        if self._census_period != census.period():
-            self._take_census(fresh=False)
+        if self._tree_period != process_tree.period():
+            self._refresh_tree(fresh=False)
         cpu_s, own_bytes, shared_bytes = 0.0, 0, 0
-        for process in self._family:  # Parents come first, so a child that is reaped meanwhile never counts twice.
+        for process in self._tree:  # Parents come first, so a child that is reaped meanwhile never counts twice.
             with suppress(psutil.Error), process.oneshot():
                 times, memory = process.cpu_times(), process.memory_info()
                 cpu_s += times.children_user + times.children_system
@@ -155,14 +168,16 @@ class Process:
                     cpu_s += times.user + times.system
                     self.runs_elsewhere |= process.name() in REMOTE_RUNNERS
                     own_bytes, shared_bytes = own_bytes + memory.rss - shared, max(shared_bytes, shared)
-        if not self.ending:
+        if not self.exit_status:
             self.cpu_s, self.resident_bytes = max(self.cpu_s, cpu_s), own_bytes + shared_bytes
             self.peak_bytes = max(self.peak_bytes, self.resident_bytes)
 
-    def _take_census(self, *, fresh: bool) -> None:
+    def _refresh_tree(self, *, fresh: bool) -> None:
         with suppress(psutil.Error):
-            # The shared reading may be older than the command, but the guard names the command's first process.
-            first = self._heard.split()[:1]
-            found = census.descendants(self._guard.pid, fresh=fresh) or [psutil.Process(int(pid)) for pid in first]
-            self._family = [psutil.Process(self._guard.pid), *found]
-            self._census_period = census.period() if found else None
+            # The shared reading of /proc may predate the command, but the guard has sent the command's process id.
+            first = self._received.split()[:1]
+            found = process_tree.descendants(self._guard.pid, fresh=fresh) or [
+                psutil.Process(int(pid)) for pid in first
+            ]
+            self._tree = [psutil.Process(self._guard.pid), *found]
+            self._tree_period = process_tree.period() if found else None

@@ -5,30 +5,30 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from tacl_workers.leg.machine import Broke, Said
+from tacl_workers.leg.machine import LegFailed, TrainerSaid
 
 LONGEST_LINE_BYTES = 200
 
 
-def parse(attempt: str, line: bytes) -> Said | Broke:
+def parse(attempt: str, line: bytes) -> TrainerSaid | LegFailed:
     if len(line) <= LONGEST_LINE_BYTES:
         match line.split():
             case [b"start"]:
-                return Said(attempt, "start")
+                return TrainerSaid(attempt, "start")
             case [b"saved"]:
-                return Said(attempt, "saved")
+                return TrainerSaid(attempt, "saved")
             case [b"done"]:
-                return Said(attempt, "done")
+                return TrainerSaid(attempt, "done")
             case [b"epoch", number] if re.fullmatch(rb"\d{1,10}", number):
-                return Said(attempt, "epoch", int(number))
+                return TrainerSaid(attempt, "epoch", int(number))
     shown = line[:60].decode(errors="replace")
-    return Broke(
+    return LegFailed(
         attempt, f'the trainer wrote {shown!r} to TACL_REPORTS; it takes "start", "epoch N", "saved" or "done"'
     )
 
 
 class Pipes:
-    """The worker holds both ends of both, so a trainer may open and close them at will and never blocks on that."""
+    """The worker keeps both pipes open at both ends, so a trainer never blocks on opening or closing them."""
 
     def __init__(self, reports: Path, answers: Path) -> None:
         for path in (reports, answers):
@@ -40,7 +40,7 @@ class Pipes:
         return self._reports
 
     def lines(self) -> list[bytes]:
-        """The lines that have come in whole. One that is too long is given as it stands."""
+        """The complete lines that have arrived. An overlong line is returned unfinished, so that it can be refused."""
         with suppress(BlockingIOError):
             self._partial += os.read(self._reports, 65536)
         *lines, self._partial = self._partial.split(b"\n")

@@ -1,4 +1,4 @@
-"""The I/O of one leg, in a thread of its own: fetch, train, score and upload. The machine makes every decision."""
+"""The I/O of one leg, in a thread of its own: fetch, train, score and upload. `machine.py` makes every decision."""
 
 import os
 import re
@@ -29,30 +29,30 @@ from tacl_workers.devices.slots import Slot
 from tacl_workers.leg import gang, trainer
 from tacl_workers.leg.container import MemoryWatch
 from tacl_workers.leg.data import Cache, fetch_data
-from tacl_workers.leg.machine import Broke, Event, Exited, Stored, Trained
+from tacl_workers.leg.machine import CheckpointStored, Event, Exited, LegFailed, TrainingEnded
 from tacl_workers.leg.output import read_metrics, require_model
-from tacl_workers.leg.process import Process, Seat
+from tacl_workers.leg.process import GuardedProcess, GuardSettings
 from tacl_workers.leg.protocol import Pipes, parse
 from tacl_workers.leg.scoring import Scorer
 from tacl_workers.leg.transfers import SAVE_TIMEOUT_S, EarlyEnd, JobQueue, Transfers
-from tacl_workers.sharing.coordinator import Grant, Pace, Seen
+from tacl_workers.sharing.coordinator import Grant, HookReport, LegObservation
 from tacl_workers.sharing.mps import Mps
 
 LOG_EVERY_S, LAST_LOG_S = 3.0, 2.0
-# Less than this share of a core is no sign of life: hung programs have threads that poll.
-LIVELY_CORES, LIVELY_WINDOW_S = 0.01, 10.0
+# Using less than this share of a core does not count as activity: hung programs have threads that poll.
+ACTIVE_CORES, ACTIVE_WINDOW_S = 0.01, 10.0
 # OpenMP's threads spin while they wait for each other. Where legs compete for cores, that can slow them tenfold.
 PACKED_DEFAULTS = {"OMP_WAIT_POLICY": "PASSIVE"}
-# How a shortage of memory shows in CUDA's libraries, and in programs that print much more after it.
+# Text that hints at a shortage of memory, in CUDA's libraries or anywhere in a trainer's last lines.
 _SHORTAGE = re.compile(r"out.?of.?memory|ALLOC_FAILED|fail\w* to allocate|find a valid cuDNN algorithm", re.IGNORECASE)
 
 log = structlog.get_logger()
 
 
 class LegRun:
-    """`feed` takes the machine's events. The other public methods carry out its instructions, and never block.
+    """Runs one leg. It sends events to the leg's machine through `feed`, and its public methods never block.
 
-    The trainer starts only once a grant admits it. With `paced`, its hook is shown the grants too.
+    The trainer starts only once a grant admits it. With `paced`, the trainer's hook gets the grants too.
     """
 
     def __init__(
@@ -62,28 +62,28 @@ class LegRun:
         *,
         store: Store,
         slot: Slot,
-        seat: Seat,
+        guard_settings: GuardSettings,
         root: Path,
         feed: Callable[[Event], None],
         paced: bool = False,
         mps: Mps | None = None,
     ) -> None:
-        self.leg, self._model, self._slot, self._seat, self._feed = leg, model, slot, seat, feed
+        self.leg, self._model, self._slot, self._guard_settings, self._feed = leg, model, slot, guard_settings, feed
         self._store, self._folder = store, trainer.LegFolder(root)
         self._killed: Future[None] = Future()
         self._transfers, self._logging = Transfers(slot.id, leg.model, self._killed), JobQueue()
-        self._processes: list[Process] = []
+        self._processes: list[GuardedProcess] = []
         self._pipes: Pipes | None = None
-        self._paused = self._through = False
+        self._paused = self._work_done = False
         self._paced, self._mps, self._services = paced, mps, ExitStack()
-        # Another leg's trainer ran beside it; and in that time the GPU had no memory left.
-        self.had_company = self.gpu_was_full = False
+        # Whether another leg's trainer ran beside this one's, and whether the GPU's memory was full in that time.
+        self.shared_worker = self.gpu_was_full = False
         self._admitted: Future[None] = Future()
         self._granted: Grant | None = None
         self._data: dict[str, Fetched] = {}
-        self._lively = (time.monotonic(), 0.0, 0)
-        self._log_kept: Future[None] | None = None
-        self._log_kept_s, self._log_kept_bytes = time.monotonic(), 0
+        self._last_activity = (time.monotonic(), 0.0, 0)
+        self._log_upload: Future[None] | None = None
+        self._log_uploaded_s, self._log_uploaded_bytes = time.monotonic(), 0
         self.thread = threading.Thread(target=self._main, daemon=True)
 
     def cpu_s(self) -> float:
@@ -97,30 +97,33 @@ class LegRun:
 
     @property
     def runs_elsewhere(self) -> bool:
+        """Whether its command passes the work on, as docker and ssh do, so that its use cannot be measured."""
         return any(process.runs_elsewhere for process in self._processes)
 
-    def observe(self) -> Seen:
+    def observe(self) -> LegObservation:
         pace = None
         if self._paced:
             with suppress(OSError, msgspec.DecodeError):
-                pace = msgspec.json.decode((self._folder.root / pacing.REPORT).read_bytes(), type=Pace)
-        if not self._processes or self._processes[-1].ending:
-            return Seen(self.leg, through=self._through, hooked=pace is not None)
+                pace = msgspec.json.decode((self._folder.root / pacing.REPORT).read_bytes(), type=HookReport)
+        if not self._processes or self._processes[-1].exit_status:
+            return LegObservation(self.leg, work_done=self._work_done, hooked=pace is not None)
         host_gb = self._processes[-1].resident_bytes / 1e9
         current = pace if self._pipes else None  # Without pipes, it is the gate's command that runs.
-        return Seen(self.leg, running=True, used_gb=host_gb, host_gb=host_gb, pace=current, hooked=pace is not None)
+        return LegObservation(
+            self.leg, running=True, used_gb=host_gb, host_gb=host_gb, pace=current, hooked=pace is not None
+        )
 
-    def obey(self, grant: Grant, *, in_gaps: bool) -> None:
-        """With `in_gaps`, signals hold it to the windows of `set_window`."""
+    def apply_grant(self, grant: Grant, *, in_gaps: bool) -> None:
+        """Admit or throttle the trainer. With `in_gaps`, it computes only in the windows of `set_window`."""
         if self._paced and grant != self._granted:
             with suppress(OSError):  # Its folder may not be made yet, or be gone.
                 pacing.post(self._folder.root / pacing.GRANT, msgspec.json.encode(grant))
                 self._granted = grant
         if grant.admitted and not self._admitted.done():
             self._admitted.set_result(None)
-        if self._processes and not self._processes[-1].ending:
+        if self._processes and not self._processes[-1].exit_status:
             share = grant.share if grant.signalled else 1.0
-            self._processes[-1].hold(share, in_gaps=in_gaps, low_priority=grant.low_priority)
+            self._processes[-1].throttle(share, in_gaps=in_gaps, low_priority=grant.low_priority)
 
     def set_window(self, *, is_open: bool) -> None:
         if self._processes:
@@ -145,31 +148,35 @@ class LegRun:
             try:
                 self._transfers.retry("save the checkpoint", save, SAVE_TIMEOUT_S)
             except Exception as error:
-                self._feed(Broke(leg.attempt, str(error)))
+                self._feed(LegFailed(leg.attempt, str(error)))
             else:
-                self._feed(Stored(leg.attempt, epoch))
+                self._feed(CheckpointStored(leg.attempt, epoch))
             shutil.rmtree(taken, ignore_errors=True)
 
         self._transfers.submit(upload)
 
-    def tend(self) -> bool:
-        """Pass on the log as it grows, and say whether the leg has shown signs of life."""
-        if not self._processes or self._processes[-1].ending:
+    def check_activity(self) -> bool:
+        """Return whether the leg has printed or computed anything lately. Also upload its log as that grows."""
+        if not self._processes or self._processes[-1].exit_status:
             return True
-        now_s, (then_s, cpu_then_s, bytes_then) = time.monotonic(), self._lively
+        now_s, (then_s, cpu_then_s, bytes_then) = time.monotonic(), self._last_activity
         cpu_s, size = sum(process.cpu_s for process in self._processes), bytes_then
         with suppress(OSError):
             size = self._folder.log.stat().st_size
         self._folder.trim_logs()
         # Each upload is of the whole log, so a long one goes less often.
-        due = now_s - self._log_kept_s > LOG_EVERY_S + min(size, trainer.LARGEST_LOG_BYTES) / 100_000
-        if due and size != self._log_kept_bytes and (self._log_kept is None or self._log_kept.done()):
-            self._log_kept, self._log_kept_s, self._log_kept_bytes = self._logging.submit(self._keep_log), now_s, size
-        computed = cpu_s - cpu_then_s > LIVELY_CORES * max(now_s - then_s, 2.0)
-        lively = computed or size != bytes_then
-        if lively or now_s - then_s > LIVELY_WINDOW_S:
-            self._lively = now_s, cpu_s, size
-        return lively
+        due = now_s - self._log_uploaded_s > LOG_EVERY_S + min(size, trainer.LARGEST_LOG_BYTES) / 100_000
+        if due and size != self._log_uploaded_bytes and (self._log_upload is None or self._log_upload.done()):
+            self._log_upload, self._log_uploaded_s, self._log_uploaded_bytes = (
+                self._logging.submit(self._upload_log),
+                now_s,
+                size,
+            )
+        computed = cpu_s - cpu_then_s > ACTIVE_CORES * max(now_s - then_s, 2.0)
+        is_active = computed or size != bytes_then
+        if is_active or now_s - then_s > ACTIVE_WINDOW_S:
+            self._last_activity = now_s, cpu_s, size
+        return is_active
 
     def _main(self) -> None:
         attempt, lines = self.leg.attempt, ""
@@ -191,14 +198,14 @@ class LegRun:
             result, cause = "failed", f"the worker broke: {error!r}"
         for process in self._processes:
             process.kill()
-            while not process.ending:
+            while not process.exit_status:
                 process.listen()
         self._services.close()
-        self._pipes, self._through = None, True
+        self._pipes, self._work_done = None, True
         self._transfers.flush()
         if self._processes:
             lines = self._folder.last_lines()
-            wait([self._logging.submit(self._keep_log)], LAST_LOG_S)
+            wait([self._logging.submit(self._upload_log)], LAST_LOG_S)
         cores, host_gb = self._host_use()
         self._feed(Exited(attempt, result, cause, lines, None, metrics, scores, cores=cores, host_memory_gb=host_gb))
         self._folder.remove()
@@ -207,7 +214,7 @@ class LegRun:
         self._logging.close()
 
     def _host_use(self) -> tuple[float | None, float | None]:
-        """The cores that its trainer kept busy on average, and the peak memory of its trainer or its gate."""
+        """The mean number of cores that the trainer kept busy, and the peak GB of the trainer or the gate."""
         if not self._processes or self.runs_elsewhere:
             return None, None
         training = self._processes[0]
@@ -238,13 +245,13 @@ class LegRun:
             self._pipes = None
             self._check_data()
             if leg.rank:
-                self._feed(Trained(leg.attempt))
+                self._feed(TrainingEnded(leg.attempt))
                 return {}, None
             if self._paused:
                 raise EarlyEnd("paused")
             if not is_trial:  # A trial needs only its metrics.
                 require_model(folder.out)
-            self._feed(Trained(leg.attempt))
+            self._feed(TrainingEnded(leg.attempt))
             try:
                 metrics = read_metrics(folder.out)
             except ValueError as error:
@@ -254,7 +261,7 @@ class LegRun:
             scores = None
             if model.gate and model.gate.command and not is_trial:
                 scores = self._scorer(model.gate.command, env, output).score_candidate(leg.update, base)
-        self._through = True
+        self._work_done = True
         self._save_output()
         return metrics, scores
 
@@ -290,7 +297,7 @@ class LegRun:
         return base, resume
 
     def _check_data(self) -> None:
-        """Files that are read in place may have changed under the trainer."""
+        """Raise Outdated if a file that the trainer read in place has changed meanwhile."""
         for fetched in self._data.values():
             self._transfers.run("check the data", fetched.check)
 
@@ -300,17 +307,20 @@ class LegRun:
     def _score_versions(self, model: ModelConfig, env: dict[str, str], output: IO[bytes]) -> dict[str, float]:
         if model.scoring is None or model.scoring.command is None:
             raise TaclError(f'the tacl.toml of worker {self._slot.id} has no "score" command for "{self.leg.model}"')
-        self._feed(Trained(self.leg.attempt))
+        self._feed(TrainingEnded(self.leg.attempt))
         scores = self._scorer(model.scoring.command, env, output).score_versions(self.leg.params["versions"])
         self._check_data()
         return scores
 
     def _run(self, who: str, command: Command, env: dict[str, str], stdout: IO[bytes], stderr: IO[bytes]) -> None:
+        """Run a command to its end, and raise EarlyEnd unless it succeeds. `who` names it in errors."""
         assert self._model is not None
         workdir, oom_kills = self._model.workdir, trainer.oom_kills()
         if self._killed.done():
             raise EarlyEnd("interrupted")
-        process = Process(command, workdir=workdir, env=env, seat=self._seat, stdout=stdout, stderr=stderr)
+        process = GuardedProcess(
+            command, workdir=workdir, env=env, guard_settings=self._guard_settings, stdout=stdout, stderr=stderr
+        )
         self._processes.append(process)
         if self._killed.done():
             process.kill()
@@ -319,7 +329,7 @@ class LegRun:
             selector.register(process.fileno(), selectors.EVENT_READ)
             if self._pipes:
                 selector.register(self._pipes.fileno(), selectors.EVENT_READ)
-            while not process.ending:
+            while not process.exit_status:
                 ready = {key.fd for key, _ in selector.select(memory.poll_s)}
                 memory.check()
                 if self._pipes and self._pipes.fileno() in ready:
@@ -327,24 +337,24 @@ class LegRun:
                         self._feed(parse(self.leg.attempt, line))
                 if process.fileno() in ready:
                     process.listen()
-        if self._killed.done() or process.ending.signalled:
+        if self._killed.done() or process.exit_status.signalled:
             raise EarlyEnd("interrupted")
         if memory.ran_out:
             raise EarlyEnd("out_of_memory", f"out of memory on {self._slot.hardware.name}: {who} filled its container")
-        if status := process.ending.status:
+        if status := process.exit_status.status:
             if self._pipes and len(self.leg.workers) > 1:
                 status = gang.trainer_status(self._folder.launcher_log) or status
             lines = self._folder.last_lines()
             cause = trainer.describe_exit(who, status, lines)
-            # In company a hint is enough: the leg is then tried alone, where any other cause shows again.
-            hinted = self.had_company and (
+            # Beside other legs a hint is enough: the leg is then retried alone, where any other cause shows again.
+            is_suspected = self.shared_worker and (
                 self.gpu_was_full or _SHORTAGE.search(lines) or trainer.oom_kills() != oom_kills
             )
-            if hinted or trainer.ran_out_of_memory(status, lines, oom_kills):
+            if is_suspected or trainer.ran_out_of_memory(status, lines, oom_kills):
                 raise EarlyEnd("out_of_memory", f"out of memory on {self._slot.hardware.name}: {cause}")
             raise EarlyEnd("failed", cause, status)
 
-    def _keep_log(self) -> None:
+    def _upload_log(self) -> None:
         leg = self.leg
         name = f"{leg.attempt}-rank{leg.rank}" if leg.rank else leg.attempt
         try:

@@ -1,4 +1,4 @@
-"""When a worker tells the scheduler how much of it is left over."""
+"""Reports to the scheduler how busy a worker is and how much memory it has free, for gap filling."""
 
 from collections import deque
 from statistics import fmean
@@ -8,7 +8,7 @@ from tacl.core.events import Loaded
 FIRST_S, EVERY_S, WINDOW_S = 3.0, 15.0, 30.0
 
 
-class Gauge:
+class LoadReporter:
     def __init__(self, worker: str) -> None:
         self._worker, self._about = worker, (tuple[str, ...](), True)
         self._readings: deque[tuple[float, float, float]] = deque()
@@ -17,7 +17,7 @@ class Gauge:
     def note(
         self, now_s: float, attempts: tuple[str, ...], utilisation: float | None, free_gb: float, *, paced: bool
     ) -> None:
-        """Readings of other legs than these, or of a trainer's start-up, are forgotten."""
+        """Take a reading. Earlier readings are dropped when the legs change, or when batch times start to come."""
         if (attempts, paced) != self._about:
             self._about, self._due_s = (attempts, paced), now_s + FIRST_S
             self._readings.clear()

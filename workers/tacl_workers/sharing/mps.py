@@ -14,7 +14,7 @@ from pathlib import Path
 import structlog
 
 from tacl.errors import TaclError
-from tacl_workers.leg.process import Process, Seat
+from tacl_workers.leg.process import GuardedProcess, GuardSettings
 
 CONTROL = "nvidia-cuda-mps-control"
 START_S, QUIT_S = 5.0, 2.0
@@ -23,9 +23,10 @@ log = structlog.get_logger()
 
 
 class Mps:
-    """One worker's private service. It keeps the GPU awake, so it runs only while a leg does.
+    """One worker's own MPS daemon. It keeps the GPU awake, so it runs only while a leg does.
 
-    It has a guard like any trainer, and so ends with the agent. `env` names the GPU, and `held` are the agent's locks.
+    It runs under a guard like any trainer, so it ends with the agent. `env` names the GPU, and `held` has the
+    descriptors of the agent's locks.
     """
 
     def __init__(self, env: Mapping[str, str], held: tuple[int, ...]) -> None:
@@ -37,7 +38,7 @@ class Mps:
 
     @contextmanager
     def serving(self) -> Iterator[dict[str, str]]:
-        """Give the environment that connects a trainer. It is empty if the service would not start."""
+        """Yield the environment that connects a trainer to the daemon. It is empty if the daemon did not start."""
         with self._lock:
             if not self._legs:
                 self._client_env = self._start()
@@ -56,22 +57,24 @@ class Mps:
         client_env, said = {"CUDA_MPS_PIPE_DIRECTORY": folder}, Path(folder, "output")
         env = {**os.environ, **self._env, **client_env, "CUDA_MPS_LOG_DIRECTORY": folder}
         with said.open("wb") as output:
-            command, seat = (self._control, "-f"), Seat(held=self._held)
-            daemon = Process(command, workdir=folder, env=env, seat=seat, stdout=output, stderr=output)
+            command, guard_settings = (self._control, "-f"), GuardSettings(held=self._held)
+            daemon = GuardedProcess(
+                command, workdir=folder, env=env, guard_settings=guard_settings, stdout=output, stderr=output
+            )
         self._stack.callback(self._stop, daemon, env)
         give_up_s = time.monotonic() + START_S
         while not Path(folder, "control").exists():
-            if daemon.ending or time.monotonic() > give_up_s:
+            if daemon.exit_status or time.monotonic() > give_up_s:
                 log.warning("MPS did not start, so legs run without it", why=said.read_text(errors="replace")[-300:])
                 return {}
             if select.select([daemon], [], [], 0.01)[0]:
                 daemon.listen()
         return client_env
 
-    def _stop(self, daemon: Process, env: Mapping[str, str]) -> None:
-        if not daemon.ending:
+    def _stop(self, daemon: GuardedProcess, env: Mapping[str, str]) -> None:
+        if not daemon.exit_status:
             with suppress(OSError, subprocess.TimeoutExpired):
                 subprocess.run([self._control], input=b"quit\n", env=env, capture_output=True, timeout=QUIT_S)
         daemon.kill()
-        while not daemon.ending:
+        while not daemon.exit_status:
             daemon.listen()

@@ -1,4 +1,4 @@
-"""Keeps neighbours to the guaranteed leg's gaps by stopping and continuing their processes."""
+"""Keeps opportunistic legs to a guaranteed leg's gaps, by stopping and continuing their processes."""
 
 import threading
 import time
@@ -17,15 +17,15 @@ POLL_S, LONGEST_POLL_S = 0.001, 0.05
 FORGET_S = 10.0
 
 
-class _Job(NamedTuple):
+class _Assignment(NamedTuple):
     guaranteed: LegRun
-    neighbours: Sequence[LegRun]
+    opportunistic: Sequence[LegRun]
     share: float
     watch: bool
 
 
 class GapWatcher:
-    """Finds the gaps of a leg on a processor: it is in one while none of its threads can run."""
+    """Finds the gaps of a leg on a CPU: the leg is in a gap while none of its threads is runnable."""
 
     def __init__(self, file: gaps.GapFile, now_s: float) -> None:
         self._file, self._timer = file, gaps.GapTimer(file)
@@ -33,7 +33,7 @@ class GapWatcher:
         self._busy_s = deque[float](maxlen=8)
 
     def note(self, now_s: float, share: float, *, busy: bool) -> float:
-        """Return the seconds until it is worth looking again. Each look takes the processor from some leg."""
+        """Record whether the leg is busy. Return the seconds until the next check, since each check costs CPU time."""
         if busy and not self._busy:
             self._timer.end_gap(now_s)
         elif self._busy and not busy:
@@ -49,48 +49,52 @@ class GapWatcher:
 
 
 class GapSignals:
-    """It has a file and a thread only while a guaranteed leg has neighbours."""
+    """Opens and closes the opportunistic legs' windows, from a thread that runs only while there are such legs."""
 
     def __init__(self, scratch: Path) -> None:
         self._path = scratch / gaps.FILE
         self._file: gaps.GapFile | None = None
-        self._job: _Job | None = None
+        self._assignment: _Assignment | None = None
         self._thread: threading.Thread | None = None
 
     @property
     def gap_share(self) -> float:
         return self._file.read().gap_share if self._file else 0.0
 
-    def follow(self, guaranteed: LegRun, neighbours: Sequence[LegRun], share: float, *, watch: bool) -> None:
-        """Call it often. With `watch` the gaps are found here. Otherwise the guaranteed leg's hook announces them."""
-        if self._file is None or (self._job and self._job.guaranteed is not guaranteed):
+    def follow(self, guaranteed: LegRun, opportunistic: Sequence[LegRun], share: float, *, watch: bool) -> None:
+        """Set the legs and the share. With `watch` gaps are found here; else the guaranteed leg's hook tells them."""
+        if self._file is None or (self._assignment and self._assignment.guaranteed is not guaranteed):
             with suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("ab") as file:  # Hooks may have it mapped from before, so it is never replaced.
                     file.truncate(gaps.BYTES)
             self._file = gaps.GapFile(self._path)
             self._file.write(gaps.Window())
-        self._job = job = _Job(guaranteed, neighbours, share, watch)
-        if self._has_work(job) and not (self._thread and self._thread.is_alive()):
+        self._assignment = assignment = _Assignment(guaranteed, opportunistic, share, watch)
+        if self._has_work(assignment) and not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(target=self._work, args=(self._file, guaranteed), daemon=True)
             self._thread.start()
 
     def stop(self) -> None:
-        self._job = self._file = None
+        self._assignment = self._file = None
 
     @staticmethod
-    def _has_work(job: _Job) -> bool:
-        return bool(job.guaranteed.pids) and (job.watch or (0 < job.share < 1 and bool(job.neighbours)))
+    def _has_work(assignment: _Assignment) -> bool:
+        return bool(assignment.guaranteed.pids) and (
+            assignment.watch or (0 < assignment.share < 1 and bool(assignment.opportunistic))
+        )
 
     def _work(self, file: gaps.GapFile, guaranteed: LegRun) -> None:
         watcher = None
         with closing(BusyThreads(lambda: guaranteed.pids)) as threads:
-            while (job := self._job) and job.guaranteed is guaranteed and self._has_work(job):
+            while (
+                (assignment := self._assignment) and assignment.guaranteed is guaranteed and self._has_work(assignment)
+            ):
                 now_s, pause_s = time.monotonic(), POLL_S
-                if job.watch:
+                if assignment.watch:
                     watcher = watcher or GapWatcher(file, now_s)
-                    pause_s = watcher.note(now_s, job.share, busy=threads.any_can_run())
+                    pause_s = watcher.note(now_s, assignment.share, busy=threads.any_can_run())
                 left_s = file.read().closes_s - now_s
-                for neighbour in job.neighbours:
-                    neighbour.set_window(is_open=left_s > 0)
+                for run in assignment.opportunistic:
+                    run.set_window(is_open=left_s > 0)
                 time.sleep(min(pause_s, left_s) if left_s > 0 else pause_s)

@@ -1,7 +1,7 @@
-"""Runs as the first rank's torchrun starts, in the trainer's own Python, and opens the gang's meeting point.
+"""Opens a gang's rendezvous server. The trainer's own Python imports this as the first rank's torchrun starts.
 
-Left to itself, torchrun listens on every interface. It shares a server that its own process has on the same port, so
-this makes that server first, on a socket that is bound to one address.
+Left to itself, torchrun listens on every interface. It reuses a server that its own process already has on the same
+port, so this module opens that server first, on a socket that is bound to one address.
 """
 
 import os
@@ -9,7 +9,7 @@ import socket
 import sys
 
 
-def open_meeting_point(host: str, port: int) -> object:
+def open_rendezvous(host: str, port: int) -> object:
     from torch.distributed import TCPStore
 
     listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -19,11 +19,11 @@ def open_meeting_point(host: str, port: int) -> object:
 
 
 # A wrapper around torchrun may start other Pythons first.
-if "--node-rank=0" in sys.argv and (place := os.environ.pop("TACL_LISTEN", "")):
+if "--node-rank=0" in sys.argv and (address := os.environ.pop("TACL_LISTEN", "")):
     os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].partition(os.pathsep)[2]
-    host, _, port = place.rpartition(":")
+    host, _, port = address.rpartition(":")
     try:
-        server = open_meeting_point(host, int(port))
+        server = open_rendezvous(host, int(port))
     except Exception as error:  # Python would print it and go on, and torchrun would then listen everywhere.
-        print(f'tacl: the gang cannot meet at {place}: {error}; see "address" under [worker]', file=sys.stderr)
+        print(f'tacl: the gang cannot meet at {address}: {error}; see "address" under [worker]', file=sys.stderr)
         os._exit(1)

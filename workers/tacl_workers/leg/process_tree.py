@@ -1,4 +1,4 @@
-"""Finds a command's processes. That means reading all of /proc, so all the legs of a machine share one reading."""
+"""Finds a command's processes. That means reading all of /proc, so a machine's legs share one reading a second."""
 
 import time
 from collections import defaultdict
@@ -11,7 +11,7 @@ EVERY_S = 1.0
 
 
 def period() -> int:
-    """It changes whenever a new reading is due."""
+    """A number that changes whenever a new reading of /proc is due."""
     return int(time.monotonic() / EVERY_S)
 
 
@@ -26,7 +26,7 @@ def _children(_period: int) -> dict[int, list[psutil.Process]]:
 
 
 def descendants(pid: int, *, fresh: bool = False) -> list[psutil.Process]:
-    """Parents come before their children."""
+    """All processes below this one, parents before their children. `fresh` forces a new reading."""
     if fresh:
         _children.cache_clear()
     children = _children(period())
