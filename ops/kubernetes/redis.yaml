@@ -1,4 +1,4 @@
-# One durable Redis. While it is away, training goes on and nothing new starts. docs/redis.md has Sentinel.
+# One durable Redis. While it is away, training goes on and nothing new starts. docs/deployment.md has Sentinel.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

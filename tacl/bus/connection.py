@@ -113,7 +113,7 @@ class Connection:
         if isinstance(error, redis.AuthenticationError):
             return 'refused the login; check the user and password in "redis", or TACL_REDIS_PASSWORD'
         if isinstance(error, NoPermissionError) or "user executing the script" in said or "ACL failure" in said:
-            return f"does not permit what tacl needs ({said}); docs/redis.md has the ACL to give its user"
+            return f"does not permit what tacl needs ({said}); docs/deployment.md has the ACL to give its user"
         if isinstance(error, OutOfMemoryError):
             return 'is out of memory, and takes no writes; raise its "maxmemory"'
         if isinstance(error, MovedError | ClusterError) and not isinstance(error, redis.exceptions.MasterDownError):

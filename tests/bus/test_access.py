@@ -24,7 +24,7 @@ from tacl.errors import Refused, TaclError, Unreachable
 from tacl_daemon import scheduler, watcher
 from tacl_workers import agent
 
-DOCUMENTED_ACL = re.search(r"^user tacl .*$", (Path(__file__).parents[2] / "docs/redis.md").read_text(), re.M)[0]
+DOCUMENTED_ACL = re.search(r"^user tacl .*$", (Path(__file__).parents[2] / "docs/deployment.md").read_text(), re.M)[0]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_the_documented_acl_is_enough_for_everything_and_has_no_command_that_tac
 @pytest.mark.parametrize("command", ["eval", "xadd"])
 def test_a_missing_permission_is_named(start, command):
     server = start(f"{DOCUMENTED_ACL} -{command}")
-    with pytest.raises(Refused, match=r"does not permit .*docs/redis.md"):
+    with pytest.raises(Refused, match=r"does not permit .*docs/deployment.md"):
         Client(redis=f"redis://tacl:PASSWORD@127.0.0.1:{server.port}").submit("a")
 
 

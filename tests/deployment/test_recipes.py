@@ -59,7 +59,7 @@ def published(project, name):
 
 
 def test_two_teams_train_on_one_worker_with_packages_that_conflict(project, real_redis):
-    main, models = blocks("environments", "Teams with different environments", "toml")
+    main, models = blocks("trainers", "Teams with different environments", "toml")
 
     def add_team(name, version):
         folder = project.folder / "teams" / name
@@ -100,7 +100,7 @@ def image(tmp_path_factory):
 def contained(project, image):
     (project.folder / "image").symlink_to(image)
     write(project.folder / "trainer/train.py", CONTAINED_TRAINER)
-    (settings,) = blocks("environments", "Trainers in containers", "toml")
+    (settings,) = blocks("trainers", "Trainers in containers", "toml")
     return settings.replace('"contain"', json.dumps(str(OPS / "containers/contain")))
 
 
