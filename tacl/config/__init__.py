@@ -29,7 +29,7 @@ from tacl.core.units import Seconds
 from tacl.errors import TaclError, Unreachable
 
 # These may hold Redis's password, so no command of a user's inherits them.
-SECRET_VARIABLES = frozenset({"TACL_REDIS", "TACL_REDIS_PASSWORD"})
+_REDIS_VARIABLES = frozenset({"TACL_REDIS", "TACL_REDIS_PASSWORD"})
 # What a live request needs around its training: dispatch, pinning and publishing.
 OVERHEAD_S = 1.0
 
@@ -167,7 +167,7 @@ def inherited_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name not in SECRET_VARIABLES and not name.startswith(URL_VARIABLE_PREFIX)
+        if name not in _REDIS_VARIABLES and not name.startswith(URL_VARIABLE_PREFIX)
     }
 
 

@@ -6,6 +6,8 @@ import re
 from tacl.config.section import Section
 from tacl.errors import TaclError
 
+CANDIDATE_ALIAS, CANARY_ALIAS = "candidate", "canary"
+
 
 class MlflowConfig(Section, frozen=True, kw_only=True):
     # None: MLFLOW_TRACKING_URI. It may hold a password.
@@ -21,6 +23,8 @@ class MlflowConfig(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,255}", self.alias) or re.fullmatch(r"(?i)latest|v\d+", self.alias):
             raise ValueError(f'MLflow does not allow the alias {self.alias!r}; use a word such as "live" or "champion"')
+        if self.alias in (CANDIDATE_ALIAS, CANARY_ALIAS):
+            raise ValueError(f"tacl uses the alias {self.alias!r} for versions that are not live; choose another")
         if not self.experiment:
             raise ValueError('"experiment" is empty; leave it out for "tacl"')
 

@@ -51,10 +51,20 @@ def of_record(model: str, record: records.Record) -> Notification | None:
         case records.Rollback():
             detail = f'version {change.version} is live again; "tacl held {model}" lists the data that this holds back'
             return notification("rolled_back", detail, version=change.version)
-        case records.Version():
-            return notification(
-                "published", f"version {change.version} is live", version=change.version, update=change.update
+        case records.Candidate():
+            decider = "its canary's reports" if change.canary else "approval"
+            scores = "".join(f", {name} {value:.6g}" for name, value in list(change.metrics.items())[:3])
+            commands = f'"tacl promote {model} {change.version}" or "tacl reject {model} {change.version}" decides'
+            detail = f"version {change.version} waits for {decider}{scores}; {commands}"
+            return notification("waiting", detail, version=change.version, update=change.update)
+        case records.CandidateRejection():
+            detail = f"version {change.version} was rejected by {change.by}" + f": {change.reason}" * bool(
+                change.reason
             )
+            return notification("rejected", detail, version=change.version)
+        case records.Version() | records.Promotion():
+            detail = f"version {change.version} is live" + f", promoted by {change.by}" * bool(change.by)
+            return notification("published", detail, version=change.version, update=getattr(change, "update", None))
     return None
 
 

@@ -5,10 +5,10 @@ import re
 from typing import NamedTuple
 
 from tacl.store import ModelStore
-from tacl.store.records import Version
+from tacl.store.records import Candidate, CandidateRejection, Promotion, Version
 
 # The tags by which tacl finds its own versions and runs again.
-VERSION_TAG, UPDATE_TAG = "tacl_version", "tacl_update"
+VERSION_TAG, UPDATE_TAG, CANDIDATE_TAG = "tacl_version", "tacl_update", "tacl_candidate"
 # MLflow's limits.
 LONGEST_NAME, LONGEST_VALUE = 250, 5000
 
@@ -31,6 +31,8 @@ def entry_of(store: ModelStore, version: Version, team: str | None) -> RegistryE
     tags: dict[str, object] = {
         VERSION_TAG: version.version,
         UPDATE_TAG: version.update,
+        CANDIDATE_TAG: isinstance(version, Candidate) or None,
+        "tacl_promoted_by": version.by,
         "tacl_model": store.name,
         "tacl_team": team,
         "tacl_parent": version.parent,
@@ -56,6 +58,11 @@ def entry_of(store: ModelStore, version: Version, team: str | None) -> RegistryE
         dict(zip(_allowed_names(params), map(_text, params.values()), strict=True)),
         {name: _text(value) for name, value in tags.items() if value is not None},
     )
+
+
+def decision_tags(decision: Promotion | CandidateRejection) -> dict[str, str]:
+    key = "tacl_promoted" if isinstance(decision, Promotion) else "tacl_rejected"
+    return {f"{key}_by": _text(decision.by)} | ({f"{key}_for": _text(decision.reason)} if decision.reason else {})
 
 
 def _allowed_names(values: dict[str, float] | dict[str, object]) -> list[str]:

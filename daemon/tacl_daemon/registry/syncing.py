@@ -8,15 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mlflow import MlflowClient
+import mlflow
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from tacl.config.mlflow import MlflowConfig
+from tacl.config.mlflow import CANARY_ALIAS, CANDIDATE_ALIAS, MlflowConfig
 from tacl.store import ModelStore
 from tacl.store.model import Damaged
-from tacl.store.records import Record, Version
-from tacl_daemon.registry.entries import UPDATE_TAG, VERSION_TAG, entry_of
+from tacl.store.records import CandidateRejection, Promotion, Record, Version
+from tacl_daemon.registry.entries import CANDIDATE_TAG, UPDATE_TAG, VERSION_TAG, decision_tags, entry_of
 
 # On the registered model: the number and the id of the last record that it reflects.
 RECORD_TAG = "tacl_record"
@@ -27,7 +27,9 @@ MOST_RECORDS = 20
 class Registry:
     def __init__(self, settings: MlflowConfig) -> None:
         self._settings = settings
-        self._client: Any = MlflowClient(settings.tracking_uri())
+        # Uploads through the server look for its address in this global setting.
+        mlflow.set_tracking_uri(settings.tracking_uri())
+        self._client: Any = mlflow.MlflowClient()
 
     def check(self) -> None:
         """Raise unless the registry answers and accepts our login."""
@@ -41,19 +43,35 @@ class Registry:
         done = _records_done(registered.tags.get(RECORD_TAG, ""), store, last)
         records = list(islice(store.records(after=done), MOST_RECORDS))
         for record in records:
-            if isinstance(record.change, Version):
-                self._register(name, store, record.change, team)
+            self._apply(name, store, record, team)
         last = max([last, *records], key=lambda record: record.number)
-        is_complete = done + len(records) == last.number
-        if is_complete:
-            # Not before, or the alias would pass through old versions while a backlog is worked off.
-            for alias, number in {self._settings.alias: last.standing.live}.items():
-                wanted = number and self._register(name, store, store.version(number, last), team)
-                if wanted and str(registered.aliases.get(alias)) != wanted:
-                    self._client.set_registered_model_alias(name, alias, wanted)
+        # Aliases move only at the end, or they would pass through old versions while a backlog is worked off.
+        if is_complete := done + len(records) == last.number:
+            self._move_aliases(registered, store, last, team)
         if records:
             self._client.set_registered_model_tag(name, RECORD_TAG, f"{records[-1].number} {records[-1].id}")
         return is_complete
+
+    def _apply(self, name: str, store: ModelStore, record: Record, team: str | None) -> None:
+        if isinstance(change := record.change, Version):
+            self._register(name, store, change, team)
+        elif isinstance(change, Promotion | CandidateRejection):
+            number = self._register(name, store, store.version(change.version), team)
+            for key, value in decision_tags(change).items():
+                self._client.set_model_version_tag(name, number, key, value)
+
+    def _move_aliases(self, registered: Any, store: ModelStore, last: Record, team: str | None) -> None:
+        name, standing = registered.name, last.standing
+        wanted = {self._settings.alias: standing.live, CANDIDATE_ALIAS: max(standing.waiting, default=None)}
+        if standing.has_canary_link:
+            wanted[CANARY_ALIAS] = standing.canary or standing.live
+        for alias, version in wanted.items():
+            present = registered.aliases.get(alias)
+            if version and (number := self._register(name, store, store.version(version, last), team)) != str(present):
+                self._client.set_registered_model_alias(name, alias, number)
+            # An alias of the same name on any other version is a person's own.
+            elif not version and present and CANDIDATE_TAG in self._client.get_model_version(name, present).tags:
+                self._client.delete_registered_model_alias(name, alias)
 
     def _registered_model(self, name: str) -> Any:
         try:

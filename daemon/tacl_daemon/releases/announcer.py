@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from tacl.config import SECRET_VARIABLES
+from tacl.config import inherited_environment
 from tacl.config.model import ModelConfig
 from tacl.errors import TaclError
 from tacl.store import ModelStore
@@ -110,12 +110,11 @@ class Announcer:
                 "TACL_VERSION_URL": self._store.files.url(version.folder),
                 "TACL_EVENT": "rollback" if isinstance(record.change, Rollback) else "publish",
             }
-            inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
             try:
                 self._process = subprocess.Popen(
                     argv_of(model.on_publish),
                     cwd=model.workdir,
-                    env=inherited | model.env | own,
+                    env=inherited_environment() | model.env | own,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

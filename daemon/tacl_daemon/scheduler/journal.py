@@ -10,13 +10,16 @@ import structlog
 from tacl.bus.leader import Lease
 from tacl.bus.log import Log
 from tacl.bus.messages import NewerFormat, Undecodable
+from tacl.config import Config
 from tacl.core.events import Paused, RolledBack
 from tacl.core.instructions import Instruction, Replan, Send, Settle
+from tacl.core.notifications import Notification
 from tacl.machine import apply
 from tacl.planner import Observation, observe
 from tacl.store.recording import Decision, Line, state_of
 from tacl.views.history.chronicle import Chronicle
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.notify.events import of_instructions, wanted
 from tacl_daemon.scheduler import poison
 
 log = structlog.get_logger()
@@ -48,10 +51,11 @@ class Journal:
             self.entries_since_snapshot += len(stretch.lines)
             lease.renew()
 
-    def advance(self, lines: Sequence[Line]) -> list[Instruction]:
-        """Apply the lines and commit. Orders and outcomes are then in Redis; the rest is for the caller to do."""
+    def advance(self, lines: Sequence[Line], config: Config) -> list[Instruction]:
+        """Apply and commit the lines. Orders, outcomes and notifications go to Redis; the caller does the rest."""
         todo: list[Instruction] = []
         decisions, undecodable = [], []
+        notifications: list[Notification] = []
         # Commit a skipped entry before anything later can end this term too.
         if skips := self._source.skips:
             lines = lines[: next((at + 1 for at, line in enumerate(lines) if line.position in skips), None)]
@@ -66,6 +70,8 @@ class Journal:
                 if instructions := apply(self.state, entry):
                     todo += instructions
                     self.chronicle.note(entry.event, instructions)
+                    if config.notify:
+                        notifications += of_instructions(line.position, self.state.now_s, instructions)
                     if decision := Decision.of(line, instructions):
                         decisions.append(decision)
             self._changed.update(each.update for each in todo if isinstance(each, Replan))
@@ -79,6 +85,7 @@ class Journal:
             decisions=decisions,
             sends=[each for each in todo if isinstance(each, Send)],
             outcomes=[each.outcome for each in todo if isinstance(each, Settle)],
+            notifications=wanted(notifications, config),
         )
         self.position = lines[-1].position
         self.entries_since_snapshot += len(lines)

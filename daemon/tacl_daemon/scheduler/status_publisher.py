@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -9,7 +10,6 @@ import structlog
 from tacl.bus import Bus
 from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.config import Config
-from tacl.store import Store
 from tacl.views.data import DataView
 from tacl.views.scheduler import Question, UpdateView, survey
 from tacl.views.status import Health, Reports, watches_of
@@ -43,9 +43,11 @@ class StatusPublisher:
         metrics: Metrics,
         scene: Scene,
         url: str | None,
+        live_versions: LiveVersions,
+        other_problems: Callable[[], list[str]],
     ) -> None:
         self._settings, self._storekeeper, self._journal, self._pools = settings, storekeeper, journal, pools
-        self._lives = LiveVersions(Store(settings.config.store))
+        self._lives, self._other_problems = live_versions, other_problems
         self._health = Health(scene.now_s())
         self._digested: Config | None = None
         self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
@@ -82,6 +84,7 @@ class StatusPublisher:
         if config is not self._digested:
             self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
         problems = self._settings.problems + self._journal.problems(now_s) + self._pools.problems
+        problems += self._other_problems()
         self._health = Health(last.leading_since_s, problems, watches, store_errors, digests)
         self._bus.show({"scheduler": view, "health": self._health})
         scene.reports = Reports(view, self._health, data, self._lives.views)

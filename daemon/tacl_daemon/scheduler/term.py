@@ -31,10 +31,14 @@ from tacl.core.instructions import (
 )
 from tacl.errors import TaclError
 from tacl.machine.legs import outstanding
+from tacl.store import Store
 from tacl.store.archive import Archive
 from tacl_daemon.engines import Pools
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.notify import NotificationService
+from tacl_daemon.registry import Registrar
 from tacl_daemon.scheduler.journal import Journal
+from tacl_daemon.scheduler.live_versions import LiveVersions
 from tacl_daemon.scheduler.narration import narrate
 from tacl_daemon.scheduler.planning import Planning
 from tacl_daemon.scheduler.roll_call import RollCall
@@ -82,8 +86,21 @@ class Term:
         self._planning = Planning(self._now_s, self._journal.changes, self._append, metrics)
         self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
         self._pools = Pools(self._answers.put, lease.confirm, self._in_background)
+        live_versions = LiveVersions(Store(settings.config.store))
+        self._notifier = NotificationService(bus, lambda: settings.config, live_versions.views, self._now_s)
+        self._registrar = Registrar(lambda: settings.config, live_versions.views)
         self._status = StatusPublisher(
-            bus, settings, storekeeper, self._planning, self._pools, self._journal, metrics, self._scene, self._site.url
+            bus,
+            settings,
+            storekeeper,
+            self._planning,
+            self._pools,
+            self._journal,
+            metrics,
+            self._scene,
+            self._site.url,
+            live_versions,
+            lambda: self._notifier.problems + self._registrar.problems,
         )
         self._archiving: threading.Thread | None = None
         self._archived_all = True
@@ -111,6 +128,7 @@ class Term:
             self._over.set()
             self._planning.nudge()
             self._pools.close()
+            self._registrar.close()
             self._answers.put(None)
             self._site.scene = None
             self._metrics.step_down()
@@ -119,7 +137,7 @@ class Term:
         """Leave a snapshot, so that the next start, perhaps of a later release, has nothing to replay."""
         self._over.set()
         if lines := self._log.read(self._journal.position, 0):
-            narrate(self._journal.advance(lines))
+            narrate(self._journal.advance(lines, self._settings.config))
         patience_s = self._settings.config.scheduler.lease / 3
         if self._archiving:
             self._archiving.join(patience_s)
@@ -133,7 +151,7 @@ class Term:
         timer_s = max(self._state.wake_s - self._offset_s, self._tick_s)
         wait_s = min(self._chores_s, self._status.due_s, timer_s) - time.monotonic()
         if lines := self._log.read(self._journal.position, wait_s):
-            todo = self._journal.advance(lines)
+            todo = self._journal.advance(lines, self._settings.config)
             self._carry_out(todo)
             narrate(todo)
             self._status.changed = True
@@ -168,6 +186,8 @@ class Term:
         config = settings.config
         found = self._roll_call.take(self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout)
         self._follow_pools()
+        self._notifier.start_if_configured(self._over)
+        self._registrar.start_if_configured(self._over)
         self._journal.send([*found.sends, *self._pools.notices(self._state)])
         self._append([*settings.news_for(self._state, self._now_s()), *found.events, *self._delayed_pins()])
         for session in found.silent_sessions:
