@@ -1,4 +1,4 @@
-"""A cluster for a pool, under the shipped keeper. Its calls are slow, refused or unanswered, and it preempts."""
+"""A cluster for a pool, under the shipped reconciler. Its calls are slow, refused or unanswered, and it preempts."""
 
 from contextlib import suppress
 
@@ -7,7 +7,7 @@ from faults.kernel import Process, kernel
 from faults.promises import require
 from tacl.errors import TaclError, Unreachable
 from tacl_daemon.engines.command import Commands
-from tacl_daemon.engines.engine import Engine, Job
+from tacl_daemon.engines.engine import Engine, EngineJob
 
 TABLE = """
 [pools.p]
@@ -59,7 +59,7 @@ class Cluster:
         world.faults["(pools' workers)"] += 1
         self._started.add(rental)
         if rental not in self.jobs:
-            self.jobs[rental], self._stops[rental] = Job(rental, rental, identity.worker), stdlib.Event()
+            self.jobs[rental], self._stops[rental] = EngineJob(rental, rental, identity.worker), stdlib.Event()
             if not world.mishap("start stays pending"):
                 kernel.spawn(self._process, lambda: self._run(identity), 3 * kernel.random.random())
         return self.jobs[rental]
@@ -92,7 +92,7 @@ class Cluster:
         kernel.spawn(process, life)
         while not over.wait(2.0) and not world.mishap("preemption without notice"):
             if not stop.is_set() and world.mishap("preemption"):
-                self._set(rental, state="doomed", preempted=True)
+                self._set(rental, state="preempting", preempted=True)
                 if self._kind is _Commands:
                     stop.set()
         kernel.kill(process)
