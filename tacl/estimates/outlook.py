@@ -60,6 +60,8 @@ def mismatch(state: State, update: Update, workers: WorkerClass) -> str | None:
         return "is drained"
     if workers.example.models is not None and update.model not in workers.example.models:
         return "has no command for it"
+    if policy.recipe and (part := state.recipe_difference(workers, update.model)):
+        return f"has another recipe than the scheduler (its {part}), so give both the same tacl.toml and code"
     if policy.device not in ("any", hardware.device):
         return f"is not a {policy.device}"
     names = (hardware.name, workers.pool) if workers.pool else (hardware.name,)

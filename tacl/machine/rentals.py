@@ -47,6 +47,8 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
         pool, workers = state.pools[name], members.class_of_pool(state, name)
         if name in changed:
             pool.policy, pool.failures, pool.retry_s = policy, 0, 0.0
+        if not workers.count:
+            workers.recipes = {}
         if name in changed and not workers.count:
             workers.example = guess
         elif name in changed or not workers.count:
@@ -58,8 +60,8 @@ def on_timer(state: State, name: str) -> list[Instruction]:
     if (pool := state.pools.get(name)) is None:
         return []
     if not (workers := members.class_of_pool(state, name)).count:
-        # Its next worker may have commands that its last one lacked.
-        workers.example = replace(workers.example, models=pool.policy.models)
+        # Its next worker may have commands that its last one lacked, or newer recipes.
+        workers.example, workers.recipes = replace(workers.example, models=pool.policy.models), {}
     if pool.delayed:
         _review_delay(state, name)
     return [Replan(None)]
@@ -179,7 +181,8 @@ def _end(state: State, name: str, *, lost: bool) -> list[Instruction]:
         todo = members.remove(state, state.workers[name], lost=lost)
         workers = members.class_of_pool(state, rental.pool)
         own, served = workers.example.models, state.models if pool.policy.models is None else pool.policy.models
-        if not workers.count and own is not None and not set(own).issuperset(served):
+        differs = not workers.count and any(state.recipe_difference(workers, model) for model in workers.recipes)
+        if not workers.count and (differs or (own is not None and not set(own).issuperset(served))):
             heappush(state.timers, (state.now_s + LONGEST_PAUSE_S, "pool", rental.pool))
     elif (waited_s := state.now_s - rental.started_s) > pool.expected_boot_s and pool.delayed:
         pool.boot_s = follow(pool.boot_s, waited_s)  # It would have taken at least that long.

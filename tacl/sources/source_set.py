@@ -7,11 +7,13 @@ from contextlib import suppress
 from itertools import chain
 
 import structlog
+from msgspec.structs import replace
 
 from tacl.config.data import SourceConfig
 from tacl.config.model import ModelConfig
 from tacl.errors import TaclError
 from tacl.sources.kinds import has_become_table, open_source
+from tacl.sources.patterns import Patterns
 from tacl.sources.pieces import source_of
 from tacl.sources.protocol import Catalog, CatalogContext, FileSample, Notifier, PollPauses, Source, SourceReport
 from tacl.sources.unlearnt import Unlearnt
@@ -52,6 +54,8 @@ class SourceSet:
         self._reopen_s = 0.0
         # By source, since when its data has differed from that of the last request.
         self._changed_s: dict[str, float] = {}
+        # The excluded paths with which the catalogs were opened.
+        self._excluded = ledger.exclusions.paths
         ledger.listeners.append(self.touch)
 
     @property
@@ -78,6 +82,7 @@ class SourceSet:
         return min((catalog.backlog_s for catalog in self.catalogs.values()), default=math.inf)
 
     def step(self, now_s: float, pace: PollPauses) -> None:
+        self._follow_exclusions()
         if now_s >= self._reopen_s:
             for config in [each for each in self.configs.values() if each.name not in self.catalogs]:
                 self._open(config, now_s)
@@ -181,6 +186,7 @@ class SourceSet:
             rows_once=sum(own.rows for each, (own, _) in self.unlearnt.by_source(offer).items() if each not in whole),
             rejected=tuple(self._rejected_paths()),
             forced=forced,
+            excluded=self._excluded,
         )
         store.write(key(name, "json"), batch)
         return batch
@@ -224,8 +230,17 @@ class SourceSet:
                 if name in self.catalogs and not self.configs[name].gives_all and self.catalogs[name].has(piece.path):
                     yield piece.path
 
+    def _follow_exclusions(self) -> None:
+        """When a source's excluded paths change, close its catalog, so that it is opened and scanned anew."""
+        if (paths := self.ledger.exclusions.paths) != self._excluded:
+            for name in self.catalogs.keys() & map(source_of, set(paths).symmetric_difference(self._excluded)):
+                self.catalogs.pop(name).close()
+                self.unlearnt.drop_files(Patterns(paths).match, name)
+            self._excluded, self._reopen_s = paths, 0.0
+
     def _open(self, config: SourceConfig, now_s: float) -> None:
         try:
+            config = replace(config, excluded=tuple(path for path in self._excluded if source_of(path) == config.name))
             source = self._sources[config.name] = open_source(config, self._store_url)
             catalog = self.catalogs[config.name] = source.catalog(self._context)
             catalog.touch(self.unlearnt.paths_of(config.name))

@@ -1,6 +1,6 @@
 """The pieces that are complete but neither learnt nor held. Each belongs to an offer (a request), or is UNREQUESTED."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import astuple
 
@@ -93,6 +93,11 @@ class Unlearnt:
     def drop(self, offer: str) -> None:
         self._db.execute("DELETE FROM pieces WHERE offer = ?", (offer,))
         self._totals.pop(offer, None)
+
+    def drop_files(self, is_unwanted: Callable[[str], bool], source: str) -> None:
+        unwanted = [(path,) for path in self.paths_of(source) if is_unwanted(path)]
+        self._db.executemany("DELETE FROM pieces WHERE path = ?", unwanted)
+        self._totals.clear()
 
     def forget(self, source: str) -> None:
         self._db.execute("DELETE FROM pieces WHERE source = ?", (source,))

@@ -19,7 +19,13 @@ class Files:
     def locate(self) -> Tree:
         """What was not there before may be a file now, or a folder."""
         config = self.config
-        self.tree = Tree(str(config.data), marker=config.marker, store=self._store, prefix=prefix_of(config.name))
+        self.tree = Tree(
+            str(config.data),
+            marker=config.marker,
+            store=self._store,
+            prefix=prefix_of(config.name),
+            excluded=config.excluded,
+        )
         return self.tree
 
     def catalog(self, context: CatalogContext) -> Catalog:

@@ -14,6 +14,7 @@ from tacl.errors import TaclError
 from tacl.sources.files import content, names
 from tacl.sources.files.content import Content, Prefixes
 from tacl.sources.files.writers import is_mounted_remotely
+from tacl.sources.patterns import Patterns
 from tacl.sources.pieces import Piece
 from tacl.system import remote
 
@@ -53,7 +54,15 @@ class Stat(NamedTuple):
 class Tree:
     """A path is `prefix`, and then the way from `root`. For one thread at a time."""
 
-    def __init__(self, place: str, *, marker: str | None = None, store: str | None = None, prefix: str = "") -> None:
+    def __init__(
+        self,
+        place: str,
+        *,
+        marker: str | None = None,
+        store: str | None = None,
+        prefix: str = "",
+        excluded: Iterable[str] = (),
+    ) -> None:
         local = remote.local_path(place)
         self.place, self.is_local, self.prefix = place, local is not None, prefix
         self.is_atomic = place.partition("://")[0] in OBJECT_STORES
@@ -71,7 +80,7 @@ class Tree:
             self.root, self._pattern = "/".join(parts[:magic]), parts[magic:]
         # Whether this machine's kernel sees every write.
         self.is_near = self.is_local and not is_mounted_remotely(self.root)
-        self._marker = marker
+        self._marker, self._excluded = marker, Patterns(excluded)
         self._prefixes = lru_cache(maxsize=16)(lambda path, stamp: Prefixes())
         self._prefetched: dict[str, bytes] = {}
         inside = (store or "").removeprefix("file://").rstrip("/")
@@ -124,7 +133,7 @@ class Tree:
         for part in parts[known:]:
             if (why := names.why_not_data(part)) and not self._is_meant(part, why):
                 return why
-        return None
+        return "excluded" if self._excluded and self._excluded.match(self.prefix + "/".join(parts)) else None
 
     def _is_meant(self, name: str, why: str) -> bool:
         """A name that the config spells out is, as "sensor.temp" is by "*.temp"."""

@@ -1,0 +1,126 @@
+"""Which files are a model's code, what is hidden of a command, and which workers get an update."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+from tacl.views.recipes import recipe_ids
+
+from driver import CPU, Planned
+from pools.test_rentals import World, pool
+from tacl.config.code import code_of, recipe_id
+from tacl.config.model import ModelConfig
+from tacl.core import events
+from tacl.core.domain import ModelPolicy, WorkerInfo
+from tacl.estimates import outlook
+from tacl.system.masking import Mask
+from tacl.views.scheduler import update_view
+
+FILES = {
+    "train.py": "import os, helper\nfrom lib import (\n    net,  # the (big) one\n)\ndef f():\n    import lazy.inner\n",
+    "helper.py": "type Newer[T] = list[T]\nimport train\n",
+    "lib/__init__.py": "",
+    "lib/__main__.py": "from . import net",
+    "lib/net.py": "from .layers import Dense",
+    "lib/layers.py": "",
+    "lib/unused.py": "",
+    "src/lazy/inner.py": "",
+    "serve.py": "",
+    "run.sh": "cd lib\npython layers.py --config ../conf.yaml | tee ../made.yaml\n",
+    "conf.yaml": "",
+    "made.yaml": "",
+    "data.csv": "",
+    "venv/pyvenv.cfg": "",
+    "venv/bin/torchrun": "#!/somewhere/python",
+}
+TRAIN = "helper.py lib/__init__.py lib/layers.py lib/net.py src/lazy/inner.py train.py"
+
+
+@pytest.mark.parametrize(
+    ("keys", "found"),
+    [
+        ({"command": "python train.py data.csv --save-config made.yaml > made.yaml"}, TRAIN),
+        ({"command": ("venv/bin/torchrun", "train.py", "--config=conf.yaml")}, f"conf.yaml {TRAIN}"),
+        ({"command": "python -m lib"}, "lib/__init__.py lib/__main__.py lib/layers.py lib/net.py"),
+        ({"command": "python -c 'import serve; serve.go()'"}, "serve.py"),
+        ({"command": "sh run.sh"}, "conf.yaml lib/layers.py run.sh"),
+        ({"command": "python /in/the/image.py --config conf.yaml 'unclosed"}, ""),
+        ({"command": "python train.py", "code": ("src", "*.sh")}, "run.sh src/lazy/inner.py"),
+        ({"command": "python train.py", "code": ()}, ""),
+    ],
+)
+def test_the_code_is_what_the_command_names_and_imports(tmp_path, keys, found):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    model = ModelConfig(workdir=str(tmp_path), **keys)
+    before = recipe_id(model, code := code_of(model))
+    assert list(code) == found.split()
+    for name in FILES:
+        (tmp_path / name).write_text(FILES[name] + "\n# edited")
+        assert (recipe_id(model, code_of(model)) != before) == (name in code)
+        (tmp_path / name).write_text(FILES[name])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train --api-key {0} --rate 0.1",
+        "train --rate 0.1 --hf_token={0}",
+        "DB_PASSWORD='{0} too' train --rate 0.1",
+        "train --rate 0.1 postgresql://me:{0}@db/shop",
+        "curl -H 'Authorization: Bearer {0}' -u me:{0} && train --rate 0.1",
+        """train --rate 0.1 --login '{{"password": "{0}"}}'""",
+        "train --rate 0.1 from-the-environment hf_a1B2c3D4e5F6g7H8i9J0k1L2",
+    ],
+)
+def test_secrets_in_a_command_or_in_params_are_masked(command):
+    mask, text = Mask({"MY_TOKEN": "from-the-environment"}), command.format("hunter2")
+    params = mask.params({"run": [text], "db": {"password": "hunter2"}, "max_tokens": 5, "name": "plain"})
+    assert (params["max_tokens"], params["name"]) == (5, "plain")
+    for shown in (mask.command(text), json.dumps(params)):
+        assert "--rate 0.1" in shown and not any(secret in shown for secret in ("hunter2", "environment", "a1B2"))
+
+
+def test_an_ordinary_command_is_not_masked():
+    command = 'python train.py --tokenizer bert-base-uncased --token "$HF_TOKEN" --key-file key.pem --max-tokens 512'
+    assert Mask({}).command(command) == command
+
+
+@pytest.mark.parametrize(
+    ("schedulers", "workers", "why"),
+    [
+        ("a.x", "b.x", "command or params"),
+        ("a.x", "a.y", "code"),
+        ("a.", "a.y", ""),
+        ("a.x", "a.", ""),
+        ("", "b.y", ""),
+    ],
+)
+def test_a_worker_with_another_recipe_gets_no_update_until_it_has_the_same(schedulers, workers, why):
+    driver, info = Planned(recipe=schedulers), WorkerInfo("w1", "s", CPU, ("m",), recipes=(workers,))
+    driver.feed(events.WorkerJoined(info))
+    driver.request("r")
+    if why:
+        assert driver.leg("r") is None
+        view = update_view(driver.state, driver.state.updates["r"], driver.now_s, None)
+        assert f"cpu has another recipe than the scheduler (its {why})" in view.why
+        driver.feed(events.WorkerJoined(replace(info, recipes=(schedulers,))))
+    assert driver.leg("r").workers == ("w1",)
+    assert recipe_ids(driver.state) == {"m": schedulers if schedulers == "a.x" else workers}
+
+
+def test_a_pool_with_an_old_image_is_tried_again_later_and_not_at_once():
+    def may_run():
+        return not outlook.mismatch(world.state, world.state.updates["r"], world.state.classes["p"])
+
+    world = World({"p": pool(1.0)}, set())
+    world.feed(events.Configured({"m": ModelPolicy(recipe="a.x")}, pools={"p": pool(1.0)}))
+    for event in (events.Requested("r", "m"), events.RentProposed("p", "p-1")):
+        world.feed(event)
+    rental = world.state.rentals["p-1"].id
+    world.feed(events.WorkerJoined(WorkerInfo("p-1", "s", CPU, ("m",), rental=rental, recipes=("a.old",))))
+    world.feed(events.ReturnProposed("p-1"))
+    assert not may_run()
+    world.feed(events.Ticked(), 600)
+    assert may_run()
