@@ -4,7 +4,6 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from tacl.views.recipes import recipe_ids
 
 from driver import CPU, Planned
 from pools.test_rentals import World, pool
@@ -14,6 +13,7 @@ from tacl.core import events
 from tacl.core.domain import ModelPolicy, WorkerInfo
 from tacl.estimates import outlook
 from tacl.system.masking import Mask
+from tacl.views.recipes import recipe_ids
 from tacl.views.scheduler import update_view
 
 FILES = {

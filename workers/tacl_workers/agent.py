@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tacl.bus import Bus, safety
 from tacl.bus.messages import new_id
 from tacl.config import Config, Reloader, locate
+from tacl.config.code import Recipes
 from tacl.config.worker import WorkerConfig
 from tacl.core.domain import NEVER, WorkerInfo
 from tacl.core.pools import Identity
@@ -90,14 +91,18 @@ def run(
         addresses = dict(zip(workers, gang.rendezvous_addresses(address, len(workers)), strict=True))
         site, rental = gang.site(address), identity.rental if identity else ""
 
+        recipes = Recipes(config.models)
+
         def worker_infos() -> list[WorkerInfo]:
             models = tuple(sorted(name for name, model in reloader.config.models.items() if model.command))
-            infos = []
+            ids, infos = tuple(recipes.ids[name] for name in models), []
             for name, slot in ((name, worker.slot) for name, worker in workers.items()):
                 info = WorkerInfo(name, session, slot.hardware, models, until_s, neighbours, addresses[name], site)
                 if slot.gpu:  # A CPU worker's own load and memory already count the host's cores and memory.
                     info = replace(info, cores=slot.worth_cores, host_memory_gb=slot.host_memory_gb)
-                infos.append(replace(info, most_legs=most_legs, awake_watts=slot.awake_watts, rental=rental))
+                infos.append(
+                    replace(info, most_legs=most_legs, awake_watts=slot.awake_watts, rental=rental, recipes=ids)
+                )
             return infos
 
         link = Link(
@@ -135,7 +140,7 @@ def run(
             _tick(serving)
             if time.monotonic() >= reload_s:
                 reload_s = time.monotonic() + RELOAD_S
-                if _reloaded(reloader):
+                if _reloaded(reloader) | recipes.poll(reloader.config.models):
                     for info in worker_infos():
                         link.announce(info)
 

@@ -11,6 +11,7 @@ from tacl.bus import Bus
 from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.config import Config
 from tacl.views.data import DataView
+from tacl.views.recipes import recipe_ids
 from tacl.views.scheduler import Question, UpdateView, survey
 from tacl.views.status import Health, Reports, watches_of
 from tacl_daemon.engines import Pools
@@ -85,7 +86,7 @@ class StatusPublisher:
             self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
         problems = self._settings.problems + self._journal.problems(now_s) + self._pools.problems
         problems += self._other_problems()
-        self._health = Health(last.leading_since_s, problems, watches, store_errors, digests)
+        self._health = Health(last.leading_since_s, problems, watches, store_errors, digests, recipe_ids(scene.state))
         self._bus.show({"scheduler": view, "health": self._health})
         scene.reports = Reports(view, self._health, data, self._lives.views)
         self._metrics.show(scene.reports, config.models)

@@ -13,7 +13,7 @@ from tacl.bus.messages import new_id
 from tacl.config.data import MAIN, SourceConfig
 from tacl.config.model import ModelConfig
 from tacl.errors import TaclError
-from tacl.sources.kinds import open_source
+from tacl.sources.excluding import fetch_without
 from tacl.sources.pieces import source_of
 from tacl.sources.protocol import Fetch, Fetched
 from tacl.store import ModelStore
@@ -98,7 +98,8 @@ def _fetch(
         )
         extent = pinning.extents.get(source.name)
         fetch = Fetch(into, store, extent.since_s if extent else None, urls, cache.keep)
-        fetched = open_source(source).fetch(merge(*own, key=lambda piece: piece.path), fetch) if listings else Fetched()
+        pieces = merge(*own, key=lambda piece: piece.path)
+        fetched = fetch_without(pinning.excluded, source, pieces, fetch) if listings else Fetched()
         if fetched.is_repeatable or not is_shared or not fetched.paths:
             return fetched
         store.files.upload(into, copy := f"{key}/{new_id()}")
