@@ -67,7 +67,8 @@ def test_a_reload_announces_new_models_and_a_bad_edit_changes_nothing(rig):
     assert (rig.train()[1] / "old").exists()
     rig.configure({"cpu_workers": 1}, 'models.n = {command = "true"}', command='echo > "$TACL_OUT/new"')
     (again,) = eventually(lambda: rig.events(WorkerJoined)[1:])
-    assert again.worker == replace(rig.workers[0], models=("m", "n"))
+    assert again.worker == replace(rig.workers[0], models=("m", "n"), recipes=again.worker.recipes)
+    assert len({*again.worker.recipes, *rig.workers[0].recipes}) == 3
     assert (rig.train()[1] / "new").exists()
 
 
