@@ -15,3 +15,11 @@ class Refused(Unreachable):
 
 class Lost(TaclError):
     """Redis does not know the request, so waiting for it is in vain."""
+
+
+class NotFound(TaclError):
+    """There is no model, update, worker or log of that name."""
+
+
+class Denied(TaclError):
+    """The API's token is missing or wrong, or its role or team does not allow the call."""

@@ -50,6 +50,10 @@ class Log:
             position = redis.hget(self._key("marks"), "position")
         return position.decode() if position else BEGINNING
 
+    def has_entry(self, position: str) -> bool:
+        with self._talking() as redis:
+            return bool(redis.xrange(self._key("log"), position, position))
+
     def has_leader(self) -> bool:
         with self._talking() as redis:
             return bool(redis.exists(self._key("leader")))

@@ -64,6 +64,6 @@ def photograph(page):
 
 @pytest.fixture
 def site():
-    with closing(Site(hosts=("tacl.example.org",))) as opened:
+    with closing(Site()) as opened:
         opened.open("127.0.0.1:0")
         yield opened

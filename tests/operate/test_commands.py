@@ -13,6 +13,7 @@ import typer.main
 from daemons import MODELS, Pool
 from support import eventually
 from tacl import config
+from tacl.actions import report
 from tacl.config.tariff import unit_name
 from tacl.core.domain import CARBON
 from tacl.core.tariff import mean_price
@@ -23,7 +24,7 @@ from tacl.views.history.rates import rates_of
 from tacl.views.history.reader import Reader
 from tacl_daemon.scheduler import term
 from tacl_ops import cli
-from tacl_ops.operate import report
+from tacl_ops.operate import report_text
 from tacl_ops.simulator.folder import read_scenario
 
 NASTY = '=1+1 <b>"x" \x1b]0;title\x07'
@@ -175,8 +176,9 @@ def test_days_follow_the_local_clock(monkeypatch):
 
 
 def test_a_cell_is_never_a_formula_and_an_unknown_is_empty():
-    made = report.Report("all", [0.0, 1e9], {(0, "=cmd()"): report.Totals(busy_s=5.0)}, None, {})
-    [row] = csv.DictReader(report.as_csv(made).splitlines())
+    made = report.Report("all", [0.0, 1e9], None, [report.ReportRow(0, "=cmd()", report.Totals(busy_s=5.0))])
+    made.lines = report.lines_of(made)
+    [row] = csv.DictReader(report_text.as_csv(made).splitlines())
     assert (row["model"], row["kwh"], row["cost"], row["carbon_kg"]) == ("'=cmd()", "", "", "")
 
 
@@ -215,7 +217,10 @@ def test_the_reference_has_every_command_option_and_variable():
     commands = typer.main.get_command(cli.build()).commands
     assert sections.keys() == commands.keys()
     for name, command in commands.items():
-        options = {each for param in command.params for each in param.opts if each.startswith("--")} - {"--config"}
+        options = {each for param in command.params for each in param.opts if each.startswith("--")} - {
+            "--config",
+            "--url",
+        }
         assert options == set(re.findall(r"--[a-z-]+", sections[name].partition("\n")[0])), name
     sources = (
         file for folder in ("tacl", "daemon", "workers", "ops/tacl_ops") for file in (root / folder).rglob("*.py")

@@ -39,8 +39,12 @@ def get(url, path, method="GET", **headers):
         ("[", 421),
     ],
 )
-def test_only_its_own_names_are_answered(site, host, status):
-    assert [get(site.url, path, Host=host)[0] for path in ("/", "/metrics", "/healthz")] == [status, status, 200]
+def test_only_its_own_names_are_answered(host, status):
+    with closing(Site(hosts=("tacl.example.org",))) as site:
+        site.open("127.0.0.1:0")
+        found = [get(site.url, path, Host=host)[0] for path in ("/page.css", "/", "/metrics", "/healthz")]
+    # A name in "hosts" means that a proxy leads here, so the page asks for a token.
+    assert found == ([200, 401, 401, 200] if status == 200 else [421, 421, 421, 200])
 
 
 def test_it_only_reads_and_takes_any_query(site):

@@ -17,6 +17,7 @@ from tacl_daemon.scheduler.settings import Settings
 from tacl_daemon.scheduler.storekeeper import Storekeeper
 from tacl_daemon.scheduler.term import Term
 from tacl_daemon.web import Site
+from tacl_daemon.web.backend import Backend
 
 RETRY_S = 0.25
 
@@ -28,7 +29,8 @@ def run(config: Config, stop: threading.Event) -> None:
     bus = Bus.of(config)
     safety.require(bus.connection)
     settings, metrics = Settings(config, bus.now_s()), Metrics()
-    with closing(Site(metrics.exposition, config.scheduler.hosts)) as site:
+    backend = Backend(lambda: settings.config, bus)
+    with closing(Site(metrics.exposition, config.scheduler.hosts, backend)) as site:
         site.open(config.scheduler.listen)
         _serve(bus, settings, metrics, site, stop)
 

@@ -1,4 +1,4 @@
-"""The scheduler's one HTTP address: the status page, /metrics, /healthz and /readyz. Nothing here changes anything."""
+"""The scheduler's one HTTP address: the status page, the API, /metrics, /healthz and /readyz."""
 
 from tacl_daemon.web.site import Site
 

@@ -9,11 +9,11 @@ import uvicorn
 from litestar import Litestar
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-MOST_CONNECTIONS, CONNECTION_S, STOP_S = 256, 10.0, 1
+MOST_CONNECTIONS, CONNECTION_S, STOP_S = 512, 10.0, 1
 
 
-class _ShortLived(H11Protocol):
-    """Uvicorn waits for a request for ever, so clients that send none would use up the connections."""
+class _ExpiringConnection(H11Protocol):
+    """A connection that closes after a while. Uvicorn would let clients that send nothing use up all connections."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -30,7 +30,7 @@ def serve(app: Litestar, listener: socket.socket) -> Callable[[], None]:
     config = uvicorn.Config(
         app,
         loop="asyncio",
-        http=_ShortLived,
+        http=_ExpiringConnection,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -3,14 +3,18 @@
 import errno
 import ipaddress
 import socket
+import threading
 from collections.abc import Callable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 import structlog
 
 from tacl.errors import TaclError
 from tacl_daemon.web.scene import Scene
+
+if TYPE_CHECKING:
+    from tacl_daemon.web.backend import Backend
 
 LOOPBACK, USUAL_PORT = "127.0.0.1", 9465
 Role = Literal["starting", "leading", "standby", "cut off"]
@@ -25,15 +29,32 @@ log = structlog.get_logger()
 
 
 class Site:
-    """Its owner keeps `role` true, and sets `scene` while it leads. `metrics` gives the body of /metrics."""
+    """The scheduler keeps `role` up to date, and sets `scene` while it leads.
 
-    def __init__(self, metrics: Callable[[], bytes] = bytes, hosts: tuple[str, ...] = ()) -> None:
+    `metrics` gives the body of /metrics. `hosts` are the domain names that lead here. With no `backend`, there is no
+    API and no token is valid.
+    """
+
+    def __init__(
+        self, metrics: Callable[[], bytes] = bytes, hosts: tuple[str, ...] = (), backend: "Backend | None" = None
+    ) -> None:
         self.role: Role = "starting"
         self.scene: Scene | None = None
         self.url: str | None = None
         self.metrics, self.is_loopback = metrics, True
-        self._hosts = {name.lower() for name in hosts}
+        self.backend, self.closing = backend, threading.Event()
+        self.proxy_hosts = {name.lower() for name in hosts}
+        self._hosts = set(self.proxy_hosts)
         self._stop: Callable[[], None] | None = None
+
+    @property
+    def is_private(self) -> bool:
+        """Whether only this machine can reach the address. A name in `hosts` means that a proxy leads here."""
+        return self.is_loopback and not self.proxy_hosts
+
+    @property
+    def has_public_metrics(self) -> bool:
+        return False
 
     def open(self, listen: str | None) -> None:
         """With no address given, a second scheduler on the machine takes any free port. With "", nothing is served."""
@@ -60,13 +81,15 @@ class Site:
         self._stop = serve(application(self), listener)
 
     def close(self) -> None:
+        self.closing.set()
         if self._stop:
             self._stop()
 
-    def is_called(self, host: str) -> bool:
-        """A stranger's web page can point a name of its own at this address, and so read it through a browser here.
+    def answers_to(self, host: str) -> bool:
+        """Whether a request with this Host header is served. The check stops DNS rebinding.
 
-        It cannot do that with an IP address, or with a name that has no domain.
+        In that attack, a stranger's web page points its own domain name at this address, and reads it through a
+        visitor's browser. That cannot be done with an IP address, or with a name that has no domain.
         """
         try:
             name = urlsplit(f"//{host}").hostname or ""

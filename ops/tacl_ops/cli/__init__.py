@@ -19,13 +19,14 @@ COMMANDS = {
     "Look": {"status": ["status", "explain", "history", "workers"], "logs": ["logs"], "accounts": ["report"]},
     "Act": {"requests": ["submit", "cancel", "retry"], "tune": ["tune"], "control": ["pause", "resume", "drain"]},
     "Versions and data": {"releases": ["versions", "rollback", "held", "resync"], "candidates": ["promote", "reject"]},
+    "Access": {"tokens": ["token"]},
     "Run one part": {"daemons": ["scheduler", "watch"], "worker": ["worker"]},
     "What if": {"accounts": ["export"], "simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},
 }
 
 
 class _BareFlags:
-    """Left to itself, typer's help shows a flag as if it took a value."""
+    """Keeps typer's help from showing a flag as if it took a value."""
 
     def format_help(self, context: Any, formatter: Any) -> None:
         for option in self.get_params(context):  # type: ignore[attr-defined]
@@ -94,4 +95,4 @@ def _options(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Those of `tacl` itself."""
+    """The options of `tacl` itself."""

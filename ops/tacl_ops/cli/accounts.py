@@ -1,4 +1,4 @@
-"""What the training has taken, and what else it might have."""
+"""`tacl report` and `tacl export`."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, Since, SomeModels, Until, period_s, print_json
+from tacl_ops.cli.options import AsJson, ConfigPath, Since, SomeModels, Until, Url, connect, print_json, with_time_zone
 
 
 class Period(StrEnum):
@@ -24,21 +24,21 @@ def report(
     by: Annotated[Period, typer.Option(help="One row for each model and each of these, in local time.")] = Period.all,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV. An empty cell is not known.")] = False,
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Add up energy, cost, carbon and bounds, by model and period."""
-    from tacl.config import load
-    from tacl.views.history.reader import Reader
-    from tacl_ops.operate import report
+    from tacl.actions.report import report
+    from tacl_ops.operate import report_text
 
     if as_csv and as_json:
         raise TaclError("give one of --csv and --json")
-    reader = Reader(loaded := load(config))
-    made = report.make(reader, loaded, models or [], *period_s(since, until, reader.now_s()), by.value)
+    span = {"since": with_time_zone(since), "until": with_time_zone(until)}
+    made = connect(config, url).call(report, models=models or (), period=by.value, **span)
     if as_json:
-        print_json(report.lines_of(made))
+        print_json(made.lines)
     else:
-        print(report.as_csv(made) if as_csv else report.as_text(made) + "\n", end="")
+        print(report_text.as_csv(made) if as_csv else report_text.as_text(made) + "\n", end="")
 
 
 def export(
@@ -46,19 +46,19 @@ def export(
     since: Since = "7d",
     until: Until = None,
     config: ConfigPath = None,
+    url: Url = None,
 ) -> None:
     """Turn what has run here into a scenario, to try other policies, bounds or workers with tacl simulate."""
     import shlex
 
-    from tacl.config import load
-    from tacl.views.history.reader import Reader
+    from tacl.actions.export import export
+    from tacl.store.recording import state_of
     from tacl_ops.operate.export import scenario_of
     from tacl_ops.operate.text import printable
     from tacl_ops.simulator.folder import write_scenario
 
-    reader = Reader(load(config))
-    from_s, to_s = period_s(since, until, reader.now_s())
-    scenario, notes = scenario_of(reader.state, reader.since(from_s), from_s, to_s)
+    found = connect(config, url).call(export, since=with_time_zone(since), until=with_time_zone(until))
+    scenario, notes = scenario_of(state_of(found.state), found.past, found.from_s, found.to_s)
     write_scenario(scenario, folder)
     print(printable("\n".join(notes), lines=True))
     print(f"\nEdit the tables in {folder} as you like, then: tacl simulate {shlex.quote(str(folder))}")

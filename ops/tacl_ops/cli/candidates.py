@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, print_json
+from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, Url, connect, print_json
 
 Reason = Annotated[str, typer.Option(help="Why, for the record.", show_default=False)]
 By = Annotated[str | None, typer.Option(help="Who decides, for the record.", show_default="your user name")]
@@ -17,14 +17,12 @@ def promote(
     by: By = None,
     as_json: AsJson = False,
     config: ConfigPath = None,
+    url: Url = None,
 ) -> None:
     """Make a candidate live: one that waits, or a rejected one that is still kept."""
-    import getpass
-
     from tacl.actions import candidates
-    from tacl.config import load
 
-    done = candidates.promote(load(config), model, version, by=by or getpass.getuser(), reason=reason)
+    done = connect(config, url, by=by).call(candidates.promote, model=model, version=version, reason=reason)
     if as_json:
         print_json(done)
         return
@@ -40,14 +38,12 @@ def reject(
     by: By = None,
     as_json: AsJson = False,
     config: ConfigPath = None,
+    url: Url = None,
 ) -> None:
     """Turn down a waiting candidate, and any that were trained from it. Its data joins the next update."""
-    import getpass
-
     from tacl.actions import candidates
-    from tacl.config import load
 
-    done = candidates.reject(load(config), model, version, by=by or getpass.getuser(), reason=reason)
+    done = connect(config, url, by=by).call(candidates.reject, model=model, version=version, reason=reason)
     if as_json:
         print_json(done)
         return

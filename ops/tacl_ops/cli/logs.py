@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tacl_ops.cli.options import AsJson, ConfigPath, ModelName
+from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, Url, connect
 
 
 def logs(
@@ -16,12 +16,10 @@ def logs(
         bool, typer.Option("--follow", "-f", help="Keep printing: until that update ends, or with no id until Ctrl-C.")
     ] = False,
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Print what an update's trainer wrote, on whichever machines it ran."""
-    from tacl.config import load
     from tacl_ops.operate import logs
 
-    loaded = load(config)
-    loaded.model(model)
-    (logs.follow if follow else logs.show)(loaded, model, update, as_json=as_json)
+    (logs.follow if follow else logs.show)(connect(config, url), model, update, as_json=as_json)

@@ -1,13 +1,16 @@
-"""Options and habits that several commands share."""
+"""Options and helpers that several commands share."""
 
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tacl.errors import TaclError
+
+if TYPE_CHECKING:
+    from tacl.actions.session import Session
 
 
 class Exit(IntEnum):
@@ -31,7 +34,16 @@ def model_names(context: typer.Context, incomplete: str) -> list[str]:
 
 ConfigPath = Annotated[
     Path | None,
-    typer.Option("--config", "-c", envvar="TACL_CONFIG", help="The config file.", show_default="./tacl.toml"),
+    typer.Option("--config", "-c", help="The config file.", show_default="$TACL_CONFIG, or ./tacl.toml"),
+]
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url",
+        metavar="URL",
+        help="Go through this scheduler's API, with the token in $TACL_TOKEN or $TACL_TOKEN_FILE.",
+        show_default="$TACL_URL",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[
@@ -57,26 +69,19 @@ def duration_s(option: str, text: str | None) -> float | None:
         raise TaclError(f"{option}: {error}") from None
 
 
-def period_s(since: str | None, until: str | None, now_s: float) -> tuple[float, float]:
-    """From --since and --until. A date is its local midnight."""
-    from_s = 0.0 if since is None else _moment_s("--since", since, now_s)
-    to_s = now_s if until is None else min(_moment_s("--until", until, now_s), now_s)
-    if from_s >= to_s:
-        raise TaclError(f"--since {since} is not before {'now' if to_s == now_s else f'--until {until}'}")
-    return from_s, to_s
-
-
-def _moment_s(option: str, text: str, now_s: float) -> float:
+def with_time_zone(moment: str | None) -> str | None:
+    """A date with this machine's time zone added, since the scheduler's may differ. Other text stays as it is."""
     from datetime import datetime
 
-    from tacl.core.units import Seconds
-
     with suppress(ValueError, OverflowError, OSError):
-        return max(datetime.fromisoformat(text.strip()).timestamp(), 0.0)
-    with suppress(ValueError):
-        if text.strip()[-1:].isalpha():
-            return max(now_s - Seconds(text), 0.0)
-    raise TaclError(f'{option}: {text!r} is neither a time back such as "7d" nor a date such as "2025-03-01 14:00"')
+        return moment and datetime.fromisoformat(moment.strip()).astimezone().isoformat()
+    return moment
+
+
+def connect(config: Path | None, url: str | None, *, by: str | None = None) -> "Session":
+    from tacl.actions import session
+
+    return session.connect(config, url, by=by)
 
 
 def print_json(value: object) -> None:

@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, SomeModels, print_json
+from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, SomeModels, Url, connect, print_json
 from tacl_ops.operate.text import clock, table
 
 if TYPE_CHECKING:
-    from tacl.config import Config
-    from tacl.store import ModelStore
-    from tacl.store.records import Record, Trained, Version
+    from tacl.store.records import Decision, Record, Standing, Trained
 
 
 def versions(
@@ -19,18 +17,20 @@ def versions(
     last: Annotated[int, typer.Option(min=1, help="How many of the latest entries to show.")] = 30,
     as_json: AsJson = False,
     config: ConfigPath = None,
+    url: Url = None,
 ) -> None:
     """Show a model's versions and candidates, with its promotions, rejections, rollbacks and holds."""
-    _, store = _open(config, model)
-    head = store.last()
-    records = list(store.records(after=max(head.number - last, 0))) if head else []
+    from tacl.actions.versions import versions
+
+    found = connect(config, url).call(versions, model=model, last=last)
+    records, head = found.records, found.records[-1] if found.records else None
     if as_json:
         print_json(records)
     elif head is None:
         print(f'model "{model}" has no version yet')
     else:
         columns = ("version", "when", "parent", "new data", "energy", "notes")
-        print(table(columns, [_describe(record, head, store) for record in records]))
+        print(table(columns, [_describe(record, head.standing, found.states) for record in records]))
         if waiting := head.standing.waiting:
             print(f'\n"tacl promote {model} {waiting[-1]}" makes it live, and "tacl reject" turns it down')
         elif head.standing.rejected:
@@ -43,21 +43,15 @@ def rollback(
     model: ModelName,
     version: Annotated[int | None, typer.Argument(show_default="the live version's parent")] = None,
     config: ConfigPath = None,
+    url: Url = None,
 ) -> None:
     """Make an earlier version live again. The data learnt since is held."""
-    from tacl.bus import Bus
-    from tacl.bus.messages import message
-    from tacl.core.events import RolledBack
+    from tacl.actions.versions import rollback
 
-    settings, store = _open(config, model)
-    record = store.roll_back(version)
+    record = connect(config, url).call(rollback, model=model, version=version)
     print(f'version {record.standing.live} of "{model}" is live')
     if getattr(record.change, "undone", ()):
         print(f'any data that the undone versions had learnt is held until you decide: see "tacl held {model}"')
-    try:
-        Bus.of(settings).append(message(RolledBack(model)))
-    except TaclError:
-        return  # An update under way is then turned down by the store, and starts again.
 
 
 def held(
@@ -68,12 +62,12 @@ def held(
     files: Annotated[bool, typer.Option("--files", help="List every file, with its rows.")] = False,
     as_json: AsJson = False,
     config: ConfigPath = None,
+    url: Url = None,
 ) -> None:
     """List the data that is held from training, or decide on it. HOLD is a number from the list, or "all"."""
-    from tacl.store.ledger import Ledger
-    from tacl.store.records import Decision
+    from tacl.actions.versions import decide_held, held, held_files
 
-    ledger = Ledger(_open(config, model)[1])
+    session = connect(config, url)
     choices: dict[Decision, list[str] | None] = {"release": release, "drop": drop, "ignore": ignore}
     given = {decision: names for decision, names in choices.items() if names}
     if len(given) > 1:
@@ -82,18 +76,18 @@ def held(
         if wrong := [name for name in names if name != "all" and not name.isdecimal()]:
             raise TaclError(f'--{decision} takes a number from "tacl held {model}", or "all", not {wrong[0]!r}')
         effect = {"release": "counts as new data again", "drop": "is dropped", "ignore": "counts as learnt"}[decision]
-        decided = ledger.decide(decision, None if "all" in names else map(int, names))
+        chosen = "all" if "all" in names else list(map(int, names))
+        decided = session.call(decide_held, model=model, decision=decision, holds=chosen)
         print("\n".join(f"hold {hold.id} ({hold.amount}) {effect}" for hold in decided) or "nothing is held")
         return
-    ledger.refresh()
-    holds = ledger.holds()
+    holds = session.call(held, model=model)
     if as_json:
         print_json(holds)
     elif not holds:
         print("nothing is held")
     elif files:
-        pieces = ((hold.id, piece) for hold in holds for piece in ledger.held(hold.id))
-        rows = [(str(hold), each.path, f"{each.rows_before + 1}-{each.rows_through}") for hold, each in pieces]
+        pieces = session.call(held_files, model=model)
+        rows = [(str(each.hold), each.path, f"{each.first_row}-{each.last_row}") for each in pieces]
         print(table(("hold", "file", "rows"), rows))
     else:
         lines = []
@@ -105,47 +99,17 @@ def held(
         print(f'\n"tacl held {model} --release HOLD" has it learnt, and "--drop HOLD" gives it up')
 
 
-def resync(models: SomeModels = None, config: ConfigPath = None) -> None:
+def resync(models: SomeModels = None, config: ConfigPath = None, url: Url = None) -> None:
     """Go on from what the store holds now, after you have restored it or deleted a model's history."""
-    from tacl.bus import Bus
-    from tacl.bus.messages import message
-    from tacl.config import load
-    from tacl.core.events import RolledBack
-    from tacl.store import Store
-    from tacl.store.files import Folder
-    from tacl.store.witness import Witness
+    from tacl.actions.versions import resync
 
-    settings = load(config)
-    for name in models or ():
-        settings.model(name)
-    bus, store = Bus.of(settings), Store(settings.store)
-    for name in models or settings.models:
-        own, witness = store.model(name), Witness(bus, store.url)
-        if gaps := own.missing_records():
-            raise TaclError(f'record {gaps[0]} of "{name}" is missing among later ones; restore it from a backup')
-        if isinstance(own.files, Folder):
-            own.files.root.mkdir(parents=True, exist_ok=True)
-        last, mark = own.last(), witness.mark(name)
-        witness.reset(name, last.number if last else 0, last.id if last else "")
-        if mark.number and (last is None or last.number < mark.number or own.record(mark.number).id != mark.id):
-            bus.append(message(RolledBack(name)))
-        live = last and last.standing.live
+    for each in connect(config, url).call(resync, models=models or ()):
+        name, live = each.model, each.live_version
         print(f'"{name}" goes on from version {live}' if live else f'"{name}" begins a new history')
 
 
-def _open(path: ConfigPath, model: str) -> "tuple[Config, ModelStore]":
-    from tacl.config import NAME, load
-    from tacl.store import Store
-
-    config = load(path)
-    # A model that has a history can be rolled back even while its own file has a mistake.
-    if not (config.errors and NAME.fullmatch(model) and Store(config.store).model(model).last()):
-        config.model(model)
-    return config, Store(config.store).model(model)
-
-
 def _data_of(change: "Trained") -> str:
-    """What it added; and of a source that it got whole, how much that was and in which version."""
+    """The data that an update added, and the size and table version of each source that it was given whole."""
     parts = [str(change.data.amount)] if change.data else []
     for source, extent in change.extents.items():
         name = "" if source == "data" else f"{source}: "
@@ -154,27 +118,15 @@ def _data_of(change: "Trained") -> str:
     return "; ".join(parts) or "none"
 
 
-def _state_of(version: "Version", last: "Record", store: "ModelStore") -> str:
-    """A word for a version that is live or has never been; nothing for one that was live before."""
-    standing = last.standing
-    if version.version == standing.live:
-        return "live"
-    if version.version in standing.waiting:
-        return "canary" if version.version == standing.canary else "waiting"
-    if str(version.version) in standing.rejected:
-        return "rejected"
-    return "" if store.was_live(version, last) else "never live"
-
-
 def _by(who: str | None, reason: str) -> str:
     return f"by {who}: {reason}" if reason else f"by {who}"
 
 
-def _describe(record: "Record", last: "Record", store: "ModelStore") -> tuple[str, ...]:
+def _describe(record: "Record", now: "Standing", states: dict[int, str]) -> tuple[str, ...]:
     from tacl.sources.patterns import shown
     from tacl.store import records
 
-    change, when, now = record.change, clock(record.at_s), last.standing
+    change, when = record.change, clock(record.at_s)
     match change:
         case records.Version() | records.Rejection():
             notes = [f"{name} {value:.4g}" for name, value in list(change.metrics.items())[:4]]
@@ -182,7 +134,7 @@ def _describe(record: "Record", last: "Record", store: "ModelStore") -> tuple[st
                 label = records.rejection_label(record.number)
                 name, notes = "rejected", [change.reason, *[f"kept as {label}"] * now.keeps(label)]
             else:
-                state = _state_of(change, last, store)
+                state = states.get(change.version)
                 name = f"{change.version} ({state})" if state else str(change.version)
                 notes += [f"failed the gate, and promoted {_by(change.by, change.reason)}"] * bool(change.overrides)
                 notes += ["its files have expired"] * (change.version < now.oldest_kept)

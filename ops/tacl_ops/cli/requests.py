@@ -1,18 +1,26 @@
-"""Asking for an update, taking that back, and asking again."""
+"""`tacl submit`, `tacl cancel` and `tacl retry`."""
 
 import sys
-import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tacl.errors import TaclError
-from tacl_ops.cli.options import AsJson, ConfigPath, Exit, ModelName, Timeout, duration_s, model_names, print_json
+from tacl_ops.cli.options import (
+    AsJson,
+    ConfigPath,
+    Exit,
+    ModelName,
+    Timeout,
+    Url,
+    connect,
+    duration_s,
+    model_names,
+    print_json,
+)
 
 if TYPE_CHECKING:
     from tacl.client import Client
-
-CANCEL_S = 10.0
 
 Wait = Annotated[
     bool, typer.Option("--wait", help="Wait for the end; exit with 1 unless it makes a version or nothing is new.")
@@ -27,6 +35,7 @@ def submit(
     wait: Wait = False,
     timeout: Timeout = None,
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask for a model to learn its unlearnt data now, whatever its trigger says. Prints the request's id."""
@@ -38,9 +47,9 @@ def submit(
         settings = json.loads(params)
     except (ValueError, RecursionError) as error:
         raise TaclError(f"--params is not JSON: {error}") from None
-    timeout_s, client = duration_s("--timeout", timeout), Client(config)
+    timeout_s, client = duration_s("--timeout", timeout), Client(config, url=url)
     request = client.submit(model, key=key, within=within, params=settings)
-    _see_through(client, request, timeout_s, wait=wait, as_json=as_json)
+    _print_or_wait(client, request, timeout_s, wait=wait, as_json=as_json)
 
 
 def cancel(
@@ -53,29 +62,15 @@ def cancel(
         ),
     ],
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Cancel open requests, and stop their training. Their data stays unlearnt."""
-    from tacl.client import Client
-    from tacl.config import load
-    from tacl.views.history.reader import Reader
-    from tacl_ops.operate.steering import open_requests
+    from tacl.actions import control
     from tacl_ops.operate.text import counted, printable
 
-    client, reader = Client(config), Reader(loaded := load(config))
-    requests = list(dict.fromkeys(request for name in names for request in open_requests(reader, loaded, name)))
-    state = reader.state
-    updates = [state.updates[name] for name in {state.requests[each] for each in requests if each in state.requests}]
-    watched = {update.model for update in updates if any(each.batch for each in update.requests)}
-    client.cancel(*requests)
-    if not client.has_scheduler():
-        _say("no scheduler is running; it is cancelled when one starts")
-        raise typer.Exit(Exit.NOT_RUNNING)
-    give_up_s = time.monotonic() + CANCEL_S
-    try:
-        outcomes = [client.wait(request, max(give_up_s - time.monotonic(), 0)) for request in requests]
-    except TimeoutError:
-        raise TaclError("too late: it is being published, and the store is slow to answer") from None
+    done = connect(config, url).call(control.cancel, names=names)
+    outcomes = done.outcomes
     if as_json:
         print_json(outcomes)
     else:
@@ -84,10 +79,10 @@ def cancel(
             print(printable(f"{outcome.model}: request {outcome.request}: {ending}"))
         if not outcomes:
             print("nothing is open")
-    if others := len({each.id for update in updates for each in update.requests}.difference(requests)):
-        models = " ".join(sorted({update.model for update in updates}))
-        _say(f'{counted(others, "request")} merged with it will start again; "tacl cancel {models}" cancels all')
-    for model in sorted(watched):
+    if done.restarted:
+        others, models = counted(done.restarted, "request"), " ".join(done.restarted_models)
+        _say(f'{others} merged with it will start again; "tacl cancel {models}" cancels all')
+    for model in done.watched_models:
         _say(f'the watcher will ask for that data again; "tacl pause {model}" keeps it from training')
     if any(outcome.status != "cancelled" for outcome in outcomes):
         raise typer.Exit(Exit.FAILED)
@@ -103,22 +98,21 @@ def retry(
     wait: Wait = False,
     timeout: Timeout = None,
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask again for an update that came to nothing, with its bound and parameters, and any data held for failing."""
+    from tacl.actions import control
     from tacl.client import Client
-    from tacl.config import load
-    from tacl.views.history.reader import Reader
-    from tacl_ops.operate.steering import prepare_retry
 
-    timeout_s, client, loaded = duration_s("--timeout", timeout), Client(config), load(config)
-    failed = prepare_retry(Reader(loaded), loaded, name, _say)
-    within_s = None if failed.due_s is None else round(failed.due_s - failed.arrival_s, 3)
-    request = client.submit(failed.model, within=within_s, params=failed.params)
-    _see_through(client, request, timeout_s, wait=wait, as_json=as_json)
+    timeout_s = duration_s("--timeout", timeout)
+    again = connect(config, url).call(control.retry, name=name)
+    for hold in again.released:
+        _say(f"hold {hold.id} ({hold.amount}) counts as new data again")
+    _print_or_wait(Client(config, url=url), again.request, timeout_s, wait=wait, as_json=as_json)
 
 
-def _see_through(client: "Client", request: str, timeout_s: float | None, *, wait: bool, as_json: bool) -> None:
+def _print_or_wait(client: "Client", request: str, timeout_s: float | None, *, wait: bool, as_json: bool) -> None:
     from tacl.core.outcomes import ended_well
     from tacl.core.units import show_duration
     from tacl_ops.operate.text import printable

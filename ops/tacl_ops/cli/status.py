@@ -1,4 +1,4 @@
-"""Seeing how things stand, and how they came to."""
+"""`tacl status`, `explain`, `history` and `workers`."""
 
 import time
 from collections.abc import Callable
@@ -6,11 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tacl.errors import TaclError, Unreachable
-from tacl_ops.cli.options import AsJson, ConfigPath, Exit, Since, SomeModels, model_names, period_s, print_json
+from tacl_ops.cli.options import (
+    AsJson,
+    ConfigPath,
+    Exit,
+    Since,
+    SomeModels,
+    Url,
+    connect,
+    model_names,
+    print_json,
+    with_time_zone,
+)
 
 if TYPE_CHECKING:
-    from tacl.views.history.records import RequestRecord
     from tacl.views.status import Status
 
 WATCH_S = 1.0
@@ -21,30 +30,25 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep showing it, until Ctrl-C.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Exit with 4 if a model needs attention.")] = False,
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Show whether each model is fresh, the open updates and the workers.
 
     Exits with 3 if a part of tacl is not running.
     """
-    from tacl.bus import Bus
-    from tacl.config import load
-    from tacl.views.status import gather
+    from tacl.actions.status import status
+    from tacl.errors import Unreachable
+    from tacl.views.status import Status
     from tacl_ops.operate.status_text import status_text
 
-    loaded, bus = load(config), None
-    for name in models or ():
-        loaded.model(name)
+    session = connect(config, url)
 
-    def look() -> "Status":
-        nonlocal bus
+    def look() -> Status:
         try:
-            bus = bus or Bus.of(loaded)
-            return gather(bus, loaded, models)
-        except TaclError as error:
-            bus, found = None, gather(None, loaded, models)
-            found.problems.insert(0, str(error))
-            return found
+            return session.call(status, models=models or ())
+        except Unreachable as error:  # The API is away.
+            return Status(time.time(), [str(error)], {})
 
     if watch:
         _watch(look, as_json=as_json)
@@ -67,30 +71,27 @@ def explain(
         ),
     ],
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Say why an update waits or ran where it did, when it ends, and what a looser bound would save."""
     import msgspec
 
-    from tacl.config import load
-    from tacl.views.history.reader import Reader
+    from tacl.actions.history import explain
     from tacl_ops.operate.history_text import explanation_text
-    from tacl_ops.operate.lookup import explained, worth_of
     from tacl_ops.operate.text import printable
 
-    reader = Reader(loaded := load(config))
-    if (worth := worth_of(reader, loaded, name)) and not as_json:
-        print(printable("\n".join(["The automatic trigger:", *(f"  {line}" for line in worth.lines())]), lines=True))
-        if not reader.find(lambda each: each.model == name and not each.trial, 1).requests:
-            return
-        print()
-    told = explained(reader, loaded, name)
-    if told.requests[0].end_s is None and not reader.has_scheduler():
-        told.summary = f"No scheduler is running, so nothing moves. When one last did: {told.summary}"
+    found = connect(config, url).call(explain, name=name)
     if as_json:
-        print_json(msgspec.to_builtins(told) | {"worth": worth} if worth else told)
-    else:
-        print(explanation_text(told))
+        print_json((msgspec.to_builtins(found.update) or {}) | ({"worth": found.worth} if found.worth else {}))
+        return
+    parts = []
+    if found.worth:
+        lines = "The automatic trigger:", *(f"  {line}" for line in found.worth.lines())
+        parts.append(printable("\n".join(lines), lines=True))
+    if found.update:
+        parts.append(explanation_text(found.update))
+    print("\n\n".join(parts))
 
 
 def history(
@@ -100,46 +101,30 @@ def history(
     trouble: Annotated[bool, typer.Option("--trouble", help="Only the late, failed and rejected.")] = False,
     trials: Annotated[bool, typer.Option("--trials", help="Tuning trials, in place of updates.")] = False,
     config: ConfigPath = None,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """List updates: how each ended, what it took and where it ran."""
-    from tacl.config import load
-    from tacl.views.history.reader import Reader
-    from tacl.views.history.updates import updates_of
+    from tacl.actions.history import history
     from tacl_ops.operate.history_text import history_text
 
-    def wanted(request: "RequestRecord") -> bool:
-        troubled = request.late or request.status in ("failed", "rejected")
-        return request.trial == trials and (not models or request.model in models) and (troubled or not trouble)
-
-    reader = Reader(loaded := load(config))
-    past = reader.find(wanted, last, period_s(since, None, reader.now_s())[0])
-    updates = updates_of(past.legs, past.requests)[-last:]
-    for name in () if updates else models or ():
-        loaded.model(name)
+    updates = connect(config, url).call(
+        history, models=models or (), last=last, since=with_time_zone(since), trouble=trouble, trials=trials
+    )
     if as_json:
         print_json(updates)
     else:
         print(history_text(updates) if updates else f"no {'such ' * bool(since or trouble or trials)}update yet")
 
 
-def workers(config: ConfigPath = None, as_json: AsJson = False) -> None:
+def workers(config: ConfigPath = None, url: Url = None, as_json: AsJson = False) -> None:
     """List the workers, and what each is doing."""
-    from tacl.config import load
+    from tacl.actions.history import workers
     from tacl.core.units import show_duration, show_moment
-    from tacl.views.history.reader import Reader
-    from tacl.views.scheduler import WorkerView, name_order, worker_views
     from tacl_ops.operate.text import table, toned
 
-    reader = Reader(load(config))
-    if not reader.has_scheduler():
-        raise Unreachable(
-            'no scheduler is running, so it is not known which workers are; start "tacl up" or "tacl scheduler"'
-        )
-    views, now_s = sorted(worker_views(reader.state, {}), key=lambda each: name_order(each.id)), reader.now_s()
-    views += [
-        WorkerView(name, "", "drained, away") for name in reader.state.drained if name not in reader.state.workers
-    ]
+    found = connect(config, url).call(workers)
+    views, now_s = found.workers, found.at_s
     if as_json:
         print_json(views)
         return
@@ -156,7 +141,7 @@ def workers(config: ConfigPath = None, as_json: AsJson = False) -> None:
 
 
 def _watch(look: "Callable[[], Status]", *, as_json: bool) -> None:
-    """On a terminal it is redrawn in place. Elsewhere each is printed, and JSON takes one line."""
+    """Show the status every second: redrawn in place on a terminal, else printed again, as JSON on one line."""
     import msgspec
     from rich.console import Console
     from rich.text import Text

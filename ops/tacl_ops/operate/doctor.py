@@ -17,6 +17,7 @@ from typing import Any, Literal
 import structlog
 from msgspec import Struct
 
+from tacl.actions.lookup import few
 from tacl.bus import Bus, safety
 from tacl.bus.messages import new_id
 from tacl.config import Config, load
@@ -37,7 +38,6 @@ from tacl.views.status import gather
 from tacl_daemon.engines import engine_of
 from tacl_daemon.registry.process import RegistryProcess
 from tacl_ops.local.private_redis import HOW_TO_GET, find_server
-from tacl_ops.operate.lookup import few
 from tacl_ops.operate.text import counted, table, toned
 from tacl_workers.devices.slots import discover
 

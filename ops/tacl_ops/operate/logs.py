@@ -1,85 +1,57 @@
-"""Trainers' logs out of the store, once or as they grow. A worker stores a running leg's every few seconds."""
+"""Printing trainers' logs, once or as they grow."""
 
 import re
 import sys
 import time
-from contextlib import suppress
 
 import msgspec
+from msgspec.structs import asdict, replace
 
-from tacl.config import Config
-from tacl.errors import TaclError, Unreachable
-from tacl.store import Log, Store
-from tacl.views.history.reader import Reader
-from tacl_ops.operate.lookup import story
+from tacl.actions.logs import LegLog, changed_logs, logs
+from tacl.actions.session import Session
 
 POLL_S = 0.5
-# So much of what was printed is looked for, to find the place again in a log whose middle has been left out.
+# A long log loses its middle. The place to go on from is then found by so many of the last characters printed.
 ANCHOR = 500
 # A terminal is given colours and progress bars, and no other control.
-_STEERING = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
+_CONTROL_CODES = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 
 
-def show(config: Config, model: str, name: str | None, *, as_json: bool) -> None:
-    store = Store(config.store).model(model)
-    found = store.logs(name)
-    if not found and name:
-        with suppress(TaclError):
-            _, legs = story(Reader(config), config, name)
-            found = [log for update in dict.fromkeys(leg.update for leg in legs) for log in store.logs(update)]
-        if not found:
-            raise TaclError(f'model "{model}" has no log of an update {name!r}; leave the id out for the latest')
-    if not found:
-        raise TaclError(f'model "{model}" has no log yet; "tacl status" says when it will train')
+def show(session: Session, model: str, update: str | None, *, as_json: bool) -> None:
+    found = session.call(logs, model=model, update=update)
     for number, log in enumerate(found, 1):
         _print(log, f"leg {number} of {len(found)}", as_json=as_json)
 
 
-def follow(config: Config, model: str, name: str | None, *, as_json: bool) -> None:
-    store, reader, request = Store(config.store).model(model), None, None
-    if name:
-        reader = Reader(config)
-        first = story(reader, config, name)[0][0]
-        if first.model != model:
-            raise TaclError(f'{name!r} is an update of "{first.model}", not of "{model}"')
-        name, request = first.update, first.id
+def follow(session: Session, model: str, update: str | None, *, as_json: bool) -> None:
     printed: dict[str, str] = {}
-    stamps: dict[str, float] = {}
+    news = session.call(changed_logs, model=model, update=update)
     while True:
-        if reader and request:
-            with suppress(Unreachable):
-                reader.catch_up()
-            name = reader.state.requests.get(request, name)
-        over = reader is not None and request not in reader.state.requests
-        before, stamps = stamps, store.files.list("logs")
-        changed = sorted((file for file in stamps if stamps[file] != before.get(file)), key=stamps.__getitem__)
-        updates: list[str | None] = list(dict.fromkeys(file.partition(".")[0] for file in changed))
-        if name or not before:
-            updates = [name] * bool(changed or over)
-        for log in (log for update in updates for log in store.logs(update)):
+        for log in news.logs:
             old = printed.get(log.attempt)
-            # A character that the upload tore is whole in the next one.
-            text = log.text if over else log.text.rstrip("\N{REPLACEMENT CHARACTER}")
-            if (new := _beyond(old or "", text)) or old is None:
-                _print(log._replace(text=new), "a new leg" if old is None else None, as_json=as_json, whole=False)
+            # An upload may end in the middle of a character, which is whole in the next one.
+            text = log.text if news.has_ended else log.text.rstrip("\N{REPLACEMENT CHARACTER}")
+            if (new := _added_text(old or "", text)) or old is None:
+                _print(replace(log, text=new), "a new leg" if old is None else None, as_json=as_json, whole=False)
             printed = dict([*printed.items(), (log.attempt, text)][-100:])
-        if over:
+        if news.has_ended:
             return
         time.sleep(POLL_S)
+        news = session.call(changed_logs, model=model, **asdict(news.cursor))
 
 
-def _beyond(old: str, text: str) -> str:
+def _added_text(old: str, text: str) -> str:
     if text.startswith(old):
         return text[len(old) :]
     _, found, rest = text.rpartition(old[-ANCHOR:])
     return rest if found else text
 
 
-def _print(log: Log, title: str | None, *, as_json: bool, whole: bool = True) -> None:
+def _print(log: LegLog, title: str | None, *, as_json: bool, whole: bool = True) -> None:
     if as_json:
-        print(msgspec.json.encode(log._asdict()).decode(), flush=True)
+        print(msgspec.json.encode(log).decode(), flush=True)
         return
     if title:
-        print(_STEERING.sub("?", f"--- update {log.update}, {title} ---"), file=sys.stderr, flush=True)
-    text = _STEERING.sub("?", log.text) if sys.stdout.isatty() else log.text
+        print(_CONTROL_CODES.sub("?", f"--- update {log.update}, {title} ---"), file=sys.stderr, flush=True)
+    text = _CONTROL_CODES.sub("?", log.text) if sys.stdout.isatty() else log.text
     print(text, end="\n" * (whole and bool(text) and not text.endswith("\n")), flush=True)

@@ -17,9 +17,9 @@ from tacl.views.history.records import Digest, RequestRecord, joined
 class Reader:
     """`state` is as of the last entry that a scheduler has acted on. None needs to be running."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, bus: Bus | None = None) -> None:
         self._archive = Archive(config)
-        self.bus = Bus.of(config) if config.has_redis else None
+        self.bus = bus or (Bus.of(config) if config.has_redis else None)
         self._log = Log(self.bus.connection) if self.bus else None
         self._marks, self._is_live = Marks(None, BEGINNING, BEGINNING), False
         self._chronicle: Chronicle
@@ -32,9 +32,12 @@ class Reader:
         return self._log is not None and self._log.has_leader()
 
     def catch_up(self) -> None:
-        if self._log is None or (marks := self._log.marks()).position == self._marks.position:
+        if self._log is None or self._log.position() == self._marks.position:
             return
-        if marks.snapshot_position == self._marks.snapshot_position and self._is_live:
+        marks, last = self._log.marks(), self._marks
+        # If the last entry that was read is gone, Redis has lost data, and the scheduler has not gone on from it.
+        is_same_log = last.position == last.snapshot_position or self._log.has_entry(last.position)
+        if marks.snapshot_position == last.snapshot_position and self._is_live and is_same_log:
             for stretch in self._log.stretches(self._marks.position, marks.position):
                 stretch.replay(self._chronicle)
             self._marks = marks
