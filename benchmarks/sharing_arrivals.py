@@ -20,7 +20,7 @@ from tacl_ops.simulator import pairs
 from tacl_ops.simulator.engine import simulate
 from tacl_ops.simulator.folder import write_scenario
 from tacl_ops.simulator.ledger import LedgerRow, measure
-from tacl_ops.simulator.scenario import ClassRow, PairRow, ProfileRow, RequestRow, Scenario, Settings
+from tacl_ops.simulator.scenario import ClassRow, PairRow, ProfileRow, RequestRow, Scenario, ScenarioSettings
 
 WEEK_S, DAY_S = 7 * 86_400, 86_400
 IDLE_W, FULL_W, EPOCH_S = 40.0, 300.0, 300.0
@@ -45,7 +45,7 @@ def scenario_of(data: Path, trace: str, gpus: int, week: int, seed: int) -> Scen
         for other in names
     }
     classes = {"v100": ClassRow(name="v100", count=gpus, memory_gb=16, idle_watts=IDLE_W)}
-    scenario = Scenario(trace, Settings(), classes, {}, {}, Tariff(), pair_rows)
+    scenario = Scenario(trace, ScenarioSettings(), classes, {}, {}, Tariff(), pair_rows)
     for name in names.values():
         watts = IDLE_W + (FULL_W - IDLE_W) * pairs.utilisation(scenario, "v100", name)
         row = ProfileRow(profile=name, worker_class="v100", seconds_per_sample=1.0, watts=watts)

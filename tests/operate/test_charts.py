@@ -11,7 +11,7 @@ from tacl.views.charts.axes import elapsed_axis, value_axis
 from tacl.views.charts.tracks import Bar, busy_spans, track
 from tacl_ops.simulator import report
 from tacl_ops.simulator.folder import read_scenario
-from tacl_ops.simulator.ledger import Ledger, LedgerRow, Uptime
+from tacl_ops.simulator.ledger import LedgerRow, SimulationLedger, Uptime
 
 SPANS = st.lists(st.tuples(st.integers(0, 80), st.integers(1, 20)).map(lambda own: (own[0], sum(own))), max_size=30)
 CLOCK = elapsed_axis(0, 100)
@@ -67,7 +67,12 @@ def shown(tmp_path, page):
     scenario = read_scenario(tmp_path)
     packed = [LedgerRow(name, "gpu-1", None, 50 * n, 50 * n + 600, 10) for n, name in enumerate(scenario.requests)]
     in_turn = [LedgerRow(name, "gpu-1", None, 600 * n, 600 * n + 600, 10) for n, name in enumerate(scenario.requests)]
-    report.write(tmp_path, scenario, {"tacl": Ledger(packed), "queue": Ledger(in_turn), "twin": Ledger(packed)}, 0)
+    report.write(
+        tmp_path,
+        scenario,
+        {"tacl": SimulationLedger(packed), "queue": SimulationLedger(in_turn), "twin": SimulationLedger(packed)},
+        0,
+    )
     page.goto((tmp_path / "report.html").as_uri())
     return page
 
@@ -107,7 +112,7 @@ def test_every_policys_whole_line_is_in_sight(shown, width, photograph):
 
 def test_the_area_under_the_power_line_is_the_energy_with_that_of_workers_that_are_up(shown, tmp_path):
     (tmp_path / "workers.csv").write_text("class,count,memory_gb,idle_watts\ngpu,1,16,40")
-    scenario, ledger = read_scenario(tmp_path), Ledger([LedgerRow("first", "gpu-1", None, 100, 700, 10)])
+    scenario, ledger = read_scenario(tmp_path), SimulationLedger([LedgerRow("first", "gpu-1", None, 100, 700, 10)])
     ledger.uptime = [Uptime("gpu-1", 0, 1200)]
     [kwh] = (run.kwh for run in report.write(tmp_path, scenario, {"tacl": ledger}, 0).values())
     shown.reload()

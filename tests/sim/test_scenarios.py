@@ -9,7 +9,7 @@ import pytest
 from tacl.errors import TaclError
 from tacl_ops.simulator import report as reports
 from tacl_ops.simulator.folder import read_scenario, write_scenario
-from tacl_ops.simulator.ledger import Ledger, LedgerRow
+from tacl_ops.simulator.ledger import LedgerRow, SimulationLedger
 from tacl_ops.simulator.policies import BUILT_IN, make_policy, run_policies
 from tacl_ops.simulator.reference import reference_day
 
@@ -94,6 +94,6 @@ def test_names_stay_text_in_the_report_and_it_loads_nothing(scenario_of, tmp_pat
 def test_the_report_stays_small(scenario_of, tmp_path, workers):
     scenario = scenario_of(workers=f"class,count,memory_gb\nfast,{workers},16\nslow,0,8")
     ledger = [LedgerRow("a", f"fast-{n % workers + 1}", None, n, n + 1, 1) for n in range(30_000)]
-    reports.write(tmp_path, scenario, {"tacl": Ledger(ledger)}, 0)
+    reports.write(tmp_path, scenario, {"tacl": SimulationLedger(ledger)}, 0)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert 100 < page.count("<rect") <= 6000 and len(page) < 1_000_000

@@ -16,7 +16,7 @@ from tacl.views.history.records import Digest, RequestRecord
 from tacl.views.history.updates import updates_of
 from tacl.views.pools import currency_of
 from tacl_ops.operate.text import clock, counted
-from tacl_ops.simulator.scenario import ClassRow, ProfileRow, RequestRow, Scenario, Settings
+from tacl_ops.simulator.scenario import ClassRow, ProfileRow, RequestRow, Scenario, ScenarioSettings
 
 # A scenario has no request without a bound.
 NO_BOUND_S = 7 * 86_400.0
@@ -50,7 +50,7 @@ def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple
     tariff = Tariff((0.0, *(round(each - start_s, 3) for each in tariff.starts_s[1:])), tariff.prices)
     ran_on = [each for name in by_profile for own in state.profiles[name].values() for each in own]
     handover_s = median([each.handover_s for each in ran_on if each.handover_s is not None] or [state.costs.handover_s])
-    settings = Settings(
+    settings = ScenarioSettings(
         handover_s=round(handover_s, 3),
         energy_price=tariff.prices[0],
         miss_cost=state.costs.miss_cost,

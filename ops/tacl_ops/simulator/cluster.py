@@ -10,7 +10,7 @@ from tacl.core.events import EpochDone, LegEnded, Loaded, Report
 from tacl.core.instructions import StopLeg
 from tacl.estimates.modes import packed_speed
 from tacl_ops.simulator import pairs
-from tacl_ops.simulator.ledger import Ledger, LedgerRow, Uptime
+from tacl_ops.simulator.ledger import LedgerRow, SimulationLedger, Uptime
 from tacl_ops.simulator.scenario import Scenario
 from tacl_workers.leg import machine
 from tacl_workers.simulated import Pace, SimulatedWorkers, Split
@@ -21,7 +21,7 @@ ALONE = Split()
 
 
 @dataclass(slots=True)
-class _Run:
+class _RunningAttempt:
     """An attempt under way on one worker. Its epochs are counted in `row`, and its speed is as of `since_s`."""
 
     row: LedgerRow
@@ -44,14 +44,14 @@ class Cluster:
 
     def __init__(self, scenario: Scenario, on_report: Callable[[Report, float], None], *, hooked: bool) -> None:
         self.scenario, self._on_report, self._hooked = scenario, on_report, hooked
-        self.ledger, self._rules = Ledger(), SPOT_RULES if scenario.availability else RULES
+        self.ledger, self._rules = SimulationLedger(), SPOT_RULES if scenario.availability else RULES
         standing = [each for each in scenario.workers.values() if each.hardware.name not in scenario.pools]
         self._pool = SimulatedWorkers(standing, self._pace, self._heard, split_of=self._split)
         # The workers that have been started and not stopped.
         self._up: dict[str, Uptime] = {}
         self._now_s = 0.0
         # By worker and attempt.
-        self._runs: dict[tuple[str, str], _Run] = {}
+        self._runs: dict[tuple[str, str], _RunningAttempt] = {}
         # The last row of each paused update, by its requests.
         self._paused: dict[str, LedgerRow] = {}
         # What the workers with a place for a neighbour have yet to report.
@@ -77,7 +77,7 @@ class Cluster:
             if row is None or not unbroken:
                 row = self._open(LedgerRow(names, worker, leg.power_limit_w, now_s, now_s, 0, rank=leg.rank))
             slowdown = max(self.scenario.requests[name].slowdown for name in requests)
-            self._runs[worker, leg.attempt] = _Run(row, slowdown, handover_s, leg.until_epoch, now_s)
+            self._runs[worker, leg.attempt] = _RunningAttempt(row, slowdown, handover_s, leg.until_epoch, now_s)
         self._runs[worker, leg.attempt].row.guaranteed = leg.guaranteed
         self._pool.order(worker, leg if self._hooked else replace(leg, epochs=None), now_s, self._rules)
 

@@ -13,7 +13,7 @@ from tacl.core.instructions import Instruction, Pin, Publish, Replan, Send, Sett
 from tacl.errors import TaclError
 from tacl.machine import State, apply
 from tacl_ops.simulator.cluster import Cluster
-from tacl_ops.simulator.ledger import Ledger
+from tacl_ops.simulator.ledger import SimulationLedger
 from tacl_ops.simulator.scenario import Scenario
 
 # At one instant, a policy is asked again at most this often without starting anything.
@@ -42,7 +42,7 @@ def simulate(
     *,
     hooked: bool = True,
     step: Step = apply,
-) -> Ledger:
+) -> SimulationLedger:
     """Run until every request is served. The policy sees no request before it arrives.
 
     A policy that only ever starts whole updates needs no epoch reports, and runs much faster with `hooked=False`.
@@ -68,7 +68,7 @@ class _Simulation:
             (row.start_s, next(self._order), PoolLimited(row.worker_class, row.count)) for row in scenario.availability
         ]
 
-    def run(self) -> Ledger:
+    def run(self) -> SimulationLedger:
         state, cluster, scenario = self.state, self.cluster, self.scenario
         for event in scenario.opening_events():
             self._apply(event, 0.0)

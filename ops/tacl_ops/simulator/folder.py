@@ -22,7 +22,7 @@ from tacl_ops.simulator.scenario import (
     ProfileRow,
     RequestRow,
     Scenario,
-    Settings,
+    ScenarioSettings,
     Time,
 )
 
@@ -45,7 +45,7 @@ def read_scenario(folder: Path) -> Scenario:
     def file(name: str) -> Path:
         return there.get(name, folder / name)
 
-    settings = read(file("scenario.toml"), Settings, if_missing="an empty one gives the default settings")
+    settings = read(file("scenario.toml"), ScenarioSettings, if_missing="an empty one gives the default settings")
     classes = _keyed(file("workers.csv"), ClassRow, "class", lambda row: row.name)
     if sum(row.count for row in classes.values()) > MAX_WORKERS:
         raise TaclError(f"{file('workers.csv')} is over the limit of {MAX_WORKERS:,} workers")
@@ -166,7 +166,7 @@ def _availability(path: Path, classes: dict[str, ClassRow]) -> tuple[Availabilit
     return tuple(sorted(rows, key=attrgetter("start_s")))
 
 
-def _tariff(path: Path, settings: Settings) -> Tariff:
+def _tariff(path: Path, settings: ScenarioSettings) -> Tariff:
     if not path.exists():
         return Tariff(prices=(settings.energy_price,))
     rows = _keyed(path, PriceRow, "start_s", lambda row: row.start_s)

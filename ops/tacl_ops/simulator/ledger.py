@@ -43,7 +43,7 @@ class Uptime(Struct):
     end_s: float
 
 
-class Ledger(list[LedgerRow]):
+class SimulationLedger(list[LedgerRow]):
     """A run's legs, and its workers' uptime."""
 
     def __init__(self, rows: Iterable[LedgerRow] = ()) -> None:
@@ -74,7 +74,7 @@ class Figures(Struct, frozen=True):
     legs_per_update: float
 
 
-def write_ledger(path: Path, ledger: Ledger) -> None:
+def write_ledger(path: Path, ledger: SimulationLedger) -> None:
     """Write the legs there, and any uptime beside them."""
     plain = all(row.guaranteed and not (row.held_s or row.rank) for row in ledger)
     write_rows(path, LedgerRow, sorted(ledger, key=lambda row: row.start_s), PLAIN_COLUMNS if plain else ALL_COLUMNS)
@@ -91,7 +91,7 @@ def leg_watts(scenario: Scenario, row: LedgerRow) -> float:
     return row.speed * alone_w - (row.spared_j / (row.end_s - row.start_s) if row.spared_j else 0.0)
 
 
-def draws(scenario: Scenario, ledger: Ledger) -> list[tuple[float, float, float]]:
+def draws(scenario: Scenario, ledger: SimulationLedger) -> list[tuple[float, float, float]]:
     """The start, end and kilowatts of each leg, and of the idle power of each worker that is started and stopped."""
     kinds = (scenario.classes[scenario.workers[each.worker].hardware.name] for each in ledger.uptime)
     idle = [(each.start_s, each.end_s, kind.idle_watts / 1000) for each, kind in zip(ledger.uptime, kinds, strict=True)]
@@ -108,7 +108,7 @@ def late_s(request: RequestRow, end_s: float) -> float:
     return end_s - request.due_s if end_s > request.due_s + BOUND_SLACK_S else 0.0
 
 
-def measure(scenario: Scenario, ledger: Ledger) -> Figures:
+def measure(scenario: Scenario, ledger: SimulationLedger) -> Figures:
     up = [(scenario.classes[scenario.workers[each.worker].hardware.name], each) for each in ledger.uptime]
     from_s, to_s, kw = np.array(draws(scenario, ledger)).T
     rent = sum((kind.hourly_price * (each.end_s - each.start_s) / 3600 for kind, each in up), 0.0)

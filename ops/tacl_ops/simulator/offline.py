@@ -11,11 +11,11 @@ from tacl.core.events import Entry
 from tacl.errors import TaclError
 from tacl.machine import State, apply
 from tacl.planner import Observation, Options, PlannedLeg, Planner, observe, warm_up
-from tacl_ops.simulator.ledger import Ledger, LedgerRow
+from tacl_ops.simulator.ledger import LedgerRow, SimulationLedger
 from tacl_ops.simulator.scenario import Scenario
 
 
-def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed: int = 0) -> Ledger:
+def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed: int = 0) -> SimulationLedger:
     """The budget is wall time for the search, including the first placing of the requests, which always finishes."""
     if gang := next((request for request in scenario.requests.values() if request.workers > 1), None):
         raise TaclError(
@@ -54,12 +54,12 @@ def all_known(scenario: Scenario) -> Observation:
     return observation._replace(now_s=0.0)
 
 
-def on_workers(scenario: Scenario, legs: list[PlannedLeg]) -> Ledger:
+def on_workers(scenario: Scenario, legs: list[PlannedLeg]) -> SimulationLedger:
     """Give each leg, in order of start, the worker of its class that is free first."""
     free: dict[str, list[tuple[float, int, str]]] = defaultdict(list)
     for number, (name, worker) in enumerate(scenario.workers.items()):
         free[worker.hardware.name].append((0.0, number, name))
-    ledger, started, lane_free_s = Ledger(), set[str](), dict[tuple[str, str], float]()
+    ledger, started, lane_free_s = SimulationLedger(), set[str](), dict[tuple[str, str], float]()
     for leg in legs:
         requests = [scenario.requests[name] for name in leg.updates]
         first, (free_s, number, name) = requests[0], free[leg.worker_class][0]

@@ -10,7 +10,7 @@ from typing import Any
 from tacl.errors import TaclError
 from tacl_ops.simulator import baselines
 from tacl_ops.simulator.engine import Policy, simulate
-from tacl_ops.simulator.ledger import Ledger
+from tacl_ops.simulator.ledger import SimulationLedger
 from tacl_ops.simulator.scenario import Scenario
 from tacl_ops.simulator.snapshot import FunctionPolicy, Snapshot
 
@@ -34,7 +34,7 @@ def make_policy(name: str, seed: int) -> Policy:
 
 def run_policies(
     scenario: Scenario, names: Iterable[str], seed: int, on_served: Callable[[str], object] = lambda name: None
-) -> dict[str, Ledger]:
+) -> dict[str, SimulationLedger]:
     """Each policy's ledger. A wrong name is refused before any of them runs."""
     policies = {name: make_policy(name, seed) for name in names}
     return {

@@ -8,7 +8,7 @@ import math
 from random import Random
 
 from tacl.core.domain import Tariff
-from tacl_ops.simulator.scenario import ClassRow, ProfileRow, RequestRow, Scenario, Settings
+from tacl_ops.simulator.scenario import ClassRow, ProfileRow, RequestRow, Scenario, ScenarioSettings
 
 DAY_S, SAMPLES, EPOCHS, WORKERS_PER_CLASS = 86_400, 50_000, 200, 25
 MEMORY_GB = {"rtx2060m": 6.0, "rtx2060": 6.0, "rtx3060": 12.0, "rtx3090": 24.0}
@@ -41,4 +41,4 @@ def reference_day(load: str = "mid", count: int = 300, seed: int = 0) -> Scenari
             id=name, profile=network, arrival_s=arrival_s, samples=SAMPLES, epochs=EPOCHS, bound_s=bound_s
         )
     profiles = {(row.profile, row.worker_class, row.power_limit_w): row for row in rows}
-    return Scenario(f"reference-{load}-{count}", Settings(), classes, profiles, requests, Tariff())
+    return Scenario(f"reference-{load}-{count}", ScenarioSettings(), classes, profiles, requests, Tariff())

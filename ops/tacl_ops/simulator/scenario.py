@@ -22,7 +22,7 @@ MAX_WORKERS = 1_000_000
 MOST_LEGS = 32
 
 
-class Settings(Section, frozen=True, kw_only=True):
+class ScenarioSettings(Section, frozen=True, kw_only=True):
     """scenario.toml."""
 
     handover_s: Time = 30.0
@@ -125,7 +125,7 @@ class RequestRow(Struct, frozen=True, kw_only=True):
 @dataclasses.dataclass(frozen=True)
 class Scenario:
     name: str
-    settings: Settings
+    settings: ScenarioSettings
     classes: dict[str, ClassRow]
     # By profile, class and power limit.
     profiles: dict[tuple[str, str, float | None], ProfileRow]

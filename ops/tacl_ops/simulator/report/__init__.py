@@ -14,7 +14,7 @@ from tacl.core.units import show_duration, show_energy
 from tacl.views.charts import environment
 from tacl.views.charts.axes import Axis, elapsed_axis
 from tacl.views.charts.plots import Plot, colour
-from tacl_ops.simulator.ledger import Figures, Ledger, ends_s, late_s, measure, write_ledger
+from tacl_ops.simulator.ledger import Figures, SimulationLedger, ends_s, late_s, measure, write_ledger
 from tacl_ops.simulator.report import charts, timeline
 from tacl_ops.simulator.scenario import RequestRow, Scenario
 
@@ -33,7 +33,7 @@ COLUMNS: dict[str, Callable[[Figures], tuple[float, str]]] = {
 }
 
 
-def write(out: Path, scenario: Scenario, ledgers: dict[str, Ledger], seed: int) -> dict[str, Figures]:
+def write(out: Path, scenario: Scenario, ledgers: dict[str, SimulationLedger], seed: int) -> dict[str, Figures]:
     """Write legs.csv for the first policy, and summary.json and report.html for all of them."""
     figures = {name: measure(scenario, ledger) for name, ledger in ledgers.items()}
     policy = next(iter(ledgers))
@@ -55,20 +55,20 @@ def terminal_table(figures: dict[str, Figures]) -> Table:
     return table
 
 
-class _Run(NamedTuple):
+class _PolicyView(NamedTuple):
     """What the page shows of one policy. `late` has each late request with its lateness, the latest first."""
 
     late: list[tuple[RequestRow, float]]
     busy: Plot
-    timeline: list[timeline.Group]
+    timeline: list[timeline.ClassTracks]
 
 
-def _page(scenario: Scenario, ledgers: dict[str, Ledger], figures: dict[str, Figures], seed: int) -> str:
+def _page(scenario: Scenario, ledgers: dict[str, SimulationLedger], figures: dict[str, Figures], seed: int) -> str:
     last_s = max(each.end_s for ledger in ledgers.values() for rows in (ledger, ledger.uptime) for each in rows)
     policy, clock = next(iter(ledgers)), elapsed_axis(0.0, last_s)
     others_bars = MOST_BARS // max(len(ledgers) - 1, 1)
     runs = {
-        name: _run(scenario, ledger, clock, MOST_BARS if name == policy else others_bars)
+        name: _policy_view(scenario, ledger, clock, MOST_BARS if name == policy else others_bars)
         for name, ledger in ledgers.items()
     }
     page = environment(__name__, ".").get_template("page.html")
@@ -89,12 +89,12 @@ def _page(scenario: Scenario, ledgers: dict[str, Ledger], figures: dict[str, Fig
     )
 
 
-def _run(scenario: Scenario, ledger: Ledger, clock: Axis, most_bars: int) -> _Run:
+def _policy_view(scenario: Scenario, ledger: SimulationLedger, clock: Axis, most_bars: int) -> _PolicyView:
     served = ((scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items())
     late = [(request, over_s) for request, end_s in served if (over_s := late_s(request, end_s))]
     late.sort(key=lambda each: -each[1])
     groups = timeline.timeline(scenario, ledger, {request.id for request, _ in late}, clock, most_bars)
-    return _Run(late, charts.busy(scenario, ledger, clock), groups)
+    return _PolicyView(late, charts.busy(scenario, ledger, clock), groups)
 
 
 def _figure(value: float | None) -> str:

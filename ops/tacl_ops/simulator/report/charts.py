@@ -7,11 +7,11 @@ import numpy as np
 from tacl.views.charts.axes import Axis, value_axis
 from tacl.views.charts.plots import POINTS, Plot, Rule, line_plot, mean_over_time
 from tacl.views.charts.tracks import busy_spans
-from tacl_ops.simulator.ledger import Ledger, draws, ends_s
+from tacl_ops.simulator.ledger import SimulationLedger, draws, ends_s
 from tacl_ops.simulator.scenario import Scenario
 
 
-def power(scenario: Scenario, ledgers: dict[str, Ledger], clock: Axis) -> Plot:
+def power(scenario: Scenario, ledgers: dict[str, SimulationLedger], clock: Axis) -> Plot:
     kw = {name: mean_over_time(draws(scenario, ledger), clock) for name, ledger in ledgers.items()}
     return line_plot(clock, kw, "{:,g} kW".format)
 
@@ -22,7 +22,7 @@ def price(scenario: Scenario, clock: Axis) -> Plot | None:
     return line_plot(clock, {"price": mean_over_time(spans, clock)}, "{:,g}".format) if len(set(prices)) > 1 else None
 
 
-def busy(scenario: Scenario, ledger: Ledger, clock: Axis) -> Plot:
+def busy(scenario: Scenario, ledger: SimulationLedger, clock: Axis) -> Plot:
     """The share of each class's workers that have a leg. A worker counts once, however many it has."""
     on_worker = defaultdict(list)
     for row in ledger:
@@ -34,7 +34,7 @@ def busy(scenario: Scenario, ledger: Ledger, clock: Axis) -> Plot:
     return line_plot(clock, {name: mean_over_time(own, clock) for name, own in spans.items()}, "{:.0%}".format)
 
 
-def lateness(scenario: Scenario, ledgers: dict[str, Ledger]) -> Plot:
+def lateness(scenario: Scenario, ledgers: dict[str, SimulationLedger]) -> Plot:
     """The share of requests served within so much of their bound, up to twice the bound."""
     x, served = value_axis(0.0, 2.0, "{:.0%}".format), {}
     for name, rows in ledgers.items():

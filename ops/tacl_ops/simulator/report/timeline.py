@@ -15,14 +15,16 @@ WHOLE, IN_LEGS, LATE = "c1", "c4", "late"
 KEY = {"ran whole": WHOLE, "ran in several legs": IN_LEGS, "missed a bound": LATE}
 
 
-class Group(NamedTuple):
+class ClassTracks(NamedTuple):
     name: str
     workers: int
     used: bool
     tracks: dict[str, Track]
 
 
-def timeline(scenario: Scenario, ledger: list[LedgerRow], late: set[str], clock: Axis, most_bars: int) -> list[Group]:
+def timeline(
+    scenario: Scenario, ledger: list[LedgerRow], late: set[str], clock: Axis, most_bars: int
+) -> list[ClassTracks]:
     legs = Counter(row.requests for row in ledger if not row.rank)
     on_worker = defaultdict(list)
     for row in ledger:
@@ -52,5 +54,5 @@ def timeline(scenario: Scenario, ledger: list[LedgerRow], late: set[str], clock:
             worker: track(map(bar, on_worker[worker]), clock, most_bars * len(on_worker[worker]) // max(all_legs, 1))
             for worker in sample
         }
-        groups.append(Group(name, scenario.classes[name].count, name in used, tracks))
+        groups.append(ClassTracks(name, scenario.classes[name].count, name in used, tracks))
     return groups
