@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from tacl.config import chains
 from tacl.config.budget import BudgetConfig
 from tacl.config.collector import ModelCollector, ModelFile
 from tacl.config.mlflow import MlflowConfig
@@ -144,6 +145,7 @@ def load(path: str | Path | None = None) -> Config:
     found = ModelCollector(path, main, store, main.budget)
     for file in _included(path, main.include):
         found.include(file)
+    found.check_chains()
     sections = main.scheduler, main.worker, main.tariff
     pools = {name: _pool(path, name, table) for name, table in main.pools.items()}
     return Config(
@@ -210,6 +212,8 @@ class Reloader:
         for name in sorted(old.models.keys() - new.models.keys()):
             if (file := old.origins[name.lower()]) in new.errors:
                 new.models[name], new.origins[name.lower()] = old.models[name], file
+        if new.errors and (cycle := chains.cycle(new.models)):
+            raise TaclError(f"{new.mistakes[0]}; with that file's earlier models, {chains.cycle_message(cycle)}")
         if old.models and not new.models:
             raise TaclError(f"{old.path} has no models left; restart if that is meant")
         return new

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tacl.config import chains
 from tacl.config.budget import BudgetConfig
 from tacl.config.data import Input, Sql, anchored
 from tacl.config.layers import MAX_MODELS, Definition, Layer, definitions
@@ -33,6 +34,7 @@ class ModelCollector:
         self.origins: dict[str, Path] = {}
         self.errors: dict[Path, str] = {}
         self._path, self._store, self._budget = path, store, budget
+        self._definitions: dict[str, Definition] = {}
         self._defaults = Layer.read(path, "defaults", main.defaults)
         self._add_all(path, main, [self._defaults])
 
@@ -41,11 +43,27 @@ class ModelCollector:
             content = read(file, ModelFile, if_missing=f'mend it, or "include" in {self._path}')
             self._add_all(file, content, [self._defaults, Layer.read(file, "defaults", content.defaults)])
 
+    def check_chains(self) -> None:
+        """Call this once all files are in. A model that fails the check is taken out."""
+        # An upstream may be in a file that has a mistake. Its versions are still in the store.
+        for name, problem in [] if self.errors else list(chains.unknown_upstreams(self.models)):
+            self._refuse_after(name, problem)
+        while cycle := chains.cycle(self.models):
+            included = [name for name in cycle if self.origins[name.lower()] != self._path]
+            for name in dict.fromkeys(included or cycle):
+                self._refuse_after(name, chains.cycle_message(cycle))
+
+    def _refuse_after(self, name: str, problem: str) -> None:
+        with self._blaming(self.origins[name.lower()]):
+            del self.models[name]
+            raise TaclError(f"{self._definitions[name].place(['after'])}: {problem}")
+
     def _add_all(self, file: Path, content: ModelFile, defaults: list[Layer]) -> None:
         for definition in definitions(file, content.models, defaults, room=MAX_MODELS - len(self.models)):
             with self._blaming(file):
                 self._claim_name(file, definition.name)
                 self.models[definition.name] = self._build(definition)
+                self._definitions[definition.name] = definition
 
     @contextmanager
     def _blaming(self, file: Path) -> Iterator[None]:

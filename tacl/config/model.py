@@ -14,6 +14,7 @@ from msgspec.structs import force_setattr
 
 from tacl.config import data as places
 from tacl.config.data import Input, Marker, Rewritten, SourceConfig, Sql
+from tacl.config.names import NAME, NAME_RULE
 from tacl.config.scoring import Scoring
 from tacl.config.section import AtLeastOne, NotNegative, Positive, Section
 from tacl.config.tune import TuneConfig
@@ -162,6 +163,10 @@ def _require_command(command: Command | None, key: str) -> None:
         raise ValueError(f'"{key}" is blank, or has a NUL character')
 
 
+def variable_name(name: str) -> str:
+    return re.sub(r"[.-]", "_", name.upper())
+
+
 class ModelConfig(Section, frozen=True, kw_only=True):
     """After loading, `data`, `workdir` and `start_from` are absolute paths or URLs."""
 
@@ -184,6 +189,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     # The column that holds each row's own time, by which a window goes.
     time: str | None = None
     inputs: dict[str, str | Input] = {}
+    # The models whose live versions it is trained with. As a table, by the name of their TACL_INPUT_ variable.
+    after: tuple[str, ...] | dict[str, str] = ()
     trigger: Trigger = Trigger()
     score: Scoring | None = None
     team: str | None = None
@@ -226,6 +233,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             raise ValueError(f'"train_on" is missing: write {places.TRAIN_ON_CHOICES}')
         force_setattr(self, "train_on", places.checked_train_on(self.train_on))
         self._check_sources()
+        self._check_after()
         if self.data is None and (self.trigger.rows or self.trigger.files or self.trigger.bytes):
             raise ValueError('its trigger counts data, but "data" is missing')
         for key in ("timeout", "stall", "poll", "within", "penalty_scale"):
@@ -274,6 +282,19 @@ class ModelConfig(Section, frozen=True, kw_only=True):
         names = [source.name for source in self.sources]
         if unknown := [name for name in self.trigger.on or () if name not in names]:
             raise ValueError(f'trigger.on: it has no source "{unknown[0]}"; it has: {", ".join(names) or "none"}')
+
+    def _check_after(self) -> None:
+        names = list(self.after.values() if isinstance(self.after, dict) else self.after)
+        if wrong := [name for name in (*names, *self.after) if not NAME.fullmatch(name)]:
+            raise ValueError(f"after: {wrong[0]!r} cannot be a name; {NAME_RULE}")
+        if len(self.upstreams) < len(names):
+            raise ValueError('after: two of its names give one TACL_INPUT_ variable; write after = { NAME = "MODEL" }')
+
+    @property
+    def upstreams(self) -> dict[str, str]:
+        """The models in `after`, by the end of their variable's name: TACL_INPUT_EMBED has the key "EMBED"."""
+        named = self.after if isinstance(self.after, dict) else {name: name for name in self.after}
+        return {variable_name(key): name for key, name in named.items()}
 
     @property
     def window_s(self) -> float | None:

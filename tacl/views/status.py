@@ -155,7 +155,7 @@ def watches_of(
             if name in known and known[name].has_source == bool(model.data)
             else Watch(bool(model.data))
             for name, model in config.models.items()
-            if model.data or model.trigger.cron or model.trigger.quality or model.trigger.auto
+            if model.data or model.after or model.trigger.cron or model.trigger.quality or model.trigger.auto
         }
     return {name: watch.after(data.get(name), now_s) for name, watch in known.items()}
 

@@ -17,7 +17,11 @@ from tacl.system import remote
 
 
 def frozen(
-    search: str, model: ModelConfig, store: ModelStore, as_next_update: Callable[[], Pinning | Concluded]
+    search: str,
+    model: ModelConfig,
+    store: ModelStore,
+    as_next_update: Callable[[], Pinning | Concluded],
+    upstream: dict[str, int],
 ) -> Pinning | Concluded:
     """The first trial decides. The base is a copy, since the version may expire while the search goes on."""
     key = f"{store.search_key(search)}/pin.json"
@@ -31,7 +35,7 @@ def frozen(
     def kept(listing: Listing | None, name: str) -> Listing | None:
         return listing and store.write_pieces(f"{folder}/{name}.jsonl", store.pieces(listing.key))
 
-    choice = replace(choice, new=kept(choice.new, "new"), old=kept(choice.old, "old"), joined=())
+    choice = replace(choice, new=kept(choice.new, "new"), old=kept(choice.old, "old"), joined=(), upstream=upstream)
     if choice.parent:
         with tempfile.TemporaryDirectory() as scratch:
             store.files.upload(store.fetch_version(store.version(choice.parent), Path(scratch)), f"{folder}/base")

@@ -26,8 +26,13 @@ class NothingToLearn(TaclError):
         return Concluded(update, "cancelled", reason=str(self), code=self.code)
 
 
-def measure(update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> tuple[str, Batch]:
-    """Look at the sources now. The batch lies in the update's folder, and goes with that."""
+def measure(
+    update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str, *, may_be_empty: bool = False
+) -> tuple[str, Batch]:
+    """Look at the sources now. The batch lies in the update's folder, and goes with that.
+
+    With `may_be_empty`, sources that give each row once need have no new rows.
+    """
     with closing(SourceSet(model, store, ledger, store_url)) as sources:
         sources.catch_up()
         now_s = time.time()
@@ -36,7 +41,7 @@ def measure(update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, 
         sources.seal()
         name = f"{store.update_key(update)}/{new_id()}"
         batch = sources.write_batch(name, UNREQUESTED, now_s, forced=True)
-        if batch.new or batch.snapshot or batch.rejected:
+        if batch.new or batch.snapshot or batch.rejected or (may_be_empty and not batch.whole):
             return name, batch
         report, own = sources.report(), model.sources[0]
     if report.missing:

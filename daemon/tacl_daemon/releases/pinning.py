@@ -20,21 +20,36 @@ from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.records import Batch, Listing, Moved, Pinning
 from tacl.system import remote
+from tacl_daemon.releases import chains
 from tacl_daemon.releases.freezing import frozen
 from tacl_daemon.releases.measuring import NothingToLearn, measure
 from tacl_daemon.releases.publishing import conclusion
 
 
-def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str) -> Pinned | Concluded:
+def pin(
+    pin: Pin,
+    model: ModelConfig,
+    store: ModelStore,
+    ledger: Ledger,
+    store_url: str,
+    upstream: dict[str, int] | None = None,
+) -> Pinned | Concluded:
+    """`upstream` has the live version of each model that this one comes after."""
+    upstream = upstream or {}
+    is_due = chains.has_changed(upstream, store, ledger)
+
     def choose() -> Pinning | Concluded:
         if model.data is None:
+            is_only_for_upstream = not pin.everything and set(pin.batches) == {chains.FOR_UPSTREAM}
+            if is_only_for_upstream and ledger.standing.head and not is_due:
+                return conclusion(pin.update, store.version(ledger.standing.head, ledger.last))
             return Pinning(pin.update, ledger.number, ledger.standing.head)
         # Only a search's first trial, or a request from before an upgrade, comes without a batch.
         names = None if pin.everything else tuple(dict.fromkeys(pin.batches))
         while True:
             try:
-                names = names or (measure(pin.update, model, store, ledger, store_url)[0],)
-                return _Choice(pin.update, names, model, store, ledger).make()
+                names = names or (measure(pin.update, model, store, ledger, store_url, may_be_empty=is_due)[0],)
+                return _Choice(pin.update, names, model, store, ledger).make(upstream_changed=is_due)
             except NothingToLearn as reason:
                 return reason.cancel(pin.update)
             except Outdated as reason:
@@ -49,7 +64,7 @@ def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_u
             pin, store.pinning(pin.update) or Concluded(pin.update, "cancelled", reason="its data is gone"), store
         )
     if pin.search is not None:
-        return _keep(pin, frozen(pin.search, model, store, choose), store)
+        return _keep(pin, frozen(pin.search, model, store, choose, upstream), store)
     if result := ledger.result_of(pin.update, since_s=time.time() - REMEMBER_S):
         return conclusion(pin.update, result)
     found = store.pinning(pin.update)
@@ -58,7 +73,7 @@ def pin(pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_u
         return Concluded(pin.update, "stale")
     chosen = found or choose()
     if found is None and isinstance(chosen, Pinning):
-        chosen = replace(chosen, recipe_digest=model.recipe_digest())
+        chosen = replace(chosen, recipe_digest=model.recipe_digest(), upstream=upstream)
     return _keep(pin, chosen, store)
 
 
@@ -86,7 +101,7 @@ class _Choice:
                 raise Outdated("its list of data is from before a change of the config or of tacl")
             # Else its watcher has heard that the request ended.
 
-    def make(self) -> Pinning | Concluded:
+    def make(self, *, upstream_changed: bool) -> Pinning | Concluded:
         ledger, store, pieces = self._ledger, self._store, self._pieces
         if not self._batches:
             return Concluded(self._update, "cancelled", reason="its data has been deleted, changed or held since")
@@ -99,7 +114,8 @@ class _Choice:
         except FileNotFoundError:
             raise Outdated("its list of data is gone") from None
         is_answered = all(self._is_in_live_version(source, last) for source in self._whole)
-        if not pieces.amount("new") and is_answered and not any(batch.forced for batch in self._batches):
+        is_forced = upstream_changed or any(batch.forced for batch in self._batches)
+        if not pieces.amount("new") and is_answered and not is_forced:
             return self._nothing_new()
         rejected = [hold.id for hold in ledger.holds() if hold.reason == "rejected"]
         present = set(last.rejected)
@@ -109,7 +125,7 @@ class _Choice:
             pieces.add("new", chain.from_iterable(map(ledger.unlearnt, filter(self._is_once, there))), 0)
         new = store.write_pieces(f"{folder}-new.jsonl", _merged(pieces.pieces("new")))
         old = store.write_pieces(f"{folder}-old.jsonl", pieces.pieces("old"))
-        if not new and not old:
+        if not new and not old and (self._whole or not upstream_changed):
             return self._nothing_new()
         place = self._model.data if isinstance(self._model.data, str) else None
         has_window = any(extent.since_s is not None for extent in last.extents.values())

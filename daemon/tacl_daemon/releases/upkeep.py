@@ -17,15 +17,20 @@ KEPT_LOGS = 200
 LEFTOVER_S = 600.0
 # Only a crash leaves a half-written file, so each scheduler looks once for those that are this old.
 DRAFT_S = 86_400.0
-_EXPIRED = "expired.json"
+# How often tacl checks whether other models still use a version that has expired.
+SPARED_S = 60.0
+_EXPIRED, _SPARED = "expired.json", "spared.json"
 _LABEL = re.compile(r"r?[1-9][0-9]*")
 # A project may have had a models/NAME/logs of its own before it came to tacl.
 _OWN_LOG = re.compile(rf"[^.]+\.[^.]+\.log|{re.escape(UNFINISHED)}\w+")
 
 
 class Upkeep:
-    def __init__(self, store: ModelStore, ledger: Callable[[], Ledger]) -> None:
-        self._store, self._ledger = store, ledger
+    def __init__(self, store: ModelStore, ledger: Callable[[], Ledger], needed: Callable[[], set[int]] = set) -> None:
+        """`needed` returns the versions that other models still use. Those keep their files past `keep`."""
+        self._store, self._ledger, self._needed = store, ledger, needed
+        self._spared: list[int] | None = None
+        self._next_spared_s = 0.0
         self._expired: int | None = None
         self._strays: set[str] = set()
         self._next_sweep_s = 0.0
@@ -79,13 +84,24 @@ class Upkeep:
         store, last = self._store, self._store.last()
         if self._expired is None or self._expired >= (last.standing.oldest_kept if last else 1):  # It was restored.
             self._expired = store.read(_EXPIRED, int) or 0
-        for version in range(self._expired + 1, last.standing.oldest_kept if last else 0):
+        if self._spared is None:
+            self._spared = store.read(_SPARED, list[int]) or []
+        oldest_kept = last.standing.oldest_kept if last else 0
+        due = range(self._expired + 1, oldest_kept)
+        if not due and not (self._spared and time.monotonic() >= self._next_spared_s):
+            return
+        expired, needed = sorted({*due, *(each for each in self._spared if each < oldest_kept)}), self._needed()
+        for version in (each for each in expired if each not in needed):
             store.files.remove(f"versions/{version}")
             # An update from scratch starts from the version that `start_from` gave, so that one keeps its files.
-            if not (expired := store.version(version, last)).update.startswith("start_from-"):
-                store.files.remove(expired.folder.rpartition("/")[0])
-            store.write(_EXPIRED, version)
-            self._expired = version
+            if not (stored := store.version(version, last)).update.startswith("start_from-"):
+                store.files.remove(stored.folder.rpartition("/")[0])
+        if (spared := [each for each in expired if each in needed]) != self._spared:
+            store.write(_SPARED, spared)
+        if due:
+            store.write(_EXPIRED, due[-1])
+            self._expired = due[-1]
+        self._spared, self._next_spared_s = spared, time.monotonic() + SPARED_S
 
     def _expire_candidates(self) -> None:
         """Remove the files of candidates that can no longer be promoted. Each has a link in candidates/ until then."""

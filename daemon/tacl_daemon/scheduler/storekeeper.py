@@ -13,17 +13,20 @@ import structlog
 from tacl.bus import Bus
 from tacl.config import Config
 from tacl.core.backoff import backoff_s
-from tacl.core.events import Concluded, Event
+from tacl.core.events import Concluded, Event, PinDelayed
 from tacl.core.instructions import Discard, Measure, Pin, Publish
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.files import StoreLost
 from tacl_daemon.releases import Releases
+from tacl_daemon.releases.chains import NoUpstreamYet
 
 THREADS = 8
 # If models have waited this long and no thread has come free, those are stuck, as on a dead mount, and more start.
 STALL_S = 5.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 30.0
+# An update that waits for the first version of its upstream looks for that this often.
+UPSTREAM_PAUSE_S = 1.5
 
 Task = Measure | Pin | Publish | Discard
 Job = Callable[[], None]
@@ -89,15 +92,21 @@ class Storekeeper:
         with self._noting_errors(task.model, "task"):
             try:
                 answer(self._answer(task))
+            except NoUpstreamYet:
+                if not failures:  # It need not hold its worker until the scheduler finds the pin slow.
+                    answer(PinDelayed(task.update))
+                self._queue_later(UPSTREAM_PAUSE_S, task.model, partial(self._try, task, answer, over, 1))
             except TaclError as error:
                 answer(Concluded(task.update, "failed", reason=str(error)))
             except Exception:
-                again = partial(self._try, task, answer, over, failures + 1)
                 pause_s = backoff_s(failures + 1, FIRST_PAUSE_S, LONGEST_PAUSE_S)
-                timer = threading.Timer(pause_s, self._queue, (task.model, again))
-                timer.daemon = True
-                timer.start()
+                self._queue_later(pause_s, task.model, partial(self._try, task, answer, over, failures + 1))
                 raise
+
+    def _queue_later(self, pause_s: float, model: str, job: Job) -> None:
+        timer = threading.Timer(pause_s, self._queue, (model, job))
+        timer.daemon = True
+        timer.start()
 
     def _answer(self, task: Measure | Pin | Publish) -> Event:
         if isinstance(task, Measure):

@@ -96,7 +96,7 @@ class _Watcher:
         models, runners = config.models, self._runners
         if self._said != (counts := (len(held), len(models) - len(held))):
             log.info("watching", models=counts[0], **({"standing_by_for": counts[1]} if counts[1] else {}))
-        self._said, self._shared.models = counts, len(held)
+        self._said, self._shared.models, self._shared.all_models = counts, len(held), models
         for name in sorted(runners.keys() - held):
             runners.pop(name).reconfigure(None)
             if name not in models:

@@ -16,6 +16,7 @@ from tacl.store import ModelStore
 from tacl.store.history import Overtaken
 from tacl.store.records import Held, safe
 from tacl.views.data import Amount, Extent
+from tacl_daemon.releases.chains import FOR_UPSTREAM
 
 log = structlog.get_logger()
 
@@ -87,12 +88,19 @@ class Offers:
         offers = [*(setback.offer for setback in self.failed.values()), *self.open.values()]
         return max(reversed(offers), key=lambda offer: offer.offered_s).extents if offers else None
 
-    def make(self, cause: str, news: Amount, now_s: float, *, name: str | None = None) -> None:
-        """Ask for an update with all unrequested data. `news` is what has made the trigger fire."""
+    def make(
+        self, cause: str, news: Amount, now_s: float, *, name: str | None = None, for_upstream: bool = False
+    ) -> None:
+        """Ask for an update with all unrequested data. `news` is what has made the trigger fire.
+
+        A request that is made `for_upstream` trains nothing if another update has meanwhile had the same inputs.
+        """
         if self._sources:
             self._sources.seal()
-        request = Requested(name or new_id(), self._store.name, cause=cause)
-        self._open(Offer(request, now_s, forced=not news), UNREQUESTED, news.rows)
+        request = Requested(
+            name or new_id(), self._store.name, batch=FOR_UPSTREAM if for_upstream else None, cause=cause
+        )
+        self._open(Offer(request, now_s, forced=not news and not for_upstream), UNREQUESTED, news.rows)
 
     def sync(self, now_s: float) -> None:
         """Take in outcomes and others' offers, and send what Redis lacks: it is new, or Redis has forgotten."""

@@ -1,6 +1,7 @@
 """Keeps one model's watch going on the shared threads, through any error, and shows its view."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import structlog
@@ -39,6 +40,8 @@ class Shared:
     # The open requests of those models that have any. Each is woken when one of its own ends.
     awaited: dict["Runner", tuple[str, ...]] = field(default_factory=dict)
     models: int = 1
+    # Every model of the current config, also those that other watchers hold.
+    all_models: Mapping[str, ModelConfig] = field(default_factory=dict)
 
 
 class Runner:

@@ -35,6 +35,7 @@ from tacl_workers.leg.process import GuardedProcess, GuardSettings
 from tacl_workers.leg.protocol import Pipes, parse
 from tacl_workers.leg.scoring import Scorer
 from tacl_workers.leg.transfers import SAVE_TIMEOUT_S, EarlyEnd, JobQueue, Transfers
+from tacl_workers.leg.upstream import fetch_upstream, fetch_upstream_of
 from tacl_workers.sharing.coordinator import Grant, HookReport, LegObservation
 from tacl_workers.sharing.mps import Mps
 
@@ -81,6 +82,7 @@ class LegRun:
         self._admitted: Future[None] = Future()
         self._granted: Grant | None = None
         self._data: dict[str, Fetched] = {}
+        self._upstream_env: dict[str, str] = {}
         self._last_activity = (time.monotonic(), 0.0, 0)
         self._log_upload: Future[None] | None = None
         self._log_uploaded_s, self._log_uploaded_bytes = time.monotonic(), 0
@@ -228,6 +230,7 @@ class LegRun:
         base, resume = self._transfers.run("fetch the inputs", self._fetch)
         defaults = self._slot.defaults | (PACKED_DEFAULTS if leg.packed else {})
         env = defaults | trainer.environment(leg, model, folder, base=base, resume=resume) | self._slot.env
+        env |= self._upstream_env
         sharing = {"TACL_SHARE": str(folder.root)} if self._paced else {}
         folder.mask, is_trial = Mask(os.environ | env), leg.update.startswith(TRIAL_PREFIX)
         self._await_admission()
@@ -291,6 +294,8 @@ class LegRun:
         cache, is_shared = Cache(root.parent.with_name("cache")), bool(leg.epochs) or len(leg.workers) > 1
         self._data = fetch_data(store, leg.update, self._model, root / "inputs" / "sources", cache, is_shared=is_shared)
         base = store.fetch_base(leg.update, root.absolute() / "inputs" / "base")
+        versions = pinning.upstream if (pinning := store.pinning(leg.update)) else {}
+        self._upstream_env = fetch_upstream(self._store, self._model, versions, root / "inputs" / "upstream")
         resume = store.fetch_checkpoint(leg.update, leg.resume, root / "resume") if leg.resume else None
         paths = {name: fetched.paths for name, fetched in self._data.items()}
         self._folder.write_inputs(paths, self._model.params | leg.params, resume)
@@ -302,7 +307,10 @@ class LegRun:
             self._transfers.run("check the data", fetched.check)
 
     def _scorer(self, command: Command, env: dict[str, str], output: IO[bytes]) -> Scorer:
-        return Scorer(command, env, self._run, self._store.model(self.leg.model), self._transfers, self._folder, output)
+        assert self._model is not None
+        name, folder = self.leg.model, self._folder
+        upstream_of = partial(fetch_upstream_of, self._store, name, self._model, into=folder.root / "upstream")
+        return Scorer(command, env, self._run, self._store.model(name), self._transfers, folder, output, upstream_of)
 
     def _score_versions(self, model: ModelConfig, env: dict[str, str], output: IO[bytes]) -> dict[str, float]:
         if model.scoring is None or model.scoring.command is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -27,6 +27,8 @@ class Scorer:
     transfers: Transfers
     folder: trainer.LegFolder
     log: IO[bytes]
+    # Fetches the upstream versions that a stored version was trained with, and returns their variables.
+    fetch_upstream: Callable[[int], dict[str, str]]
 
     def score_candidate(self, update: str, base: Path | None) -> tuple[float, float]:
         """The scores of the model in TACL_OUT and of the live version, which is `base`.
@@ -39,8 +41,10 @@ class Scorer:
         # The trainer may have written its own weights over its copy, so the live version is fetched again.
         fetch = partial(self.store.fetch_base, update, self.folder.root / "live")
         live = self.transfers.run("fetch the live version", fetch, SAVE_TIMEOUT_S) or base
+        pinning = self.transfers.run("fetch the live version", partial(self.store.pinning, update), SAVE_TIMEOUT_S)
+        scorer = self._for_version(pinning.parent) if pinning and pinning.parent else self
         try:
-            return candidate_score, self._score("the gate", "the live version", live)
+            return candidate_score, scorer._score("the gate", "the live version", live)
         except TaclError as error:
             why = str(error)
         except EarlyEnd as end:
@@ -60,7 +64,8 @@ class Scorer:
         for version in versions:
             copy = partial(self.store.copy_version, version, self.folder.root.absolute() / f"version-{version}")
             try:
-                score = self._score("scoring", f"version {version}", self.transfers.run("fetch a version", copy))
+                folder = self.transfers.run("fetch a version", copy)
+                score = self._for_version(version)._score("scoring", f"version {version}", folder)
             except (TaclError, EarlyEnd) as error:
                 if not scores or (isinstance(error, EarlyEnd) and error.result != "failed"):
                     raise
@@ -69,6 +74,10 @@ class Scorer:
                 break
             scores[str(version)] = score
         return scores
+
+    def _for_version(self, version: int) -> "Scorer":
+        fetch = partial(self.fetch_upstream, version)
+        return replace(self, env=self.env | self.transfers.run("fetch an upstream version", fetch, SAVE_TIMEOUT_S))
 
     def _score(self, purpose: str, model_name: str, model: Path) -> float:
         printed, env = self.folder.printed, self.env | {"TACL_EPOCHS": "", "TACL_MODEL": str(model)}

@@ -1,0 +1,41 @@
+"""What a model's `after` key means for pinning, publishing and the removal of old versions."""
+
+from collections.abc import Mapping
+
+from tacl.config.model import ModelConfig
+from tacl.store import ModelStore, Store
+from tacl.store.ledger import Ledger
+from tacl.store.upstream import live_versions, versions_in_use, was_rolled_back, was_trained_with
+
+# The batch of a request that a model without data makes only because its upstream has changed.
+FOR_UPSTREAM = "upstream"
+
+
+class NoUpstreamYet(Exception):
+    """The update cannot be pinned until every model that it comes after has a live version."""
+
+
+def versions_to_pin(store: Store, model: ModelConfig) -> dict[str, int]:
+    versions = live_versions(store, model.upstreams.values())
+    if None in versions.values():
+        raise NoUpstreamYet
+    return {name: version for name, version in versions.items() if version}
+
+
+def has_changed(upstream: Mapping[str, int | None], store: ModelStore, ledger: Ledger) -> bool:
+    """Whether there is a version to go on from, and it was trained with other upstream versions than these."""
+    head = ledger.standing.head
+    return bool(upstream and head and not was_trained_with(store.version(head, ledger.last), upstream))
+
+
+def used_rolled_back_version(store: Store, model: str, update: str) -> bool:
+    """Such an update must not go live. One whose upstream has only moved on may, and is followed by another."""
+    pinning = store.model(model).pinning(update)
+    pinned = pinning.upstream if pinning else {}
+    return any(was_rolled_back(store.model(name), version) for name, version in pinned.items())
+
+
+def needed_downstream(store: Store, models: Mapping[str, ModelConfig], upstream: str) -> set[int]:
+    """The versions of a model that must keep their files, because a model that comes after it uses them."""
+    downstream = (name for name, model in models.items() if model.after and upstream in model.upstreams.values())
+    return {version for name in downstream for version in versions_in_use(store.model(name), upstream)}
