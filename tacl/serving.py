@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, Literal, NamedTuple, Self, TypeVar, get_args
 
 import structlog
 
@@ -17,6 +17,7 @@ from tacl.store.records import Version, safe
 log = structlog.get_logger()
 
 T = TypeVar("T")
+Stage = Literal["live", "canary"]
 
 
 class Loaded(NamedTuple, Generic[T]):
@@ -29,9 +30,16 @@ class Follower(Generic[T]):
 
     If that fails, its files are damaged or the store is away, the version before goes on being served, and it
     is tried again.
+
+    With `stage="canary"` it loads the model's canary while there is one, and the live version otherwise.
     """
 
-    def __init__(self, store: str | Path, model: str, load: Callable[[Path], T], *, every_s: float = 1.0) -> None:
+    def __init__(
+        self, store: str | Path, model: str, load: Callable[[Path], T], *, every_s: float = 1.0, stage: Stage = "live"
+    ) -> None:
+        if stage not in get_args(Stage):
+            raise TaclError(f'stage must be "live" or "canary", not {stage!r}; shadow servers follow "canary" too')
+        self._stage = stage
         self._store, self._load, self._every_s = Store(str(store)).model(model), load, every_s
         self._loaded: Loaded[T] | None = None
         # Versions are told apart by their folders, since a store that was restored may use a number again.
@@ -46,17 +54,23 @@ class Follower(Generic[T]):
         """The latest that has loaded. Take it once for each request, so that all of it is answered by one version."""
         if self._loaded is None:
             self._ready.wait(wait_s)
-        if self._loaded is None:
+        if (loaded := self._loaded) is None:
             raise TaclError(f"{self._store.files.url('')} has no version yet")
-        return self._loaded
+        return loaded
 
     def refresh(self) -> bool:
         """Look now, and say whether another version was loaded."""
         with self._lock:
             last, before = self._store.last(), self._version
-            if last is None or last.standing.live is None or last.id == self._last_record:
+            if last is None or last.id == self._last_record:
                 return False
-            live, copies = self._store.version(last.standing.live, last), Path(self._scratch.name)
+            number = (last.standing.canary if self._stage == "canary" else None) or last.standing.live
+            if number is None:
+                if self._stage == "canary":  # The first candidate was rejected, and there is nothing to go back to.
+                    self._ready.clear()
+                    self._loaded = self._version = None
+                return False
+            live, copies = self._store.version(number, last), Path(self._scratch.name)
             if before and live.folder == before.folder:
                 self._last_record = last.id
                 return False

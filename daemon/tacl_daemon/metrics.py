@@ -5,7 +5,7 @@ Label values are the config's models and pools, hardware and fixed words: never 
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from prometheus_client.utils import floatToGoString
 from tacl.config.model import ModelConfig
 from tacl.views.conditions import LEVELS
 from tacl.views.data import DataView
+from tacl.views.live import StoreView
 from tacl.views.pools import PoolView
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView
 from tacl.views.status import HUNG_S, Health, Reports, Status, assess
@@ -118,6 +119,7 @@ class Metrics:
         yield _family("leader", "1 while this scheduler leads.", [], {(): age_s < HUNG_S})
         if shown and age_s < HUNG_S and (view := shown.reports.view):
             yield from _of_status(assess(shown.reports, view.at_s + age_s), shown.reports.health)
+            yield from _of_candidates(view.models, shown.reports.stored or {})
             yield from _of_models(view.models)
             yield from _of_workers(view)
             for name, (about, read) in _OF_POOL.items():
@@ -163,6 +165,14 @@ def _of_status(status: Status, health: Health) -> Iterator[str]:
     )
     about = "Faults of the scheduler's own, such as a config that it cannot load."
     yield _family("scheduler_problems", about, [], {(): len(health.problems)})
+
+
+def _of_candidates(models: Iterable[str], stored: Mapping[str, StoreView]) -> Iterator[str]:
+    waiting = {(name,): view.waiting for name in models if (view := stored.get(name)) and view.waiting}
+    about = "Candidates that wait for a person or a canary."
+    yield _family("waiting_candidates", about, ["model"], {key: len(each.versions) for key, each in waiting.items()})
+    about = "When the oldest waiting candidate was trained."
+    yield _family("candidate_timestamp_seconds", about, ["model"], {key: each.since_s for key, each in waiting.items()})
 
 
 def _of_models(models: Mapping[str, ModelView]) -> Iterator[str]:

@@ -84,6 +84,19 @@ tests:
       - {alertname: TaclUpdatesFailing, eval_time: 8m, exp_alerts: *failing}
       - {alertname: TaclUpdatesFailing, eval_time: 12m}
 
+  - name: A candidate alerts once it has waited for a day, until it is decided on
+    interval: 1m
+    input_series:
+      - {series: 'tacl_candidate_timestamp_seconds{job="tacl", model="m"}', values: -85800x20 stale}
+    alert_rule_test:
+      - {alertname: TaclCandidateWaiting, eval_time: 9m}
+      - {alertname: TaclCandidateWaiting, eval_time: 12m, exp_alerts: [{
+          exp_labels: {job: tacl, model: m, severity: warning},
+          exp_annotations: {
+            summary: A candidate of m has waited for a decision for over a day.,
+            runbook: "docs/monitoring.md#taclcandidatewaiting"}}]}
+      - {alertname: TaclCandidateWaiting, eval_time: 23m}
+
   - name: Any other trouble alerts, also on a paused model, and a pause does not
     interval: 1m
     input_series:

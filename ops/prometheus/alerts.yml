@@ -42,6 +42,14 @@ groups:
           summary: "Updates of {{ $labels.model }} fail."
           runbook: docs/monitoring.md#taclupdatesfailing
 
+      - alert: TaclCandidateWaiting
+        expr: time() - min by (job, model) (tacl_candidate_timestamp_seconds) > 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "A candidate of {{ $labels.model }} has waited for a decision for over a day."
+          runbook: docs/monitoring.md#taclcandidatewaiting
+
       # Every state that needs attention and has no alert of its own, those of later releases included.
       - alert: TaclModelNeedsAttention
         expr: |

@@ -19,10 +19,15 @@ from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.model import ModelStore
 from tacl.store.records import Candidate, CandidateRejection, Promotion, Record, Rejection, Standing, Trained, Version
+from tacl.views.data import Waiting
 
 
 class NotWaiting(TaclError):
     """The candidate has been decided on already, or there is no such candidate."""
+
+
+class LearntExcludedData(TaclError):
+    """The candidate may never go live."""
 
 
 def promote(
@@ -44,7 +49,7 @@ def promote(
             raise NotWaiting(_why_not(store, label, last))
         record = store.record_of(label, last)
         if label.isdecimal() and ledger.exclusions.learnt_by(int(label)):
-            raise TaclError(f'version {label} of "{store.name}" cannot go live: it has learnt data that is excluded')
+            raise LearntExcludedData(f'version {label} of "{store.name}" cannot go live: it has learnt excluded data')
         if record != checked:
             store.check_version(_as_version(record, last.standing))
             checked = record
@@ -70,6 +75,13 @@ def reject(store: ModelStore, version: int, *, by: str, reason: str = "") -> Rec
             rejected = store.commit(last, change)
             store.mend_current()
             return rejected
+
+
+def waiting(store: ModelStore, last: Record | None) -> Waiting | None:
+    """The candidates that wait as of this record, if any do."""
+    if last is None or not (versions := last.standing.waiting):
+        return None
+    return Waiting(versions, last.standing.canary, store.record_of(str(versions[0]), last).at_s)
 
 
 def _as_version(record: Record, standing: Standing) -> Version:

@@ -19,7 +19,7 @@ from tacl.store.checksums import (
 )
 from tacl.store.files import UNFINISHED, Folder, files_in
 from tacl.store.history import History
-from tacl.store.records import Pinning, Record, Version, safe
+from tacl.store.records import Candidate, Pinning, Record, Version, safe
 
 # An attempt keeps this many of its latest checkpoints. The scheduler may not have heard of the last ones yet.
 KEPT_CHECKPOINTS = 3
@@ -118,6 +118,8 @@ class ModelStore(History):
             raise Damaged(
                 f'version {version.version} of "{self.name}" is damaged: {damage}; '
                 f"restore {self.files.url(version.folder)} from a backup, or roll back to a version that is whole"
+                + "; if it is a waiting candidate, reject it"
+                * isinstance(version, Candidate)
             )
 
     def _checked(self, version: Version, folder: Path, *, download: bool) -> Path:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tacl.core import recipes
 from tacl.core.units import show_duration
-from tacl.views.data import DataView
+from tacl.views.data import DataView, Waiting
 from tacl.views.live import StoreView
 from tacl.views.scheduler import ModelView
 
@@ -96,6 +96,25 @@ def _outdated(model: Evidence) -> Iterable[str]:
             yield f'v{live.version} was trained {how} "{name}", whose live version is now v{version}'
 
 
+def _candidates(model: Evidence) -> Iterable[str]:
+    if model.stored and (waiting := model.stored.waiting):
+        yield about_candidates(model.name, waiting, model.data)
+
+
+def about_candidates(name: str, waiting: Waiting, data: DataView | None) -> str:
+    """What a model's candidates wait for, and how a person decides on them."""
+    first, last = waiting.versions[0], waiting.versions[-1]
+    if waiting.canary is None:
+        which = f"v{last} waits" if first == last else f"{len(waiting.versions)} candidates, v{first} to v{last}, wait"
+        return f'{which} for approval: "tacl promote {name} {last}" or "tacl reject {name} {last}"'
+    is_current = data and data.canary_progress and data.waiting and data.waiting.canary == waiting.canary
+    progress = f"; {data.canary_progress}" if data and is_current else ""
+    others = f", and {len(waiting.versions) - 1} more wait" * (first != last)
+    return (
+        f'v{waiting.canary} is the canary{others}{progress}; "tacl promote {name} {waiting.canary}" makes it live now'
+    )
+
+
 def _paused(model: Evidence) -> Iterable[str]:
     if model.requests.paused:
         yield f'it starts no training until "tacl resume {model.name}"'
@@ -112,6 +131,7 @@ TROUBLES: dict[str, tuple[Level, Callable[[Evidence], Iterable[str]]]] = {
     "retrying": ("warning", _retrying),
     "check data": ("warning", lambda model: model.data.alerts if model.data else ()),
     "paused": ("notice", _paused),
+    "candidate": ("notice", _candidates),
     "outdated": ("notice", _outdated),
 }
 # A model that needs no attention has one of these.
@@ -155,7 +175,7 @@ def _progress(model: Evidence) -> str:
         return "updating"
     if live is None:
         return "no version"
-    if _rejections(model):
+    if _rejections(model) and not model.stored.waiting:
         return "rejected"
     if data and (data.unrequested or data.failed or data.held or data.unfinished_files or data.unreadable_files):
         return "new data"

@@ -51,6 +51,15 @@ class Hold(Value, frozen=True):
     detail: str = ""
 
 
+class Waiting(Value, frozen=True):
+    """A model's candidates that wait for a decision, oldest first, and when the oldest was trained."""
+
+    versions: tuple[int, ...]
+    # The one that canary servers load.
+    canary: int | None
+    since_s: float
+
+
 class DataView(Value, frozen=True):
     """Shown under "watcher:MODEL" when it changes, and at least every ten seconds."""
 
@@ -80,6 +89,9 @@ class DataView(Value, frozen=True):
     # As in "1,200 more rows, or 3h more".
     waits_for: str = ""
     rejections_in_a_row: int = 0
+    # For a reader who has no store, and how far the canary's reports have got.
+    waiting: Waiting | None = None
+    canary_progress: str = ""
     # What a person should look into, a sentence each.
     alerts: tuple[str, ...] = ()
     # The live version of each model that it comes after, or None if that has none yet.

@@ -6,7 +6,7 @@ from statistics import fmean
 from tacl.config.model import ModelConfig
 from tacl.config.scoring import Scoring
 from tacl.store import ModelStore
-from tacl.store.records import Version
+from tacl.store.records import Rollback
 from tacl.worth.journal import KEY, Journal
 from tacl.worth.policy import gain
 
@@ -24,8 +24,13 @@ def gains_of(store: ModelStore, model: ModelConfig, from_s: float, to_s: float) 
         for record in map(store.record, range(last.number, 0, -1)):
             if record.at_s < from_s:
                 return
-            if record.at_s < to_s and isinstance(record.change, Version) and record.change.scores:
-                losses = [scoring.loss(score) for score in record.change.scores if score is not None]
+            if (
+                record.at_s < to_s
+                and record.standing.live_since == record.number
+                and not isinstance(record.change, Rollback)
+            ):
+                scores = store.version(record.standing.live or 0, record).scores or ()
+                losses = [scoring.loss(score) for score in scores if score is not None]
                 if len(losses) == 2 and min(losses) >= 0:
                     yield record.at_s, gain(*losses)
 

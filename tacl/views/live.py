@@ -6,9 +6,10 @@ from functools import partial
 from msgspec import Struct
 
 from tacl.errors import TaclError
-from tacl.store import Store
+from tacl.store import Store, candidates
 from tacl.store.files import Folder
 from tacl.store.model import Damaged
+from tacl.views.data import Waiting
 
 
 class LiveVersion(Struct):
@@ -30,6 +31,7 @@ class StoreView(Struct):
     rejections_in_a_row: int = 0
     # Why the model's part of the store cannot be trusted. It makes the model's state "check store".
     error: str = ""
+    waiting: Waiting | None = None
 
 
 def store_views(store: Store, names: Sequence[str]) -> dict[str, StoreView]:
@@ -47,7 +49,7 @@ def store_view(store: Store, name: str) -> StoreView:
         model = store.model(name)
         if (last := model.last()) is None:
             return StoreView()
-        standing, live = last.standing, None
+        standing, live, waiting = last.standing, None, candidates.waiting(model, last)
         if standing.live is not None:
             since = last if standing.live_since == last.number else model.record(standing.live_since)
             version = model.version(standing.live, last)
@@ -58,8 +60,10 @@ def store_view(store: Store, name: str) -> StoreView:
             # The scheduler looks closer, and at a bucket too, but only every so often.
             if version.checksums and isinstance(model.files, Folder):
                 model.check_sizes(version)
-        return StoreView(live, last.number, standing.rejections_in_a_row)
+        if waiting and isinstance(model.files, Folder):
+            model.check_sizes(model.version(waiting.versions[-1], last))
+        return StoreView(live, last.number, standing.rejections_in_a_row, waiting=waiting)
     except Damaged as damage:
-        return StoreView(live, last.number if last else 0, error=str(damage))
+        return StoreView(live, last.number if last else 0, error=str(damage), waiting=waiting)
     except (OSError, TaclError) as error:
         return StoreView(error=f"cannot read its versions: {error}")

@@ -26,7 +26,7 @@ class Releases:
 
     def __init__(self, config: Config, bus: Bus | None = None) -> None:
         self._config, self._store = config, Store(config.store, bus)
-        self._inspections: dict[str, Inspection] = {}
+        self._inspections: dict[str, list[Inspection]] = {}
         self._ledgers: dict[str, Ledger] = {}
         self._upkeep: dict[str, Upkeep] = {}
         self._announcers: dict[str, Announcer] = {}
@@ -53,7 +53,7 @@ class Releases:
         try:
             model, store = self._model(pin.model), self._store.model(pin.model)
             publishing.import_first(store, model)
-            self._inspection(pin.model).require_whole()
+            self._require_whole(pin.model)
             return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url)
         except TaclError as error:
             return Concluded(pin.update, "failed", reason=str(error))
@@ -90,7 +90,7 @@ class Releases:
         self._announcer(model).nudge(settings)
         self._keeper(model).tend(open_updates)
         publishing.import_first(store, settings)
-        self._inspection(model).require_whole()
+        self._require_whole(model)
 
     def close(self) -> None:
         """End any on_publish command that is running. It runs again after the next start."""
@@ -115,10 +115,12 @@ class Releases:
             self._announcers[model] = Announcer(self._store.model(model))
         return self._announcers[model]
 
-    def _inspection(self, model: str) -> Inspection:
+    def _require_whole(self, model: str) -> None:
+        """Raises Damaged for the live version, or for the candidate that the next update would start from."""
         if model not in self._inspections:
-            self._inspections[model] = Inspection(self._store.model(model))
-        return self._inspections[model]
+            self._inspections[model] = [Inspection(store := self._store.model(model)), Inspection(store, "candidate")]
+        for inspection in self._inspections[model]:
+            inspection.require_whole()
 
     def _keeper(self, model: str) -> Upkeep:
         if model not in self._upkeep:

@@ -1,12 +1,13 @@
-"""Notices when the files of a model's live version are deleted or changed."""
+"""Notices when the files of a model's live version, or of its newest candidate, are deleted or changed."""
 
 import time
+from typing import Literal
 
 from tacl.store import ModelStore
 from tacl.store.checksums import Checksums, by_path, difference_in_sizes
 from tacl.store.files import Folder, Stat
 from tacl.store.model import Damaged
-from tacl.store.records import Version
+from tacl.store.records import Standing, Version
 
 # A bucket is listed this seldom, since each request costs.
 REMOTE_S = 60.0
@@ -15,38 +16,40 @@ REMOTE_S = 60.0
 class Inspection:
     """Compares sizes and stamps at each look, and reads the files only if one was written after it was stored."""
 
-    def __init__(self, store: ModelStore) -> None:
-        self._store = store
-        self._live: Version | None = None
+    def __init__(self, store: ModelStore, which: Literal["live", "candidate"] = "live") -> None:
+        self._store, self._which = store, which
+        self._version: Version | None = None
         self._checksums: Checksums | None = None
-        self._live_record, self._next_s = "", 0.0
+        self._last_record, self._next_s = "", 0.0
         self._stats: dict[str, Stat] | None = None
         self._damage: str | None = None
 
     def require_whole(self) -> None:
-        """Raises Damaged, until the files are put back or another version is live."""
+        """Raises Damaged, until the files are put back or another version takes this one's place."""
         store, last = self._store, self._store.last()
-        if last is None or last.standing.live is None:
+        standing = last.standing if last else Standing()
+        number = standing.live if self._which == "live" else max(standing.waiting, default=None)
+        if last is None or number is None:
             return
-        if last.id != self._live_record and (live := store.version(last.standing.live, last)) != self._live:
-            self._checksums = store.checksums(live)
-            self._live, self._stats, self._next_s = live, None, 0.0
-        self._live_record = last.id
-        if self._live and time.monotonic() >= self._next_s:
-            self._look(self._live)
+        if last.id != self._last_record and (version := store.version(number, last)) != self._version:
+            self._checksums = store.checksums(version)
+            self._version, self._stats, self._next_s = version, None, 0.0
+        self._last_record = last.id
+        if self._version and time.monotonic() >= self._next_s:
+            self._look(self._version)
             self._next_s = time.monotonic() + REMOTE_S * (not isinstance(store.files, Folder) and not self._damage)
         if self._damage:
             raise Damaged(self._damage)
 
-    def _look(self, live: Version) -> None:
+    def _look(self, version: Version) -> None:
         store, checksums = self._store, self._checksums
-        stats = store.files.stats(live.folder, by_path(checksums))
+        stats = store.files.stats(version.folder, by_path(checksums))
         if stats == self._stats:
             return
         try:
-            store.refuse(live, difference_in_sizes(checksums, stats))
+            store.refuse(version, difference_in_sizes(checksums, stats))
             if any(stats[name].stamp != checksum.stamp for name, checksum in by_path(checksums).items()):
-                store.check_version(live)
+                store.check_version(version)
             self._damage = None
         except Damaged as damage:
             self._damage = str(damage)

@@ -10,11 +10,12 @@ from tacl.config.model import ModelConfig
 from tacl.core.domain import NEVER
 from tacl.sources.protocol import PollPauses, SourceReport
 from tacl.sources.source_set import SourceSet
-from tacl.store import Store
+from tacl.store import Store, candidates
 from tacl.store.ledger import Ledger
 from tacl.system import remote
-from tacl.views.data import REJECTIONS_TO_ALERT, Amount, DataView, Hold
+from tacl.views.data import REJECTIONS_TO_ALERT, Amount, DataView, Hold, Waiting
 from tacl_daemon.releases import announcer
+from tacl_daemon.watcher.canary import CanaryWatch
 from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offers
 from tacl_daemon.watcher.triggers import Triggers
@@ -69,6 +70,8 @@ class ModelWatch:
         self._ready_s: float | None = None
         self._holds: tuple[int, list[Hold]] = (-1, [])
         self._unannounced: str | None = None
+        self._canary = CanaryWatch(self._store, self.ledger, bus)
+        self._waiting: tuple[int, Waiting | None] = (-1, None)
 
     @property
     def awaited(self) -> tuple[str, ...]:
@@ -105,6 +108,7 @@ class ModelWatch:
             live_since = self.ledger.standing.live_since
             self._unannounced = announcer.failure(self._store, live_since) if self.model.on_publish else None
             self._refreshed_s = now_s
+        self._canary.step(now_s, self.model)
         if offers.open or offers.failed or not offers.is_synced:
             offers.sync(now_s)
         if sources:
@@ -117,6 +121,8 @@ class ModelWatch:
         """New data, a new record in a local store and the end of a request wake it before that."""
         if self._ready_s and not self._obstacle:
             return now_s + GATHER_S / 4
+        if self.ledger.standing.canary:
+            return now_s + polling_s
         if self._triggers is None or self.model.trigger.quality or self.offers.failed or self.appraisal:
             return now_s + polling_s
         trigger_s = self._triggers.due_s(now_s, self._unrequested(now_s)[1])
@@ -132,8 +138,10 @@ class ModelWatch:
         self._obstacle = self.sources.obstacle(now_s) if self.sources else ""
         if self._triggers is None:
             # A time of the schedule that passed while no watcher ran is made up for, once.
-            since_s = self._live_s or oldest_s or now_s
-            fired_s = max((offer.offered_s for offer in self.offers.open.values()), default=self._live_s or -NEVER)
+            standing = self.ledger.standing
+            trained_s = self._store.record(standing.head_since).at_s if standing.waiting else self._live_s
+            since_s = trained_s or oldest_s or now_s
+            fired_s = max((offer.offered_s for offer in self.offers.open.values()), default=trained_s or -NEVER)
             self._triggers = Triggers(self.model.trigger, since_s=max(since_s, fired_s), fired_s=fired_s)
         self._follow_quality(self._triggers)
         if self.appraisal:
@@ -167,6 +175,11 @@ class ModelWatch:
             return self._holds[1]
         paths = {hold.id: (piece.path for piece in self.ledger.held(hold.id)) for hold in self._holds[1]}
         return [hold for hold in self._holds[1] if hold.reason == "shrunk" or any(map(sources.has, paths[hold.id]))]
+
+    def _waiting_candidates(self) -> Waiting | None:
+        if self._waiting[0] != self.ledger.number:
+            self._waiting = self.ledger.number, candidates.waiting(self._store, self.ledger.last)
+        return self._waiting[1]
 
     def _follow_quality(self, triggers: Triggers) -> None:
         standing = self.ledger.standing
@@ -220,5 +233,7 @@ class ModelWatch:
             ignored=report.ignored.first,
             waits_for=f'"tacl submit {self.name}"' if sources is None and waits_for == "new data" else waits_for,
             rejections_in_a_row=rejections,
+            waiting=self._waiting_candidates(),
+            canary_progress=self._canary.progress,
             alerts=(*alerts, *report.alerts),
         )

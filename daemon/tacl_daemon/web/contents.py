@@ -181,7 +181,7 @@ class Contents:
 
     def _results(self, request: RequestRecord) -> list[Step]:
         """The version or the rejected candidate that a request ended in."""
-        if request.status not in ("published", "rejected"):
+        if request.status not in ("published", "candidate", "rejected"):
             return []
         found = [step for step in self._steps(request.model) if step.trained and step.trained.update == request.update]
         if not found and request.version and (older := self._memory.version(request.model, request.version)):

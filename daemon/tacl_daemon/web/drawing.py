@@ -131,10 +131,14 @@ def curve(metric: str, steps: Sequence[Step]) -> Plot | None:
         if value is None or not isfinite(value):
             continue
         style = (
-            "broken" if step.kind == "rejected" else "undone" if step.is_undone else "c0" + " live" * (n == last_live)
+            "broken"
+            if "rejected" in (step.kind, step.state)
+            else "undone"
+            if step.is_undone or not step.went_live
+            else "c0" + " live" * (n == last_live)
         )
         dots.append(Dot(x, height(value, y), style, f"{step.name}: {value:.6g}"))
-        line += [(x, height(value, y))] * (step.kind != "rejected")
-    numbered = [(x, f"v{step.version}") for x, step in zip(places, steps, strict=True) if step.version]
+        line += [(x, height(value, y))] * step.went_live
+    numbered = [(x, f"v{step.version}") for x, step in zip(places, steps, strict=True) if step.version and step.metrics]
     ticks = numbered if len(numbered) <= 5 else [numbered[0], numbered[len(numbered) // 2], numbered[-1]]
     return Plot(Axis(0.0, 100.0, ticks), y, lines=[Series(metric, "c0", points(line))], dots=dots, rules=rules)

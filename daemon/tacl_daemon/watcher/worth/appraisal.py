@@ -144,7 +144,7 @@ class Appraisal:
             journal.update_j = change.energy.total_j
         if live is None:
             return
-        if isinstance(change, records.Trained | records.Rollback) and record.standing.live_since == record.number:
+        if record.standing.live_since == record.number:
             journal.changes.append(
                 Change(record.at_s, live, "back" if isinstance(change, records.Rollback) else "update")
             )
@@ -153,6 +153,8 @@ class Appraisal:
         elif isinstance(change, records.Trained):
             asked = journal.update
             policy.retrained(belief, live, asked.at_s if asked and asked.request in change.requests else record.at_s)
+        elif isinstance(change, records.Promotion):
+            policy.retrained(belief, live, self._store.record_of(str(live), record).at_s)
         elif isinstance(change, records.Rollback) and belief.live != live:
             # A person has done this, so the version that was live, and those that it undid, are no rivals.
             rejected = belief.live, *change.undone
@@ -250,7 +252,7 @@ class Appraisal:
         assert belief
         with suppress(Overtaken, Damaged):
             is_usable = version.recipe_digest == model.recipe_digest() and not self._ledger.exclusions.rules_out(number)
-            if is_usable and self._ledger.standing.live == belief.live:
+            if is_usable and self._ledger.standing.head == belief.live:
                 self._store.check_version(version)
                 self._ledger.commit(records.Rollback(version=number, undone=()))
                 log.info("went back", model=self._name, version=number, was=belief.live)
