@@ -19,7 +19,7 @@ from tacl.config.model import ModelConfig
 from tacl.config.names import NAME as NAME
 from tacl.config.names import NAME_RULE as NAME_RULE
 from tacl.config.names import locate as locate
-from tacl.config.notify import URL_VARIABLE_PREFIX, NotifyConfig
+from tacl.config.notify import URL_VARIABLE_PREFIX, NotifyConfig, read_targets
 from tacl.config.pool import POOL_NAME, POOL_NAME_RULE, PoolConfig
 from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
@@ -65,6 +65,8 @@ class _MainFile(ModelFile, frozen=True, kw_only=True):
     report: ReportConfig = ReportConfig()
     budget: BudgetConfig = BudgetConfig()
     pools: dict[str, Any] = {}
+    notify: dict[str, Any] = {}
+    mlflow: MlflowConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,8 @@ def load(path: str | Path | None = None) -> Config:
         found.errors,
         pools,
         budget=main.budget,
+        notify=read_targets(str(path), main.notify),
+        mlflow=main.mlflow,
     )
 
 
