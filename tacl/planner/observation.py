@@ -88,6 +88,8 @@ class UpdateInfo(NamedTuple):
     may_neighbour: bool = False
     # The worker that still has its files.
     last_worker: str | None = None
+    # The team whose limit on workers it counts against, and that limit.
+    team: tuple[str, int] | None = None
 
     @property
     def fastest_s(self) -> float:

@@ -18,6 +18,7 @@ from tacl.planner.placement.next_legs import LegTimes, NextLeg
 from tacl.planner.placement.placer import PlacementResult, Placer
 from tacl.planner.placement.round import Round
 from tacl.planner.shard import PlannedLeg, Shard
+from tacl.planner.teams import TeamLimits
 
 # A cluster is cut into shards of about this many workers, each with a share of every class.
 SHARD_WORKERS = 160
@@ -35,7 +36,7 @@ class Planner:
     def __init__(self, seed: int = 0, options: Options | None = None) -> None:
         self.options = options or Options()
         self._random, self._gaps, self._horizon = random.Random(seed), ArrivalGaps(), Horizon()
-        self._now_s, self._placer = 0.0, Placer()
+        self._now_s, self._placer, self._teams = 0.0, Placer(), TeamLimits()
         self._cluster = ClusterInfo({}, Costs(), Tariff(), {})
         self._shards: list[Shard] = []
         self._capacities: Table = np.zeros((0, 0), np.int64)
@@ -53,7 +54,7 @@ class Planner:
     def absorb(self, observation: Observation) -> None:
         """Take in an observation. New requests are inserted into the plan at once."""
         now_s = self._now_s = max(self._now_s, observation.now_s)
-        observation, self._finish_s = self._placer.absorb(observation), now_s
+        observation, self._finish_s = self._placer.absorb(self._teams.apply(observation)), now_s
         if self.options.live:
             observation = self._horizon.narrow(observation)
         updates, touched = observation.updates, set[int]()
@@ -170,6 +171,7 @@ class Planner:
 
     def begin(self, leg: NextLeg, mode: Mode) -> int:
         self._horizon.dequeue(leg.name)
+        self._teams.started(leg.name)
         return self._shards[self._shard_of[leg.name]].begin(leg, mode)
 
     def leg_times(self, name: str) -> LegTimes:
