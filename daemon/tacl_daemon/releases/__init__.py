@@ -12,7 +12,8 @@ from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
-from tacl_daemon.releases import measuring, pinning, publishing
+from tacl.store.upstream import live_versions
+from tacl_daemon.releases import chains, measuring, pinning, publishing
 from tacl_daemon.releases.announcer import Announcer
 from tacl_daemon.releases.inspection import Inspection
 from tacl_daemon.releases.upkeep import Upkeep
@@ -41,7 +42,9 @@ class Releases:
             model, store = self._model(measure.model), self._store.model(measure.model)
             if model.data is None:
                 return Measured(measure.update, "none", 1.0)
-            name, batch = measuring.measure(measure.update, model, store, self._ledger(measure.model), self._store.url)
+            ledger, upstream = self._ledger(measure.model), live_versions(self._store, model.upstreams.values())
+            is_due = chains.has_changed(upstream, store, ledger)
+            name, batch = measuring.measure(measure.update, model, store, ledger, self._store.url, may_be_empty=is_due)
         except measuring.NothingToLearn as reason:
             return reason.cancel(measure.update)
         except TaclError as error:
@@ -54,7 +57,8 @@ class Releases:
             model, store = self._model(pin.model), self._store.model(pin.model)
             publishing.import_first(store, model)
             self._require_whole(pin.model)
-            return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url)
+            upstream = chains.versions_to_pin(self._store, model)
+            return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url, upstream)
         except TaclError as error:
             return Concluded(pin.update, "failed", reason=str(error))
         except OSError as error:
@@ -67,6 +71,9 @@ class Releases:
     def publish(self, publish: Publish) -> Concluded:
         try:
             model, store = self._model(publish.model), self._store.model(publish.model)
+            is_open = model.after and not self._ledger(publish.model).result_of(publish.update)
+            if is_open and chains.used_rolled_back_version(self._store, publish.model, publish.update):
+                return Concluded(publish.update, "stale")
             while True:
                 try:
                     answer = publishing.publish(publish, model, store, self._ledger(publish.model))
@@ -124,5 +131,9 @@ class Releases:
 
     def _keeper(self, model: str) -> Upkeep:
         if model not in self._upkeep:
-            self._upkeep[model] = Upkeep(self._store.model(model), lambda: self._ledger(model))
+            self._upkeep[model] = Upkeep(
+                self._store.model(model),
+                lambda: self._ledger(model),
+                lambda: chains.needed_downstream(self._store, self._config.models, model),
+            )
         return self._upkeep[model]

@@ -27,15 +27,9 @@ from tacl_daemon.releases.publishing import conclusion
 
 
 def pin(
-    pin: Pin,
-    model: ModelConfig,
-    store: ModelStore,
-    ledger: Ledger,
-    store_url: str,
-    upstream: dict[str, int] | None = None,
+    pin: Pin, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str, upstream: dict[str, int]
 ) -> Pinned | Concluded:
     """`upstream` has the live version of each model that this one comes after."""
-    upstream = upstream or {}
     is_due = chains.has_changed(upstream, store, ledger)
 
     def choose() -> Pinning | Concluded:

@@ -19,6 +19,7 @@ from tacl_daemon.watcher.canary import CanaryWatch
 from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offers
 from tacl_daemon.watcher.triggers import Triggers
+from tacl_daemon.watcher.upstream import AllModels, UpstreamWatch
 from tacl_daemon.watcher.worth.appraisal import Appraisal
 from tacl_daemon.watcher.worth.budgets import Budgets
 
@@ -48,6 +49,7 @@ class ModelWatch:
         notifications: Notifications,
         wake: Callable[[], None],
         budgets: Budgets | None = None,
+        all_models: AllModels = dict,
     ) -> None:
         self.name, self.model, self._store, self._bus = name, model, store.model(name), bus
         self._notifications, self._wake, self._hears_records = notifications, wake, False
@@ -61,6 +63,8 @@ class ModelWatch:
             Appraisal(self._store, self.ledger, self.sources, bus, budgets) if budgets and is_scored else None
         )
         self.offers = Offers(self._store, bus, self.sources, self.appraisal.admit if self.appraisal else None)
+        self._upstream = UpstreamWatch(name, store, bus, all_models) if model.after else None
+        self._upstream_folders = [store.model(each).files.url("records") for each in model.upstreams.values()]
         self._obstacle = ""
         self._live_since = self.ledger.standing.live_since
         self._live_s = self.ledger.history.record(self._live_since).at_s if self._live_since else None
@@ -83,6 +87,8 @@ class ModelWatch:
         """Go on under a changed config, unless that means starting over."""
         if model.sources != self.model.sources or bool(model.trigger.auto or model.scoring) != bool(self.appraisal):
             return False
+        if model.after != self.model.after:
+            return False
         if model.trigger != self.model.trigger and self._triggers:
             self._triggers = Triggers(model.trigger, since_s=time.time(), fired_s=self._triggers.fired_s)
         self.model = model
@@ -102,8 +108,11 @@ class ModelWatch:
         if self.ledger.number and not self._refresh_s and not self._hears_records:
             records = self._store.files.url("records")
             self._hears_records = self._notifications.listen(records, self, lambda *_: self._wake())
-        sources, offers = self.sources, self.offers
-        if now_s >= self._refreshed_s + self._refresh_s:
+        if not self._refresh_s:
+            folders, listen = self._upstream_folders, self._notifications.listen
+            self._upstream_folders = [each for each in folders if not listen(each, self, lambda *_: self._wake())]
+        sources, offers, open_before = self.sources, self.offers, len(self.offers.open)
+        if is_refreshed := now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
             live_since = self.ledger.standing.live_since
             self._unannounced = announcer.failure(self._store, live_since) if self.model.on_publish else None
@@ -111,6 +120,8 @@ class ModelWatch:
         self._canary.step(now_s, self.model)
         if offers.open or offers.failed or not offers.is_synced:
             offers.sync(now_s)
+        if self._upstream and (is_refreshed or len(offers.open) != open_before):
+            self._upstream.look(self.model, now_s, has_open_request=bool(offers.open))
         if sources:
             sources.step(now_s, PollPauses(polling_s, notified_s))
         if sources is None or sources.scanned_s is not None:
@@ -121,7 +132,7 @@ class ModelWatch:
         """New data, a new record in a local store and the end of a request wake it before that."""
         if self._ready_s and not self._obstacle:
             return now_s + GATHER_S / 4
-        if self.ledger.standing.canary:
+        if self.ledger.standing.canary or self._upstream:
             return now_s + polling_s
         if self._triggers is None or self.model.trigger.quality or self.offers.failed or self.appraisal:
             return now_s + polling_s
@@ -136,6 +147,7 @@ class ModelWatch:
                 return
         amount, oldest_s = self._unrequested(now_s)
         self._obstacle = self.sources.obstacle(now_s) if self.sources else ""
+        self._obstacle = (self._upstream.obstacle if self._upstream else "") or self._obstacle
         if self._triggers is None:
             # A time of the schedule that passed while no watcher ran is made up for, once.
             standing = self.ledger.standing
@@ -149,16 +161,30 @@ class ModelWatch:
         # Only a source that is given whole can be trained on again.
         needs_data = self.sources is not None and not (self.model.train_on != "new" and self.sources.size(now_s))
         cause = self._triggers.cause(now_s, amount, oldest_s, needs_data=needs_data, busy=bool(self.offers.open))
+        upstream_cause = "" if cause else self._upstream_cause(now_s, self._triggers)
+        cause = cause or upstream_cause
         self._ready_s = (self._ready_s or now_s) if cause and not self._obstacle and self._has_room() else None
         if self._ready_s and (due_s > now_s + GATHER_S / 4 or now_s >= self._ready_s + GATHER_S):
             # Every watcher gives a time of the schedule the same id, so that it is answered once.
             name = f"cron-{self.name}-{self._triggers.tick_s:.0f}" if cause == "cron" and not amount else None
-            self.offers.make(cause, amount, now_s, name=name)
+            self.offers.make(cause, amount, now_s, name=name, for_upstream=bool(upstream_cause))
+            if self._upstream and self._upstream.is_behind:
+                self._upstream.requested(now_s)
             self._triggers.fired(now_s)
-            self._triggers.has_retried = self.sources is not None and not amount
+            self._triggers.has_retried = self.sources is not None and not amount and not upstream_cause
             self._ready_s = None
             log.info("trigger fired", model=self.name, cause=cause, data=str(amount))
             self.offers.sync(now_s)
+
+    def _upstream_cause(self, now_s: float, triggers: Triggers) -> str:
+        """A model with data leaves its first version to its own trigger, and is never trained on an empty source."""
+        if self._upstream is None or now_s < triggers.fired_s + self.model.trigger.cooldown:
+            return ""
+        if self.sources and (
+            not self.ledger.standing.head or (self.sources.gives_all and not self.sources.size(now_s))
+        ):
+            return ""
+        return self._upstream.cause(now_s)
 
     def _unrequested(self, now_s: float, *, firing: bool = True) -> tuple[Amount, float | None]:
         return self.sources.news(now_s, self.offers.asked, firing=firing) if self.sources else (Amount(), None)
@@ -213,6 +239,10 @@ class ModelWatch:
             path, why = next(iter(report.unreadable.first.items()))
             alerts.append(f"cannot read {path}{f' and {unreadable - 1:,} more' * (unreadable > 1)}: {why}")
         waits_for = self._triggers.waits_for(now_s, *self._unrequested(now_s)) if self._triggers else "its first scan"
+        if upstream := self._upstream:
+            if sources is None and waits_for == "new data":
+                waits_for = f"a new version of {upstream.names}"
+            waits_for = upstream.obstacle or upstream.waits_for or waits_for
         waits_for = (self._obstacle or waits_for) if self._has_room() else "its open requests to end"
         return DataView(
             self.name,
@@ -236,4 +266,6 @@ class ModelWatch:
             waiting=self._waiting_candidates(),
             canary_progress=self._canary.progress,
             alerts=(*alerts, *report.alerts),
+            upstream=upstream.versions if upstream else {},
+            upstream_failed=upstream is not None and upstream.has_failed,
         )

@@ -94,7 +94,14 @@ class Runner:
             self._close()
         if self._watch is None:
             self._watch = ModelWatch(
-                self.name, model, shared.store, shared.bus, shared.notifications, self.wake, shared.budgets
+                self.name,
+                model,
+                shared.store,
+                shared.bus,
+                shared.notifications,
+                self.wake,
+                shared.budgets,
+                lambda: shared.all_models,
             )
         return self._watch.step(time.time(), shared.models)
 
