@@ -6,14 +6,15 @@ from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tacl.bus import Bus
 from tacl.bus.log import Log
 from tacl.config import Config
 from tacl.core.units import show_duration
 from tacl.store import Store
-from tacl.views.conditions import NEEDS_ATTENTION, WATCHER_MISSING_S, Evidence, Trouble, judge
-from tacl.views.data import DataView
+from tacl.views.conditions import NEEDS_ATTENTION, WATCHER_MISSING_S, Evidence, Trouble, about_candidates, judge
+from tacl.views.data import DataView, Waiting
 from tacl.views.live import LiveVersion, StoreView, store_views
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView, UpdateView
 
@@ -77,6 +78,8 @@ class ModelStatus(Struct):
     condition: str
     conditions: list[str]
     troubles: list[Trouble]
+    # Its candidates that wait for a person or a canary.
+    waiting: Waiting | None = None
 
     @property
     def needs_attention(self) -> bool:
@@ -155,7 +158,12 @@ def watches_of(
             if name in known and known[name].has_source == bool(model.data)
             else Watch(bool(model.data))
             for name, model in config.models.items()
-            if model.data or model.after or model.trigger.cron or model.trigger.quality or model.trigger.auto
+            if model.data
+            or model.after
+            or model.trigger.cron
+            or model.trigger.quality
+            or model.trigger.auto
+            or (model.gate and model.gate.canary)
         }
     return {name: watch.after(data.get(name), now_s) for name, watch in known.items()}
 
@@ -195,6 +203,10 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
             conditions, troubles = ["unknown"], _last_known_troubles(requests, data, stored)
         live = stored.live if stored and reports.stored is not None else None
         status.models[name] = ModelStatus(name, live, requests, data, conditions[0], conditions, troubles)
+        if stored and stored.waiting:
+            status.models[name].waiting = stored.waiting
+            if not (led and requests):
+                troubles.append(Trouble("candidate", about_candidates(name, stored.waiting, None)))
     if unreadable := [name for name in status.models if (own := (reports.stored or {}).get(name)) and own.error]:
         status.problems.append(f'the store has a fault in {_few(unreadable)}; see "tacl doctor"')
     return status
@@ -213,8 +225,9 @@ def _stored(reports: Reports, name: str, requests: ModelView | None) -> StoreVie
         published_s, data = requests.tally.published_s if requests else None, reports.data.get(name)
         live = None if published_s is None else LiveVersion(0, published_s, {})
         stored = StoreView(live, rejections_in_a_row=data.rejections_in_a_row if data else 0)
+        stored.waiting = data.waiting if data else None
     if (error := reports.health.store_errors.get(name)) and not (stored and stored.error):
-        return StoreView(stored.live if stored else None, error=error)
+        return replace(stored or StoreView(), error=error)
     return stored
 
 

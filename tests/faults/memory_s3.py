@@ -2,6 +2,7 @@
 
 import os
 from datetime import UTC, datetime
+from zlib import crc32
 
 from faults.kernel import kernel
 from faults.network import Service
@@ -55,7 +56,7 @@ class S3(Service):
     def find(self, url, detail=False):
         def listing(_):
             names = [url] if url in self.objects else self.under(url)
-            return {name: {"size": len(self.objects[name]), "LastModified": self._written_s[name]} for name in names}
+            return {name: {"size": len(data := self.objects[name]), "ETag": f"{crc32(data):x}"} for name in names}
 
         return self.call(listing)
 

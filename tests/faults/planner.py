@@ -11,14 +11,14 @@ class RandomPlanner:
     wake_s = NEVER
 
     def __init__(self, *_, **__):
-        self._jobs, self._lanes, self._groups, self._unheeded = {}, {}, {}, set()
+        self._jobs, self._lanes, self._classes, self._unheeded = {}, {}, {}, set()
 
     def absorb(self, changes):
-        self._groups = changes.setting.groups if changes.setting else self._groups
-        jobs = ({} if changes.setting else self._jobs) | changes.jobs
+        self._classes = changes.cluster.classes if changes.cluster else self._classes
+        jobs = ({} if changes.cluster else self._jobs) | changes.updates
         self._jobs = {name: job for name, job in jobs.items() if job}
         self._lanes |= changes.lanes
-        self._unheeded |= changes.jobs.keys()
+        self._unheeded |= changes.updates.keys()
 
     def improve(self):
         return False
@@ -30,7 +30,7 @@ class RandomPlanner:
             if name not in self._unheeded or lane[:1] != (name,):
                 continue
             until = draw.choice([job.epochs, draw.randint(job.epochs_done, job.epochs) + 1])
-            if job.waiting and job.modes and not (job.search and job.seat):
+            if job.waiting and job.modes and not (job.search and job.placement):
                 merge = () if job.sealed else lane[1 : draw.randint(1, 4)]
                 if start := self._start(name, job, until, merge):
                     made.append(start)
@@ -39,40 +39,49 @@ class RandomPlanner:
             self._unheeded.remove(name)
             if job.running and job.movable and draw.random() < 0.1:
                 made.append(ResizeProposed(name, until, draw.choice([None, 100.0])))
-            elif job.running and job.seat.kind == "opportunistic" and draw.random() < 0.3:
+            elif job.running and job.placement.kind == "opportunistic" and draw.random() < 0.3:
                 made.append(GuaranteeProposed(name))
         return made
 
     def _start(self, name, job, until, merge):
         draw = kernel.random
         for mode in draw.sample(job.modes, len(job.modes)):
-            seated = {
-                info: {other: each for other, each in self._jobs.items() if each.seat and info.id in each.seat.workers}
-                for info in self._groups[mode.worker_class].members
+            placed = {
+                info: {
+                    other: each
+                    for other, each in self._jobs.items()
+                    if each.placement and info.id in each.placement.workers
+                }
+                for info in self._classes[mode.worker_class].members
             }
-            for own in seated.values():
+            for own in placed.values():
                 own.pop(name, None)
             terms = mode.power_limit_w, until, merge
             kind = "borrowed" if job.search else draw.choice(["guaranteed", "guaranteed", "opportunistic"])
             packed = mode.needs.packs and not job.search
-            free = [info for info, own in seated.items() if not own]
-            for info, own in seated.items():
-                seats = [each.seat for each in own.values()]
+            free = [info for info, own in placed.items() if not own]
+            for info, own in placed.items():
+                placements = [each.placement for each in own.values()]
                 sociable = job.width == 1 and job.may_neighbour and all(each.may_host for each in own.values())
-                if packed and 0 < len(own) < info.most_legs and self._packs(mode, seats, info):
+                if packed and 0 < len(own) < info.most_legs and self._packs(mode, placements, info):
                     return StartProposed(name, (info.id,), *terms, kind, packed=True)
-                if sociable and len(own) == 1 and info.neighbours and not (free or job.seat or merge):
+                if sociable and len(own) == 1 and info.neighbours and not (free or job.placement or merge):
                     return StartProposed(name, (info.id,), None, job.epochs, kind="borrowed")
                 # Only borrowed legs are stopped, so that all end some time.
-                if own and not job.search and all(seat.kind == "borrowed" for seat in seats):
+                if own and not job.search and all(placement.kind == "borrowed" for placement in placements):
                     free.append(info)
             if len(free) >= job.width:
                 chosen = free[: job.width]
-                evict = tuple(other for info in chosen for other in seated[info])
+                evict = tuple(other for info in chosen for other in placed[info])
                 return StartProposed(name, tuple(info.id for info in chosen), *terms, kind, packed, evict)
         return None
 
-    def _packs(self, mode, seats, info):
-        memory_gb = sum(needs.memory_gb or 0.0 for needs in (mode.needs, *(seat.needs for seat in seats)))
-        alike = all(seat.packed and seat.needs.packs and seat.power_limit_w == mode.power_limit_w for seat in seats)
+    def _packs(self, mode, placements, info):
+        memory_gb = sum(
+            needs.memory_gb or 0.0 for needs in (mode.needs, *(placement.needs for placement in placements))
+        )
+        alike = all(
+            placement.packed and placement.needs.packs and placement.power_limit_w == mode.power_limit_w
+            for placement in placements
+        )
         return alike and memory_gb <= info.hardware.memory_gb

@@ -195,7 +195,8 @@ def _versions(store: ModelStore) -> Iterator[Check]:
     elif last := store.last():
         for number in range(last.standing.oldest_kept, last.standing.last_version + 1):
             try:
-                store.check_version(store.version(number, last))
+                if store.keeps_files(version := store.version(number, last), last):
+                    store.check_version(version)
             except Damaged as damage:
                 yield Check(store.name, "failed", str(damage))
 

@@ -263,7 +263,7 @@ class LegRun:
                 log.warning("metrics.json was not read", model=leg.model, why=str(error))
             scores = None
             if model.gate and model.gate.command and not is_trial:
-                scores = self._scorer(model.gate.command, env, output).score_candidate(leg.update, base)
+                scores = self._scorer(model.gate.command, env, output).score_candidate()
         self._work_done = True
         self._save_output()
         return metrics, scores

@@ -30,19 +30,17 @@ class Scorer:
     # Fetches the upstream versions that a stored version was trained with, and returns their variables.
     fetch_upstream: Callable[[int], dict[str, str]]
 
-    def score_candidate(self, update: str, base: Path | None) -> tuple[float, float]:
-        """The scores of the model in TACL_OUT and of the live version, which is `base`.
+    def score_candidate(self) -> tuple[float, float]:
+        """The scores of the model in TACL_OUT and of the live version, which need not be the one that it started from.
 
         The second is NaN if there is no live version, or the gate's command fails on it.
         """
         candidate_score = self._score("the gate", "the candidate", self.folder.out)
-        if base is None:
+        if (version := self.transfers.run("fetch the live version", self.store.live, SAVE_TIMEOUT_S)) is None:
             return candidate_score, math.nan
-        # The trainer may have written its own weights over its copy, so the live version is fetched again.
-        fetch = partial(self.store.fetch_base, update, self.folder.root / "live")
-        live = self.transfers.run("fetch the live version", fetch, SAVE_TIMEOUT_S) or base
-        pinning = self.transfers.run("fetch the live version", partial(self.store.pinning, update), SAVE_TIMEOUT_S)
-        scorer = self._for_version(pinning.parent) if pinning and pinning.parent else self
+        copy = partial(self.store.copy_version, version.version, self.folder.root / "live")
+        live = self.transfers.run("fetch the live version", copy, SAVE_TIMEOUT_S)
+        scorer = self._for_version(version.version)
         try:
             return candidate_score, scorer._score("the gate", "the live version", live)
         except TaclError as error:
