@@ -16,11 +16,11 @@ from tacl.core.events import WorkerJoined
 from tacl.store import archive
 from tacl.store.recording import Line, Segment
 from tacl_daemon import watcher
-from tacl_daemon.scheduler import term
+from tacl_daemon.scheduler import leadership
 
 
 def test_thousands_of_dead_workers_and_a_removed_model_leave_nothing_that_stays(tmp_path, real_redis, monkeypatch):
-    monkeypatch.setattr(term, "SNAPSHOT_S", 0.0)
+    monkeypatch.setattr(leadership, "SNAPSHOT_S", 0.0)
     pool, bus, client = Pool(tmp_path, real_redis.url), Bus(real_redis.url), redis.from_url(real_redis.url)
     with running(lambda stop: watcher.run(pool.config, stop)), pool.scheduler():
         pool.client.report("c", {"quality": 1})

@@ -19,19 +19,19 @@ from tacl.sources.files import tree
 from tacl.system import remote
 from tacl_daemon import scheduler, watcher
 from tacl_daemon.releases import upkeep
-from tacl_daemon.scheduler import planning, settings, term
+from tacl_daemon.scheduler import leadership, live_config, planning
 from tacl_daemon.watcher import model, offers
 from tacl_workers import link, worker
 from tacl_workers.sharing import load, probe
 
 # Rare work comes often, so that faults meet it, and idle polling seldom, so that a run is quick.
 PACES = [
-    (term, {"CHORES_S": 1.5, "SNAPSHOT_ENTRIES": 40, "SNAPSHOT_RETRY_S": 5.0, "TEND_S": 6.0}),
+    (leadership, {"PERIODIC_S": 1.5, "SNAPSHOT_ENTRIES": 40, "SNAPSHOT_RETRY_S": 5.0, "TEND_S": 6.0}),
     (upkeep, {"LEFTOVER_S": 5.0}),
     (offers, {"FIRST_PAUSE_S": 2.0, "LONGEST_PAUSE_S": 8.0}),
     (model, {"IDLE_S": 2.0, "REMOTE_S": 3.0}),
     (scheduler, {"RETRY_S": 1.5}),
-    (settings, {"RELOAD_S": 1.5}),
+    (live_config, {"RELOAD_S": 1.5}),
     (watcher, {"RELOAD_S": 1.5, "OUTCOMES_S": 1.5, "SHOW_S": 60.0}),
     (link, {"RETRY_S": 1.0}),
     (borrowing, {"WINDOW_S": 3.0}),
@@ -81,7 +81,7 @@ def staged():
         (planning, {"Planner": lambda *args, **options: stage.world.planner(*args, **options)}),
         (planning, {"forecasts_of": lambda *_: {}}),
         (scheduler, {"Metrics": Nothing, "Site": Nothing()}),
-        (term, {"StatusPublisher": Nothing(), "Scene": Nothing()}),
+        (leadership, {"StatusPublisher": Nothing(), "Scene": Nothing()}),
         (worker, {"LegRun": trainer.LegRun, "Usage": trainer.Usage}),
     ]
     stand_ins, logger = {id(real): own for real, own in stdlib.STAND_INS}, type(structlog.get_logger())

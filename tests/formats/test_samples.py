@@ -28,7 +28,7 @@ from tacl.store.archive import Archive
 from tacl.store.recording import Decision, Segment, differences, state_of, unpack
 from tacl.views.history.records import Digest
 from tacl_daemon.metrics import Metrics
-from tacl_daemon.scheduler.journal import Journal
+from tacl_daemon.scheduler.logged_state import LoggedState
 from tacl_daemon.watcher.offers import Offer
 from tacl_ops.operate import replay
 from tacl_ops.tuner import journal as searches
@@ -167,11 +167,11 @@ def test_a_scheduler_starts_from_the_snapshot_and_leaves_a_newer_one_alone(sampl
     lease, log = Lease(connection, 60), Log(connection)
     assert lease.acquire()
     lease.compact("0-0", snapshot)
-    state = Journal(log, lease, Metrics()).state
+    state = LoggedState(log, lease, Metrics()).state
     assert state.profiles["m"]["cpu"][0].legs and state.updates
     lease.compact("0-0", newer(snapshot))
     with pytest.raises(NewerFormat, match="left as it is"):
-        Journal(log, lease, Metrics())
+        LoggedState(log, lease, Metrics())
     assert log.marks().snapshot == newer(snapshot)
 
 

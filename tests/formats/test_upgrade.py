@@ -19,7 +19,7 @@ from tacl.core.instructions import Send, Settle
 from tacl.store.recording import Segment, unpack
 from tacl.views.history.records import Digest
 from tacl_daemon.metrics import Metrics
-from tacl_daemon.scheduler.journal import Journal
+from tacl_daemon.scheduler.logged_state import LoggedState
 from tacl_ops.operate import replay
 
 HERE = Path(__file__).parent
@@ -66,7 +66,7 @@ def test_a_scheduler_takes_over_a_log_that_ends_anywhere(fake_redis_url, share):
             redis.xadd(connection.key("log"), {"t": line.at_s, "m": line.message}, id=line.position)
         lease.commit(position, line.position, decisions=[recorded[line.position]] if line.position in recorded else [])
         position = line.position
-    state = Journal(Log(connection), lease, Metrics()).state
+    state = LoggedState(Log(connection), lease, Metrics()).state
     assert state == Segment(None, lines, REAL[0].decisions).state_after() and state.requests
 
 

@@ -22,7 +22,7 @@ from tacl.store import Store, archive
 from tacl.views import scheduler as views
 from tacl.views.history.rates import rates_of
 from tacl.views.history.reader import Reader
-from tacl_daemon.scheduler import term
+from tacl_daemon.scheduler import leadership
 from tacl_ops import cli
 from tacl_ops.operate import report_text
 from tacl_ops.simulator.folder import read_scenario
@@ -100,7 +100,7 @@ def test_retry_repeats_the_request_and_users_text_stays_text(pool, tacl):
 
 
 def test_history_report_and_export_span_the_archive_with_or_without_digests(pool, tacl, monkeypatch, tmp_path):
-    monkeypatch.setattr(term, "SNAPSHOT_ENTRIES", 5)
+    monkeypatch.setattr(leadership, "SNAPSHOT_ENTRIES", 5)
     pool.write(MODELS, PRICES)
     pool.config = config.load(pool.path)
     for _ in range(2):

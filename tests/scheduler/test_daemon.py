@@ -15,7 +15,7 @@ from tacl.client import Client
 from tacl.errors import TaclError
 from tacl.store.archive import Archive
 from tacl.store.recording import differences
-from tacl_daemon.scheduler import term
+from tacl_daemon.scheduler import leadership
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_an_undecodable_entry_is_set_aside_and_the_rest_goes_on(pool):
 
 
 def test_a_standby_goes_on_from_the_snapshot_and_the_archive_replays(pool, monkeypatch):
-    monkeypatch.setattr(term, "SNAPSHOT_ENTRIES", 5)
+    monkeypatch.setattr(leadership, "SNAPSHOT_ENTRIES", 5)
     log = Log(Bus(pool.url).connection)
     with pool.workers(), ExitStack() as first:
         first.enter_context(pool.scheduler())
@@ -109,7 +109,9 @@ def test_a_standby_follows_the_config_too(pool):
 
 
 def test_a_scheduler_leads_although_restoring_outlasts_its_lease(pool, monkeypatch):
-    restore = term.Journal
-    monkeypatch.setattr(term, "Journal", lambda *args: time.sleep(pool.config.scheduler.lease + 0.5) or restore(*args))
+    restore = leadership.LoggedState
+    monkeypatch.setattr(
+        leadership, "LoggedState", lambda *args: time.sleep(pool.config.scheduler.lease + 0.5) or restore(*args)
+    )
     with pool.scheduler(), pool.workers():
         assert pool.train("a").status == "published"

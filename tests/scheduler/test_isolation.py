@@ -17,7 +17,7 @@ from tacl.store.recording import differences
 from tacl.views.conditions import NEEDS_ATTENTION
 from tacl.views.history.reader import Reader
 from tacl_daemon.releases import Releases
-from tacl_daemon.scheduler import term
+from tacl_daemon.scheduler import leadership
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_an_entry_that_the_machine_fails_on_ends_only_its_own_update(pool, monke
 
 
 def test_an_update_that_waits_for_the_store_holds_no_worker(pool, monkeypatch):
-    monkeypatch.setattr(term, "PIN_PATIENCE_S", 0.5)
+    monkeypatch.setattr(leadership, "PIN_PATIENCE_S", 0.5)
     pin, mended = Releases.pin, threading.Event()
     monkeypatch.setattr(Releases, "pin", lambda self, task: (task.model != "a" or mended.wait(90)) and pin(self, task))
     with pool.scheduler(), pool.workers(1):

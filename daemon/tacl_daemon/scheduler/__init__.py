@@ -12,10 +12,10 @@ from tacl.bus.log import Log
 from tacl.config import Config
 from tacl.errors import Unreachable
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler.leadership import Leadership
+from tacl_daemon.scheduler.live_config import LiveConfig
 from tacl_daemon.scheduler.recovery import Recovery
-from tacl_daemon.scheduler.settings import Settings
-from tacl_daemon.scheduler.storekeeper import Storekeeper
-from tacl_daemon.scheduler.term import Term
+from tacl_daemon.scheduler.store_tasks import StoreTasks
 from tacl_daemon.web import Site
 from tacl_daemon.web.backend import Backend
 
@@ -28,17 +28,17 @@ def run(config: Config, stop: threading.Event) -> None:
     """Return when `stop` is set. A wrong config or an unfit Redis raises TaclError, at the start only."""
     bus = Bus.of(config)
     safety.require(bus.connection)
-    settings, metrics = Settings(config, bus.now_s()), Metrics()
-    backend = Backend(lambda: settings.config, bus)
+    live_config, metrics = LiveConfig(config, bus.now_s()), Metrics()
+    backend = Backend(lambda: live_config.config, bus)
     with closing(Site(metrics.exposition, config.scheduler.hosts, backend)) as site:
         site.open(config.scheduler.listen)
-        _serve(bus, settings, metrics, site, stop)
+        _serve(bus, live_config, metrics, site, stop)
 
 
-def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: threading.Event) -> None:
-    config = settings.config
-    storekeeper, source = Storekeeper(config, bus), Log(bus.connection)
-    threading.Thread(target=settings.follow, args=(stop, storekeeper.releases.reconfigure), daemon=True).start()
+def _serve(bus: Bus, live_config: LiveConfig, metrics: Metrics, site: Site, stop: threading.Event) -> None:
+    config = live_config.config
+    store_tasks, source = StoreTasks(config, bus), Log(bus.connection)
+    threading.Thread(target=live_config.follow, args=(stop, store_tasks.releases.reconfigure), daemon=True).start()
     # Before taking the lease, so that no request ever waits for the compiler.
     planner.warm_up()
     recovery = Recovery(source)
@@ -46,16 +46,16 @@ def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: thr
     while not stop.is_set():
         try:
             recovery.note(lease.position)
-            # The last term's lease may still stand, or have been granted without our hearing of it.
+            # Our last lease may still stand, or have been granted although the answer never reached us.
             lease.resign()
-            lease = Lease(bus.connection, settings.config.scheduler.lease)
+            lease = Lease(bus.connection, live_config.config.scheduler.lease)
             if lease.acquire():
                 said = ""
                 with lease.kept_alive():
                     safety.warn(bus.connection)
-                    recovery.begin(lease, settings.config)
-                    term = Term(bus, lease, settings, storekeeper, metrics, site)
-                term.lead(stop)
+                    recovery.begin(lease, live_config.config)
+                    leadership = Leadership(bus, lease, live_config, store_tasks, metrics, site)
+                leadership.lead(stop)
             else:
                 site.role = "standby"
                 recovery.follow()
@@ -66,6 +66,6 @@ def _serve(bus: Bus, settings: Settings, metrics: Metrics, site: Site, stop: thr
             if said != (said := type(trouble).__name__):
                 log.warning("not leading", error=str(trouble))
         stop.wait(RETRY_S)
-    storekeeper.close()
+    store_tasks.close()
     with suppress(Unreachable):
         lease.resign()

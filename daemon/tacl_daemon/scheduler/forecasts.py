@@ -1,4 +1,4 @@
-"""The plan for the updates that somebody is looking at, and for those in trouble. Only the planner's thread may ask."""
+"""Reads the planned start and end of the updates that are shown or late. Call it on the planner's thread only."""
 
 from collections.abc import Iterable
 

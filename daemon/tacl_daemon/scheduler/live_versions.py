@@ -24,7 +24,7 @@ class LiveVersions:
         self._reading_since_s: float | None = None
 
     def note(self, news: Mapping[str, object]) -> None:
-        """Give a value for each model, which changes when its history may have."""
+        """Take a value for each model that changes whenever it may have a new record. Those are read at once."""
         if news != self._news:
             self._news = news
             self._wake.set()

@@ -1,4 +1,4 @@
-"""The planner's own thread. Its kernels let go of the interpreter, so a search never holds up reports."""
+"""The planner's own thread. Its compiled kernels release the GIL, so a search never holds up reports."""
 
 import secrets
 import threading

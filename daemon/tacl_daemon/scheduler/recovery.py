@@ -1,4 +1,4 @@
-"""Noticing that Redis has lost something, and taking from the store what can be had.
+"""Detects that Redis has lost data, and restores profiles and pauses from the archive in the store.
 
 The rest mends itself: heartbeats bring the workers back, and watchers ask again for all that is unlearnt.
 """
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 
 class Recovery:
-    """It outlives a term, and so knows how far the log had got."""
+    """It lasts as long as the process, and remembers how far the log had got under earlier leases."""
 
     def __init__(self, source: Log) -> None:
         self._log, self._reached, self._has_led = source, BEGINNING, False
@@ -38,11 +38,11 @@ class Recovery:
         self._reached = max(self._reached, position, key=in_order)
 
     def follow(self) -> None:
-        """A standby notes only that there is a log, since a failover may do no harm and still undo its last entries."""
+        """For a standby: note only whether a log exists, since a harmless failover may undo its last entries."""
         self._reached = BEGINNING if self._log.position() == BEGINNING else EARLIEST
 
     def begin(self, lease: Lease, config: Config) -> None:
-        """Call this with a new lease, before the term starts."""
+        """Check for lost data, and repair what can be. Call this with a new lease, before the state is rebuilt."""
         position, archive = self._log.position(), Archive(config)
         patience_s = config.scheduler.lease / 4
         if not self._has_led or position == BEGINNING:
@@ -72,7 +72,7 @@ def _overtaken_models(source: Log, store: Store) -> list[str]:
 
 
 def _in_time(patience_s: float, work: Callable[[], T]) -> T | None:
-    """A store that hangs or fails must not keep the scheduler from leading."""
+    """The work's result, or None if it fails or takes too long. A bad store must not keep a scheduler from leading."""
     results: list[T] = []
 
     def attempt() -> None:

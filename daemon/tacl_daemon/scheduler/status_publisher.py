@@ -1,4 +1,4 @@
-"""The view behind `tacl status`, the status page and /metrics, renewed as often as it is cheap."""
+"""Publishes the scheduler's status for `tacl status`, the page and /metrics, as often as TIME_SHARE allows."""
 
 import threading
 import time
@@ -16,17 +16,17 @@ from tacl.views.scheduler import Question, UpdateView, survey
 from tacl.views.status import Health, Reports, watches_of
 from tacl_daemon.engines import Pools
 from tacl_daemon.metrics import Metrics
-from tacl_daemon.scheduler.journal import Journal
+from tacl_daemon.scheduler.live_config import LiveConfig
 from tacl_daemon.scheduler.live_versions import LiveVersions
+from tacl_daemon.scheduler.logged_state import LoggedState
 from tacl_daemon.scheduler.planning import Planning
-from tacl_daemon.scheduler.settings import Settings
-from tacl_daemon.scheduler.storekeeper import Storekeeper
+from tacl_daemon.scheduler.store_tasks import StoreTasks
 from tacl_daemon.web.scene import WANTED_S, Scene
 
 SOONEST_S, LATEST_S = 0.1, 3.0
-# It may take this share of the scheduler's thread.
+# Publishing may take this share of the scheduler's thread.
 TIME_SHARE = 0.03
-# While the log is quiet it waits this many times as long, for the watchers' news alone.
+# While the log is quiet, only the watchers have news, and the pause is this many times as long.
 QUIET_PAUSES = 10
 
 log = structlog.get_logger()
@@ -36,19 +36,24 @@ class StatusPublisher:
     def __init__(
         self,
         bus: Bus,
-        settings: Settings,
-        storekeeper: Storekeeper,
+        live_config: LiveConfig,
+        store_tasks: StoreTasks,
         planning: Planning,
         pools: Pools,
-        journal: Journal,
+        logged_state: LoggedState,
         metrics: Metrics,
         scene: Scene,
         url: str | None,
         live_versions: LiveVersions,
         other_problems: Callable[[], list[str]],
     ) -> None:
-        self._settings, self._storekeeper, self._journal, self._pools = settings, storekeeper, journal, pools
-        self._lives, self._other_problems = live_versions, other_problems
+        self._live_config, self._store_tasks, self._logged_state, self._pools = (
+            live_config,
+            store_tasks,
+            logged_state,
+            pools,
+        )
+        self._live_versions, self._other_problems = live_versions, other_problems
         self._health = Health(scene.now_s())
         self._digested: Config | None = None
         self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
@@ -58,43 +63,43 @@ class StatusPublisher:
 
     @property
     def due_s(self) -> float:
-        """On the monotonic clock."""
+        """When `renew` should next be called, on the monotonic clock."""
         changed = self.changed or self._scene.forecasts is not self._planning.forecasts
         return self._shown_s + (self._pause_s if changed else min(QUIET_PAUSES * self._pause_s, LATEST_S))
 
     def follow_store(self, over: threading.Event) -> None:
-        """Run this on a thread of its own."""
-        self._lives.run(over)
+        """Keep reading the models' live versions until `over` is set. It needs a thread of its own."""
+        self._live_versions.run(over)
 
     def renew(self) -> None:
         began_s, scene = time.monotonic(), self._scene
         self.changed, scene.forecasts, now_s = False, self._planning.forecasts, scene.now_s()
         view = survey(scene.state, now_s, scene.forecasts, scene.readings, self._asked(now_s))
         view.url, view.store = self._url, scene.config.store if scene.config else None
-        self._tell_of_stuck(view.updates)
+        self._log_stuck(view.updates)
         self._planning.watch([*(update.id for update in view.updates), *scene.wanted()])
-        self._lives.note(
-            {name: (own.tally.outcomes, self._journal.rollbacks.get(name)) for name, own in view.models.items()}
+        self._live_versions.note(
+            {name: (own.tally.outcomes, self._logged_state.rollbacks.get(name)) for name, own in view.models.items()}
         )
         watched = self._bus.views([f"watcher:{name}" for name in scene.state.models], DataView)
         data = {each.model: each for each in watched.values()}
-        config, last = self._settings.config, self._health
+        config, last = self._live_config.config, self._health
         watches = watches_of(config, last.watches, data, now_s)
-        store_errors = self._lives.errors() | self._storekeeper.errors()
+        store_errors = self._live_versions.errors() | self._store_tasks.errors()
         digests = last.recipe_digests
         if config is not self._digested:
             self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
-        problems = self._settings.problems + self._journal.problems(now_s) + self._pools.problems
+        problems = self._live_config.problems + self._logged_state.problems(now_s) + self._pools.problems
         problems += self._other_problems()
         self._health = Health(last.leading_since_s, problems, watches, store_errors, digests, recipe_ids(scene.state))
         self._bus.show({"scheduler": view, "health": self._health})
-        scene.reports = Reports(view, self._health, data, self._lives.views)
+        scene.reports = Reports(view, self._health, data, self._live_versions.views)
         self._metrics.show(scene.reports, config.models)
         self._shown_s = time.monotonic()
         self._pause_s = min(max(SOONEST_S, (self._shown_s - began_s) / TIME_SHARE), LATEST_S)
 
-    def _tell_of_stuck(self, updates: list[UpdateView]) -> None:
-        """Such an update leads to no decision, so nothing else would be logged of it."""
+    def _log_stuck(self, updates: list[UpdateView]) -> None:
+        """Log once that no worker fits an update. It leads to no decision, so nothing else would mention it."""
         stuck = {update.model: update.why for update in updates if update.unplaceable}
         for model in sorted(stuck.keys() - self._stuck.keys()):
             log.warning("needs attention", model=model, what=f"an update waits, as {stuck[model]}")

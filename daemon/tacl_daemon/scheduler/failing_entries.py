@@ -1,6 +1,6 @@
-"""An entry on which the state machine raises would end each leader in turn, so it is skipped for good.
+"""Skips, for good, a log entry on which the state machine raises, since it would stop each leader in turn.
 
-The machine may have changed its state halfway, so the term ends, and the next one replays the log without the entry.
+The machine may have changed its state halfway, so the leader steps down, and the next replays the log without it.
 """
 
 from typing import NoReturn
@@ -22,8 +22,8 @@ SHOWN_S, MOST_SHOWN = 86_400.0, 20
 log = structlog.get_logger()
 
 
-def skip_and_end_term(source: Log, lease: Lease, until: str, now_s: float) -> NoReturn:
-    """Call this when the lines up to `until` could not be applied."""
+def skip_and_step_down(source: Log, lease: Lease, until: str, now_s: float) -> NoReturn:
+    """Find the entry up to `until` that cannot be applied, mark it as skipped, fail its update, and raise Deposed."""
     marks = source.marks()
     segment = source.segment(marks._replace(position=until))
     if segment is None or (failure := _first_failure(segment)) is None:
@@ -36,7 +36,7 @@ def skip_and_end_term(source: Log, lease: Lease, until: str, now_s: float) -> No
     log.error("entry skipped", position=line.position, reason=reason, exc_info=error)
     timer_subject = _failing_timer(state, entry)
     subject = timer_subject or _subject_of(state, entry.event)
-    # If what took an entry's place has failed too, nothing does.
+    # If the entry's replacement has failed too, it is skipped with no replacement.
     ending = None if line.position in source.skips else _ending(state, subject, reason)
     skip = Skip(now_s, reason, encode(message(ending)) if ending else b"")
     shown = list(source.skips)[-MOST_SHOWN:]
@@ -52,7 +52,7 @@ def skip_and_end_term(source: Log, lease: Lease, until: str, now_s: float) -> No
 
 
 def problems(source: Log, now_s: float) -> list[str]:
-    """For `tacl status`."""
+    """A sentence for `tacl status` about the latest entry that was skipped recently."""
     recent = [skip.reason for skip in source.skips.values() if now_s - skip.at_s < SHOWN_S]
     return [f"{reason}; this is a fault in tacl, and the scheduler's log has its traceback" for reason in recent[-1:]]
 
@@ -82,6 +82,6 @@ def _subject_of(state: State, event: Event) -> str:
 
 
 def _ending(state: State, subject: str, reason: str) -> Aborted | None:
-    """The update would else lead to the same entry again."""
+    """The event that fails the update, which would otherwise lead to the same failing entry again."""
     update = state.requests.get(subject, subject)
     return Aborted(update, reason) if update in state.updates else None

@@ -3,16 +3,16 @@ from tacl.bus.messages import Heartbeat, WorkerBeat
 from tacl.core.domain import WorkerInfo
 from tacl.core.events import WorkerJoined, WorkerLeft
 from tacl.core.instructions import Send, StopLeg
-from tacl_daemon.scheduler.roll_call import RollCall
+from tacl_daemon.scheduler.heartbeats import HeartbeatMonitor
 
 W1 = WorkerInfo("w1", "s", CPU)
 
 
 def calls(driver, beats, counts):
     """A roll call a second, with a time-out of three."""
-    roll_call = RollCall()
+    heartbeat_monitor = HeartbeatMonitor()
     heartbeats = ([] if count is None else [Heartbeat("s", count, beats)] for count in counts)
-    return [roll_call.take(driver.state, each, clock_s, 3.0) for clock_s, each in enumerate(heartbeats)]
+    return [heartbeat_monitor.check(driver.state, each, clock_s, 3.0) for clock_s, each in enumerate(heartbeats)]
 
 
 def test_a_worker_is_lost_when_its_count_stands_still_or_it_has_no_heartbeat():

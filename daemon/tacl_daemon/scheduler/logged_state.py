@@ -1,4 +1,4 @@
-"""The state, kept equal to the log: restored from it, advanced through it, and committed back."""
+"""The state machine's state: rebuilt from the log, advanced by new entries, and committed with its decisions."""
 
 import threading
 from collections import Counter
@@ -20,12 +20,12 @@ from tacl.store.recording import Decision, Line, state_of
 from tacl.views.history.chronicle import Chronicle
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.notify.events import of_instructions, wanted
-from tacl_daemon.scheduler import poison
+from tacl_daemon.scheduler import failing_entries
 
 log = structlog.get_logger()
 
 
-class Journal:
+class LoggedState:
     def __init__(self, source: Log, lease: Lease, metrics: Metrics) -> None:
         """Rebuild the state up to where the last leader had acted. What it did there is not done again."""
         self._source, self._lease, self._metrics = source, lease, metrics
@@ -35,18 +35,18 @@ class Journal:
         except (Undecodable, NewerFormat) as error:
             raise type(error)(f"the snapshot in Redis cannot be read, and is left as it is: {error}") from None
         self.chronicle = Chronicle(self.state)
-        # Held while those two change, so that the planner and the status page can read them.
+        # Held while `state` and `chronicle` change, so that the planner and the status page can read them.
         self.lock = threading.Lock()
         # The updates that changed since the planner last looked. None among them means everything.
         self._changed: set[str | None] = {None}
-        # By model, how many rollbacks this term has heard of.
+        # By model, how many rollbacks this leader has heard of.
         self.rollbacks = Counter[str]()
         # Whether a model was paused or resumed since the last snapshot.
         self.has_new_pause = False
         self.position = marks.position
         self.entries_since_snapshot = 0
         for stretch in source.stretches(marks.snapshot_position, marks.position):
-            with self._skipping_poison(stretch.lines):
+            with self._skipping_failing_entry(stretch.lines):
                 stretch.replay(self.chronicle)
             self.entries_since_snapshot += len(stretch.lines)
             lease.renew()
@@ -56,10 +56,10 @@ class Journal:
         todo: list[Instruction] = []
         decisions, undecodable = [], []
         notifications: list[Notification] = []
-        # Commit a skipped entry before anything later can end this term too.
+        # Commit a skipped entry before anything later can make this leader step down too.
         if skips := self._source.skips:
             lines = lines[: next((at + 1 for at, line in enumerate(lines) if line.position in skips), None)]
-        with self._skipping_poison(lines), self.lock:
+        with self._skipping_failing_entry(lines), self.lock:
             for line in lines:
                 if (entry := line.entry()) is None:
                     undecodable += [line] * (line.position not in skips)
@@ -93,19 +93,19 @@ class Journal:
         return todo
 
     def problems(self, now_s: float) -> list[str]:
-        return poison.problems(self._source, now_s)
+        return failing_entries.problems(self._source, now_s)
 
     @contextmanager
-    def _skipping_poison(self, lines: Sequence[Line]) -> Iterator[None]:
+    def _skipping_failing_entry(self, lines: Sequence[Line]) -> Iterator[None]:
         try:
             yield
         except Exception:
             with self._lease.kept_alive():
                 now_s = max(each.at_s for each in lines)
-                poison.skip_and_end_term(self._source, self._lease, lines[-1].position, now_s)
+                failing_entries.skip_and_step_down(self._source, self._lease, lines[-1].position, now_s)
 
     def changes(self) -> Observation | None:
-        """What is new since the last call. A planner that falls behind so skips the states in between."""
+        """For the planner: what has changed since the last call, however many entries that took."""
         with self.lock:
             changed, self._changed = self._changed, set()
             if not changed:
@@ -113,5 +113,5 @@ class Journal:
             return observe(self.state, None if None in changed else {each for each in changed if each is not None})
 
     def send(self, sends: Sequence[Send]) -> None:
-        """Renew the lease, and repeat orders that may have gone astray."""
+        """Renew the lease, and repeat orders that may not have arrived."""
         self._lease.commit(self.position, self.position, sends=sends)

@@ -1,4 +1,4 @@
-"""The config and the tariff follow their files. A bad edit is reported, and the old one holds."""
+"""Reloads the config and the tariff when their files change. A bad edit is reported, and the old values stay."""
 
 import threading
 import time
@@ -20,12 +20,12 @@ RELOAD_S = 1.0
 log = structlog.get_logger()
 
 
-class Settings:
+class LiveConfig:
     def __init__(self, config: Config, now_s: float) -> None:
         self._reloader = Reloader(config)
         self._recipes = Recipes(config.models)
         self._policy = self._with_recipes(config.event())
-        self._tell_of_mistakes()
+        self._log_mistakes()
         self._tariff = load_tariff(config.tariff, config.path.parent, now_s)
         self._tariff_error, self._offset_s = "", now_s - time.time()
 
@@ -41,9 +41,10 @@ class Settings:
         return kept + [f"an included file has a mistake: {mistake}" for mistake in self.config.mistakes]
 
     def follow(self, stop: threading.Event, on_reload: Callable[[Config], None]) -> None:
-        """Run this on a thread of its own, on a standby too. `on_reload` has a config before the machine hears of it.
+        """Poll the files until `stop` is set. `on_reload` gets a new config before the state machine does.
 
-        A long price file takes longer to read than the lease lasts, and an old config would cancel new models' work.
+        It needs a thread of its own, since a long price file takes longer to read than the lease lasts. A standby runs
+        it too, or after taking over it would cancel the work of models that were added meanwhile.
         """
         while not stop.wait(RELOAD_S):
             try:
@@ -52,7 +53,7 @@ class Settings:
             except Exception:
                 log.exception("internal error")
 
-    def news_for(self, state: State, now_s: float) -> list[Event]:
+    def events_for(self, state: State, now_s: float) -> list[Event]:
         """The events that would bring the state up to date."""
         pools = {name: pool.policy for name, pool in state.pools.items()}
         known = Configured({name: model.policy for name, model in state.models.items()}, state.costs, pools)
@@ -69,7 +70,7 @@ class Settings:
                 self._recipes.poll(self.config.models)
                 self._policy = self._with_recipes(self.config.event())
                 log.info("config reloaded", models=len(self.config.models))
-                self._tell_of_mistakes()
+                self._log_mistakes()
             elif self._recipes.poll(self.config.models):
                 self._policy = self._with_recipes(self._policy)
                 log.info("training code changed")
@@ -82,7 +83,7 @@ class Settings:
             event, models={name: replace(each, recipe=ids.get(name, "")) for name, each in event.models.items()}
         )
 
-    def _tell_of_mistakes(self) -> None:
+    def _log_mistakes(self) -> None:
         for mistake in self.config.mistakes:
             log.error("an included file has a mistake", error=mistake)
 

@@ -1,4 +1,4 @@
-"""Heartbeats are held against the state, which finds lost workers, unknown ones and orders that went astray."""
+"""Compares workers' heartbeats with the state, to find lost workers, unknown workers and orders that never arrived."""
 
 from dataclasses import dataclass, field
 
@@ -11,15 +11,15 @@ from tacl.machine.legs import outstanding
 
 
 @dataclass
-class Findings:
+class HeartbeatFindings:
     events: list[Event] = field(default_factory=list)
     sends: list[Send] = field(default_factory=list)
     silent_sessions: list[str] = field(default_factory=list)
     readings: dict[str, Reading] = field(default_factory=dict)
 
 
-class RollCall:
-    """Silence is timed on the caller's clock, from this term's start: an outage of Redis loses no worker."""
+class HeartbeatMonitor:
+    """Silence counts only from when this leader took over, so an outage of Redis does not make workers look lost."""
 
     def __init__(self) -> None:
         # For each session, its last count and when that was new.
@@ -27,8 +27,8 @@ class RollCall:
         # Attempts that their worker's last heartbeat did not show.
         self._unconfirmed: set[tuple[str, str]] = set()
 
-    def take(self, state: State, heartbeats: list[Heartbeat], clock_s: float, timeout_s: float) -> Findings:
-        found = Findings()
+    def check(self, state: State, heartbeats: list[Heartbeat], clock_s: float, timeout_s: float) -> HeartbeatFindings:
+        found = HeartbeatFindings()
         counts: dict[str, int | None] = {worker.info.session: None for worker in state.workers.values()}
         counts |= {heartbeat.session: heartbeat.count for heartbeat in heartbeats}
         before, self._heard = self._heard, {}
@@ -48,7 +48,7 @@ class RollCall:
         self._unconfirmed = {(name, attempt) for name, attempt in self._unconfirmed if attempt in state.attempts}
         return found
 
-    def _compare(self, state: State, heartbeat: Heartbeat, found: Findings) -> None:
+    def _compare(self, state: State, heartbeat: Heartbeat, found: HeartbeatFindings) -> None:
         for beat in heartbeat.workers:
             name, worker = beat.info.id, state.workers.get(beat.info.id)
             if beat.info.rental and _is_dismissed(state, beat.info):
@@ -72,7 +72,7 @@ class RollCall:
 
 
 def _is_dismissed(state: State, info: WorkerInfo) -> bool:
-    """A pool's worker goes when its rental is over or was lost with Redis, and when it has been drained."""
+    """Whether a pool's worker should leave: its rental is over or unknown, or it is drained and idle."""
     rental, worker = state.rentals.get(info.id), state.workers.get(info.id)
     if rental is None or rental.id != info.rental:
         return True

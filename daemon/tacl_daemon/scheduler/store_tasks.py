@@ -1,4 +1,4 @@
-"""The store's slow work, off the scheduler's thread: one job at a time for each model, tried until it is done."""
+"""Runs the state machine's tasks in the store on a thread pool: one at a time for each model, retried until done."""
 
 import threading
 import time
@@ -33,8 +33,8 @@ Job = Callable[[], None]
 log = structlog.get_logger()
 
 
-class Storekeeper:
-    """It outlives a term, so that a new term's jobs queue behind any that the last one has under way."""
+class StoreTasks:
+    """It lasts as long as the process, so jobs under a new lease queue behind those still running from the last."""
 
     def __init__(self, config: Config, bus: Bus | None = None) -> None:
         self.releases = Releases(config, bus)
@@ -49,18 +49,18 @@ class Storekeeper:
         self._closed = False
 
     def carry_out(self, task: Task, answer: Callable[[Event], None], over: threading.Event) -> None:
-        """Nothing more is tried once `over` is set: the next leader asks again."""
+        """Queue the task, whose result goes to `answer`. Retries end once `over` is set: the next leader asks again."""
         self._queue(task.model, partial(self._try, task, answer, over, 0))
 
     def tend(self, model: str, open_updates: set[str], over: threading.Event) -> None:
-        """Housekeeping, unless the model has a job under way. So nothing is pinned that `open_updates` lacks."""
+        """Queue housekeeping, unless the model has a job under way, which could pin an update not in `open_updates`."""
 
         def job() -> None:
             if not over.is_set():
                 with self._noting_errors(model, "housekeeping"):
                     self.releases.tend(model, open_updates)
 
-        self._pass_stuck_threads()
+        self._replace_stuck_threads()
         if model not in self._backlog:
             self._queue(model, job)
 
@@ -136,7 +136,7 @@ class Storekeeper:
                 self._waiting.append(model)
                 self._pool.submit(self._work)
 
-    def _pass_stuck_threads(self) -> None:
+    def _replace_stuck_threads(self) -> None:
         with self._lock:
             if self._waiting and not self._closed and time.monotonic() > self._moved_s + STALL_S:
                 self._pool.shutdown(wait=False, cancel_futures=True)

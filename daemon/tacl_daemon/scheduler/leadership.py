@@ -1,6 +1,7 @@
-"""One term of leadership: read the log, decide, commit, and do the chores in between.
+"""The leader's main loop: read the log, decide and commit, and in between check heartbeats, config and snapshots.
 
-Any trouble with Redis, in any thread, ends the term. The next one starts from the log, as after a crash.
+Any error from Redis, in any thread, makes the leader step down. The next leader, which may be the same process,
+rebuilds the state from the log as after a crash.
 """
 
 import queue
@@ -37,18 +38,18 @@ from tacl_daemon.engines import Pools
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.notify import NotificationService
 from tacl_daemon.registry import Registrar
-from tacl_daemon.scheduler.journal import Journal
+from tacl_daemon.scheduler.decision_log import log_decisions
+from tacl_daemon.scheduler.heartbeats import HeartbeatMonitor
+from tacl_daemon.scheduler.live_config import LiveConfig
 from tacl_daemon.scheduler.live_versions import LiveVersions
-from tacl_daemon.scheduler.narration import narrate
+from tacl_daemon.scheduler.logged_state import LoggedState
 from tacl_daemon.scheduler.planning import Planning
-from tacl_daemon.scheduler.roll_call import RollCall
-from tacl_daemon.scheduler.settings import Settings
 from tacl_daemon.scheduler.status_publisher import StatusPublisher
-from tacl_daemon.scheduler.storekeeper import Storekeeper
+from tacl_daemon.scheduler.store_tasks import StoreTasks
 from tacl_daemon.web import Site
 from tacl_daemon.web.scene import Scene
 
-CHORES_S, TEND_S = 1.0, 10.0
+PERIODIC_S, TEND_S = 1.0, 10.0
 # An update gives its worker up when its data has not been pinned after this long.
 PIN_PATIENCE_S = 5.0
 # The least time between two Ticked events.
@@ -62,40 +63,44 @@ SNAPSHOT_S = 3600.0
 log = structlog.get_logger()
 
 
-class Term:
+class Leadership:
+    """It lasts as long as one lease. Its `_over` event tells the threads that it started to end."""
+
     def __init__(
         self,
         bus: Bus,
         lease: Lease,
-        settings: Settings,
-        storekeeper: Storekeeper,
+        live_config: LiveConfig,
+        store_tasks: StoreTasks,
         metrics: Metrics,
         site: Site | None = None,
     ) -> None:
         self._site = site or Site()
-        self._bus, self._lease, self._settings = bus, lease, settings
-        self._storekeeper, self._metrics = storekeeper, metrics
+        self._bus, self._lease, self._live_config = bus, lease, live_config
+        self._store_tasks, self._metrics = store_tasks, metrics
         self._log = Log(bus.connection)
-        self._journal = Journal(self._log, lease, metrics)
-        self._state = self._journal.state
+        self._logged_state = LoggedState(self._log, lease, metrics)
+        self._state = self._logged_state.state
         self._offset_s = bus.now_s() - time.monotonic()
         self._over = threading.Event()
         self._trouble: Exception | None = None
-        self._roll_call = RollCall()
+        self._heartbeat_monitor = HeartbeatMonitor()
         self._answers: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        self._planning = Planning(self._now_s, self._journal.changes, self._append, metrics)
-        self._scene = Scene(self._state, self._journal.chronicle, self._journal.lock, self._now_s, settings.config)
+        self._planning = Planning(self._now_s, self._logged_state.changes, self._append, metrics)
+        self._scene = Scene(
+            self._state, self._logged_state.chronicle, self._logged_state.lock, self._now_s, live_config.config
+        )
         self._pools = Pools(self._answers.put, lease.confirm, self._in_background)
-        live_versions = LiveVersions(Store(settings.config.store))
-        self._notifier = NotificationService(bus, lambda: settings.config, live_versions.views, self._now_s)
-        self._registrar = Registrar(lambda: settings.config, live_versions.views)
+        live_versions = LiveVersions(Store(live_config.config.store))
+        self._notifier = NotificationService(bus, lambda: live_config.config, live_versions.views, self._now_s)
+        self._registrar = Registrar(lambda: live_config.config, live_versions.views)
         self._status = StatusPublisher(
             bus,
-            settings,
-            storekeeper,
+            live_config,
+            store_tasks,
             self._planning,
             self._pools,
-            self._journal,
+            self._logged_state,
             metrics,
             self._scene,
             self._site.url,
@@ -105,7 +110,7 @@ class Term:
         self._archiving: threading.Thread | None = None
         self._archived_all = True
         # On the monotonic clock.
-        self._chores_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
+        self._periodic_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
         self._archived_s = time.monotonic()
 
     def lead(self, stop: threading.Event) -> None:
@@ -113,17 +118,17 @@ class Term:
         log.info("leading", open_requests=len(state.requests), page=self._site.url)
         self._site.role, self._site.scene = "leading", self._scene
         try:
-            self._append(self._settings.news_for(state, self._now_s()))
+            self._append(self._live_config.events_for(state, self._now_s()))
             self._in_background(partial(self._planning.run, self._over))
             self._in_background(self._send_answers)
             self._in_background(partial(self._status.follow_store, self._over))
             owed = [each for update in state.updates.values() for each in outstanding(state, update)]
-            self._journal.send([each for each in owed if isinstance(each, Send)])
+            self._logged_state.send([each for each in owed if isinstance(each, Send)])
             self._follow_pools()
             self._carry_out([*owed, Replan(None)])
             while not stop.is_set():
-                self._turn()
-            self._wind_up()
+                self._step()
+            self._leave_snapshot()
         finally:
             self._over.set()
             self._planning.nudge()
@@ -133,35 +138,35 @@ class Term:
             self._site.scene = None
             self._metrics.step_down()
 
-    def _wind_up(self) -> None:
+    def _leave_snapshot(self) -> None:
         """Leave a snapshot, so that the next start, perhaps of a later release, has nothing to replay."""
         self._over.set()
-        if lines := self._log.read(self._journal.position, 0):
-            narrate(self._journal.advance(lines, self._settings.config))
-        patience_s = self._settings.config.scheduler.lease / 3
+        if lines := self._log.read(self._logged_state.position, 0):
+            log_decisions(self._logged_state.advance(lines, self._live_config.config))
+        patience_s = self._live_config.config.scheduler.lease / 3
         if self._archiving:
             self._archiving.join(patience_s)
-        if self._journal.entries_since_snapshot and not self._is_archiving():
+        if self._logged_state.entries_since_snapshot and not self._is_archiving():
             self._snapshot().join(patience_s)
 
     def _is_archiving(self) -> bool:
         return self._archiving is not None and self._archiving.is_alive()
 
-    def _turn(self) -> None:
+    def _step(self) -> None:
         timer_s = max(self._state.wake_s - self._offset_s, self._tick_s)
-        wait_s = min(self._chores_s, self._status.due_s, timer_s) - time.monotonic()
-        if lines := self._log.read(self._journal.position, wait_s):
-            todo = self._journal.advance(lines, self._settings.config)
+        wait_s = min(self._periodic_s, self._status.due_s, timer_s) - time.monotonic()
+        if lines := self._log.read(self._logged_state.position, wait_s):
+            todo = self._logged_state.advance(lines, self._live_config.config)
             self._carry_out(todo)
-            narrate(todo)
+            log_decisions(todo)
             self._status.changed = True
         if self._trouble:
             raise self._trouble
         if self._state.wake_s <= self._now_s() and time.monotonic() >= self._tick_s:
             self._tick_s = time.monotonic() + TICK_S
             self._append([Ticked()])
-        if time.monotonic() >= self._chores_s:
-            self._do_chores()
+        if time.monotonic() >= self._periodic_s:
+            self._do_periodic_work()
         if time.monotonic() >= self._status.due_s:
             self._status.renew()
 
@@ -172,55 +177,62 @@ class Term:
             self._follow_pools()
         for each in todo:
             if isinstance(each, Measure | Pin | Publish | Discard):
-                self._storekeeper.carry_out(each, self._answers.put, self._over)
+                self._store_tasks.carry_out(each, self._answers.put, self._over)
             elif isinstance(each, Settle) and each.outcome.status in ("published", "candidate"):
                 self._metrics.observe_latency(each.outcome.model, each.outcome.latency_s)
 
     def _follow_pools(self) -> None:
-        self._pools.follow(self._state, self._settings.config, self._now_s())
+        self._pools.follow(self._state, self._live_config.config, self._now_s())
 
-    def _do_chores(self) -> None:
-        settings, clock_s = self._settings, time.monotonic()
-        self._chores_s = clock_s + min(CHORES_S, settings.config.scheduler.lease / 4)
+    def _do_periodic_work(self) -> None:
+        live_config, clock_s = self._live_config, time.monotonic()
+        self._periodic_s = clock_s + min(PERIODIC_S, live_config.config.scheduler.lease / 4)
         self._offset_s = self._bus.now_s() - time.monotonic()
-        config = settings.config
-        found = self._roll_call.take(self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout)
+        config = live_config.config
+        found = self._heartbeat_monitor.check(
+            self._state, self._lease.heartbeats(), clock_s, config.scheduler.worker_timeout
+        )
         self._follow_pools()
         self._notifier.start_if_configured(self._over)
         self._registrar.start_if_configured(self._over)
-        self._journal.send([*found.sends, *self._pools.notices(self._state)])
-        self._append([*settings.news_for(self._state, self._now_s()), *found.events, *self._delayed_pins()])
+        self._logged_state.send([*found.sends, *self._pools.notices(self._state)])
+        self._append([*live_config.events_for(self._state, self._now_s()), *found.events, *self._delayed_pins()])
         for session in found.silent_sessions:
             self._bus.stop_beating(session)
         for event in found.events:
             if isinstance(event, WorkerLeft):
                 log.warning("worker lost", worker=event.worker)
                 self._metrics.workers_lost.inc()
-        self._scene.readings, self._scene.config = found.readings, settings.config
+        self._scene.readings, self._scene.config = found.readings, live_config.config
         if clock_s >= self._tend_s:
             self._tend_s = clock_s + TEND_S
             open_updates = defaultdict(set)
             for update in self._state.updates.values():
                 open_updates[update.model].add(update.id)
             for model in config.models:
-                self._storekeeper.tend(model, open_updates[model], self._over)
+                self._store_tasks.tend(model, open_updates[model], self._over)
         # A pause goes to the archive at once, so that it outlives a loss of Redis.
-        enough = 1 if self._journal.has_new_pause or clock_s >= self._archived_s + SNAPSHOT_S else SNAPSHOT_ENTRIES
-        if self._journal.entries_since_snapshot >= enough and clock_s >= self._snapshot_s and not self._is_archiving():
+        enough = 1 if self._logged_state.has_new_pause or clock_s >= self._archived_s + SNAPSHOT_S else SNAPSHOT_ENTRIES
+        if (
+            self._logged_state.entries_since_snapshot >= enough
+            and clock_s >= self._snapshot_s
+            and not self._is_archiving()
+        ):
             self._snapshot()
 
     def _delayed_pins(self) -> list[Event]:
+        """Events for the updates that hold a worker while the store is slow to pin their data."""
         updates, before_s = map(self._state.update_of, self._state.attempts), self._now_s() - PIN_PATIENCE_S
         pinning = (update for update in updates if update.phase == "pinning")
         return [PinDelayed(update.id) for update in pinning if update.attempt and update.attempt.started_s < before_s]
 
     def _snapshot(self) -> threading.Thread:
         """Move the log so far to the store's archive, and leave the state in its place."""
-        marks = self._log.marks()._replace(position=self._journal.position)
-        snapshot, entries = encode(self._state), self._journal.entries_since_snapshot
-        self._journal.has_new_pause = False
-        with self._journal.lock:
-            digest = self._journal.chronicle.cut()
+        marks = self._log.marks()._replace(position=self._logged_state.position)
+        snapshot, entries = encode(self._state), self._logged_state.entries_since_snapshot
+        self._logged_state.has_new_pause = False
+        with self._logged_state.lock:
+            digest = self._logged_state.chronicle.cut()
         # After a failed try, the segment reaches further back than the digest.
         whole, self._archived_all = self._archived_all, False
 
@@ -229,15 +241,15 @@ class Term:
                 raise Deposed("another leader has archived the log")
             try:
                 # What is written where the store was mounted would be hidden when it comes back.
-                if self._storekeeper.has_lost_all(self._settings.config):
+                if self._store_tasks.has_lost_all(self._live_config.config):
                     raise TaclError("the store has lost its models' histories")
-                Archive(self._settings.config).add(segment, digest if whole else None)
+                Archive(self._live_config.config).add(segment, digest if whole else None)
             except (OSError, TaclError) as error:
                 self._snapshot_s = time.monotonic() + SNAPSHOT_RETRY_S
                 log.error("cannot archive the log, so it stays in Redis", error=str(error))
                 return
             self._lease.compact(marks.position, snapshot)
-            self._journal.entries_since_snapshot -= entries
+            self._logged_state.entries_since_snapshot -= entries
             self._archived_all = True
             self._archived_s = time.monotonic()
 
@@ -251,7 +263,7 @@ class Term:
         self._lease.append([message(event) for event in events])
 
     def _send_answers(self) -> None:
-        """Those that come while a write is under way share the next one."""
+        """Append the store's and the engines' answers to the log. Those that come during a write share the next one."""
         while not self._over.is_set():
             answers = [self._answers.get()]
             answers += [self._answers.get_nowait() for _ in range(self._answers.qsize())]
@@ -263,6 +275,7 @@ class Term:
         return thread
 
     def _guard(self, work: Callable[[], None]) -> None:
+        """Run a background thread's work, and hand any error to the main loop, which then steps down."""
         try:
             work()
         except TaclError as trouble:

@@ -1,4 +1,4 @@
-"""The lines that the scheduler writes about its decisions."""
+"""Writes a line to the scheduler's own output for each notice, each start of a leg and each update's end."""
 
 import structlog
 
@@ -9,7 +9,7 @@ from tacl.core.units import show_duration
 log = structlog.get_logger()
 
 
-def narrate(instructions: list[Instruction]) -> None:
+def log_decisions(instructions: list[Instruction]) -> None:
     told: set[str] = set()
     for each in instructions:
         if isinstance(each, Notice):
