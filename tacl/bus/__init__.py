@@ -1,4 +1,4 @@
-"""Every Redis command that tacl gives, behind a few verbs. Each raises Unreachable if Redis does not answer."""
+"""tacl's use of Redis, behind a few methods. Each raises Unreachable if Redis does not answer."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -72,9 +72,9 @@ _SET_FLEETING = FLEETING + "for i = 1, #ARGV, 2 do redis.call('HSET', KEYS[1], A
 
 
 class Bus:
-    """What clients, watchers and workers need. The leader's verbs are in `tacl.bus.leader`."""
+    """What clients, watchers and workers need. The leader's own writes are in `tacl.bus.leader`."""
 
-    # A watcher's, for its lease.
+    # The token of a watcher's lease. Other parts have none.
     _token = ""
 
     def __init__(self, url: str, namespace: str = "tacl", folder: Path = Path()) -> None:
@@ -99,6 +99,7 @@ class Bus:
         return float(self._write(messages))
 
     def key_note(self, name: str) -> str:
+        """What `tacl.bus.keys` has noted for a caller's idempotency key, or "" if nothing."""
         with self._talking() as redis:
             return str((redis.get(self._key("key", name)) or b"").decode())
 
@@ -142,7 +143,8 @@ class Bus:
             found = redis.mget([self._key("outcome", request) for request in requests]) if requests else []
         return {request: decode(data, Outcome) for request, data in zip(requests, found, strict=True) if data}
 
-    # The watcher notes what it has asked for in Redis itself, so that it asks again exactly when Redis forgets.
+    # An offer is a watcher's note on a request that it made. It is kept in Redis, so it is lost exactly when the
+    # request is, and the watcher then asks again.
 
     def offer(self, model: str, name: str, note: object, *messages: Message) -> None:
         """Append the messages, and keep a note on the request `name` for as long as Redis knows that, in one step."""
@@ -176,7 +178,7 @@ class Bus:
             redis.hset(self._key("reached"), model, encode(mark))
 
     def store_marks(self, kind: type[T], model: str | None = None) -> dict[str, T]:
-        """Of all models, or of one."""
+        """By model, the last record that any daemon has seen in the store. With `model`, only that one's."""
         with self._talking() as redis:
             key = self._key("reached")
             found = redis.hgetall(key) if model is None else {model.encode(): redis.hget(key, model)}
@@ -188,7 +190,7 @@ class Bus:
         self.connection.run(_SET_FLEETING, [self._key("heartbeats")], [heartbeat.session, encode(heartbeat)])
 
     def stop_beating(self, session: str) -> None:
-        """Do this, or beat without the worker, before appending WorkerLeft; else the scheduler takes it back."""
+        """Delete a process's heartbeat. Call this before appending WorkerLeft, or the scheduler adds it again."""
         with self._talking() as redis:
             redis.hdel(self._key("heartbeats"), session)
 
@@ -204,7 +206,7 @@ class Bus:
         found = self.connection.run(_POP_EACH, [self._key("queue", each.id, each.session) for each in workers], [])
         return [(workers[place - 1].id, decode(data, cast(Any, Order))) for place, data in found]
 
-    # Views: the latest word of each daemon, for `tacl status`.
+    # Views: the latest status that each daemon has published, for `tacl status`.
 
     def show(self, views: Mapping[str, object]) -> None:
         pairs = chain.from_iterable((name, encode(view)) for name, view in views.items())

@@ -6,6 +6,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
+from tacl.core.backoff import backoff_s
 from tacl.core.domain import NEVER, CancelCode, Outcome, TrialRun
 from tacl.core.events import Aborted, Concluded, Measured, PinDelayed, RolledBack
 from tacl.core.instructions import Discard, Instruction, Measure, Notice, Replan, Send, Settle, StopLeg
@@ -200,7 +201,7 @@ def fail(state: State, update: Update, error: str, *, rest: bool = True) -> list
     if update.failures <= model.policy.retries:
         if rest:
             update.phase = "resting"
-            rest_s = min(FIRST_REST_S * 4.0 ** min(update.failures - 1, 10), LONGEST_REST_S)
+            rest_s = backoff_s(update.failures, FIRST_REST_S, LONGEST_REST_S, factor=4.0)
             heappush(state.timers, (state.now_s + rest_s, "retry", update.id))
         tries = f"attempt {update.failures} of {model.policy.retries + 1}: {error.partition(chr(10))[0]}"
         return [Notice("attempt failed", update.model, update.id, tries), Replan(update.id)]

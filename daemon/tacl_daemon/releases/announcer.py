@@ -12,6 +12,7 @@ import structlog
 
 from tacl.config import inherited_environment
 from tacl.config.model import ModelConfig
+from tacl.core.backoff import backoff_s
 from tacl.errors import TaclError
 from tacl.store import ModelStore
 from tacl.store.model import Damaged
@@ -80,10 +81,12 @@ class Announcer:
             log.warning("on_publish put off", model=self._store.name, error=str(error))
 
     def _insist(self, record: Record, version: Version) -> None:
-        pause_s, about = FIRST_PAUSE_S, {"model": self._store.name, "version": version.version}
+        failures, about = 0, {"model": self._store.name, "version": version.version}
         while self._done() < record.number and self._store.files.exists(version.folder):
             if not (error := self._run(record, version)) or self._stopping.is_set():
                 return
+            failures += 1
+            pause_s = backoff_s(failures, FIRST_PAUSE_S, LONGEST_PAUSE_S)
             log.error("on_publish failed", **about, retry_in_s=pause_s, error=error)
             first, *more = error.splitlines()
             with suppress(OSError):
@@ -91,7 +94,6 @@ class Announcer:
             for _ in range(round(pause_s / FIRST_PAUSE_S)):
                 if self._stopping.wait(FIRST_PAUSE_S) or self._live_since() > record.number:
                     return
-            pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
 
     def _run(self, record: Record, version: Version) -> str | None:
         """What went wrong, if anything."""

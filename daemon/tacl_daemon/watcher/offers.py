@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tacl.bus import Bus
 from tacl.bus.messages import message, new_id
+from tacl.core.backoff import backoff_s
 from tacl.core.domain import Outcome, Value
 from tacl.core.events import Requested
 from tacl.sources.source_set import SourceSet
@@ -174,7 +175,7 @@ class Offers:
         if outcome.status in ("published", "candidate") or (outcome.status == "rejected" and outcome.update):
             self._end(name)
             return
-        pause_s = min(FIRST_PAUSE_S * 2 ** min(offer.failures, 20), LONGEST_PAUSE_S) * (name not in self._inherited)
+        pause_s = backoff_s(offer.failures + 1, FIRST_PAUSE_S, LONGEST_PAUSE_S) * (name not in self._inherited)
         last_version = self._sources.ledger.standing.last_version
         after = last_version if offer.failed_after is None or offer.suspect else offer.failed_after
         offer = replace(offer, failures=offer.failures + 1, failed_after=after)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Protocol
 
 import structlog
+from cachetools import LRUCache
 
 from tacl.bus.messages import new_id
 from tacl.config.data import SourceConfig
@@ -207,7 +208,7 @@ class WholeTableCatalog(_PolledCatalog):
     def __init__(self, summary: TableSummary, config: SourceConfig) -> None:
         super().__init__(config, summary.poll_s)
         self._summary = summary
-        self._changes_at: dict[str, int] = {}
+        self._changes_at: LRUCache[str, int] = LRUCache(REMEMBERED_DIGESTS)
 
     def _look(self, now_s: float) -> None:
         self._summary.look(now_s)
@@ -220,10 +221,7 @@ class WholeTableCatalog(_PolledCatalog):
 
     def extent(self, since_s: float | None) -> Extent:
         extent = self._summary.extent(since_s)
-        self._changes_at.pop(extent.digest, None)
         self._changes_at[extent.digest] = self._summary.changes
-        if len(self._changes_at) > REMEMBERED_DIGESTS:
-            del self._changes_at[next(iter(self._changes_at))]
         return extent
 
     def changed_since(self, earlier: Extent | None) -> Amount:

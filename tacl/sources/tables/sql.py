@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
+from cachetools import LRUCache
 
 from tacl.config.data import SourceConfig, Sql
 from tacl.errors import TaclError
@@ -215,7 +216,7 @@ class _SqlSummary:
 
     def __init__(self, table: SqlTable) -> None:
         self._tracker, self.poll_s = RowTracker(table, KnownRows), table.poll_s
-        self._extents: dict[tuple[float | None, int], Extent] = {}
+        self._extents: LRUCache[tuple[float | None, int], Extent] = LRUCache(4)
         self.look = self._tracker.look
 
     @property
@@ -228,7 +229,6 @@ class _SqlSummary:
             for part in found.parts if len(found.parts) < 100 else [found.added]:
                 contents = part.contents if since_s is None else part.contents[part.times_s >= since_s]
                 rows, total = rows + len(contents), total + int(contents.sum())
-            self._extents = dict(list(self._extents.items())[-3:])
             self._extents[key] = Extent(rows, 1, found.rows, since_s, f"{rows:x}.{total % 2**64:x}")
         return self._extents[key]
 

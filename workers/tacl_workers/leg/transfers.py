@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import structlog
 
+from tacl.core.backoff import backoff_s
 from tacl.core.events import LegEnd
 from tacl.errors import TaclError
 
@@ -86,17 +87,18 @@ class Transfers(JobQueue):
 
     def retry(self, what: str, job: Callable[[], T], timeout_s: float) -> T:
         """Call the job in this thread until it raises no OSError. `what` completes "could not ..." in the error."""
-        give_up_s, pause_s = time.monotonic() + timeout_s, FIRST_PAUSE_S
+        give_up_s, failures = time.monotonic() + timeout_s, 0
         while True:
             try:
                 return job()
             except OSError as error:
+                failures += 1
+                pause_s = backoff_s(failures, FIRST_PAUSE_S, LONGEST_PAUSE_S)
                 is_permanent = error.errno in _PERMANENT or isinstance(error, FileNotFoundError | PermissionError)
                 if is_permanent or time.monotonic() > give_up_s or wait([self._killed], pause_s).done:
                     raise TaclError(f"worker {self._worker} could not {what}: {error}") from None
-                if pause_s == FIRST_PAUSE_S:
+                if failures == 1:
                     log.warning(f"cannot {what}; trying again", model=self._model, why=str(error))
-                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
     def flush(self) -> None:
         """Wait until every queued job has run, or the leg is killed."""
