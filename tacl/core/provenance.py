@@ -37,8 +37,7 @@ class Restart(Value, frozen=True, kw_only=True):
 
     cause: Literal["asked", "exclusion"]
     base: int | None = None
-    # What earlier versions had learnt, and it could not have because the files were deleted or overwritten.
-    missing_files: int = 0
+    # The rows that earlier versions had learnt and that it lacks, because their files were deleted or overwritten.
     missing_rows: int = 0
 
 

@@ -32,14 +32,12 @@ class Found(NamedTuple):
     tables: dict[str, int]
 
 
-def pattern_of(path: str, sources: Sequence[SourceConfig], project: Path, source: str | None) -> str:
-    """`path` is absolute, a URL, or relative to the project's folder or else to the root of `source`."""
-    configs = {each.name: each for each in sources}
+def pattern_of(path: str, sources: Sequence[SourceConfig], project: Path) -> str:
+    """`path` is absolute, a URL, or relative to the project's folder or else to its source, as in "labels:a.csv"."""
+    configs, source = {each.name: each for each in sources}, None
     name, colon, rest = path.partition(":")
     if colon and name in configs and not rest.startswith("//"):
         source, path = name, rest
-    if (source or MAIN) not in configs:
-        raise TaclError(f'the model has no source "{source or MAIN}"; it has: {", ".join(configs) or "none"}')
     whole = locate(path, project).removeprefix("file://").rstrip("/")
     roots = {each.name: _root(each) for each in sources if isinstance(each.data, str) and source in (None, each.name)}
     inside = [(root, name) for name, root in roots.items() if f"{whole}/".startswith(f"{root}/")]

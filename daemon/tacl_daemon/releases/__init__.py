@@ -13,7 +13,7 @@ from tacl.store import Store
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.upstream import live_versions
-from tacl_daemon.releases import chains, measuring, pinning, publishing
+from tacl_daemon.releases import chains, measuring, pinning, publishing, restarting
 from tacl_daemon.releases.announcer import Announcer
 from tacl_daemon.releases.inspection import Inspection
 from tacl_daemon.releases.upkeep import Upkeep
@@ -43,14 +43,15 @@ class Releases:
             if model.data is None:
                 return Measured(measure.update, "none", 1.0)
             ledger, upstream = self._ledger(measure.model), live_versions(self._store, model.upstreams.values())
-            is_due = chains.has_changed(upstream, store, ledger)
+            restart = restarting.plan_restart(model, store, ledger, from_scratch=measure.from_scratch)
+            is_due = restart is not None or chains.has_changed(upstream, store, ledger)
             name, batch = measuring.measure(measure.update, model, store, ledger, self._store.url, may_be_empty=is_due)
         except measuring.NothingToLearn as reason:
             return reason.cancel(measure.update)
         except TaclError as error:
             return Concluded(measure.update, "failed", reason=str(error))
         samples = min(batch.new.amount.rows if batch.new else 0, batch.rows)
-        return Measured(measure.update, name, samples, batch.rows - samples)
+        return Measured(measure.update, name, samples, batch.rows - samples + (restart.rows if restart else 0))
 
     def pin(self, pin: Pin) -> Pinned | Concluded:
         try:

@@ -12,6 +12,7 @@ from tacl.core.events import Concluded
 from tacl.sources.kinds import open_source
 from tacl.sources.pieces import source_of
 from tacl.store import ModelStore
+from tacl.store.ledger import Ledger
 from tacl.store.records import Listing, Pinning
 from tacl.system import remote
 
@@ -20,6 +21,7 @@ def frozen(
     search: str,
     model: ModelConfig,
     store: ModelStore,
+    ledger: Ledger,
     as_next_update: Callable[[], Pinning | Concluded],
     upstream: dict[str, int],
 ) -> Pinning | Concluded:
@@ -27,7 +29,7 @@ def frozen(
     key = f"{store.search_key(search)}/pin.json"
     if found := store.read(key, Pinning):
         return found
-    choice = _as_last_update(model, store) or as_next_update()
+    choice = _as_last_update(model, store, ledger) or as_next_update()
     if isinstance(choice, Concluded):
         return replace(choice, status="failed")
     folder = f"{store.search_key(search)}/{new_id()}"
@@ -36,9 +38,9 @@ def frozen(
         return listing and store.write_pieces(f"{folder}/{name}.jsonl", store.pieces(listing.key))
 
     choice = replace(choice, new=kept(choice.new, "new"), old=kept(choice.old, "old"), joined=(), upstream=upstream)
-    if choice.parent:
+    if choice.base_version:
         with tempfile.TemporaryDirectory() as scratch:
-            store.files.upload(store.fetch_version(store.version(choice.parent), Path(scratch)), f"{folder}/base")
+            store.files.upload(store.fetch_version(store.version(choice.base_version), Path(scratch)), f"{folder}/base")
         choice = replace(choice, base=f"{folder}/base")
     try:
         store.write(key, choice, exclusive=True)
@@ -47,10 +49,12 @@ def frozen(
     return choice
 
 
-def _as_last_update(model: ModelConfig, store: ModelStore) -> Pinning | None:
+def _as_last_update(model: ModelConfig, store: ModelStore, ledger: Ledger) -> Pinning | None:
     """A model that learns only new data seldom has a full share waiting, so its trials repeat the live version's."""
     live = store.live()
     if live is None or live.data is None or not model.sources or any(source.gives_all for source in model.sources):
+        return None
+    if live.restart or ledger.exclusions.changed_at:
         return None
     if live.parent and not store.files.exists(store.version(live.parent).folder):
         return None

@@ -29,7 +29,7 @@ class NothingToLearn(TaclError):
 def measure(
     update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str, *, may_be_empty: bool = False
 ) -> tuple[str, Batch]:
-    """Look at the sources now. The batch lies in the update's folder, and goes with that.
+    """List what the sources hold now, and return the list with its name. It is removed with the update's folder.
 
     With `may_be_empty`, sources that give each row once need have no new rows.
     """

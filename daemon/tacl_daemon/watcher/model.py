@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import structlog
 
+from tacl.actions import exclusions
 from tacl.bus import Bus
+from tacl.bus.messages import message
 from tacl.config.model import ModelConfig
 from tacl.core.domain import NEVER
 from tacl.sources.protocol import PollPauses, SourceReport
@@ -122,6 +124,8 @@ class ModelWatch:
             offers.sync(now_s)
         if self._upstream and (is_refreshed or len(offers.open) != open_before):
             self._upstream.look(self.model, now_s, has_open_request=bool(offers.open))
+        if (owed := exclusions.owed_request(self.ledger)) and not self._bus.knows(owed.id):
+            self._bus.append(message(owed))
         if sources:
             sources.step(now_s, PollPauses(polling_s, notified_s))
         if sources is None or sources.scanned_s is not None:
@@ -228,6 +232,11 @@ class ModelWatch:
         alerts = self.appraisal.alerts if self.appraisal else []
         if rejections >= REJECTIONS_TO_ALERT:
             alerts.append(f'the gate has rejected {rejections} updates in a row; see "tacl versions {self.name}"')
+        if warning := exclusions.warning_of(self.ledger, self.ledger.standing.live):
+            standing = self.ledger.standing
+            is_replaced = not self.ledger.exclusions.rules_out(standing.head)
+            way_out = f"promote {self.name} {standing.head}" if is_replaced else f"submit {self.name}"
+            alerts.append(f'{warning}; "tacl {way_out}" replaces it')
         if self._unannounced:
             alerts.append(f"on_publish fails, and is tried again: {self._unannounced}")
         if held:
