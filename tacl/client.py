@@ -32,6 +32,8 @@ class Client:
         namespace: str = "tacl",
     ) -> None:
         self._session = DirectSession(Context(None, Bus(redis, namespace))) if redis else connect(config, url, token)
+        if isinstance(self._session, DirectSession):
+            _ = self._session.context.bus  # So that a wrong Redis URL raises here, and not at the first call.
 
     def submit(
         self,

@@ -41,7 +41,15 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
     """No test may reach the Redis, the config or the cloud account of whoever runs it."""
-    for name in ("TACL_REDIS", "TACL_CONFIG", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    for name in (
+        "TACL_REDIS",
+        "TACL_CONFIG",
+        "TACL_URL",
+        "TACL_TOKEN",
+        "TACL_TOKEN_FILE",
+        "AWS_PROFILE",
+        "AWS_SESSION_TOKEN",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")

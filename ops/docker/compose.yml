@@ -1,4 +1,4 @@
-# A whole pool on one machine. docs/deployment.md says how to make the two files in secrets/.
+# A whole pool on one machine. docs/deployment.md says how to make the three files in secrets/.
 x-tacl: &tacl
   image: tacl
   restart: unless-stopped
@@ -67,6 +67,7 @@ services:
     image: prom/prometheus:v2.55.1
     restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
+    secrets: [tacl_token]
     volumes:
       - ../prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
@@ -88,6 +89,8 @@ services:
 secrets:
   redis_password: {file: ./secrets/redis_password}
   grafana_password: {file: ./secrets/grafana_password}
+  # Prometheus's token for /metrics.
+  tacl_token: {file: ./secrets/tacl_token}
 
 volumes:
   redis:

@@ -49,6 +49,16 @@ spec:
   ports:
     - {name: http, port: 9465}
 ---
+# For the HTTP API, which a standby serves as the leader does. It leads only to schedulers that are ready.
+apiVersion: v1
+kind: Service
+metadata:
+  name: api
+spec:
+  selector: {app: scheduler}
+  ports:
+    - {name: http, port: 9465}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -41,6 +41,9 @@ class Caller(NamedTuple):
 class Context:
     """The config is None only for a client that has just a Redis URL. With no `caller`, this machine's user acts."""
 
+    # Whether the call came through the HTTP API.
+    is_remote = False
+
     def __init__(self, config: Config | None, bus: Bus | None = None, caller: Caller | None = None) -> None:
         self.known_config, self._bus = config, bus
         self.caller = caller or Caller(_login_name())

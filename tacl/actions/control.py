@@ -119,7 +119,7 @@ def retry(context: Context, name: Name) -> Waits[Retry]:
             f"update {failed.update} {how}, so there is nothing to retry; "
             f'"tacl submit {failed.model}" asks for a new one'
         )
-    released = ledger.decide("release", holds)
+    released = ledger.decide("release", holds, context.by)
     within_s = None if failed.due_s is None else round(failed.due_s - failed.arrival_s, 3)
     again = yield from requests.submit(context, failed.model, within=within_s, params=failed.params)
     return Retry(again.request, released)

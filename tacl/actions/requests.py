@@ -59,8 +59,9 @@ def submit(
         within_s = None if within is None else float(Seconds(within))
     except ValueError as error:
         raise TaclError(f"within: {error}") from None
+    cause = f"submit by {context.by}" if context.is_remote else "submit"
     try:
-        request = Requested(new_id(), model, cause="submit", within_s=within_s, params=plain_params(params))
+        request = Requested(new_id(), model, cause=cause, within_s=within_s, params=plain_params(params))
     except ValueError as error:
         raise TaclError(str(error)) from None
     name = yield from _append(context, request, key)

@@ -53,7 +53,7 @@ def versions(context: Context, model: str, last: Annotated[int, Meta(ge=1)] = 30
 
 def rollback(context: Context, model: str, version: int | None = None) -> Record:
     """Make an earlier version live again, by default the live version's parent. The data learnt since is held."""
-    record = model_store(context, model).roll_back(version)
+    record = model_store(context, model).roll_back(version, context.by)
     # If the scheduler is not told, the store turns down an update that is under way, and that starts again.
     with suppress(TaclError):
         context.bus.append(message(RolledBack(model)))
@@ -82,7 +82,7 @@ def decide_held(
     holds: Annotated[list[int], Meta(max_length=MOST_NAMES)] | Literal["all"],
 ) -> list[Hold]:
     """Release held data to be learnt as new, drop it for good, or ignore it as if it were learnt."""
-    return Ledger(model_store(context, model)).decide(decision, None if holds == "all" else holds)
+    return Ledger(model_store(context, model)).decide(decision, None if holds == "all" else holds, context.by)
 
 
 def resync(context: Context, models: Names = ()) -> list[ResyncedModel]:

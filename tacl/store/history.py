@@ -190,7 +190,7 @@ class History:
                 self.files.point("canary", canary.folder)
             shown = live, canary
 
-    def _roll_back(self, version: int | None, check: Callable[[Version], None]) -> Record:
+    def _roll_back(self, version: int | None, check: Callable[[Version], None], by: str | None = None) -> Record:
         while True:
             last = self.last()
             if last is None or last.standing.live is None:
@@ -211,7 +211,7 @@ class History:
             undone, redone = self.path(live.version, target.version, last)
             withdrawn, _ = self.path(standing.head, live.version, last)
             try:
-                change = Rollback(version=target.version, undone=undone, redone=redone, withdrawn=withdrawn)
+                change = Rollback(version=target.version, undone=undone, redone=redone, withdrawn=withdrawn, by=by)
                 record = self.commit(last, change)
             except Overtaken:
                 continue

@@ -248,7 +248,7 @@ class Ledger:
         found += [Hold(hold, "shrunk", change.lost, (), change.detail) for hold, change in self.shrunk.values()]
         return sorted(found, key=lambda hold: hold.id)
 
-    def decide(self, decision: records.Decision, holds: Iterable[int] | None) -> list[Hold]:
+    def decide(self, decision: records.Decision, holds: Iterable[int] | None, by: str | None = None) -> list[Hold]:
         """Release, drop or ignore these holds, or with None all of them. Return them."""
         while True:
             self.refresh()
@@ -259,7 +259,7 @@ class Ledger:
                 raise TaclError(f'model "{self.history.name}" has no hold {unknown[0]}; it has: {there}')
             try:
                 if wanted:
-                    self.commit(records.Decided(decision=decision, holds=tuple(wanted)))
+                    self.commit(records.Decided(decision=decision, holds=tuple(wanted), by=by))
             except Overtaken:
                 continue
             return [found[hold] for hold in wanted]

@@ -130,9 +130,9 @@ class ModelStore(History):
         self.refuse(version, difference_in_content(checksums, folder))
         return folder
 
-    def roll_back(self, version: int | None = None) -> Record:
+    def roll_back(self, version: int | None = None, by: str | None = None) -> Record:
         """Make a whole version live again: by default the live one's parent."""
-        return self._roll_back(version, self.check_version)
+        return self._roll_back(version, self.check_version, by)
 
     def save_checkpoint(self, update: str, attempt: str, epoch: int, folder: Path) -> None:
         key = f"{self.update_key(update)}/checkpoints/{safe(attempt)}"

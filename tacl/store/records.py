@@ -120,6 +120,8 @@ class Rollback(Change, frozen=True, kw_only=True):
     redone: tuple[int, ...] = ()
     # The candidates that were waiting. Their data is new again.
     withdrawn: tuple[int, ...] = ()
+    # The user or the token that did it. Release 0.1 kept none.
+    by: str | None = None
 
 
 class Noticed(Change, frozen=True, kw_only=True):
@@ -177,6 +179,8 @@ class Decided(Change, frozen=True, kw_only=True):
 
     decision: Decision
     holds: tuple[int, ...]
+    # The user or the token that decided. None if tacl did, and in release 0.1.
+    by: str | None = None
 
 
 class Abandoned(Change, frozen=True, kw_only=True):

@@ -29,8 +29,8 @@ def assert_tacl_takes(words):
 def compose(tmp_path):
     shutil.copytree(OPS / "docker", tmp_path / "docker", ignore=shutil.ignore_patterns("secrets"))
     (tmp_path / "docker/secrets").mkdir()
-    for name in ("redis", "grafana"):
-        (tmp_path / f"docker/secrets/{name}_password").write_text("sesame\n")
+    for name in ("redis_password", "grafana_password", "tacl_token"):
+        (tmp_path / f"docker/secrets/{name}").write_text("sesame\n")
     return yaml.safe_load(run("docker-compose", "--file", "compose.yml", "config", cwd=tmp_path / "docker"))["services"]
 
 
@@ -67,11 +67,15 @@ def test_compose_takes_the_file_and_opens_only_loopback(compose):
     services = yaml.safe_load((OPS / "docker/compose.yml").read_text())["services"].values()
     mounted = [each.split(":")[0] for service in services for each in service["volumes"] if each.startswith(".")]
     assert mounted and all((OPS / "docker" / path).is_dir() for path in mounted)
+    [job] = yaml.safe_load((OPS / "prometheus/prometheus.yml").read_text())["scrape_configs"]
+    assert job["authorization"]["credentials_file"].removeprefix("/run/secrets/") in str(
+        compose["prometheus"]["secrets"]
+    )
 
 
 def test_kubernetes_objects_fit_their_schemas(kubernetes):
     validate = pytest.importorskip("kubernetes_validate.utils")
-    assert len(kubernetes) == 9
+    assert len(kubernetes) == 10
     for each in kubernetes.values():
         validate.validate(each, validate.latest_version(), strict=True)
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 from importlib.resources import files
 from urllib.parse import urlencode
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 import yaml
@@ -49,15 +49,22 @@ def free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
-def get(url):
-    with urlopen(url, timeout=30) as answer:
+def get(url, token=""):
+    with urlopen(Request(url, headers={"Authorization": f"Bearer {token}"}), timeout=30) as answer:
         return answer.read().decode()
 
 
+def settings_in(folder, token):
+    """A copy of the shipped files, which reads its token from beside it."""
+    shutil.copytree(OPS / "prometheus", folder)
+    (folder / "tacl_token").write_text(token)
+    (settings := folder / "prometheus.yml").write_text(settings.read_text().replace("/run/secrets/", ""))
+    return settings
+
+
 class Prometheus:
-    def __init__(self, folder, target):
-        shutil.copytree(OPS / "prometheus", folder)
-        settings = folder / "prometheus.yml"
+    def __init__(self, folder, target, token):
+        settings, self.token = settings_in(folder, token), token.strip()
         settings.write_text(settings.read_text().replace("15s", "1s").replace("scheduler:9465", target))
         self.address = free_address()
         options = [f"--web.listen-address={self.address}", f"--config.file={settings}", f"--storage.tsdb.path={folder}"]
@@ -84,17 +91,19 @@ class Prometheus:
 def scraped(project, real_redis, tmp_path):
     address, demo = free_address(), files("tacl_ops.local.demo")
     settings = (demo / "tacl.toml").read_text().replace('listen = ""', f'listen = "{address}"\nworker_timeout = "6s"')
+    # With a name in "hosts", /metrics needs a token as it does off loopback.
+    settings = settings.replace("worker_timeout", 'hosts = ["tacl.example.org"]\nworker_timeout')
     (project.folder / "tacl.toml").write_text(f'redis = "{real_redis.url}"\n{settings}{TROUBLED}')
     (project.folder / "train.py").write_text((demo / "train.py").read_text())
     (project.folder / "data").mkdir()
-    prometheus = Prometheus(tmp_path / "prometheus", address)
+    prometheus = Prometheus(tmp_path / "prometheus", address, project.tacl("token", "create", "prometheus").stdout)
     with prometheus.process:
         yield prometheus, address
         prometheus.process.kill()
 
 
-def test_promtool_passes_the_config_the_rules_and_their_tests():
-    assert f"{len(RULES)} rules found" in run("promtool", "check", "config", "prometheus.yml", cwd=OPS / "prometheus")
+def test_promtool_passes_the_config_the_rules_and_their_tests(tmp_path):
+    assert f"{len(RULES)} rules found" in run("promtool", "check", "config", settings_in(tmp_path / "copy", "any"))
     assert "SUCCESS" in run("promtool", "test", "rules", "alerts.test.yml", cwd=OPS / "prometheus")
     cases = yaml.safe_load((OPS / "prometheus/alerts.test.yml").read_text())["tests"]
     checks = {(check["alertname"], "exp_alerts" in check) for case in cases for check in case["alert_rule_test"]}
@@ -122,7 +131,7 @@ def test_the_dashboard_has_data_in_every_panel_and_each_fault_raises_its_alert(p
     camera.write(project.folder / "data/day-1.csv", 0)
     eventually(lambda: prometheus.value("count_over_time(tacl_last_publish_timestamp_seconds[1m])") > 2)
 
-    assert not run("promtool", "check", "metrics", input=get(f"http://{address}/metrics"))
+    assert not run("promtool", "check", "metrics", input=get(f"http://{address}/metrics", prometheus.token))
     answers = {}
     for panel in DASHBOARD["panels"]:
         for target in panel["targets"]:

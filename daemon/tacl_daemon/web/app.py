@@ -41,7 +41,7 @@ def application(site: Site) -> Litestar:
             raise HTTPException(why, status_code=HTTPStatus.MISDIRECTED_REQUEST)
 
     access = Access(site.backend.config if site.backend else None)
-    pages, login = Pages(), Login(site, access)
+    pages, login = Pages(has_login=not site.is_private), Login(site, access)
     for_browsers = [*(_page(site, pages, login, path) for path in PAGES), *map(_static, STATIC), *login.routes()]
     return Litestar(
         [
@@ -76,7 +76,7 @@ def _metrics(site: Site, login: Login, guards: list[Callable[..., None]]) -> HTT
 
     @_reading("/metrics", guards=guards)
     async def metrics(request: AnyRequest) -> Response[bytes]:
-        if login.is_needed(request) and not site.has_public_metrics:
+        if login.is_needed(request):
             await login.require(request)
         return reply(await to_thread.run_sync(site.metrics, limiter=one_at_a_time), PROMETHEUS_TEXT)
 

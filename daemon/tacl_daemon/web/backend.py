@@ -23,6 +23,8 @@ class Backend:
 class CallContext(Context):
     """The context of one call. Whoever runs a step of its action calls `end_step` afterwards, on the same thread."""
 
+    is_remote = True
+
     def __init__(self, backend: Backend, caller: Caller) -> None:
         super().__init__(backend.config(), backend.bus, caller)
         self.store, self._backend, self._has_lock = backend.store, backend, False

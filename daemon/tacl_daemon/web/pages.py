@@ -44,7 +44,8 @@ def _page_cache() -> TLRUCache[str, tuple[float, Page]]:
 
 
 class Pages:
-    def __init__(self) -> None:
+    def __init__(self, *, has_login: bool = False) -> None:
+        self._has_login = has_login
         self._lock = threading.Lock()
         self._memory: Memory | None = None
         self._kept = _page_cache()
@@ -103,7 +104,7 @@ class Pages:
             "figure": "{:.4g}".format,
         }
         environment.globals |= {"label": label, "link": drawing.link, "spans": drawing.SPANS_S}
-        environment.globals |= {"CARBON": CARBON, "LEVELS": LEVELS}
+        environment.globals |= {"CARBON": CARBON, "LEVELS": LEVELS, "has_login": self._has_login}
         return environment
 
 

@@ -52,10 +52,6 @@ class Site:
         """Whether only this machine can reach the address. A name in `hosts` means that a proxy leads here."""
         return self.is_loopback and not self.proxy_hosts
 
-    @property
-    def has_public_metrics(self) -> bool:
-        return False
-
     def open(self, listen: str | None) -> None:
         """With no address given, a second scheduler on the machine takes any free port. With "", nothing is served."""
         if listen == "":

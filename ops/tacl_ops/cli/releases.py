@@ -32,7 +32,10 @@ def versions(
         columns = ("version", "when", "parent", "new data", "energy", "notes")
         print(table(columns, [_describe(record, head.standing, found.states) for record in records]))
         if waiting := head.standing.waiting:
-            print(f'\n"tacl promote {model} {waiting[-1]}" makes it live, and "tacl reject" turns it down')
+            version = waiting[-1]
+            print(
+                f'\n"tacl promote {model} {version}" makes it live, and "tacl reject {model} {version}" turns it down'
+            )
         elif head.standing.rejected:
             print(
                 f'\nthe last rejected model is kept; "tacl promote {model} {head.standing.rejected[-1]}" makes it live'
@@ -142,7 +145,7 @@ def _describe(record: "Record", now: "Standing", states: dict[int, str]) -> tupl
             data = _data_of(change)
             return name, when, str(change.base or "-"), data, energy, ", ".join(notes)
         case records.Rollback():
-            name, note = "rollback", f"to version {change.version}"
+            name, note = "rollback", f"to version {change.version}" + f", by {change.by}" * bool(change.by)
         case records.Promotion():
             name, note = "promoted", f"version {change.version}, {_by(change.by, change.reason)}"
         case records.CandidateRejection():
@@ -153,7 +156,10 @@ def _describe(record: "Record", now: "Standing", states: dict[int, str]) -> tupl
         case records.Adopted():
             name, note = "ignored", f"{change.data.amount}, taken as learnt"
         case records.Decided():
-            name, note = change.decision, f"hold {', '.join(map(str, change.holds))}"
+            name, note = (
+                change.decision,
+                f"hold {', '.join(map(str, change.holds))}" + f", by {change.by}" * bool(change.by),
+            )
         case records.Repeated():
             name, note = (
                 "files",

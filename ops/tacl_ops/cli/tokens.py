@@ -49,7 +49,7 @@ def token(
         else:
             print(table(("Name", "Role", "Team", "Created", "By", "Expires"), rows) if rows else "there is no token")
     elif name is None:
-        raise TaclError(f'give the token\'s name, as in "tacl token {action} airflow"')
+        raise TaclError(f'{action} needs a name, as in "tacl token create airflow"')
     elif action == TokenAction.revoke:
         tokens.revoke(context.config, name)
         print(f'the token "{name}" is revoked')

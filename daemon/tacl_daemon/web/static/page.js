@@ -79,6 +79,7 @@ async function refresh() {
   let page = null;
   try {
     const reply = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (reply.status === 401) return location.reload(); // The login has ended, so show its form.
     page = new DOMParser().parseFromString(await reply.text(), "text/html");
   } catch {
     // The banner says so, and the next round tries again.
