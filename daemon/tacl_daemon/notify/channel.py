@@ -54,7 +54,7 @@ class Channel:
                 raise TaclError(without_url(said[0], self._url)[:300] if said else "the target did not answer")
 
 
-def _plain_webhook(url: str) -> NotifyJSON | None:
+def _plain_webhook(url: str) -> Any:
     """Apprise's own json:// URLs give query parameters a meaning, so an http(s) URL is handed over in parts."""
     try:
         parts = urlsplit(url)
@@ -62,9 +62,10 @@ def _plain_webhook(url: str) -> NotifyJSON | None:
             return None
         host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
         # A redirected POST arrives as a GET without the events, and would count as delivered.
-        webhook: Any = NotifyJSON(secure=parts.scheme == "https", host=host, port=parts.port, redirect=False)
+        options = {"secure": parts.scheme == "https", "host": host, "port": parts.port, "redirect": False}
+        webhook: Any = NotifyJSON(**options)  # type: ignore[no-untyped-call]
     except ValueError:
         return None
     webhook.fullpath = parts.path + f"?{parts.query}" * bool(parts.query)
     webhook.user, webhook.password = (each and unquote(each) for each in (parts.username, parts.password))
-    return webhook  # type: ignore[no-any-return]
+    return webhook

@@ -23,7 +23,7 @@ _PHRASES = {
 
 def title_of(notifications: Sequence[Notification], namespace: str) -> str:
     """One line, which holds nothing that a trainer printed."""
-    kinds, models = Counter(each.kind for each in notifications), {each.model for each in notifications}
+    kinds, models = Counter[str](each.kind for each in notifications), {each.model for each in notifications}
     if len(kinds) == len(models) == 1:
         about = f"{_name(notifications[0].model)} {_PHRASES[notifications[0].kind]}"
         about += f", {len(notifications):,} times" * (len(notifications) > 1)
@@ -56,7 +56,7 @@ def text_of(notifications: Sequence[Notification]) -> str:
 
 def _name(model: str | None) -> str:
     """A refused request may name its model with any text."""
-    return re.sub(r"[^\w.-]", "?", model) if model else "the pool"
+    return re.sub(r"[^\w.-]", "?", model) if model else "a pool"
 
 
 def _time(notification: Notification) -> str:
