@@ -84,11 +84,6 @@ class ModelStore(History):
             return into
         return self.copy_version(pinning.base_version, into)
 
-    def fetch_parent(self, update: str, into: Path) -> Path | None:
-        """A copy of the version that the update is to replace, if any."""
-        pinning = self.pinning(update)
-        return self.copy_version(pinning.parent, into) if pinning and pinning.parent else None
-
     def copy_version(self, number: int, into: Path) -> Path:
         return self._checked(self.version(number), into, download=True)
 

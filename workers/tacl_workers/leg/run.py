@@ -1,5 +1,6 @@
 """The I/O of one leg, in a thread of its own: fetch, train, score and upload. `machine.py` makes every decision."""
 
+import json
 import os
 import re
 import selectors
@@ -33,6 +34,7 @@ from tacl_workers.leg.machine import CheckpointStored, Event, Exited, LegFailed,
 from tacl_workers.leg.output import read_metrics, require_model
 from tacl_workers.leg.process import GuardedProcess, GuardSettings
 from tacl_workers.leg.protocol import Pipes, parse
+from tacl_workers.leg.recipe import note_leg
 from tacl_workers.leg.scoring import Scorer
 from tacl_workers.leg.transfers import SAVE_TIMEOUT_S, EarlyEnd, JobQueue, Transfers
 from tacl_workers.leg.upstream import fetch_upstream, fetch_upstream_of
@@ -299,6 +301,8 @@ class LegRun:
         resume = store.fetch_checkpoint(leg.update, leg.resume, root / "resume") if leg.resume else None
         paths = {name: fetched.paths for name, fetched in self._data.items()}
         self._folder.write_inputs(paths, self._model.params | leg.params, resume)
+        if not leg.rank and not leg.update.startswith(TRIAL_PREFIX):
+            note_leg(store, leg, self._model, json.loads(self._folder.params.read_text()), self._slot.hardware.name)
         return base, resume
 
     def _check_data(self) -> None:
