@@ -62,7 +62,7 @@ def share(): pacer.device = gpu; pacer.begin()
 def step():
     if pacer: pacer.step(ends_batch=False)
     gpu.launch()
-    if pacer: pacer.step(ends_batch=True, rests=True)
+    if pacer: pacer.step(ends_batch=True, then_idle=True)
     gpu.finish()
 """
 PACKED = f"""

@@ -1,4 +1,7 @@
-"""What makes a Python trainer movable. It runs in the trainer's own environment: standard library, Python 3.8 on."""
+"""Lets tacl pause, move and throttle a Python trainer.
+
+It runs in the trainer's own environment, so it needs only the standard library of Python 3.8.
+"""
 
 from __future__ import annotations
 
@@ -36,8 +39,8 @@ def share(model: object, optimizer: object = None) -> None:
     """Let this PyTorch trainer share its worker: call it once, before the first batch, in the thread that trains.
 
     Each step of `optimizer`, or of any optimizer, ends a batch. The trainer then reports its batch times, idles when
-    it must give way, and spills activations to the host when its GPU's memory is wanted. Outside tacl, and on a
-    worker that takes no neighbours, this does nothing.
+    it is throttled, and spills activations to the host when another leg needs its GPU's memory. Outside tacl, and on a
+    worker without `neighbours`, this does nothing.
     """
     if not hasattr(model, "named_modules"):
         raise TaclError(
@@ -51,7 +54,7 @@ def share(model: object, optimizer: object = None) -> None:
 
 
 def pace() -> None:
-    """What `share` does for time, for any other trainer: call it after each batch. It may sleep."""
+    """Like `share` for a trainer without PyTorch, but for time only. Call it after each batch; it may sleep."""
     if pacer := pacing.current():
         pacer.step(ends_batch=True)
 

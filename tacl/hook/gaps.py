@@ -1,6 +1,6 @@
-"""The gaps in which a guaranteed leg leaves its worker idle, and the windows in them that its neighbours may use.
+"""The gaps in which a guaranteed leg leaves its worker idle, and the windows in them for opportunistic legs.
 
-Whoever sees a gap begin announces a window in a few shared words of memory. Times are on the machine's steady clock.
+Whoever sees a gap begin announces a window in a few bytes of shared memory. Times are on the monotonic clock.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ FILE = "gaps"
 # A cycle runs from the start of one gap to the start of the next. The usual gap is learnt from this many.
 FEWEST_CYCLES, MOST_CYCLES = 4, 16
 SHORTEST_GAP_S = 0.003
-# The rest of a gap is left for a neighbour that stops late.
+# The share of a gap that is used. The rest is a margin for an opportunistic leg that stops late.
 USABLE = 0.9
 
 _WORDS = struct.Struct("4d")
@@ -25,17 +25,17 @@ BYTES = _WORDS.size
 
 
 class Window(NamedTuple):
-    """Neighbours may compute from `opened_s` to `closes_s`. It was announced as `length_s`, and may close earlier."""
+    """Opportunistic legs may compute from `opened_s` to `closes_s`. It may close before its announced `length_s`."""
 
     opened_s: float = 0.0
     closes_s: float = 0.0
     length_s: float = 0.0
-    # The share of the time that neighbours can have without leaving the gaps; 0 if no gaps are known.
+    # The share of the time that lies in usable gaps; 0 if no gaps are known.
     gap_share: float = 0.0
 
 
 class GapFile:
-    """If the file cannot be opened, no window is ever seen, and none is announced to others."""
+    """The current window, in a memory-mapped file. If that cannot be opened, no other process shares the window."""
 
     def __init__(self, file: Path) -> None:
         try:
@@ -54,7 +54,7 @@ class GapFile:
 class GapTimer:
     """Learns how long the gaps are, and announces a window at the start of each.
 
-    The windows add up to the neighbours' `share` of the time. A share larger than the gaps runs on past their ends.
+    The windows add up to the opportunistic legs' `share` of the time, so with a large share they outlast the gaps.
     """
 
     def __init__(self, file: GapFile) -> None:
@@ -72,7 +72,7 @@ class GapTimer:
         self._announce(Window(now_s, now_s + length_s, length_s, gap_share))
 
     def end_gap(self, now_s: float) -> None:
-        """Where this is never called, the gaps stay unknown, and windows are only placed at their starts."""
+        """If this is never called, the gaps' lengths stay unknown, and windows are sized by the share alone."""
         self._gap_s = now_s - self._window.opened_s
         self._announce(self._window._replace(closes_s=min(self._window.closes_s, now_s + self._beyond_s)))
 

@@ -26,15 +26,17 @@ def movable(trainer: T) -> T:
     """
     if session := Session.of_this_leg():
         own: Any = trainer
-        own.callback_handler.callbacks.insert(0, _Movable(session, own))
+        own.callback_handler.callbacks.insert(0, _HuggingFaceCallback(session, own))
         if session.resume:
             own.args.restore_callback_states_from_checkpoint = True
-            own.train = partial(_train_on, own.train, _unpack(session.resume, Path(own.args.output_dir)))
+            own.train = partial(_resume_training, own.train, _unpack(session.resume, Path(own.args.output_dir)))
     return trainer
 
 
-def _train_on(train: Any, checkpoint: Path, resume_from_checkpoint: object = None, *more: Any, **named: Any) -> Any:
-    """A checkpoint that the script names is where its first leg started."""
+def _resume_training(
+    train: Any, checkpoint: Path, resume_from_checkpoint: object = None, *more: Any, **named: Any
+) -> Any:
+    """Resume from tacl's checkpoint. One that the script names was only the start of the update's first leg."""
     return train(str(checkpoint), *more, **named)
 
 
@@ -48,8 +50,8 @@ def _unpack(folder: Path, output: Path) -> Path:
     return checkpoint
 
 
-class _Movable(TrainerCallback):  # type: ignore[misc]
-    """The boundary is the start of the next step: only then are evaluation and early stopping through."""
+class _HuggingFaceCallback(TrainerCallback):  # type: ignore[misc]
+    """Ends an epoch at the start of the next step, since evaluation and early stopping are done only then."""
 
     def __init__(self, session: Session, trainer: Any) -> None:
         self._session, self._trainer = session, trainer
@@ -58,7 +60,7 @@ class _Movable(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._session.resume:
             saved = torch.load(self._session.resume / WEIGHTS, map_location="cpu", weights_only=True)
-            for name, tensor in self._changing().items():
+            for name, tensor in self._trained_tensors().items():
                 tensor.copy_(saved[name])
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -69,7 +71,7 @@ class _Movable(TrainerCallback):  # type: ignore[misc]
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._started:
-            # With fewer steps than epochs several are due, and a pause now would save a run that has ended.
+            # With fewer steps than epochs, several epochs end at once, and a pause now would save a finished run.
             if state.global_step >= state.max_steps and self._done == self._session.epochs - 1:
                 self._report(state)
             self._session.done()
@@ -79,7 +81,7 @@ class _Movable(TrainerCallback):  # type: ignore[misc]
             self._done += 1
             self._session.end_epoch(self._done, self._save)
 
-    def _changing(self) -> dict[str, Any]:
+    def _trained_tensors(self) -> dict[str, Any]:
         model = self._trainer.model
         trained = {name: each.detach() for name, each in model.named_parameters() if each.requires_grad}
         kept = model.state_dict().keys()
@@ -87,7 +89,7 @@ class _Movable(TrainerCallback):  # type: ignore[misc]
 
     def _save(self, folder: Path) -> None:
         trainer, args = self._trainer, self._trainer.args
-        torch.save(self._changing(), folder / WEIGHTS)
+        torch.save(self._trained_tensors(), folder / WEIGHTS)
         best = trainer.state.best_model_checkpoint
         if best:
             shutil.copytree(best, folder / "best" / Path(best).name)

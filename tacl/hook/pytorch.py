@@ -19,23 +19,23 @@ from tacl.hook.spill import Spiller
 
 # What a process holds of a GPU outside PyTorch's allocator.
 CONTEXT_BYTES = 1e9
-# Even with everything spilled, an operator and its gradient need this many of the largest tensor at once.
+# Even with all activations spilled, an operator and its gradient need this many of the largest tensor at once.
 WORKING_TENSORS = 6
-# The allocator cannot fill its blocks to the brim.
+# The share of reserved memory that PyTorch's allocator can really use.
 USABLE = 0.9
 # The optimizer has made its state, and the sizes have been seen, after this many steps.
 SIZING_STEPS = 2
 
 
-class Gpu(Device):
-    """The model's GPU, once it is on one. Until then, and on a processor, this does nothing."""
+class CudaDevice(Device):
+    """The model's GPU. Until CUDA is initialised, and for a model on the CPU, its methods do nothing."""
 
     def __init__(self, model: Any) -> None:
         self._model, self.spiller = model, Spiller(model, "cuda")
         self._steps, self._fraction = 0, 1.0
         self._resident_bytes = self._largest_bytes = self._weight_bytes = self._pinned_bytes = self._peak_bytes = 0
         self._awaited: queue.SimpleQueue[tuple[Any, Callable[[], None]]] | None = None
-        self.sizing = register_module_forward_hook(self._size_up)
+        self.sizing = register_module_forward_hook(self._note_output_size)
 
     def stepped(self) -> None:
         self._steps += 1
@@ -62,7 +62,7 @@ class Gpu(Device):
         event.record()
         self._awaited.put((event, then))
 
-    def fit(self, cap_gb: float | None, guaranteed: bool) -> None:
+    def apply_cap(self, cap_gb: float | None, guaranteed: bool) -> None:
         if not torch.cuda.is_initialized():
             return
         if cap_gb is None:
@@ -71,7 +71,7 @@ class Gpu(Device):
             return
         cap_bytes = max(0.0, cap_gb * 1e9 - CONTEXT_BYTES)
         if self._steps < SIZING_STEPS:
-            return  # With no floor known, the worker keeps its whole need free.
+            return  # Until the floor is reported, the worker keeps all of this leg's need free, so no cap is needed.
         if cap_bytes >= self._peak():
             self.spiller.limit(None)
         else:
@@ -82,21 +82,21 @@ class Gpu(Device):
         total_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
         self._restrict(1.0 if guaranteed else min(1.0, cap_bytes / total_bytes))
 
-    def figures(self) -> dict[str, float]:
+    def memory_report(self) -> dict[str, float]:
         if not torch.cuda.is_initialized():
             return {}
-        figures = {"peak_gb": (self._peak() + CONTEXT_BYTES) / 1e9}
+        memory_report = {"peak_gb": (self._peak() + CONTEXT_BYTES) / 1e9}
         if self._steps >= SIZING_STEPS:
-            figures["floor_gb"] = (self._floor() + CONTEXT_BYTES) / 1e9
-        return figures
+            memory_report["floor_gb"] = (self._floor() + CONTEXT_BYTES) / 1e9
+        return memory_report
 
     def _peak(self) -> int:
-        """Its first steps never spill, so this is what it takes without. The trainer may reset PyTorch's count."""
+        """The bytes that it needs without spilling, as in its first steps. The trainer may reset PyTorch's own peak."""
         self._peak_bytes = max(self._peak_bytes, torch.cuda.max_memory_reserved())
         return self._peak_bytes
 
     def _floor(self) -> float:
-        """Weights, gradients and the optimizer's state, and room to work in."""
+        """The fewest bytes that it can run in: weights, gradients, the optimizer's state, and working memory."""
         largest_bytes = max(self._largest_bytes, self.spiller.largest_bytes)
         working_bytes = max(WORKING_TENSORS * largest_bytes, 2 * self._weight_bytes)
         least_bytes = max(self._resident_bytes / USABLE, self._pinned_bytes) + working_bytes / USABLE
@@ -107,7 +107,7 @@ class Gpu(Device):
             torch.cuda.set_per_process_memory_fraction(fraction)
             self._fraction = fraction
 
-    def _size_up(self, module: Any, inputs: Any, output: Any) -> None:
+    def _note_output_size(self, module: Any, inputs: Any, output: Any) -> None:
         if not torch.compiler.is_compiling():
             for each in output if isinstance(output, tuple) else (output,):
                 if isinstance(each, torch.Tensor) and each.is_cuda:
@@ -122,13 +122,16 @@ def _await_events(awaited: queue.SimpleQueue[tuple[Any, Callable[[], None]]]) ->
 
 
 class Hooks:
-    """A training batch ends with the optimizer's step, and a validation batch with the next call of the model."""
+    """PyTorch's global hooks, which drive the pacer.
+
+    A training batch ends with the optimizer's step, and a validation batch with the next call of the model.
+    """
 
     def __init__(self, pacer: Pacer, model: Any, optimizer: Any) -> None:
         self._pacer, self._model, self._thread = pacer, model, threading.get_ident()
         # Lightning and Accelerate wrap the optimizer that does the work.
         self._optimizer = getattr(optimizer, "optimizer", optimizer)
-        pacer.device = self.gpu = Gpu(model)
+        pacer.device = self.gpu = CudaDevice(model)
         self._handles = [
             register_module_forward_pre_hook(self._before_module),
             register_optimizer_step_post_hook(self._after_step),
@@ -155,14 +158,14 @@ class Hooks:
         if self._is_training_code() and self._optimizer in (None, optimizer):
             self.gpu.stepped()
             self._pacer.enter("training")
-            self._pacer.step(ends_batch=True, rests=True)
+            self._pacer.step(ends_batch=True, then_idle=True)
 
 
 _hooks: Hooks | None = None
 
 
 def attach(pacer: Pacer, model: Any, optimizer: Any) -> None:
-    """A later call takes the place of an earlier one."""
+    """Pace this model's training. A later call replaces an earlier one."""
     global _hooks
     if _hooks:
         _hooks.remove()

@@ -14,6 +14,8 @@ from tacl.hook import gang, pacing, randomness
 
 
 class Session:
+    """One leg's connection to its worker, through the two named pipes in the environment."""
+
     def __init__(self) -> None:
         self.epochs = int(os.environ["TACL_EPOCHS"])
         self.first_epoch = int(os.environ["TACL_FIRST_EPOCH"])
@@ -26,7 +28,7 @@ class Session:
 
     @classmethod
     def of_this_leg(cls) -> Session | None:
-        """None outside tacl, and for an update that runs whole."""
+        """None outside tacl, and for a model without `epochs`."""
         return cls() if os.environ.get("TACL_EPOCHS") and os.environ.get("TACL_REPORTS") else None
 
     def start(self) -> None:
@@ -39,7 +41,7 @@ class Session:
         """Report that `done` epochs are done. This may save, and may then end the process."""
         if self._say(f"epoch {done}") != "save":
             return
-        # Whether the trainer saves here depends on the clock, so saving must not change what it draws next.
+        # Whether the trainer saves here depends on the clock, so saving must not change its random numbers.
         state = randomness.capture()
         save(self._checkpoint)
         states = gang.exchange(state)
@@ -59,12 +61,12 @@ class Session:
             os._exit(0)  # SystemExit would end only this thread.
 
     def done(self) -> None:
-        """The loop ended early."""
+        """Report that the loop has ended early, as with early stopping."""
         if os.getpid() == self._pid and not self._rank:  # A forked helper may drop its copy of the loop.
             self._ask("done")
 
     def _say(self, line: str) -> str:
-        """In a gang the first rank speaks for all, and all act on its answer."""
+        """Send a line, and return the worker's answer. In a gang only the first rank sends, and all get its answer."""
         answer = gang.exchange("" if self._rank else self._ask(line))[0]
         if pacer := pacing.current(start=False):
             pacer.skip()

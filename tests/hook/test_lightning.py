@@ -1,16 +1,24 @@
 """Lightning trainers whose checkpoints do not resume by themselves."""
 
+import os
+import pickle
 import sys
+from functools import partial
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
+from tacl.hook.lightning import _resume_from
 from worker_rig import rigged
 
 TUNED = """
-import argparse, os, pathlib, lightning, torch
+import argparse, os, pathlib, lightning, numpy, torch
 from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder
 from tacl.hook.lightning import movable
+
+class Own:
+    pass
 
 class Line(lightning.LightningModule):
     def __init__(self, place):
@@ -18,7 +26,9 @@ class Line(lightning.LightningModule):
         self.place, self.lr, self.batch_size, self.line = place, 1e-6, 2, torch.nn.Linear(3, 1)
     def on_train_start(self):
         if len(self.trainer.callbacks) > 2:  # The finders could not load such a checkpoint of their own.
-            self.hparams.update(place=self.place, options=argparse.Namespace(depth=2))
+            self.hparams.update(place=self.place, options=argparse.Namespace(depth=2), own=Own())
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["best"] = [numpy.float64(0.5), numpy.arange(3), self.place] * (self.current_epoch > 0)
     def train_dataloader(self):
         return torch.utils.data.DataLoader(rows, self.batch_size, shuffle=True)
     def training_step(self, batch):
@@ -42,3 +52,21 @@ def test_one_with_finders_and_any_hyperparameters_ends_the_same_when_moved(tmp_p
         rig.start(command=[sys.executable, "-c", TUNED])
         unbroken, moved = rig.train(4, update="unbroken")[1], rig.train(4, [2], update="moved")[1]
     assert (unbroken / "model").read_text() == (moved / "model").read_text()
+
+
+class RunsCode:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def test_a_checkpoint_cannot_run_code_whatever_lightning_asks_for(tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.save({"callbacks": RunsCode(tmp_path / "ran")}, path := str(tmp_path / "lightning.ckpt"))
+    trainer = SimpleNamespace(strategy=SimpleNamespace(load_checkpoint=partial(torch.load, weights_only=False)))
+    _resume_from(trainer, path)
+    with pytest.raises(pickle.UnpicklingError):
+        trainer.strategy.load_checkpoint(path)
+    assert not (tmp_path / "ran").exists() and "TORCH_FORCE_WEIGHTS_ONLY_LOAD" not in os.environ

@@ -32,9 +32,9 @@ class Bench:
         grant = {"share": share, "cap_gb": cap_gb, "serial": serial, "guaranteed": False} | more
         pacing.post(self.folder / pacing.GRANT, json.dumps(grant).encode())
 
-    def work(self, seconds, ends_batch=True, rests=False):
+    def work(self, seconds, ends_batch=True, then_idle=False):
         self.now_s += seconds
-        self.pacer.step(ends_batch=ends_batch, rests=rests)
+        self.pacer.step(ends_batch=ends_batch, then_idle=then_idle)
 
     @property
     def report(self):
@@ -75,7 +75,7 @@ def beside_a_guaranteed_leg(bench, pieces_s, share):
                 overlap_s += busy_before(bench.now_s + piece_s) - busy_before(bench.now_s)
             bench.now_s += piece_s
             catch_up()
-        bench.pacer.step(ends_batch=True, rests=True)
+        bench.pacer.step(ends_batch=True, then_idle=True)
     return worked_s / (bench.now_s - 3), overlap_s / (bench.now_s - 3)
 
 
@@ -101,7 +101,7 @@ def test_a_gap_runs_from_when_the_device_is_done_to_the_next_call_and_closes_ear
     bench.pacer.device.when_finished = awaited.append
     bench.grant(1, guaranteed=True, neighbours_share=0.3)
     for load_s in [*[0.04] * 7, 30.0, 0.04, 0.01]:
-        bench.work(0.01, rests=True)
+        bench.work(0.01, then_idle=True)
         bench.now_s += 0.05
         awaited.pop()()
         window = bench.gaps.read()
@@ -115,7 +115,7 @@ def test_a_trainer_that_loads_its_next_batch_while_the_device_works_has_no_gaps(
     bench.pacer.device.when_finished = awaited.append
     bench.grant(1, guaranteed=True, neighbours_share=0.1)
     for _ in range(9):
-        bench.work(0.06, rests=True)
+        bench.work(0.06, then_idle=True)
         bench.work(0.04, ends_batch=False)
         awaited.pop()()
     assert bench.gaps.read()[2:] == pytest.approx((0.01, 0))
@@ -189,7 +189,7 @@ def train(caps_gb, shared):
         loss = nn.functional.cross_entropy(model(x), y)
         if shared:
             spiller = pytorch._hooks.gpu.spiller
-            spilled.append((spiller.kept_bytes, spiller.parked_bytes))
+            spilled.append((spiller.kept_bytes, spiller.spilled_bytes))
         loss.backward(); optimizer.step(); losses.append(loss.item())
     return model, x, losses, spilled
 
