@@ -275,6 +275,12 @@ class Checkpointed(Tagged, frozen=True):
     epoch: Count
 
 
+class PauseRequested(Tagged, frozen=True):
+    """A gang's member is leaving. Only the first rank can save the attempt, and only the scheduler can reach it."""
+
+    attempt: str
+
+
 LegEnd = Literal[
     "finished", "paused", "interrupted", "failed", "out_of_memory", "outdated", "over_budget", "checkpoint_missing"
 ]
@@ -335,7 +341,7 @@ class RolledBack(Tagged, frozen=True):
 
 
 Proposal = StartProposed | ResizeProposed | GuaranteeProposed | ReserveProposed | RentProposed | ReturnProposed
-Report = EpochDone | Checkpointed | LegEnded | Loaded
+Report = EpochDone | Checkpointed | PauseRequested | LegEnded | Loaded
 Event = (
     Ticked
     | Configured

@@ -13,11 +13,17 @@ class StopLeg(Tagged, frozen=True):
     attempt: str
 
 
+class PauseLeg(Tagged, frozen=True):
+    """To a gang's first rank: save after the epoch under way and end the attempt, because another member is leaving."""
+
+    attempt: str
+
+
 class Leave(Tagged, frozen=True):
     """To a pool's worker: hand your legs over and go, as after SIGTERM."""
 
 
-LegOrder = Leg | StopLeg
+LegOrder = Leg | StopLeg | PauseLeg
 Order = LegOrder | Leave
 
 

@@ -38,6 +38,7 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.PinDelayed: updates.on_pin_delayed,
     events.EpochDone: reports.on_epoch_done,
     events.Checkpointed: reports.on_checkpointed,
+    events.PauseRequested: reports.on_pause_requested,
     events.LegEnded: reports.on_leg_ended,
     events.Concluded: updates.on_concluded,
     events.Aborted: updates.on_aborted,

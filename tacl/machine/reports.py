@@ -1,8 +1,8 @@
 """What workers report of their legs. A report of an attempt that is over adds only energy and checkpoints."""
 
 from tacl.core.domain import LARGEST, OVER_BUDGET, Checkpoint, Energy
-from tacl.core.events import Checkpointed, EpochDone, LegEnded
-from tacl.core.instructions import Instruction, Notice, Publish, Replan
+from tacl.core.events import Checkpointed, EpochDone, LegEnded, PauseRequested
+from tacl.core.instructions import Instruction, Notice, PauseLeg, Publish, Replan, Send
 from tacl.estimates import outlook
 from tacl.machine import learning, legs, updates
 from tacl.machine.state import Attempt, State, Stopped, Update
@@ -43,6 +43,15 @@ def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
     _keep_checkpoint(state, update, attempt, event.epoch)
     # What it would lose by giving way has changed.
     return [] if attempt.leg.guaranteed else [Replan(update.id)]
+
+
+def on_pause_requested(state: State, event: PauseRequested) -> list[Instruction]:
+    """Pass the request on to the gang's first rank. If that order is lost, the member still leaves after its grace."""
+    _, attempt = _running(state, event.attempt)
+    if attempt is None or 0 in attempt.ended:
+        return []
+    first = state.workers[attempt.leg.workers[0]].info
+    return [Send(first.id, first.session, PauseLeg(event.attempt))]
 
 
 def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:

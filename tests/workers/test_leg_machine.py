@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from driver import CPU, Driver
 from tacl.core.domain import NEVER, Checkpoint, Energy, Leg
-from tacl.core.events import Checkpointed, EpochDone, LegEnded
+from tacl.core.events import Checkpointed, EpochDone, LegEnded, PauseRequested
 from tacl.core.instructions import StopLeg
 from tacl_workers.leg import machine as m
 from tacl_workers.leg.protocol import parse
@@ -84,12 +85,29 @@ def test_a_leg_that_comes_after_its_stop_or_the_goodbye_does_not_run():
     assert state.gone
 
 
-@pytest.mark.parametrize(("rank", "at_once"), [(0, [m.Kill()]), (1, [])])
-def test_a_gangs_further_ranks_get_the_grace_in_which_the_first_saves(rank, at_once):
+@pytest.mark.parametrize(("rank", "at_once"), [(0, [m.Kill()]), (1, [PauseRequested("a")])])
+def test_a_gangs_further_rank_asks_for_a_pause_and_waits_at_most_its_grace(rank, at_once):
     state = m.LegState()
     m.apply(state, m.Ordered(leg(rank=rank)), 0, NONE)
     assert m.apply(state, m.Leaving(5), 0, NONE) == at_once
-    assert at_once + m.apply(state, m.Tick(), 5, NONE) == [m.Kill()]
+    assert m.apply(state, m.Tick(), 5, NONE) == [m.Kill()] * rank
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_a_gangs_first_rank_saves_and_ends_when_another_leaves(has_started):
+    driver = Driver(CPU, CPU)
+    driver.request("a")
+    own, state = driver.start("a"), m.LegState()
+    m.apply(state, m.Ordered(own), 0, NONE)
+    if has_started:
+        m.apply(state, m.TrainerSaid(own.attempt, "start"), 0, NONE)
+    (send,) = driver.feed(PauseRequested(own.attempt))
+    assert send.worker == own.workers[0]
+    assert m.apply(state, send.order, 1, NONE) == [m.Kill()] * (not has_started)
+    if has_started:
+        assert m.apply(state, m.TrainerSaid(own.attempt, "epoch", 1), 2, NONE)[-1] == m.Answer("save")
+        assert m.apply(state, m.TrainerSaid(own.attempt, "saved"), 2, NONE)[-1] == m.Answer("exit")
+        assert not state.leaving
 
 
 attempts = st.sampled_from("abc")

@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tacl.core.domain import NEVER, OVER_BUDGET, Energy, Leg, Value
-from tacl.core.events import Checkpointed, EpochDone, LegEnd, LegEnded, Report
-from tacl.core.instructions import StopLeg
+from tacl.core.events import Checkpointed, EpochDone, LegEnd, LegEnded, PauseRequested, Report
+from tacl.core.instructions import PauseLeg, StopLeg
 from tacl.core.units import show_duration
 
 REMEMBERED_ATTEMPTS = 16
@@ -132,6 +132,7 @@ class Kill(Value, frozen=True):
 
 Event = (
     Ordered
+    | PauseLeg
     | StopLeg
     | Leaving
     | Tick
@@ -165,6 +166,8 @@ class RunningLeg(Struct):
     recently_throttled_s: float = 0.0
     # Its energy at the last tick.
     energy_j: float = 0.0
+    # It must pause after the epoch under way, because another member of its gang is leaving.
+    must_pause: bool = False
     # Why it was killed, if it was.
     kill_reason: tuple[LegEnd, str] | None = None
 
@@ -201,12 +204,7 @@ def apply(state: LegState, event: Event, now_s: float, energy: Energy) -> list[I
         _cancel_unstarted(state, event.attempt)
         return []
     if isinstance(event, Leaving):
-        state.leaving, state.waiting = True, None
-        state.leave_by_s = min(state.leave_by_s, now_s + event.grace_s)
-        # A gang's further ranks say nothing, and the first needs them to reach its checkpoint.
-        helps = run and run.leg.rank and run.leg.epochs
-        nothing_to_save = run and run.phase == "starting" and not helps and event.grace_s < NEVER
-        return _kill(run, "interrupted") if run and nothing_to_save else []
+        return _on_leaving(state, event, now_s)
     if run is None:
         return []
     if isinstance(event, Tick):
@@ -214,6 +212,9 @@ def apply(state: LegState, event: Event, now_s: float, energy: Energy) -> list[I
     if event.attempt != run.leg.attempt:
         return []
     match event:
+        case PauseLeg():
+            run.must_pause = True
+            return _kill(run, "interrupted") if run.phase == "starting" else []
         case TrainerSaid():
             return [] if run.kill_reason else _on_said(state, run, event, now_s, energy)
         case CheckpointStored():
@@ -253,6 +254,17 @@ def _on_ordered(state: LegState, event: Ordered, now_s: float) -> list[Instructi
     return [Launch(leg)] if leg.power_limit_w is None else [SetLimit(leg.power_limit_w), Launch(leg)]
 
 
+def _on_leaving(state: LegState, event: Leaving, now_s: float) -> list[Instruction]:
+    state.leaving, state.waiting = True, None
+    state.leave_by_s = min(state.leave_by_s, now_s + event.grace_s)
+    if (run := state.run) is None or event.grace_s == NEVER:
+        return []
+    if run.leg.rank and run.leg.epochs:
+        # The first rank saves for the whole gang, and needs this one until then.
+        return [] if run.kill_reason else [PauseRequested(run.leg.attempt)]
+    return _kill(run, "interrupted") if run.phase == "starting" else []
+
+
 def _on_said(state: LegState, run: RunningLeg, event: TrainerSaid, now_s: float, energy: Energy) -> list[Instruction]:
     leg, took_s = run.leg, now_s - run.answered_s
     if run.phase == "pausing":
@@ -262,7 +274,7 @@ def _on_said(state: LegState, run: RunningLeg, event: TrainerSaid, now_s: float,
         return [Answer("go")]
     todo: list[Instruction] = []
     next_epoch_s = max(run.longest_epoch_s, took_s if event.word == "epoch" else 0.0)
-    must_pause = state.leave_by_s < NEVER or now_s + next_epoch_s > state.until_s
+    must_pause = run.must_pause or state.leave_by_s < NEVER or now_s + next_epoch_s > state.until_s
     match event.word, run.phase:
         case "start", "starting":
             run.phase, run.saved_s = "looping", now_s

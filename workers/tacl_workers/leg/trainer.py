@@ -31,7 +31,7 @@ _OUT_OF_MEMORY = re.compile(
 _CHILD_KILLED = re.compile(r"SIGKILL|\bKilled\b|(signal|code|status|Error):? (-?9|137)\b")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Settings of the agent, which a trainer has no use for.
-_OWN = {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE", *IDENTITY_VARIABLES}
+_AGENT_VARIABLES = {"TACL_CONFIG", "TACL_SUPERVISED", "TACL_MODEL", "TACL_SHARE", *IDENTITY_VARIABLES}
 
 
 class LegFolder:
@@ -55,11 +55,11 @@ class LegFolder:
         (self.python / "tacl").symlink_to(Path(tacl.__file__).parent)
 
     def data_of(self, source: str) -> Path:
-        """The list of a source's files."""
+        """The file that lists a source's files for the trainer."""
         return self.data if source == MAIN else self.root / f"data-{source.lower()}.txt"
 
     def write_inputs(self, data: Mapping[str, list[str]], params: Mapping[str, object], resume: Path | None) -> None:
-        """An update keeps the parameters that it began with, whatever has become of tacl.toml since."""
+        """Write the lists of data and the parameters. A resumed leg keeps the parameters that its update began with."""
         self.data.touch()
         for source, names in data.items():
             if torn := next((name for name in names if "\n" in name), None):
@@ -69,7 +69,7 @@ class LegFolder:
         self.params.write_text(self._params)
 
     def take_checkpoint(self, epoch: int) -> Path:
-        """Move what the trainer saved out of its way."""
+        """Move what the trainer has saved to a folder of its own, so that it can save again during the upload."""
         if not any(self.checkpoint.iterdir()):
             raise TaclError('the trainer said "saved", but TACL_CHECKPOINT is empty')
         taken = self.checkpoint.rename(self.root / f"checkpoint-{epoch}")
@@ -89,7 +89,7 @@ class LegFolder:
         return kept
 
     def trim_logs(self) -> None:
-        """Give the disk back the middle of whatever is too long to keep. The writer and the size are not disturbed."""
+        """Free the disk space of the middle of an overlong log. The log's size and its writer are not affected."""
         for file in (self.log, self.launcher_log, self.printed) if sys.platform == "linux" else ():
             with suppress(OSError):
                 if (found := file.stat()).st_blocks * 512 > 2 * LARGEST_LOG_BYTES < found.st_size:
@@ -98,7 +98,7 @@ class LegFolder:
                         ctypes.CDLL(None).fallocate(log.fileno(), _PUNCH_HOLE, *map(ctypes.c_int64, middle))
 
     def last_lines(self) -> str:
-        """The trainer's own. What torchrun adds to a failure says less, unless the trainer never got to speak."""
+        """The trainer's last lines, or torchrun's if the trainer printed nothing."""
         return last_lines(self.log, self.mask) or last_lines(self.launcher_log, self.mask)
 
     def remove(self) -> None:
@@ -109,7 +109,7 @@ def environment(
     leg: Leg, model: ModelConfig, folder: LegFolder, *, base: Path | None, resume: Path | None
 ) -> dict[str, str]:
     env = {"PYTHONUNBUFFERED": "1"} | {
-        name: value for name, value in inherited_environment().items() if name not in _OWN
+        name: value for name, value in inherited_environment().items() if name not in _AGENT_VARIABLES
     }
     env |= model.env
     env["PATH"] = os.pathsep.join([env.get("PATH") or os.defpath, os.path.dirname(sys.executable)])
@@ -132,7 +132,7 @@ def environment(
 
 
 def last_lines(file: Path, mask: Mask) -> str:
-    """As a terminal would have left them: a progress bar is its last state."""
+    """A log's last lines as a terminal would show them: without escapes, and a progress bar in its last state."""
     try:
         with file.open("rb") as opened:
             size = file.stat().st_size
@@ -144,7 +144,7 @@ def last_lines(file: Path, mask: Mask) -> str:
 
 
 def oom_kills() -> int | None:
-    """How many processes the kernel has killed for memory since it started, where it says."""
+    """How many processes the kernel has killed for lack of memory since boot. None if it does not tell."""
     try:
         found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
     except OSError:
@@ -153,17 +153,18 @@ def oom_kills() -> int | None:
 
 
 def ran_out_of_memory(status: int, lines: str, oom_kills_before: int | None) -> bool:
+    """Judge by a failed command's status, its last lines, and the kernel's count of kills before it started."""
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return oom_kills() != oom_kills_before
     # A launcher whose child the kernel killed exits with a status of its own.
     if _CHILD_KILLED.search(lines) and oom_kills() != oom_kills_before:
         return True
-    # Only its very last words count: it may have survived an earlier shortage.
+    # Only the very last lines count, since the command may have survived an earlier shortage.
     return bool(_OUT_OF_MEMORY.search("\n".join(lines.split("\n")[-6:])))
 
 
 def describe_exit(who: str, status: int, lines: str) -> str:
-    """One line, which ends with the command's own last one."""
+    """How a command failed, in one line that ends with the command's own last line."""
     names = {number.value: number.name for number in signal.Signals}
     # A shell reports a signal as 128 + its number.
     name = names.get(-status if status < 0 else status - 128)
