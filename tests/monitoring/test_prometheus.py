@@ -95,7 +95,8 @@ def scraped(project, real_redis, tmp_path):
     settings = settings.replace("worker_timeout", 'hosts = ["tacl.example.org"]\nworker_timeout')
     (project.folder / "tacl.toml").write_text(f'redis = "{real_redis.url}"\n{settings}{TROUBLED}')
     (project.folder / "train.py").write_text((demo / "train.py").read_text())
-    (project.folder / "data").mkdir()
+    (project.folder / "data/left").mkdir(parents=True)
+    (project.folder / "data/right").mkdir()
     prometheus = Prometheus(tmp_path / "prometheus", address, project.tacl("token", "create", "prometheus").stdout)
     with prometheus.process:
         yield prometheus, address
@@ -128,7 +129,7 @@ def test_the_dashboard_has_data_in_every_panel_and_each_fault_raises_its_alert(p
     prometheus, address = scraped
     scheduler, watcher, worker = (project.start(part) for part in ("scheduler", "watch", "worker"))
     eventually(lambda: prometheus.value("count_over_time(tacl_workers{state='idle'}[1m])") > 2, 200)
-    camera.write(project.folder / "data/day-1.csv", 0)
+    camera.write(project.folder / "data/left/day-1.csv", 0)
     eventually(lambda: prometheus.value("count_over_time(tacl_last_publish_timestamp_seconds[1m])") > 2)
 
     assert not run("promtool", "check", "metrics", input=get(f"http://{address}/metrics", prometheus.token))
@@ -166,8 +167,8 @@ def test_the_dashboard_has_data_in_every_panel_and_each_fault_raises_its_alert(p
     eventually(lambda: "new" in raised("TaclWatcherSilent"))
     settings.write_text(settings.read_text() + "mistyped = 1\n")
     eventually(lambda: raised("TaclSchedulerProblem"))
-    (project.folder / "models/digits/records/0000000001.json").write_text("{")
-    eventually(lambda: raised("TaclModelNeedsAttention") == {"digits"})
+    (project.folder / "models/left/records/0000000001.json").write_text("{")
+    eventually(lambda: raised("TaclModelNeedsAttention") == {"left"})
     eventually(lambda: raised("TaclWorkerLost"))
     assert not raised("TaclNoLeader")
     scheduler.kill()

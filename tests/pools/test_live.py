@@ -75,7 +75,8 @@ def test_work_goes_round_a_cheaper_pool_that_gives_no_worker(rig, engine, start,
     rig.write()
     rig.until(lambda: (pool := rig.pool("cheap")) and said in pool.trouble)
     rig.settle()
-    assert rig.pool("own").starts and not rig.pool("cheap").rent
+    rig.until(lambda: rig.pool("own").starts)
+    assert not rig.pool("cheap").rent
 
 
 def test_killed_schedulers_leave_no_worker(rig, engine):

@@ -1,4 +1,4 @@
-"""`tacl demo`: the real watcher, scheduler and workers keep a model fresh while its data drifts."""
+"""`tacl demo`: the real watcher, scheduler and a worker keep two models fresh, and a simulation shows the bill."""
 
 import threading
 import time
@@ -14,56 +14,65 @@ from tacl.core.units import show_duration
 from tacl.errors import TaclError
 from tacl.system import extras
 from tacl.views.status import Status
-from tacl_ops.local.demo.stage import Stage
+from tacl_ops.local.demo.project import MODELS, DemoProject
 
-TILTS = (0, 10, 20, 30, 40, 50)
-PATIENCE_S = 600
-ROW = "{:>6}  {:>8}  {:>14}  {:>13}  {:>9}"
+TILTS = (0, 12, 25, 38, 50)
+TIMEOUT_S = 600
+DAY_ROW = "{:>6}  {:>8}  {:>14}  {:>13}  {:>9}  {}"
+BILL_ROW = "{:<30}  {:>5}  {:>10}  {:>14}  {:>6}"
 
 
 def run(stop: threading.Event) -> None:
     if not all(find_spec(name) for name in ("sklearn", "fakeredis", "lupa")):
         raise TaclError(extras.missing("the demo", "demo"))
     console = Console(highlight=False, markup=False)
-    console.print("A model reads handwritten digits through a camera that slips more each day.")
-    console.print("When a day's pictures arrive, tacl has 30 s to publish a retrained version.\n")
-    starting = "Starting the scheduler, the watcher and two workers (the first start compiles the planner)"
-    with console.status(starting) as spinner, Stage() as stage:
-        _Show(stage, console, spinner, stop).play()
+    console.print("Two models read handwritten digits through cameras that slip more each day.")
+    console.print("When a day's pictures arrive, tacl has 30 s to publish retrained versions.\n")
+    starting = "Starting the scheduler, the watcher and a worker (the first start compiles the planner)"
+    with console.status(starting) as spinner:
+        with DemoProject() as project:
+            _Retraining(project, console, spinner, stop).show()
+        spinner.update("Simulating a day on rented GPUs")
+        _show_bills(console)
+    console.print('\nFor your own model: "tacl init FOLDER", then "tacl up" in it.')
 
 
-class _Show:
-    def __init__(self, stage: Stage, console: Console, spinner: Spinner, stop: threading.Event) -> None:
-        self._stage, self._console, self._spinner, self._stop = stage, console, spinner, stop
-        self._client = Client(redis=stage.redis_url)
+class _Retraining:
+    """Feeds the project one day's pictures at a time, and prints a row when both models have learnt them."""
 
-    def play(self) -> None:
+    def __init__(self, project: DemoProject, console: Console, spinner: Spinner, stop: threading.Event) -> None:
+        self._project, self._console, self._spinner, self._stop = project, console, spinner, stop
+        self._client = Client(redis=project.redis_url)
+
+    def show(self) -> None:
         from tacl_ops.local.demo.drift import Camera
 
-        camera, folder, say = Camera(), self._stage.folder, self._console.print
-        self._until(lambda status: any(model.data for model in status.models.values()))
-        say(ROW.format("Tilt", "Serving", "Never updated", "Kept updated", "Took"), style="bold")
+        camera, folder, say = Camera(), self._project.folder, self._console.print
+        self._wait_until(lambda status: sum(bool(model.data) for model in status.models.values()) == len(MODELS))
+        say(DAY_ROW.format("Tilt", "Serving", "Never updated", "Kept updated", "Took", "Trained"), style="bold")
         for day, tilt in enumerate(TILTS, 1):
             self._spinner.update(f"Day {day}: new pictures arrive")
-            camera.write(folder / "unseen.csv", tilt, unseen=True)
-            camera.write(folder / "data" / f"day-{day}.csv", tilt)
+            for model, direction in MODELS.items():
+                camera.write(folder / f"unseen-{model}.csv", direction * tilt, unseen=True)
+                camera.write(folder / "data" / model / f"day-{day}.csv", direction * tilt)
             arrived_s = time.monotonic()
-            self._until(partial(_has_published, day))
+            how = "packed" if self._wait_until(partial(_has_published, day)) else "in turn"
             took = show_duration(time.monotonic() - arrived_s)
-            version, stale, fresh = self._stage.score(day, "unseen.csv")
-            say(ROW.format(f"{tilt}°", f"v{version}", f"{stale:.1%}", f"{fresh:.1%}", took))
-        requests = self._client.status().models["digits"].requests
-        assert requests is not None
-        tally = requests.tally
+            stale, fresh = self._project.accuracies(day)
+            say(DAY_ROW.format(f"{tilt}°", f"v{day}", f"{stale:.1%}", f"{fresh:.1%}", took, how))
+        tallies = [model.requests.tally for model in self._client.status().models.values() if model.requests]
+        requests, missed = sum(each.requests for each in tallies), sum(each.missed for each in tallies)
         say(f"\nAccuracy on unseen pictures: {stale:.1%} stale, {fresh:.1%} updated.", style="bold")
-        say(f"Bounds met: {tally.requests - tally.missed} of {tally.requests}.")
-        say(f"Energy above idle: {tally.energy}.")
-        say('\nFor your own model: "tacl init FOLDER", then "tacl up" in it.')
+        say(f"Bounds met: {requests - missed} of {requests}.")
+        say(f"Energy above idle: {tallies[0].energy + tallies[1].energy}.")
+        say("Packed updates run at the same time on one worker that has room for both.")
 
-    def _until(self, holds: Callable[[Status], bool]) -> None:
-        give_up_s = time.monotonic() + PATIENCE_S
+    def _wait_until(self, holds: Callable[[Status], bool]) -> bool:
+        """Returns whether any update was packed with another meanwhile."""
+        give_up_s, was_packed = time.monotonic() + TIMEOUT_S, False
         while not holds(status := self._client.status()):
             for update in status.updates:
+                was_packed |= bool(update.packed_with)
                 where = f"on {update.worker}" if update.worker else update.why or update.phase
                 self._spinner.update(f"Retraining {where}: {update.epochs_done} of {update.epochs} epochs")
             if self._stop.wait(0.1):
@@ -71,10 +80,26 @@ class _Show:
             failed = any(
                 model.requests and "failed" in model.requests.tally.outcomes for model in status.models.values()
             )
-            if failed or not self._stage.is_running() or time.monotonic() > give_up_s:
-                raise TaclError(f"the demo went wrong. Its last lines:\n{self._stage.last_lines()}")
+            if failed or not self._project.is_running() or time.monotonic() > give_up_s:
+                raise TaclError(f"the demo went wrong. Its last lines:\n{self._project.last_lines()}")
+        return was_packed
 
 
 def _has_published(versions: int, status: Status) -> bool:
-    requests = status.models["digits"].requests
-    return requests is not None and requests.tally.outcomes.get("published", 0) >= versions
+    return all(
+        model.requests and model.requests.tally.outcomes.get("published", 0) >= versions
+        for model in status.models.values()
+    )
+
+
+def _show_bills(console: Console) -> None:
+    from tacl_ops.local.demo import rented
+
+    console.print(
+        f"\nSimulated: the same planner on a day of {rented.UPDATES} short updates, "
+        f"with H100s rented at ${rented.H100.hourly_price:g} an hour.\n"
+    )
+    console.print(BILL_ROW.format("", "Late", "GPU hours", "Most on a GPU", "Bill"), style="bold")
+    for bill in rented.bills():
+        figures = bill.late, f"{bill.gpu_hours:.1f}", bill.most_on_one_gpu, f"${bill.dollars:,.0f}"
+        console.print(BILL_ROW.format(bill.policy, *figures))

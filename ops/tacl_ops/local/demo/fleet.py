@@ -52,8 +52,8 @@ def run(stop: threading.Event, workers: int, say: Callable[[str], None] = print)
         say(f"A simulated fleet of {workers:,} GPUs of four kinds keeps its models fresh, at {SPEED} times the speed.")
         say(f"Loading the planner (its first start compiles it), and skipping the first {skipped_s / 3600:.0f} hours.")
         planner.warm_up()
-        stage = _Stage(site, stop, now_s, lambda: say(f"Open {site.url} and end with Ctrl-C."))
-        simulate(scenario(workers, now_s - skipped_s), stage.policy, step=stage.step)
+        playback = _Playback(site, stop, now_s, lambda: say(f"Open {site.url} and end with Ctrl-C."))
+        simulate(scenario(workers, now_s - skipped_s), playback.policy, step=playback.step)
         say(f"That was {DAYS} days.")
 
 
@@ -98,7 +98,7 @@ def _stored(tally: Tally) -> StoreView:
     return StoreView(LiveVersion(tally.outcomes["published"], tally.published_s, {}))
 
 
-class _Stage:
+class _Playback:
     """Holds each entry back until the fast clock has reached it. Up to `from_s` it holds none."""
 
     def __init__(self, site: Site, stop: threading.Event, from_s: float, on_ready: Callable[[], None]) -> None:

@@ -17,8 +17,11 @@ from tacl.config import load
 from tacl.errors import TaclError
 from tacl_ops.local import fake_redis, up
 
+# Each model, and the direction in which its camera slips.
+MODELS = {"left": -1, "right": 1}
 
-class Stage:
+
+class DemoProject:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tacl-demo-")))
@@ -35,7 +38,7 @@ class Stage:
             stack.callback(stop.set)
             self._server = stack.enter_context(
                 subprocess.Popen(
-                    [sys.executable, "serve.py"],
+                    [sys.executable, "serve.py", *MODELS],
                     cwd=self.folder,
                     text=True,
                     stdin=subprocess.PIPE,
@@ -56,13 +59,13 @@ class Stage:
     def last_lines(self) -> str:
         return "\n".join((self.folder / "log").read_text().splitlines()[-20:])
 
-    def score(self, version: int, name: str) -> tuple[int, float, float]:
-        """The version that the server has loaded, and the accuracy of the first version and of that one."""
+    def accuracies(self, version: int) -> tuple[float, float]:
+        """The models' mean accuracy in their first version, and in this one, as the server has loaded them."""
         assert self._server.stdout is not None
-        print(version, name, file=self._server.stdin, flush=True)
+        print(version, file=self._server.stdin, flush=True)
         if not (answer := self._server.stdout.readline().split()):
             raise TaclError(f"the demo's server ended. Its last lines:\n{self.last_lines()}")
-        return int(answer[0]), float(answer[1]), float(answer[2])
+        return float(answer[0]), float(answer[1])
 
     def _write_project(self) -> None:
         here = files(__package__)
@@ -71,8 +74,9 @@ class Stage:
         command = json.dumps([sys.executable, "train.py"], ensure_ascii=False)
         settings = (here / "tacl.toml").read_text().replace('"python train.py"', command)
         (self.folder / "tacl.toml").write_text(f'redis = "{self.redis_url}"\n{settings}')
-        (self.folder / "data").mkdir()
+        for model in MODELS:
+            (self.folder / "data" / model).mkdir(parents=True)
 
     def _run(self, stop: threading.Event) -> None:
         with suppress(up.PartFailed):
-            up.run(load(self.folder / "tacl.toml"), stop, cpu_workers=2, output=self._log)
+            up.run(load(self.folder / "tacl.toml"), stop, cpu_workers=1, output=self._log)
