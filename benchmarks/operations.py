@@ -4,16 +4,18 @@ python benchmarks/operations.py [--sizes small large] [PART ...]
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import history
 import optuna
@@ -21,6 +23,7 @@ import psutil
 from load.rig import Rig
 
 from tacl import config, planner
+from tacl.actions import tokens
 from tacl.bus.messages import message, new_id
 from tacl.client import Client
 from tacl.config.data import SourceConfig
@@ -106,8 +109,8 @@ def start(folder, size, stack):
     tacl(folder, "--help", "--version", "init")
 
 
-def pool(folder, size, stack):
-    """A scheduler with simulated workers, some of them busy."""
+def busy_pool(size, stack):
+    """Start a scheduler with simulated workers, some of them busy. Return its rig and the running updates."""
     rig = stack.enter_context(Rig("everysec", 0, 0))
     folder, file = rig.folder, rig.folder / "tacl.toml"
     file.write_text(file.read_text().replace('listen = ""', 'listen = "127.0.0.1:0"'))
@@ -120,6 +123,42 @@ def pool(folder, size, stack):
     for epoch in range(1, epochs + 1):
         rig.bus.append(*(message(EpochDone(each, epoch, 86_400.0, Energy(100.0 * epoch))) for each in attempts))
     rig.until(lambda: rig.view().models["m0"].tally.epochs == epochs)
+    return rig, updates
+
+
+def api(folder, size, stack):
+    """Each call's median time at the client, on the same pool. Every model has a version."""
+    rig, updates = busy_pool(size, stack)
+    settings = config.load(rig.folder / "tacl.toml")
+    for number in range(size.models):
+        version = Version(version=1, parent=None, folder="outputs/1/a", update=new_id())
+        Store(settings.store).model(f"m{number}").commit(None, version)
+    url, names = rig.view().url, count()
+
+    def call(path, body=None):
+        # A new token each time, so that no call is refused for its rate.
+        token = tokens.create(settings, f"t{next(names)}", "operator", None, None, "benchmark")
+        data = None if body is None else json.dumps(body).encode()
+        return lambda: urlopen(Request(f"{url}{path}", data, {"Authorization": f"Bearer {token}"})).read()
+
+    waited("The first call that reads the log", call("api/v1/history"), times=1)
+    for path in ("status", "status?models=m0", "workers", "history", "explain?name=m0", "report", "export"):
+        waited(f"GET {path}", call(f"api/v1/{path}"), times=3)
+    for path in ("models/m0/versions", "models/m0/held", f"wait?request={updates[0]}"):
+        waited(f"GET {path.partition('=')[0]}", call(f"api/v1/{path}"))
+    waited("POST submit", call("api/v1/models/m1/submit", {}))
+    waited("POST quality", call("api/v1/models/m1/quality", {"metrics": {"accuracy": 0.9}}))
+    waited("POST pause", call("api/v1/pause", {"models": ["m1"]}), times=3)
+    waited("POST drain", call("api/v1/drain", {"workers": ["*1"]}), times=3)
+    waited("POST cancel", call("api/v1/cancel", {"names": ["m1"]}), times=1)
+    waited("The page /metrics", call("metrics"), times=5, pause_s=0.5)
+    waited("The page /workers", lambda: urlopen(f"{url}workers?span={new_id()}").read(), times=5, pause_s=0.5)
+
+
+def pool(folder, size, stack):
+    """The page, the commands and the client, on a busy pool."""
+    rig, updates = busy_pool(size, stack)
+    folder, file = rig.folder, rig.folder / "tacl.toml"
     for page in ("", "model?name=m0", f"update?id={updates[0]}", "workers", "metrics"):
         # Each asks for something else, so that no page is served from the cache.
         url = f"{rig.view().url}{page}{'&' if '?' in page else '?'}span="
@@ -291,7 +330,9 @@ def demo(folder, size, stack):
 
 
 def main():
-    parts = {each.__name__: each for each in (start, pool, archive, versions, idle, hook, simulation, tuning, demo)}
+    parts = {
+        each.__name__: each for each in (start, pool, api, archive, versions, idle, hook, simulation, tuning, demo)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
