@@ -23,6 +23,7 @@ from tacl.config.notify import URL_VARIABLE_PREFIX, NotifyConfig, read_targets
 from tacl.config.pool import POOL_NAME, POOL_NAME_RULE, PoolConfig
 from tacl.config.section import NotNegative, Section, convert, read
 from tacl.config.tariff import ReportConfig, TariffConfig
+from tacl.config.team import TeamConfig, with_teams
 from tacl.config.worker import WorkerConfig
 from tacl.core.domain import Costs
 from tacl.core.events import Configured
@@ -65,6 +66,7 @@ class _MainFile(ModelFile, frozen=True, kw_only=True):
     report: ReportConfig = ReportConfig()
     budget: BudgetConfig = BudgetConfig()
     pools: dict[str, Any] = {}
+    teams: dict[str, Any] = {}
     notify: dict[str, Any] = {}
     mlflow: MlflowConfig | None = None
 
@@ -88,6 +90,7 @@ class Config:
     errors: dict[Path, str] = field(default_factory=dict)
     pools: dict[str, PoolConfig] = field(default_factory=dict)
     budget: BudgetConfig = field(default_factory=BudgetConfig)
+    teams: dict[str, TeamConfig] = field(default_factory=dict)
     notify: dict[str, NotifyConfig] = field(default_factory=dict)
     mlflow: MlflowConfig | None = None
 
@@ -131,7 +134,8 @@ class Config:
         own = self.scheduler
         costs = Costs(own.miss_cost, own.late_cost_per_hour, float(own.handover), OVERHEAD_S)
         pools = {name: pool.policy() for name, pool in self.pools.items()}
-        return Configured({name: model.policy() for name, model in self.models.items()}, costs, pools)
+        models = {name: model.policy() for name, model in self.models.items()}
+        return Configured(with_teams(models, self.models, self.teams), costs, pools)
 
 
 def load(path: str | Path | None = None) -> Config:
@@ -144,9 +148,11 @@ def load(path: str | Path | None = None) -> Config:
     if not NAME.fullmatch(main.namespace):
         raise TaclError(f"{path}: namespace: {main.namespace!r} cannot be a name; {NAME_RULE}")
     redis, store = os.environ.get("TACL_REDIS") or main.redis, locate(main.store, path.parent)
-    found = ModelCollector(path, main, store, main.budget)
-    for file in _included(path, main.include):
-        found.include(file)
+    teams = {name: _team(path, name, table) for name, table in main.teams.items()}
+    include = (*main.include, *(pattern for team in teams.values() for pattern in team.include))
+    found, owners = ModelCollector(path, main, store, main.budget, teams), _owners(path, teams)
+    for file in _included(path, include):
+        found.include(file, owners.get(file))
     found.check_chains()
     sections = main.scheduler, main.worker, main.tariff
     pools = {name: _pool(path, name, table) for name, table in main.pools.items()}
@@ -155,7 +161,7 @@ def load(path: str | Path | None = None) -> Config:
         redis,
         main.namespace,
         store,
-        main.include,
+        include,
         *sections,
         found.models,
         main.report,
@@ -163,6 +169,7 @@ def load(path: str | Path | None = None) -> Config:
         found.errors,
         pools,
         budget=main.budget,
+        teams=teams,
         notify=read_targets(str(path), main.notify),
         mlflow=main.mlflow,
     )
@@ -175,6 +182,22 @@ def inherited_environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in _REDIS_VARIABLES and not name.startswith(URL_VARIABLE_PREFIX)
     }
+
+
+def _team(file: Path, name: str, table: object) -> TeamConfig:
+    if not NAME.fullmatch(name):
+        raise TaclError(f"{file}: teams: {name!r} cannot be a team's name; {NAME_RULE}")
+    return convert(table, TeamConfig, file=str(file), key=f"teams.{name}")
+
+
+def _owners(path: Path, teams: dict[str, TeamConfig]) -> dict[Path, str]:
+    """The team of each file that one of them includes."""
+    owners: dict[Path, str] = {}
+    for name, team in teams.items():
+        for file in _included(path, team.include):
+            if owners.setdefault(file, name) != name:
+                raise TaclError(f'{path}: teams.{name}.include: {file} already belongs to team "{owners[file]}"')
+    return owners
 
 
 def _pool(file: Path, name: str, table: object) -> PoolConfig:

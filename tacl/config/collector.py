@@ -1,6 +1,6 @@
 """Collects the models of tacl.toml and of the files that it includes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from tacl.config.layers import MAX_MODELS, Definition, Layer, definitions
 from tacl.config.model import ModelConfig
 from tacl.config.names import NAME, NAME_RULE, locate
 from tacl.config.section import Section, convert_at, read
+from tacl.config.team import TeamConfig
 from tacl.errors import TaclError
 
 
@@ -28,20 +29,24 @@ class ModelFile(Section, frozen=True, kw_only=True):
 class ModelCollector:
     """A mistake in the main file is raised. One in an included file is kept in `errors`, so that other teams go on."""
 
-    def __init__(self, path: Path, main: ModelFile, store: str, budget: BudgetConfig) -> None:
+    def __init__(
+        self, path: Path, main: ModelFile, store: str, budget: BudgetConfig, teams: Mapping[str, TeamConfig]
+    ) -> None:
         self.models: dict[str, ModelConfig] = {}
         # The file of each model, by its name in lower case.
         self.origins: dict[str, Path] = {}
         self.errors: dict[Path, str] = {}
-        self._path, self._store, self._budget = path, store, budget
+        self._path, self._store, self._budget, self._teams = path, store, budget, teams
         self._definitions: dict[str, Definition] = {}
         self._defaults = Layer.read(path, "defaults", main.defaults)
         self._add_all(path, main, [self._defaults])
 
-    def include(self, file: Path) -> None:
+    def include(self, file: Path, team: str | None) -> None:
+        """With a `team`, all the file's models belong to that team."""
         with self._blaming(file):
             content = read(file, ModelFile, if_missing=f'mend it, or "include" in {self._path}')
-            self._add_all(file, content, [self._defaults, Layer.read(file, "defaults", content.defaults)])
+            owner = Layer(self._path, f"teams.{team}", {"team": team} if team else {})
+            self._add_all(file, content, [self._defaults, owner, Layer.read(file, "defaults", content.defaults)], team)
 
     def check_chains(self) -> None:
         """Call this once all files are in. A model that fails the check is taken out."""
@@ -58,11 +63,13 @@ class ModelCollector:
             del self.models[name]
             raise TaclError(f"{self._definitions[name].place(['after'])}: {problem}")
 
-    def _add_all(self, file: Path, content: ModelFile, defaults: list[Layer]) -> None:
+    def _add_all(self, file: Path, content: ModelFile, defaults: list[Layer], team: str | None = None) -> None:
         for definition in definitions(file, content.models, defaults, room=MAX_MODELS - len(self.models)):
             with self._blaming(file):
                 self._claim_name(file, definition.name)
-                self.models[definition.name] = self._build(definition)
+                model = self._build(definition)
+                self._check_team(model, definition, team)
+                self.models[definition.name] = model
                 self._definitions[definition.name] = definition
 
     @contextmanager
@@ -100,6 +107,27 @@ class ModelCollector:
                 '[budget] energy = "50 kWh"'
             )
         return model
+
+    def _check_team(self, model: ModelConfig, definition: Definition, owner: str | None) -> None:
+        """An included file may not escape its team's limit or weight, which the operator has set in the main file."""
+        teams, main = self._teams, self._path.name
+
+        def refuse(key: str, problem: str) -> None:
+            raise TaclError(f"{definition.place([key])}: {problem}")
+
+        if owner and model.team != owner:
+            refuse("team", f'{main} gives this file to team "{owner}"; leave the key out')
+        if model.team is None:
+            if teams and definition.origin([]).file != self._path:
+                refuse("team", f"it is missing, and a model in an included file needs one of: {', '.join(teams)}")
+            return
+        if teams and model.team not in teams and model.team not in self._budget.teams:
+            refuse("team", f"{main} has no [teams.{model.team}]; it has: {', '.join(teams)}")
+        if (limit := teams.get(model.team, TeamConfig()).workers) and model.workers > limit:
+            refuse("workers", f'it needs {model.workers} workers, and team "{model.team}" may use {limit}')
+        for key in ("penalty", "penalty_eta", "penalty_scale"):
+            if (layer := definition.origin([key])).sets([key]) and layer.file != self._path:
+                refuse(key, f"it ranks the model against other teams' models, so only {main} may set it")
 
 
 def _with_absolute_paths(model: ModelConfig, definition: Definition) -> ModelConfig:

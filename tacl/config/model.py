@@ -243,6 +243,8 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             raise ValueError(
                 f"train_on = {self.train_on!r} is a window that holds nothing: write {places.TRAIN_ON_CHOICES}"
             )
+        if self.team is not None and not NAME.fullmatch(self.team):
+            raise ValueError(f"team: {self.team!r} cannot be a name; {NAME_RULE}")
         if self.start_from == "":
             raise ValueError('"start_from" is empty; leave it out to start from nothing')
         for name, value in self.env.items():

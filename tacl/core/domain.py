@@ -102,6 +102,17 @@ class Tariff(Value, frozen=True):
             raise ValueError("a tariff needs a price for each start, and its starts in order")
 
 
+class TeamPolicy(Value, frozen=True):
+    """What the operator allows a team. Its models' own weights only rank them among themselves."""
+
+    name: str
+    # The most workers that its updates may use at once. None: no limit.
+    workers: Count | None = None
+    weight: Amount = 1.0
+    # The largest weight among its models. A request of that weight or more gets the team's `weight`.
+    heaviest: Annotated[float, Meta(gt=0, le=LARGEST)] = 1.0
+
+
 class ModelPolicy(Value, frozen=True):
     """What the scheduler needs to know of a model. It holds no command and no path."""
 
@@ -120,6 +131,7 @@ class ModelPolicy(Value, frozen=True):
     has_data: bool = False
     # The id of its recipe on the scheduler's machine. A worker whose own differs gets none of its updates.
     recipe: str = ""
+    team: TeamPolicy | None = None
 
 
 class Hardware(Value, frozen=True):

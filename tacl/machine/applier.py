@@ -6,7 +6,7 @@ from tacl.core.events import GuaranteeProposed, Pinned, ReserveProposed, ResizeP
 from tacl.core.instructions import Instruction, Replan
 from tacl.estimates import outlook
 from tacl.estimates.modes import Needs
-from tacl.machine import legs, updates
+from tacl.machine import legs, teams, updates
 from tacl.machine.state import State, Update, Worker
 
 
@@ -52,6 +52,8 @@ def objection(state: State, event: StartProposed) -> str | None:
         return "not waiting"
     if (update.trial and event.kind != "borrowed") or (event.kind == "borrowed" and event.packed):
         return "wrong kind of leg"
+    if update.attempt is None and teams.is_at_limit(state, update):
+        return "team at its limit"
     if not update.alone or event.merge:
         lane = [] if update.alone else state.models[update.model].lane
         if lane[: 1 + len(event.merge)] != [update.id, *event.merge]:

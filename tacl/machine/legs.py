@@ -6,7 +6,7 @@ from tacl.core.domain import Leg
 from tacl.core.events import StartProposed
 from tacl.core.instructions import Instruction, Measure, Order, Pin, Send, StopLeg
 from tacl.estimates import outlook
-from tacl.machine import occupancy
+from tacl.machine import occupancy, teams
 from tacl.machine.state import Attempt, State, Update
 
 
@@ -31,6 +31,7 @@ def begin(state: State, update: Update, attempt_id: str, start: StartProposed) -
     now_s = state.now_s
     attempt = update.attempt = Attempt(leg, first.worker_class, now_s, now_s, now_s, slowed_at_s=now_s)
     state.attempts[attempt_id] = update.id
+    teams.count(state, update, 1)
     update.sealed, update.phase = True, "running" if update.pinned else "pinning"
     _take_terms(state, update, attempt, start)
     return outstanding(state, update)

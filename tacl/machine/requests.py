@@ -8,7 +8,7 @@ from tacl.core.domain import NEVER, REMEMBER_S, Outcome
 from tacl.core.events import Cancelled, Configured, Paused, Requested, TariffChanged
 from tacl.core.instructions import Instruction, Notice, Replan, Settle
 from tacl.estimates import outlook
-from tacl.machine import rentals, updates
+from tacl.machine import rentals, teams, updates
 from tacl.machine.state import Model, Request, State, Update
 
 MAX_OPEN_REQUESTS = 1_000_000
@@ -33,6 +33,7 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
             _retire_profiles(state, name)
         model.policy = policy
     state.costs = event.costs
+    teams.recount(state)
     todo += rentals.configure(state, event.pools)
     early, state.early = state.early, {}
     for arrival_s, request in early.values():
@@ -91,6 +92,9 @@ def needs_config(state: State, now_s: float) -> bool:
 def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction]:
     model = state.models[event.model]
     policy = model.policy
+    team, (weight, penalty) = policy.team, teams.priority_of(policy, event)
+    if team and team.workers and (workers := event.workers or policy.workers) > team.workers:
+        return _refuse(event, f'it needs {workers} workers, and team "{team.name}" may use {team.workers}')
     within_s = policy.within_s if event.within_s is None else event.within_s
     if event.trial:
         # Recipes differ in their times, so no profile is for them.
@@ -102,8 +106,8 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         model=event.model,
         arrival_s=arrival_s,
         due_s=NEVER if within_s is None else arrival_s + within_s,
-        weight=policy.weight if event.weight is None else event.weight,
-        penalty=event.penalty or policy.penalty,
+        weight=weight,
+        penalty=penalty,
         samples=model.usual_samples,
         old_samples=event.old_samples,
         batch=event.batch,

@@ -369,6 +369,8 @@ class State(Struct):
     ended: dict[str, float] = {}
     ended_before: dict[str, float] = {}
     refusals: dict[str, int] = {}
+    # For each team that has a limit, the number of workers that count against it now.
+    team_workers: dict[str, int] = {}
 
     def tally_of(self, work: Request | Update | Stopped) -> Tally:
         model = self.models[work.model]

@@ -10,7 +10,7 @@ from tacl.core.backoff import backoff_s
 from tacl.core.domain import NEVER, CancelCode, Outcome, TrialRun
 from tacl.core.events import Aborted, Concluded, Measured, PinDelayed, RolledBack
 from tacl.core.instructions import Discard, Instruction, Measure, Notice, Replan, Send, Settle, StopLeg
-from tacl.machine import occupancy
+from tacl.machine import occupancy, teams
 from tacl.machine.state import Request, State, Stopped, Update
 
 Status = Literal["published", "candidate", "finished", "failed", "rejected", "cancelled"]
@@ -79,6 +79,7 @@ def release_worker(state: State, update: Update, *, finished: bool = False) -> N
             update.lost_j += 0.0 if finished else attempt.energy.total_j - attempt.saved_j
         occupancy.leave(state, attempt)
         del state.attempts[attempt.leg.attempt]
+        teams.count(state, update, -1)
     update.attempt, update.phase = None, "waiting"
     update.epochs_done = update.checkpoint.epoch if update.checkpoint else 0
 

@@ -14,6 +14,7 @@ from tacl.core.tariff import mean_price
 from tacl.core.units import show_duration
 from tacl.estimates import outlook
 from tacl.estimates.modes import Mode
+from tacl.machine import teams
 from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
 from tacl.views.pools import PoolView, currency_of, pool_views
 
@@ -351,6 +352,10 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
         return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
     if update.trial:
         return "a trial runs only on what live updates leave over"
+    if (limit := teams.limit_of(state, update)) and (forecast is None or teams.is_at_limit(state, update)):
+        why = f'team "{limit[0]}" may use {limit[1]:,} worker{"s" * (limit[1] > 1)} at once, and '
+        in_use = state.team_workers.get(limit[0], 0)
+        return why + (f"uses {in_use:,}" if teams.is_at_limit(state, update) else "its more urgent updates go first")
     if forecast and forecast.held:
         return _why_held(state, forecast, modes)
     if update.reserved and update.workers > 1:

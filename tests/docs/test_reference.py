@@ -9,6 +9,7 @@ from manual import page
 from tacl.bus.messages import Heartbeat, Quality
 from tacl.config import _MainFile
 from tacl.config.model import ModelConfig
+from tacl.config.team import TeamConfig
 from tacl.core.domain import Outcome
 from tacl.core.events import Event
 from tacl.core.instructions import Order
@@ -22,7 +23,7 @@ def keys(info):
 
 
 def test_the_config_page_has_every_key():
-    real = {key for kind in (_MainFile, ModelConfig) for key in keys(inspect.type_info(kind))}
+    real = {key for kind in (_MainFile, TeamConfig, ModelConfig) for key in keys(inspect.type_info(kind))}
     # A key is explained in a row or a section of its own, or else in the line that opens one.
     places = re.findall(r"^(?:\|[^|]*|#.*|`.*)", page("config"), re.MULTILINE)
     assert not real - set(re.findall(r"`\[?(\w+)", " ".join(places)))
