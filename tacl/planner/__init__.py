@@ -1,16 +1,19 @@
 """Decides when and where each update runs. It is pure: time arrives in the calls, and randomness comes from a seed."""
 
+from functools import cache
+
 from tacl.core.domain import Costs, Hardware, Penalty, Tariff, WorkerInfo
 from tacl.core.events import Proposal
 from tacl.estimates.modes import Mode
 from tacl.machine.state import State
+from tacl.planner.kernels.jit import compiling, is_compiling
 from tacl.planner.observation import Bound, ClassInfo, ClusterInfo, Observation, UpdateInfo, observe
 from tacl.planner.options import Options
 from tacl.planner.planner import Planner
 from tacl.planner.prices import FEWEST
 from tacl.planner.shard import PlannedLeg
 
-__all__ = ["AnnealingPolicy", "Observation", "Options", "PlannedLeg", "Planner", "observe", "warm_up"]
+__all__ = ["AnnealingPolicy", "Observation", "Options", "PlannedLeg", "Planner", "is_compiling", "observe", "warm_up"]
 
 # The published TA-CLM method, which runs each update in one leg and merges no requests.
 WHOLE = Options(legs=False, merging=False, penalty=Penalty("exponential"))
@@ -34,6 +37,7 @@ class AnnealingPolicy:
         return self.planner.wake_s
 
 
+@cache
 def warm_up() -> None:
     """Compile every kernel, or load it from numba's cache, by planning a few made-up updates."""
     bound, mode = Bound(0.0, 10.0, 1.0, Penalty()), Mode("any", None, 1.0, 1.0, 0.0, 0.0, 0.0)
@@ -43,7 +47,7 @@ def warm_up() -> None:
     updates: dict[str, UpdateInfo | None] = dict.fromkeys(map(str, range(FEWEST)), update)
     planner = Planner()
     worker = WorkerInfo("any", "any", Hardware("any", "cpu", 1.0))
-    planner.absorb(
-        Observation(0.0, updates, {}, ClusterInfo({"any": 1}, Costs(), Tariff(), {"any": ClassInfo(worker, [worker])}))
-    )
-    planner.proposals(0.0)
+    cluster = ClusterInfo({"any": 1}, Costs(), Tariff(), {"any": ClassInfo(worker, [worker])})
+    with compiling():
+        planner.absorb(Observation(0.0, updates, {}, cluster))
+        planner.proposals(0.0)

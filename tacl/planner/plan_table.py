@@ -6,7 +6,7 @@ import numpy as np
 
 from tacl.estimates.modes import Mode
 from tacl.planner import penalties
-from tacl.planner.kernels.tables import DEPARTURE, INF, JOB, NONE, WORKER, Plan, Row, Table, allocate
+from tacl.planner.kernels.arrays import DEPARTURE, INF, JOB, NONE, WORKER, Plan, Row, Table, allocate
 from tacl.planner.merging import ArrivalGaps
 from tacl.planner.observation import ClusterInfo, RunningLeg, UpdateInfo
 from tacl.planner.options import Options
@@ -52,7 +52,7 @@ class PlanTable:
         renewed = known is None or known.modes != update.modes or self._clusters[name] is not cluster
         if known is None or renewed or known.all_samples != update.all_samples or update.placement or known.placement:
             self._put_modes(rows[0], update, cluster)
-        held = self.place_of(update.running.mode) if update.running else (NONE, NONE)
+        running_at = self.place_of(update.running.mode) if update.running else (NONE, NONE)
         entry = self.plan.jobs[rows[0]]
         if known and not update.sealed and entry["sealed"]:  # The start that was proposed has not happened.
             self.plan.jobs["sealed"][self.followers(rows[0])] = False
@@ -62,22 +62,22 @@ class PlanTable:
         movable = update.movable and self.options.legs and not update.unknown
         movable = movable and (update.running is None or update.running.mode in update.modes)
         entry["epochs_done"], entry["startable"], entry["sealed"] = update.epochs_done, update.waiting, update.sealed
-        if update.running and entry["held_class"] == NONE and entry["leg_count"]:
+        if update.running and entry["running_class"] == NONE and entry["leg_count"]:
             # The update started earlier than planned. Its first planned leg must go on from here, or it would be paused
             # at once.
             first = self.plan.legs[rows[0], 0]
-            first["stays"] = (first["worker_class"], first["level"]) == held
-        entry["movable"], (entry["held_class"], entry["held_level"]) = movable, held
+            first["stays"] = (first["worker_class"], first["level"]) == running_at
+        entry["movable"], (entry["running_class"], entry["running_level"]) = movable, running_at
         if update.sealed:
             entry["joined"] = False
         if update.running:
             boundary_epoch = update.epochs_done + 1 if movable else update.running.until_epoch
             self._put_running(entry, update.running, boundary_epoch, update, now_s)
-            entry["held_parts"] = self._parts(update, update.running.mode, cluster)
+            entry["running_parts"] = self._parts(update, update.running.mode, cluster)
         else:
             entry["switched"] = entry["must_pause"] = False
         if not update.waiting:
-            entry["gather_s"] = -INF
+            entry["gang_ready_s"] = -INF
 
     def _put_costs(self, rows: list[int], update: UpdateInfo, cluster: ClusterInfo, price: float) -> None:
         """Write the update's bounds, penalties and charges."""
@@ -97,12 +97,14 @@ class PlanTable:
             entry["arrival_s"], entry["epochs"] = bound.arrival_s, update.epochs
             if row != rows[0]:
                 entry["sealed"] = entry["joined"] = True
-        entry["samples"], entry["worth"] = update.samples, price * least_j
+        entry["samples"], entry["least_cost"] = update.samples, price * least_j
         entry["leg_fee"] = price * least_j * penalties.LEG_SHARE
         if update.unknown:
-            entry["haste"] = max(late.per_s, 1e3 * price * penalties.WAITING_W)
+            entry["wait_rate"] = max(late.per_s, 1e3 * price * penalties.WAITING_W)
         else:
-            entry["haste"] = price * penalties.WAITING_W if least_j < penalties.TRIVIAL_J and self.options.live else 0.0
+            entry["wait_rate"] = (
+                price * penalties.WAITING_W if least_j < penalties.TRIVIAL_J and self.options.live else 0.0
+            )
         if self.options.merging and self.options.live and not update.sealed:
             merge_chance = self.gaps.merge_chance(update, late.due_s - bound.arrival_s)
             entry["merge_saving"] = price * merge_chance.saving_j
@@ -146,7 +148,7 @@ class PlanTable:
         if not (entry["switched"] and entry["boundary_epoch"] == boundary_epoch):
             entry["boundary_epoch"], entry["boundary_s"], entry["switched"] = boundary_epoch, boundary_s, False
         entry["until_epoch"], entry["epoch_s"] = until_epoch, max(mode.epoch_s / speed, SHORTEST_EPOCH_S)
-        entry["pad"], entry["seen_s"] = penalties.MARGIN_SIGMAS * mode.scatter, now_s
+        entry["margin_rate"], entry["seen_s"] = penalties.MARGIN_SIGMAS * mode.scatter, now_s
 
     def place_of(self, mode: Mode) -> tuple[int, int]:
         """The indices of a mode's class and power limit."""
@@ -164,8 +166,8 @@ class PlanTable:
         row = self._free_rows.pop()
         self.plan.jobs[row] = BLANK
         entry = self.plan.jobs[row]
-        entry["used"], entry["before"], entry["after"], entry["held_class"] = True, NONE, NONE, NONE
-        entry["gather_s"] = -INF
+        entry["used"], entry["before"], entry["after"], entry["running_class"] = True, NONE, NONE, NONE
+        entry["gang_ready_s"] = -INF
         self.names[row] = name
         return row
 

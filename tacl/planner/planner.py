@@ -9,7 +9,7 @@ from tacl.core.domain import NEVER, Costs, Tariff
 from tacl.core.events import Proposal, ResizeProposed
 from tacl.estimates.modes import Mode
 from tacl.planner.horizon import Horizon
-from tacl.planner.kernels.tables import Table
+from tacl.planner.kernels.arrays import Table
 from tacl.planner.merging import ArrivalGaps
 from tacl.planner.observation import ClusterInfo, Observation, UpdateInfo
 from tacl.planner.options import Options

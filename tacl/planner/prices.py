@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
+from tacl.planner.kernels.arrays import INF, Table
 from tacl.planner.kernels.jit import entry_point, kernel
-from tacl.planner.kernels.tables import INF, Table
 
 # Prices come from the last REMEMBERED requests, and are zero until there have been FEWEST.
 REMEMBERED, FEWEST = 128, 8
@@ -53,9 +53,13 @@ def _cheapest_mix(takes_s: Table, joules: Table, bound_s: float, prices: Table, 
 
 
 @entry_point
-def adjust(takes_s: Table, joules: Table, bounds_s: Table, had_s: Table, prices: Table, step_w: float) -> None:
-    """Raise the price of each class that is over-used and lower the others', in shrinking steps. Prices are watts."""
-    used_s = np.zeros(len(prices))
+def adjust(
+    takes_s: Table, joules: Table, bounds_s: Table, had_s: Table, prices: Table, step_w: float, used_s: Table
+) -> None:
+    """Raise the prices of the classes that are over-used and lower the others, in shrinking steps.
+
+    Prices are in watts, `had_s` is each class's worker-seconds, and `used_s` is scratch space.
+    """
     for done in range(ROUNDS):
         for worker_class in range(len(prices)):
             used_s[worker_class] = 0.0
@@ -100,8 +104,17 @@ class ClassPrices:
         span_s = count * max(gaps_s.mean(), 0.5 * (gaps_s @ gaps_s) / max(gaps_s.sum(), 1e-9))
         typical_w = joules.min(axis=1).sum() / max(takes_s.min(axis=1).sum(), 1e-9)
         self._gap_s, self.ramp_s = span_s / count, max(RAMP_BOUNDS * bound_s, 1e-3)
+        used_s = np.empty(len(capacities))
         for load, prices in zip((*LOADS, RUSH), self._by_load, strict=True):
-            adjust(takes_s, joules, bounds_s, capacities * (max(span_s, bound_s / 4) / load), prices, 0.1 * typical_w)
+            adjust(
+                takes_s,
+                joules,
+                bounds_s,
+                capacities * (max(span_s, bound_s / 4) / load),
+                prices,
+                0.1 * typical_w,
+                used_s,
+            )
         usual_w, rush_w = self._by_load[:-1].mean(axis=0), self._by_load[-1]
         # The lowest price that a request can pay at the highest usual load. It is 0 while some class has room.
         busy_w = self._by_load[-2]

@@ -10,9 +10,9 @@ from tacl.core.events import ResizeProposed
 from tacl.estimates.modes import Mode
 from tacl.planner.horizon import is_brief
 from tacl.planner.kernels import search
+from tacl.planner.kernels.arrays import DEPARTURE, EPS_S, INF, J_PER_KWH, NONE, Table, tariff_table
 from tacl.planner.kernels.costs import ON_TIME_S, epoch_s_of
 from tacl.planner.kernels.jit import MODULUS
-from tacl.planner.kernels.tables import DEPARTURE, EPS_S, INF, J_PER_KWH, NONE, Table, tariff_table
 from tacl.planner.merging import ArrivalGaps
 from tacl.planner.observation import ClusterInfo, UpdateInfo
 from tacl.planner.options import Options
@@ -71,6 +71,7 @@ class Shard:
         plan = self.table.plan = self.table.plan._replace(tariff=tariff)
         plan.classes["capacity"], context = capacities, plan.context[0]
         context["overhead_s"], starts_s = cluster.costs.overhead_s, tariff["start_s"]
+        context["least_price"], context["most_price"] = tariff["price"].min(), tariff["price"].max()
         context["steps_per_s"] = (len(tariff) - 2) / (starts_s[-1] - starts_s[1]) if len(tariff) > 2 else 0.0
         self.move_budget += ARRIVAL_MOVES
 
@@ -134,8 +135,8 @@ class Shard:
         context, used = plan.context[0], plan.jobs["used"]
         if not context["leader_count"]:
             return
-        worth = float(plan.jobs["worth"][used].mean())
-        hot = START_TEMPERATURE * worth
+        mean_cost = float(plan.jobs["least_cost"][used].mean())
+        hot = START_TEMPERATURE * mean_cost
         if reheat:
             hot = max(10 * hot, REHEAT_START * context["penalty"] / context["leader_count"])
         state = [plan.jobs.view(np.uint8), plan.legs.view(np.uint8)]
@@ -143,7 +144,8 @@ class Shard:
         least, best = self.cost, [part.copy() for part in state]
         for share, moves in stages:
             cold = max(
-                END_TEMPERATURE * worth, REHEAT_END * context["penalty"] / context["leader_count"] if reheat else 0.0
+                END_TEMPERATURE * mean_cost,
+                REHEAT_END * context["penalty"] / context["leader_count"] if reheat else 0.0,
             )
             shifting = 0.9 if not self.options.legs else 0.3 if context["penalty"] > 0 else 0.05
             shifts, rebuilds = int(SHIFTS_PER_MOVE * shifting * moves), int((1 - shifting) * moves) + 1
@@ -166,14 +168,14 @@ class Shard:
         self.wake_s = float(plan.context[0]["wake_s"])
         if not len(rows) and not queued_on:
             return [], []
-        running = jobs["held_class"][rows] != NONE
+        running = jobs["running_class"][rows] != NONE
         resizes, rows = [self._resize(row) for row in rows[running].tolist()], rows[~running]
         slots = np.zeros(len(jobs), np.int64)
         if queued_on:
             slots = (plan.legs["stays"][:, 0] & (jobs["leg_count"] > 0)).astype(np.int64)
             classes = plan.legs["worker_class"][np.arange(len(jobs)), slots]
             listed = np.array([name in queued_on for name in self.table.class_names])[classes]
-            free = jobs["used"] & (jobs["before"] == NONE) & (jobs["startable"] | (jobs["held_class"] != NONE))
+            free = jobs["used"] & (jobs["before"] == NONE) & (jobs["startable"] | (jobs["running_class"] != NONE))
             rows = np.union1d(rows, np.flatnonzero(free & listed & (jobs["leg_count"] > slots)))
         return resizes, self._next_legs(rows, slots[rows]) if len(rows) else []
 
@@ -186,19 +188,19 @@ class Shard:
         )
         rises_s = starts_s[(starts_s > now_s) & (prices > now + SAME_PRICE * abs(now))]
         later = (jobs["merge_saving"] > 0) | (now > then + SAME_PRICE * np.abs(then))
-        gather_s = np.where(jobs["gather_class"] == legs["worker_class"], jobs["gather_s"], now_s)
-        opens_s = np.maximum(plan.classes["open_s"][legs["worker_class"]], np.maximum(gather_s, now_s))
-        due = (legs["start_s"] <= opens_s + EPS_S) & (legs["floor_s"] <= now_s + EPS_S)
+        gang_ready_s = np.where(jobs["gang_class"] == legs["worker_class"], jobs["gang_ready_s"], now_s)
+        opens_s = np.maximum(plan.classes["open_s"][legs["worker_class"]], np.maximum(gang_ready_s, now_s))
+        due = (legs["start_s"] <= opens_s + EPS_S) & (legs["not_before_s"] <= now_s + EPS_S)
         next_legs = []
         for row, leg, own, is_due, on_purpose in zip(
             rows.tolist(),
             legs[["worker_class", "level", "epochs", "start_s", "end_s"]].tolist(),
-            jobs[["slack_s", "penalty", "joined_samples", "held_class", "after"]].tolist(),
+            jobs[["slack_s", "penalty", "joined_samples", "running_class", "after"]].tolist(),
             due.tolist(),
-            (~due & (later | (legs["floor_s"] > now_s))).tolist(),
+            (~due & (later | (legs["not_before_s"] > now_s))).tolist(),
             strict=True,
         ):
-            (number, level, epochs, start_s, end_s), (slack_s, penalty, joined_samples, held_class, after) = leg, own
+            (number, level, epochs, start_s, end_s), (slack_s, penalty, joined_samples, running_class, after) = leg, own
             name, key = table.names[row], (table.class_names[number], table.limits[number][level])
             update = table.updates[name]
             mode = next(mode for mode in update.modes if mode[:2] == key)
@@ -217,7 +219,7 @@ class Shard:
                     due=is_due,
                     late=penalty > 0,
                     on_purpose=on_purpose,
-                    moving=held_class != NONE,
+                    moving=running_class != NONE,
                 )
             )
         return next_legs
@@ -252,8 +254,8 @@ class Shard:
         """Set when a waiting update's workers can all be free. Returns whether that time has changed much."""
         job = self.table.plan.jobs[self.table.rows[name][0]]
         now_s, number = self.table.plan.context[0]["now_s"], self.table.class_names.index(worker_class)
-        before_s = max(job["gather_s"], now_s) if job["gather_class"] == number else now_s
-        job["gather_class"], job["gather_s"] = number, until_s if until_s > now_s else -INF
+        before_s = max(job["gang_ready_s"], now_s) if job["gang_class"] == number else now_s
+        job["gang_class"], job["gang_ready_s"] = number, until_s if until_s > now_s else -INF
         return bool(abs(max(until_s, now_s) - before_s) > 0.1 * (max(until_s, before_s) - now_s) + 1.0)
 
     def _resize(self, row: int) -> ResizeProposed:
@@ -261,19 +263,19 @@ class Shard:
         job, leg = plan.jobs[row], plan.legs[row, 0]
         stays = job.leg_count > 0 and leg.stays
         job.until_epoch = job.boundary_epoch + (leg.epochs if stays else 0)
-        if stays and leg.level != job.held_level:
-            job.held_level, job.switched = leg.level, True
+        if stays and leg.level != job.running_level:
+            job.running_level, job.switched = leg.level, True
             job.epoch_s = epoch_s_of(job, plan.modes[row, leg.worker_class, leg.level])
-        limit = self.table.limits[job.held_class][job.held_level]
+        limit = self.table.limits[job.running_class][job.running_level]
         return ResizeProposed(self.table.names[row], int(job.until_epoch), limit)
 
     def forecast(self, name: str) -> tuple[float, float, str] | None:
         plan, row = self.table.plan, self.table.leader(name)
         job, leg = plan.jobs[row], plan.legs[row, 0]
-        if job.end_s == NEVER or not (job.leg_count or job.held_class != NONE):
+        if job.end_s == NEVER or not (job.leg_count or job.running_class != NONE):
             return None
-        if job.held_class != NONE:
-            return float(plan.context[0].now_s), float(job.end_s), self.table.class_names[job.held_class]
+        if job.running_class != NONE:
+            return float(plan.context[0].now_s), float(job.end_s), self.table.class_names[job.running_class]
         return float(leg.start_s), float(job.end_s), self.table.class_names[leg.worker_class]
 
     def legs_of(self, leader: int) -> list[PlannedLeg]:

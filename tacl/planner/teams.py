@@ -24,7 +24,8 @@ class _Team:
 
     def choose(self, now_s: float) -> dict[str, UpdateInfo]:
         """Every waiting update as the plan should see it. The most urgent get the room that the team has left."""
-        room, admitted, queued = self.limit - sum(self.running.values()), {}, {}
+        room = self.limit - sum(self.running.values())
+        admitted, queued = dict[str, UpdateInfo](), dict[str, UpdateInfo]()
         for name, update in sorted(self.waiting.items(), key=lambda item: _urgency(item[1], now_s)):
             # A gang keeps the room that it waits for, or smaller updates would pass it for ever.
             room -= update.width if update.width <= self.limit else 0

@@ -9,8 +9,8 @@ import pytest
 from planning import checked_cost, energy_cost, job_of, planned, problem_of, random_problem
 from tacl.estimates.modes import Mode
 from tacl.planner import prices
-from tacl.planner.kernels import costs, insertion, rebuild, search, settle, shift, windows
-from tacl.planner.kernels.tables import INF, NONE
+from tacl.planner.kernels import costs, insertion, rebuild, repair, search, shift, windows
+from tacl.planner.kernels.arrays import INF, NONE
 
 
 def shard_of(planner):
@@ -77,7 +77,7 @@ def test_each_move_keeps_its_books_and_its_allowance(seed):
     for move in range(60):
         before, allowance = search.sweep(plan, 0.0, 0, 0), [0.0, 1e9][move % 2]
         if move % 3:
-            settle.book_all(plan)
+            repair.book_all(plan)
             rebuild.rebuild(plan, allowance, NONE)
             assert marks_of(plan) == plain_marks(plan)
         elif not plan.classes["uneven"].all():
@@ -101,7 +101,7 @@ def one_hole(seed):
     planner = planned(problem, 100)
     shard, plan = shard_of(planner)
     row = shard.table.rows[Random(seed).choice(list(problem.updates))][0]
-    job, hole = plan.jobs[row], plan.holes[0]
+    job, hole = plan.jobs[row], plan.insertions[0]
     job.leg_count, job.movable = 0, True
     plan.classes["surcharge"] = 0.0
     for each in plan.classes:
@@ -157,7 +157,7 @@ def test_a_leg_gets_the_first_start_at_which_its_size_fits_throughout(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_insertion_finds_the_best_of_all_one_and_two_legs_that_are_in_time(seed):
     plan, job, hole = one_hole(seed)
-    assert insertion.fill(plan, hole, 0.0, INF)
+    assert insertion.insert(plan, hole, 0.0, INF)
     offered, least = plan.windows[: hole.window_count], math.inf
     for one in offered:
         for two in offered:
@@ -181,7 +181,7 @@ def test_the_epoch_under_way_is_estimated_as_by_counting(seed):
     job.until_epoch, job.epoch_s, context.now_s = 12, rng.uniform(1, 9), rng.uniform(45, 110)
     while end_s <= context.now_s and epoch < 12:
         epoch, end_s = epoch + 1, end_s + job.epoch_s
-    settle.advance(context, job)
+    repair.advance(context, job)
     assert (job.boundary_epoch, job.boundary_s) == (epoch, pytest.approx(end_s))
     assert job.ready_s > context.now_s
 
@@ -204,6 +204,6 @@ def test_a_class_is_priced_at_the_saving_of_the_last_request_that_it_can_take(se
     joules = np.column_stack([100 - savings_j, np.full(100, INF), np.full(100, 100.0), np.full(100, INF)])
     watts = np.zeros(2)
     for _ in range(10):
-        prices.adjust(takes_s, joules, np.full(100, 5.0), np.array([50.0, 1000.0]), watts, 10.0)
+        prices.adjust(takes_s, joules, np.full(100, 5.0), np.array([50.0, 1000.0]), watts, 10.0, np.zeros(2))
     ranked = sorted(savings_j)
     assert ranked[47] < watts[0] < ranked[52] and watts[1] == 0

@@ -1,7 +1,9 @@
 """The planner with the real state machine: in the simulator, and fed by hand with what only happens live."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
@@ -12,6 +14,7 @@ from driver import Driver
 from tacl.core.domain import NEVER, Hardware, Tariff
 from tacl.core.events import Concluded, Pinned, ProfileGiven, StartProposed, WorkerLeft
 from tacl.planner import AnnealingPolicy, Planner, horizon, observe
+from tacl.planner.kernels.jit import compiling, is_compiling
 from tacl_ops import cli
 from tacl_ops.simulator.engine import simulate
 from tacl_ops.simulator.folder import write_scenario
@@ -218,3 +221,19 @@ def test_a_backlog_holds_up_neither_an_urgent_request_nor_another_class():
     live.planner.absorb(observe(live.state, {"urgent", "elsewhere"}))
     live.planner.improve()
     assert {start.update for start in live.planner.proposals(live.now_s)} == {"urgent", "elsewhere"}
+
+
+class InsertionOnly(AnnealingPolicy):
+    """The scheduler's planner while it is being compiled."""
+
+    def __init__(self):
+        super().__init__()
+        self.planner.improve = partial(self.planner.improve, moves=0)
+
+
+def test_while_another_thread_compiles_the_plain_kernels_make_the_same_plans():
+    day = small_day(model=lambda row: row.profile)
+    day = replace(day, tariff=Tariff((0.0, 2000.0, 4000.0), (1.0, -0.1, 0.5)))
+    with ThreadPoolExecutor(1) as other, compiling():
+        assert other.submit(is_compiling).result() and not is_compiling()
+        assert other.submit(simulate, day, InsertionOnly()).result() == simulate(day, InsertionOnly())

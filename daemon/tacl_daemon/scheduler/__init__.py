@@ -20,6 +20,8 @@ from tacl_daemon.web import Site
 from tacl_daemon.web.backend import Backend
 
 RETRY_S = 0.25
+# Long enough to load the compiled planner from its cache. A first start leads while it is still compiling.
+LOAD_PLANNER_S = 2.0
 
 log = structlog.get_logger()
 
@@ -39,8 +41,9 @@ def _serve(bus: Bus, live_config: LiveConfig, metrics: Metrics, site: Site, stop
     config = live_config.config
     store_tasks, source = StoreTasks(config, bus), Log(bus.connection)
     threading.Thread(target=live_config.follow, args=(stop, store_tasks.releases.reconfigure), daemon=True).start()
-    # Before taking the lease, so that no request ever waits for the compiler.
-    planner.warm_up()
+    compiler = threading.Thread(target=planner.warm_up, daemon=True)
+    compiler.start()
+    compiler.join(LOAD_PLANNER_S)
     recovery = Recovery(source)
     said, lease = "", Lease(bus.connection, config.scheduler.lease)
     while not stop.is_set():

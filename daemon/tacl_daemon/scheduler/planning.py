@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from tacl.core.events import Event
-from tacl.planner import Observation, Planner
+from tacl.planner import Observation, Planner, is_compiling
 from tacl.views.scheduler import Forecast
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.forecasts import forecasts_of
@@ -50,7 +50,8 @@ class Planning:
             with self._metrics.planning.time() if news or searching else nullcontext():
                 if news:
                     planner.absorb(news)
-                searching = planner.improve()
+                # Until the kernels are compiled, updates are only inserted into the plan. Annealing would be too slow.
+                searching = planner.improve(moves=0) if is_compiling() else planner.improve()
                 proposals = planner.proposals(self._now_s())
             self._propose(proposals)
             self._forecast(planner)

@@ -1,5 +1,7 @@
 """The two daemons, each on its own."""
 
+import os
+
 from tacl_ops.cli.options import ConfigPath
 from tacl_ops.cli.signals import until_signalled
 
@@ -13,9 +15,12 @@ def scheduler(config: ConfigPath = None) -> None:
     logs.configure("scheduler")
     loaded, stop = load(config), until_signalled()
     require_own_pool(loaded)
+    from tacl.planner import is_compiling
     from tacl_daemon import scheduler
 
     scheduler.run(loaded, stop)
+    if is_compiling():
+        os._exit(0)  # A normal exit would free the compiler's memory while its thread still uses it.
 
 
 def watch(config: ConfigPath = None) -> None:

@@ -47,7 +47,7 @@ def simulate(
     if names.keys() & {"tacl", "whole"}:
         from tacl.planner import warm_up
 
-        with errors.status("Loading the planner. Its first run compiles it, which can take a minute."):
+        with errors.status("Loading the planner. Its first run compiles it, which takes a few seconds."):
             warm_up()
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         bars = {name: progress.add_task(escape(name), total=len(scenario.requests)) for name in names}

@@ -138,17 +138,17 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
                 redis_retry_s = time.monotonic() + REDIS_PAUSE_S
             for part in parts:
                 part.keep_alive(starting=not watching or time.monotonic() - began_s < STARTUP_S)
-            # A bound runs from its trigger, so the watcher waits until the planner is compiled.
+            # A bound runs from its trigger, so the watcher waits until the scheduler leads.
             if not watching and _has_leader(bus):
                 start("watch")
                 began_s, watching = time.monotonic(), True
                 log.info("tacl is up", models=", ".join(config.models), store=config.store)
             elif not watching and time.monotonic() > slow_s:
-                log.info("waiting for the scheduler, whose first start compiles the planner")
+                log.info("waiting for the scheduler")
                 slow_s = float("inf")
         log.info("stopping")
         if not watching:
-            parts[0].kill()  # It has nothing to hand over, and would first finish compiling.
+            parts[0].kill()  # The scheduler does not lead yet, so it has nothing to hand over.
 
 
 def _claim(config: Config, stack: ExitStack) -> None:

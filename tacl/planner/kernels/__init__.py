@@ -1,1 +1,1 @@
-"""The compiled parts of the annealer, and the arrays that they work on."""
+"""The compiled parts of the annealer. `arrays` defines their data and words, and `search` has the entry points."""

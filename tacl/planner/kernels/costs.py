@@ -1,21 +1,21 @@
-"""What the search minimises: energy at the tariff and lateness, plus charges that stand for the unknown future."""
+"""What the search minimises: energy at the tariff and lateness, plus charges that stand for future requests."""
 
 import math
 
+from tacl.planner.kernels.arrays import INF, NONE, WORKER, Plan, Row, Table
 from tacl.planner.kernels.jit import kernel
-from tacl.planner.kernels.tables import INF, NONE, WORKER, Plan, Row, Table
 
 ON_TIME_S = 1e-3
 SHORTEST_LEG_S = 1e-4
 # Past this the exponential penalty goes on along its tangent.
 LARGEST_EXPONENT = 20.0
-# Lateness gets dearer by its own rate each time this many bounds have gone by, so that no request waits for ever.
+# An overdue request's cost per second rises by its first value every this many bounds, so none waits for ever.
 AGEING_BOUNDS = 10.0
 
 
 @kernel
 def step_at(context: Row, tariff: Table, at_s: float) -> int:
-    """The tariff's step in force. Most tariffs have even steps, so it is guessed before it is searched for."""
+    """The index of the tariff's step at that time. Most tariffs have even steps, so a guess is tried first."""
     low, high = 0, len(tariff) - 1
     if at_s >= tariff[high].start_s:
         return high
@@ -33,13 +33,14 @@ def step_at(context: Row, tariff: Table, at_s: float) -> int:
 
 @kernel
 def _spent(context: Row, tariff: Table, at_s: float) -> float:
+    """The cost of drawing one watt from the tariff's start until that time."""
     step = tariff[step_at(context, tariff, at_s)]
     return float(step.spent + step.price * (at_s - step.start_s))
 
 
 @kernel
 def _ramped_s(context: Row, at_s: float) -> float:
-    """Seconds from now, each counted by how likely a request that is yet to come would want it."""
+    """The seconds from now until then, each weighted by how likely a future request is to want it."""
     ahead_s = at_s - context.now_s
     rising_s = min(ahead_s, context.ramp_s)
     return float(ahead_s - rising_s + 0.5 * rising_s * rising_s / context.ramp_s)
@@ -52,6 +53,13 @@ def running_cost(context: Row, tariff: Table, watts: float, class_price: float, 
     else:
         per_watt = _spent(context, tariff, end_s) - _spent(context, tariff, start_s)
     return float(watts * per_watt + class_price * (_ramped_s(context, end_s) - _ramped_s(context, start_s)))
+
+
+@kernel
+def least_rate(context: Row, watts: float, class_price: float, from_s: float) -> float:
+    """A lower bound on `running_cost` per second, from that time on."""
+    ramp = min((from_s - context.now_s) / context.ramp_s, 1.0)
+    return float(min(watts * context.least_price, watts * context.most_price) + class_price * ramp)
 
 
 @kernel
@@ -69,7 +77,7 @@ def _lateness_cost(context: Row, job: Row, late_s: float) -> float:
 
 @kernel
 def penalty(context: Row, jobs: Table, leader: int, end_s: float, margin_s: float) -> float:
-    """Every request of the group keeps its own bound. Using up the margin costs up to half of missing it."""
+    """The lateness cost of all requests in the leader's group. Using up the margin costs up to half a miss."""
     if end_s + margin_s <= jobs[leader].first_due_s + ON_TIME_S:
         return 0.0
     cost, row = 0.0, leader
@@ -86,32 +94,32 @@ def penalty(context: Row, jobs: Table, leader: int, end_s: float, margin_s: floa
 
 
 @kernel
-def _still_alone(newest: Row, at_s: float) -> float:
-    """The chance that the model's next request has not come by then."""
+def _no_request_by(newest: Row, at_s: float) -> float:
+    """The chance that the model's next request has not come by that time."""
     waited_s = min(max(at_s - newest.arrival_s, 0.0), newest.longest_gap_s)
     return float(1 - newest.merge_odds * waited_s / (waited_s + newest.gap_s))
 
 
 @kernel
-def hopes_to_merge(jobs: Table, leader: int) -> bool:
+def expects_merge(jobs: Table, leader: int) -> bool:
     newest = jobs[jobs[leader].last]
     return bool(newest.merge_saving > 0 and newest.after == NONE and not newest.sealed)
 
 
 @kernel
 def starting_cost(context: Row, jobs: Table, leader: int, start_s: float) -> float:
-    """Starting late tries the user's patience; starting early gives up a merge that might have come."""
+    """The charge for waiting until `start_s`, plus the expected saving of the merge that starting then gives up."""
     job = jobs[leader]
-    cost = job.haste * (start_s - context.now_s)
-    if hopes_to_merge(jobs, leader):
+    cost = job.wait_rate * (start_s - context.now_s)
+    if expects_merge(jobs, leader):
         newest = jobs[job.last]
-        cost += newest.merge_saving * _still_alone(newest, start_s) / _still_alone(newest, context.now_s)
+        cost += newest.merge_saving * _no_request_by(newest, start_s) / _no_request_by(newest, context.now_s)
     return float(cost)
 
 
 @kernel
 def epoch_s_of(job: Row, mode: Row) -> float:
-    """For the leader's whole group; infinite where that cannot run."""
+    """The time of one epoch for the leader's whole group. It is infinite if the group cannot run in this mode."""
     if not mode.usable or job.joined_samples > mode.spare_samples:
         return INF
     return float(mode.epoch_s + mode.sample_s * job.joined_samples)
@@ -119,8 +127,8 @@ def epoch_s_of(job: Row, mode: Row) -> float:
 
 @kernel
 def lead_s_of(job: Row, mode: Row, slot: int) -> float:
-    """What a leg on a new worker takes besides its epochs."""
-    return float(mode.handover_s if slot > 0 or job.epochs_done > 0 or job.held_class != NONE else mode.startup_s)
+    """The start-up or handover time of a leg on a new worker."""
+    return float(mode.handover_s if slot > 0 or job.epochs_done > 0 or job.running_class != NONE else mode.startup_s)
 
 
 @kernel
@@ -130,7 +138,7 @@ def time_leg(plan: Plan, leader: int, slot: int, start_s: float) -> None:
     mode = plan.modes[leader, leg.worker_class, leg.level]
     takes_s = leg.epochs * epoch_s_of(job, mode) + (0.0 if leg.stays else lead_s_of(job, mode, slot))
     leg.start_s, leg.end_s, leg.parts = start_s, start_s + max(takes_s, SHORTEST_LEG_S), mode.parts
-    leg.margin_s = takes_s * mode.pad + mode.risk_s
+    leg.margin_s = takes_s * mode.margin_rate + mode.risk_s
     price = plan.classes[leg.worker_class].price * mode.parts / WORKER
     leg.cost = running_cost(plan.context[0], plan.tariff, mode.watts, price, start_s, leg.end_s) + mode.rent * takes_s
     if not leg.stays:

@@ -1,45 +1,79 @@
 """How the planner's kernels are compiled, and their seeded randomness."""
 
+import gc
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
 from importlib import import_module
 from inspect import getsource
 from typing import Any, TypeVar, cast
 from zlib import crc32
 
-from numba import njit
+from numba import config, njit
 from numba.extending import register_jitable
 
-from tacl.planner.kernels.tables import Row
+from tacl.planner.kernels.arrays import Row
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 MODULUS = 2**31 - 1
 NO_CACHE = "the planner is compiled at every start, as HOME is not writable; set NUMBA_CACHE_DIR to a folder that is"
-_modules = {__name__, "tacl.planner.kernels.tables"}
+# Without numba's runtime a kernel cannot allocate, but is spared reference counting, which would take most of its time.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
+_modules = {__name__, "tacl.planner.kernels.intrinsics", "tacl.planner.kernels.arrays"}
+# The thread that is inside `compiling`, if any.
+_compiler: threading.Thread | None = None
+_one_compiler = threading.Lock()
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Compile the entry points that this thread calls. Meanwhile, other threads run them as plain Python."""
+    global _compiler
+    with _one_compiler:
+        settings: Any = config
+        usual, collecting = settings.OPT, gc.isenabled()
+        gc.disable()  # The compiler makes millions of objects, and nearly all stay in use.
+        # Higher optimisation levels take longer to compile, and make these kernels no faster.
+        settings.OPT, _compiler = type(usual)(1), threading.current_thread()
+        try:
+            yield
+        finally:
+            settings.OPT, _compiler = usual, None
+            if collecting:
+                gc.enable()
+
+
+def is_compiling() -> bool:
+    """Whether another thread is still compiling, so that kernels run far slower in this one."""
+    return _compiler is not None and _compiler is not threading.current_thread()
 
 
 def entry_point(function: Function) -> Function:
-    """A kernel that Python calls. It is cached on disk, and lets other threads run."""
+    """A kernel that Python calls. Its machine code is cached on disk, and lets other threads run."""
     # numba would notice a change only in the function's own file, so the cache is named after every kernel's source.
     sources = "".join(getsource(import_module(name)) for name in sorted(_modules))
     function.__qualname__ += f"_{crc32(sources.encode()):08x}"
-    compiled = njit(nogil=True, error_model="numpy")(function)
+    compiled = cast(Any, njit)(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     try:
         if hasattr(compiled, "enable_caching"):  # Not under NUMBA_DISABLE_JIT.
             compiled.enable_caching()
     except RuntimeError:
         warnings.warn(NO_CACHE, stacklevel=1)
-    return cast(Function, compiled)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return function(*arguments) if is_compiling() else compiled(*arguments)
+
+    return cast(Function, call)
 
 
 def kernel(function: Function) -> Function:
-    """Compiled into the entry points that use it, and plain Python when called from Python.
-
-    It may not allocate. That spares it numba's reference counting, which would take most of a move's time.
-    """
+    """A function that is compiled into the entry points that use it. Called from Python, it is plain Python."""
     _modules.add(function.__module__)
     jitable: Any = register_jitable
-    return cast(Function, jitable(_nrt=False, error_model="numpy")(function))
+    return cast(Function, jitable(**OPTIONS)(function))
 
 
 @kernel

@@ -1,7 +1,7 @@
-"""A model's requests run in order, in groups that merge."""
+"""A lane is one model's requests. They run in order, and neighbouring ones may merge into a group."""
 
+from tacl.planner.kernels.arrays import INF, NONE, Row, Table
 from tacl.planner.kernels.jit import kernel
-from tacl.planner.kernels.tables import INF, NONE, Row, Table
 
 
 @kernel
@@ -20,7 +20,7 @@ def may_toggle(context: Row, jobs: Table, row: int) -> bool:
 
 @kernel
 def regroup(context: Row, jobs: Table, leader: int) -> None:
-    """Sum up the rows that have joined a leader. For one that runs, `settle.advance` has set `ready_s`."""
+    """Recompute a leader's totals over its group. If it is running, `repair.advance` has set its `ready_s`."""
     job = jobs[leader]
     job.last, job.first_due_s, job.joined_samples = leader, job.due_s, 0.0
     epochs, arrival_s, row = job.epochs, job.arrival_s, job.after
@@ -29,7 +29,7 @@ def regroup(context: Row, jobs: Table, leader: int) -> None:
         job.last, job.first_due_s = row, min(job.first_due_s, member.due_s)
         job.joined_samples += member.samples
         epochs, arrival_s, row = max(epochs, member.epochs), max(arrival_s, member.arrival_s), member.after
-    if job.held_class == NONE:
+    if job.running_class == NONE:
         job.left, job.ready_s = epochs - job.epochs_done, max(arrival_s, context.now_s)
         job.margin_s = context.overhead_s
     else:
@@ -38,7 +38,7 @@ def regroup(context: Row, jobs: Table, leader: int) -> None:
 
 @kernel
 def earliest_s(jobs: Table, legs: Table, leader: int, slot: int) -> float:
-    """When what must come before this leg is over."""
+    """The earliest start of a leg: the end of the update's previous leg, or of the model's previous update."""
     job = jobs[leader]
     if slot > 0:
         return float(legs[leader, slot - 1].end_s)
@@ -49,7 +49,7 @@ def earliest_s(jobs: Table, legs: Table, leader: int, slot: int) -> float:
 
 @kernel
 def latest_s(jobs: Table, legs: Table, leader: int, next_slot: int) -> float:
-    """When the leg in `next_slot` starts, or else the model's next update."""
+    """The latest end of a leg: the start of the leg in `next_slot`, or else of the model's next update."""
     job = jobs[leader]
     if next_slot < job.leg_count:
         return float(legs[leader, next_slot].start_s)

@@ -1,12 +1,12 @@
-"""The shifting move: reorder legs on and between tracks, and let their neighbours slide to make or take room.
+"""The shift move: reorder legs on and between tracks, and let the legs behind them slide earlier or later.
 
 A leg is named by its node: its leader's row × MAX_LEGS + its slot. Only the legs of even classes are on tracks.
 """
 
+from tacl.planner.kernels.arrays import EPS_S, INF, MAX_LEGS, NONE, WORKER, Plan, Row, Table
 from tacl.planner.kernels.costs import epoch_s_of, recount, time_leg
 from tacl.planner.kernels.jit import below, kernel, uniform
 from tacl.planner.kernels.lanes import earliest_s, latest_s
-from tacl.planner.kernels.tables import EPS_S, INF, MAX_LEGS, NONE, WORKER, Plan, Row, Table
 
 
 @kernel
@@ -37,7 +37,7 @@ def link(legs: Table, tracks: Table, node: int, track: int, before: int) -> None
 
 @kernel
 def _move(legs: Table, tracks: Table, node: int, track: int, before: int) -> int:
-    """Move a leg behind another, and return the one that it was behind."""
+    """Move a leg behind the leg `before` on a track, and return the leg that it was behind."""
     leg = leg_of(legs, node)
     was_behind = leg.before
     _join(legs, tracks[leg.track], leg.before, leg.after)
@@ -53,7 +53,7 @@ def _retime(plan: Plan, track: int, moved: int, other_moved: int) -> float:
     while node != NONE:
         leader, slot = node // MAX_LEGS, node % MAX_LEGS
         job, leg = jobs[leader], legs[leader, slot]
-        start_s = max(free_s, leg.floor_s, earliest_s(jobs, legs, leader, slot))
+        start_s = max(free_s, leg.not_before_s, earliest_s(jobs, legs, leader, slot))
         if start_s != leg.start_s or node in (moved, other_moved):
             undo = plan.undo[context.undo_count]
             context.undo_count += 1
@@ -123,9 +123,9 @@ def shift(plan: Plan, allowance: float) -> None:
         at_s = leg.start_s + takes_s * (4 * uniform(context) - 1.5)
     else:
         at_s = job.ready_s + uniform(context) * (max(job.first_due_s, leg.end_s) + takes_s - job.ready_s)
-    there, luck = _last_before(legs, tracks[away], at_s), uniform(context)
-    pushed = there if luck < 0.7 and there != node else NONE
-    third = _draw_track(plan) if luck < 0.25 and pushed != NONE else home
+    there, chance = _last_before(legs, tracks[away], at_s), uniform(context)
+    pushed = there if chance < 0.7 and there != node else NONE
+    third = _draw_track(plan) if chance < 0.25 and pushed != NONE else home
     level, pushed_level = _draw_level(plan, node, away), 0 if pushed == NONE else _draw_level(plan, pushed, third)
     if level == NONE or pushed_level == NONE:
         return
@@ -136,7 +136,7 @@ def shift(plan: Plan, allowance: float) -> None:
     if pushed != NONE:
         target = was_behind
         if third != home:
-            target = tracks[third].last if luck < 0.08 else _last_before(legs, tracks[third], other.end_s)
+            target = tracks[third].last if chance < 0.08 else _last_before(legs, tracks[third], other.end_s)
         elif was_behind == pushed:
             target = node
         behind = _move(legs, tracks, pushed, third, target)

@@ -1,10 +1,11 @@
-"""Carry the previous plan over to the present: drop what is done, and slide the rest until it is valid and tight."""
+"""Carries the previous plan over to the present: drops what is done, and slides the rest until it is valid."""
 
+from tacl.planner.kernels.arrays import EPS_S, INF, MAX_LEGS, NONE, WORKER, Plan, Row, Table
 from tacl.planner.kernels.costs import epoch_s_of, recount, time_leg
+from tacl.planner.kernels.intrinsics import copy_row
 from tacl.planner.kernels.jit import kernel
 from tacl.planner.kernels.lanes import earliest_s, may_toggle, regroup
 from tacl.planner.kernels.shift import leg_of, link
-from tacl.planner.kernels.tables import EPS_S, INF, MAX_LEGS, NONE, WORKER, Plan, Row, Table
 from tacl.planner.kernels.windows import book, first_room_s, mark, open_s
 
 # An epoch that ends within this time is taken to be over: it is too late to stop after it.
@@ -13,7 +14,7 @@ BOUNDARY_S = 1e-4
 
 @kernel
 def advance(context: Row, job: Row) -> None:
-    """Estimate which epoch a running update is in, since the planner does not hear of each."""
+    """Estimate which epoch a running update is in, since the planner is not told of every epoch."""
     behind_s = context.now_s + BOUNDARY_S - job.boundary_s
     if behind_s >= 0 and job.boundary_epoch < job.until_epoch:
         epochs = int(min(behind_s / job.epoch_s + 1, job.until_epoch - job.boundary_epoch))
@@ -23,7 +24,7 @@ def advance(context: Row, job: Row) -> None:
     job.ready_s = job.boundary_s
     if job.boundary_s <= context.now_s:  # It has overrun, and is expected to go on for as long again.
         job.ready_s = context.now_s + max(context.now_s - job.boundary_s, context.overhead_s / 4, BOUNDARY_S)
-    job.margin_s = context.overhead_s + job.pad * max(0.0, job.ready_s - job.seen_s)
+    job.margin_s = context.overhead_s + job.margin_rate * max(0.0, job.ready_s - job.seen_s)
 
 
 @kernel
@@ -46,15 +47,15 @@ def _trim(plan: Plan, leader: int) -> None:
             ):
                 kept = 0
                 break
-            leg.stays = leg.stays and leg.worker_class == job.held_class and not job.must_pause
+            leg.stays = leg.stays and leg.worker_class == job.running_class and not job.must_pause
             leg.parts = mode.parts
-            legs[leader, kept] = leg
+            copy_row(leg, legs[leader, kept])
             kept += 1
     job.leg_count = kept
 
 
 @kernel
-def _disband(jobs: Table, leader: int) -> None:
+def _unmerge(jobs: Table, leader: int) -> None:
     row = leader
     while row != jobs[leader].last:
         row = jobs[row].after
@@ -62,8 +63,8 @@ def _disband(jobs: Table, leader: int) -> None:
 
 
 @kernel
-def gather(plan: Plan) -> None:
-    """List the leaders lane by lane, each with legs that it can still use, or none."""
+def list_leaders(plan: Plan) -> None:
+    """List the leaders, lane by lane, and drop the legs that they can no longer use."""
     context, jobs = plan.context[0], plan.jobs
     context.leader_count = 0
     for head in range(len(jobs)):
@@ -81,12 +82,12 @@ def gather(plan: Plan) -> None:
             if job.joined or not planned:
                 job.leg_count = 0
             if not job.joined:
-                if job.held_class != NONE:
+                if job.running_class != NONE:
                     advance(context, job)
                 regroup(context, jobs, row)
                 _trim(plan, row)
                 if not job.leg_count and not job.sealed and job.last != row:  # The merge may be what does not fit.
-                    _disband(jobs, row)
+                    _unmerge(jobs, row)
                     regroup(context, jobs, row)
                 planned = planned and (job.leg_count > 0 or job.left == 0)
                 job.slack_s = INF
@@ -106,10 +107,10 @@ def _find_uneven(plan: Plan) -> None:
     for index in range(context.leader_count):
         leader = plan.leaders[index]
         job = plan.jobs[leader]
-        if job.held_class != NONE and job.held_parts != WORKER:
-            classes[job.held_class].uneven = True
-        if job.gather_s > context.now_s:
-            classes[job.gather_class].uneven = True
+        if job.running_class != NONE and job.running_parts != WORKER:
+            classes[job.running_class].uneven = True
+        if job.gang_ready_s > context.now_s:
+            classes[job.gang_class].uneven = True
         for slot in range(job.leg_count):
             if plan.legs[leader, slot].parts != WORKER:
                 classes[plan.legs[leader, slot].worker_class].uneven = True
@@ -123,8 +124,8 @@ def open_tracks(plan: Plan) -> None:
     for workers in classes:
         workers.track_count = 0
     for index in range(context.leader_count):
-        if jobs[plan.leaders[index]].held_class != NONE:
-            classes[jobs[plan.leaders[index]].held_class].track_count += 1
+        if jobs[plan.leaders[index]].running_class != NONE:
+            classes[jobs[plan.leaders[index]].running_class].track_count += 1
     count = 0
     for worker_class in range(len(classes)):
         workers = classes[worker_class]
@@ -133,7 +134,7 @@ def open_tracks(plan: Plan) -> None:
         for index in range(workers.first_track, count):
             track = tracks[index]
             track.worker_class, track.first, track.last = worker_class, NONE, NONE
-            # A cell may run more legs than it has workers, after the pool shrank. Nothing may follow those.
+            # After the cluster shrank, a shard may run more legs than it has workers. Nothing may follow those legs.
             track.open_s = track.free_s = context.now_s if index - workers.first_track < workers.capacity else INF
         workers.track_count = 0
     context.leg_count = 0
@@ -143,8 +144,8 @@ def open_tracks(plan: Plan) -> None:
         stays = job.leg_count > 0 and first.stays
         if stays:
             time_leg(plan, leader, 0, job.ready_s)
-        if job.held_class != NONE and not classes[job.held_class].uneven:
-            workers = classes[job.held_class]
+        if job.running_class != NONE and not classes[job.running_class].uneven:
+            workers = classes[job.running_class]
             track = tracks[workers.first_track + workers.track_count]
             workers.track_count += 1
             track.open_s = track.free_s = max(track.open_s, first.end_s if stays else job.ready_s)
@@ -173,7 +174,7 @@ def _first_start_s(plan: Plan, node: int, from_s: float) -> float:
 
 
 @kernel
-def lay(plan: Plan, node: int) -> None:
+def schedule_leg(plan: Plan, node: int) -> None:
     """Put a leg where its class has room, as early as it may start unless its planned start is cheaper.
 
     Legs must come in the order of their planned starts. Then none is delayed unless the facts have changed.
@@ -186,13 +187,13 @@ def lay(plan: Plan, node: int) -> None:
         planned_s = _first_start_s(plan, node, planned_s)
     time_leg(plan, leader, slot, start_s)
     recount(context, jobs, legs, leader)
-    leg.floor_s = -INF
+    leg.not_before_s = -INF
     if planned_s > start_s + EPS_S:
         early_cost = job.cost
         time_leg(plan, leader, slot, planned_s)
         recount(context, jobs, legs, leader)
-        if job.cost < early_cost - 1e-9 * job.worth:
-            leg.floor_s = planned_s
+        if job.cost < early_cost - 1e-9 * job.least_cost:
+            leg.not_before_s = planned_s
         else:
             time_leg(plan, leader, slot, start_s)
             recount(context, jobs, legs, leader)
@@ -210,7 +211,7 @@ def lay(plan: Plan, node: int) -> None:
 
 @kernel
 def book_fixed(plan: Plan, every_class: bool) -> None:
-    """Draw up the use of the uneven classes, or of all, from the legs that run and the workers that leave."""
+    """Rebuild the marks of the uneven classes, or of every class, from the running legs and departing workers."""
     context, classes = plan.context[0], plan.classes
     for workers in classes:
         workers.mark_count = 0
@@ -219,16 +220,16 @@ def book_fixed(plan: Plan, every_class: bool) -> None:
     for index in range(context.leader_count):
         leader = plan.leaders[index]
         job = plan.jobs[leader]
-        if job.held_class != NONE and (every_class or classes[job.held_class].uneven):
-            mark(classes, plan.marks, job.held_class, context.now_s, job.held_parts)
-            mark(classes, plan.marks, job.held_class, job.ready_s, -job.held_parts)
+        if job.running_class != NONE and (every_class or classes[job.running_class].uneven):
+            mark(classes, plan.marks, job.running_class, context.now_s, job.running_parts)
+            mark(classes, plan.marks, job.running_class, job.ready_s, -job.running_parts)
             if job.leg_count and plan.legs[leader, 0].stays:
                 book(classes, plan.marks, plan.legs[leader, 0], 1)
 
 
 @kernel
 def book_all(plan: Plan) -> None:
-    """Draw up each class's use."""
+    """Rebuild every class's marks from all its legs."""
     book_fixed(plan, True)
     for index in range(plan.context[0].leg_count):
         book(plan.classes, plan.marks, leg_of(plan.legs, plan.order[index]), 1)
