@@ -47,6 +47,8 @@ class ReportLine(Struct):
     # The mean share by which an update lowered the loss, and of how many updates that is known.
     gain: float | None
     gains_measured: int
+    # The team of the model in today's config. On a team's own line, `model` is "(team NAME)".
+    team: str | None = None
 
 
 class ReportRow(Struct):
@@ -56,6 +58,7 @@ class ReportRow(Struct):
     model: str
     totals: Totals
     gains: list[float] = []
+    team: str | None = None
 
 
 class Report(Struct):
@@ -66,6 +69,8 @@ class Report(Struct):
     currency: str | None
     rows: list[ReportRow]
     lines: list[ReportLine] = []
+    # The sum of `rows` for each period and team.
+    team_rows: list[ReportRow] = []
 
 
 def report(
@@ -75,7 +80,7 @@ def report(
     until: Moment | None = None,
     period: Literal["all", "day", "week", "month"] = "all",
 ) -> Report:
-    """Add up energy, cost, carbon and bounds, by model and period. Periods are in the scheduler's local time."""
+    """Add up energy, cost, carbon and bounds, by model, team and period. Periods are in the scheduler's local time."""
     context.require_access(models)
     config, reader = context.config, context.history()
     wanted = set(models) or (None if context.caller.team is None else set(context.visible_models()))
@@ -98,15 +103,29 @@ def report(
     for name in found & config.models.keys():
         for at_s, gain in gains_of(context.store.model(name), config.models[name], from_s, to_s):
             gains.setdefault((bisect_right(edges_s, at_s) - 1, name), []).append(gain)
-    rows = [ReportRow(*key, totals[key], gains.get(key, [])) for key in sorted(totals)]
-    made = Report(period, edges_s, rates.currency, rows)
+    teams = {name: model.team for name, model in config.models.items()}
+    rows = [ReportRow(*key, totals[key], gains.get(key, []), teams.get(key[1])) for key in sorted(totals)]
+    # The sum over some of a team's models would be mistaken for the team's.
+    made = Report(period, edges_s, rates.currency, rows, team_rows=[] if models else _team_rows(rows))
     made.lines = lines_of(made)
     return made
 
 
+def _team_rows(rows: list[ReportRow]) -> list[ReportRow]:
+    groups = dict[tuple[int, str], list[ReportRow]]()
+    for row in rows:
+        if row.team is not None:
+            groups.setdefault((row.period, row.team), []).append(row)
+    team_rows = []
+    for (period, team), own in sorted(groups.items()):
+        gains = [gain for row in own for gain in row.gains]
+        team_rows.append(ReportRow(period, f"(team {team})", summed(row.totals for row in own), gains, team))
+    return team_rows
+
+
 def lines_of(report: Report) -> list[ReportLine]:
     lines = []
-    for row in report.rows:
+    for row in (*report.rows, *report.team_rows):
         period, own, gains = row.period, row.totals, row.gains
         start, end = (
             datetime.fromtimestamp(s).astimezone().isoformat(timespec="seconds") for s in report.edges_s[period:][:2]
@@ -123,7 +142,7 @@ def lines_of(report: Report) -> list[ReportLine]:
         carbon, packed_hours = _priced(own, own.carbon), _figure(own.packed_s / 3600)
         gain, rent = _figure(fmean(gains)) if gains else None, _figure(own.rent)
         facts = *counts, *energy, *money, *carbon, packed_hours, rent, scoring, gain, len(gains)
-        lines.append(ReportLine(start, end, row.model, *facts))
+        lines.append(ReportLine(start, end, row.model, *facts, row.team))
     return lines
 
 

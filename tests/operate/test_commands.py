@@ -119,6 +119,14 @@ def test_history_report_and_export_span_the_archive_with_or_without_digests(pool
     rows = list(csv.DictReader(tacl("report", "--csv", "--by", "month")[1].splitlines()))
     assert sum(int(row["published"]) for row in rows) == 6 and "(all)" in tacl("report")[1]
 
+    without_teams = pool.path.read_text()
+    pool.path.write_text(f'{without_teams}\n[defaults]\nteam = "growth"\n')
+    *models, team = read(tacl, "report")
+    assert (team["model"], team["team"], team["published"]) == ("(team growth)", "growth", 6)
+    assert team["kwh"] == pytest.approx(sum(each["kwh"] for each in models)) and len(read(tacl, "report", "b")) == 1
+    assert all("(team growth)" in tacl("report", *words)[1] for words in ([], ["--csv"]))
+    pool.path.write_text(without_teams)
+
     assert tacl("export", "scenario")[0] == 0 and "not empty" in tacl("export", "scenario")[2]
     scenario = read_scenario(tmp_path / "scenario")
     assert [row.model for row in scenario.requests.values()] == list("aabaab") and len(scenario.workers) == 2

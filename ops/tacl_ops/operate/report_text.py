@@ -33,22 +33,22 @@ def as_text(report: Report) -> str:
     title = f"From {clock(report.edges_s[0])} to {clock(report.edges_s[-1])}"
     if not report.rows:
         return f"{title}, nothing ran."
-    whole = summed(row.totals for row in report.rows)
+    whole, listed_rows = summed(row.totals for row in report.rows), [*report.rows, *report.team_rows]
     rows = [
         [
             datetime.fromtimestamp(report.edges_s[row.period]).strftime(TITLES[report.by]),
             row.model,
             *_cells(row.totals, report),
         ]
-        for row in report.rows
+        for row in listed_rows
     ]
-    if len(rows) > 1:
+    if len(report.rows) > 1:
         rows.append(["", "(all)", *_cells(whole, report)])
     figures: tuple[str, ...] = "Requests", "Failed", "Bounds met", "Busy", "Measured", "Estimated", "Saved"
     figures += "Cost", "Carbon"
     if any(row.gains for row in report.rows):
         figures += ("Gain",)
-        for cells, gains in zip(rows, [*(row.gains for row in report.rows), []], strict=False):
+        for cells, gains in zip(rows, [*(row.gains for row in listed_rows), []], strict=False):
             cells.insert(-1, f"{fmean(gains):z.1%}" if gains else UNKNOWN)
     shown = slice(report.by == "all", None if whole.rent else -1)
     header = report.by.title(), "Model", *figures, "Rent"
