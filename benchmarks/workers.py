@@ -23,7 +23,7 @@ from tacl.bus.messages import Message, decode
 from tacl.client import Client
 from tacl.core.events import Concluded, Configured, Entry, LegEnded, WorkerJoined
 from tacl.core.instructions import Settle
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 
 TRAINER = """
 import os, pathlib, numpy as np, tacl
@@ -83,7 +83,7 @@ class Pool:
         update = self.state.updates[self.state.attempts[ended.attempt]]
         leg, name, predicted_s = update.attempt.leg, update.attempt.worker_class, None
         epochs = ended.epoch - leg.first_epoch
-        if profile := outlook.profile_of(self.state, update.profile, name, None):
+        if profile := predictions.profile_of(self.state, update.profile, name, None):
             around_s = profile.handover_s if leg.resume and profile.handover_s else profile.startup_s
             predicted_s = profile.epoch_s.at(update.samples) * epochs + around_s
         self.legs.append((name, epochs, predicted_s, ended))
@@ -139,7 +139,7 @@ def classes(folder: Path, stack: ExitStack) -> None:
     print("update  rows  bound  late  legs: class, epochs, predicted s, actual s, J")
     within_s = 600.0
     for number, tight in enumerate([False] * 7 + [True] * 4 + [False] * 2, 1):
-        rows, small = sizes.randint(1000, 2000), outlook.profile_of(pool.state, "m", "small", None)
+        rows, small = sizes.randint(1000, 2000), predictions.profile_of(pool.state, "m", "small", None)
         # A tight bound is what the small class needs for the epochs alone.
         if (wanted_s := round(10 * small.epoch_s.at(rows), 1) if tight else 600.0) != within_s:
             write("tacl.toml", "small", [first], within_s := wanted_s)
@@ -158,7 +158,7 @@ def classes(folder: Path, stack: ExitStack) -> None:
         print(f"{number:6} {rows:5} {within_s:6} {pool.outcomes[-1].late!s:5}{shown}", flush=True)
     print(f"after five updates, legs are predicted within {median(errors):.1%} (median), {max(errors):.1%} (worst)")
     for name in ("small", "large"):
-        profile = outlook.profile_of(pool.state, "m", name, None)
+        profile = predictions.profile_of(pool.state, "m", name, None)
         took_s = 10 * profile.epoch_s.at(1500) + profile.startup_s
         print(f"{name}: 1,500 rows take {took_s:.1f} s and {took_s * profile.watts:.0f} J")
 

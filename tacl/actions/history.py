@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tacl.actions.context import Context, Name, Names, Waits
 from tacl.actions.lookup import Moment, find_update, period_s
 from tacl.errors import Unreachable
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.views import explain as explanations
 from tacl.views.explain import Explanation
 from tacl.views.history.records import RequestRecord
@@ -110,7 +110,7 @@ def _forecast(context: Context, update_id: str) -> Waits[Forecast | None]:
     update, bus = reader.state.updates.get(update_id), reader.bus
     if update is None or bus is None or update.phase in ("resting", "publishing"):
         return None
-    if not outlook.modes(reader.state, update) or not reader.has_scheduler():
+    if not predictions.modes(reader.state, update) or not reader.has_scheduler():
         return None
     request, give_up_s, is_listed = update.requests[0].id, time.monotonic() + FORECAST_S, False
     while time.monotonic() < give_up_s:

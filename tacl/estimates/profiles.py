@@ -137,5 +137,5 @@ def find(
     )
 
 
-def follow(average: float | None, value: float) -> float:
+def moving_average(average: float | None, value: float) -> float:
     return value if average is None else MEMORY * average + (1 - MEMORY) * value

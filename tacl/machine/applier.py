@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tacl.core.events import GuaranteeProposed, Pinned, ReserveProposed, ResizeProposed, StartProposed
 from tacl.core.instructions import Instruction, Replan
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.estimates.modes import Needs
 from tacl.machine import legs, teams, updates
 from tacl.machine.state import State, Update, Worker
@@ -66,10 +66,10 @@ def objection(state: State, event: StartProposed) -> str | None:
         return "no such workers"
     if len({(worker.worker_class, worker.info.site) for worker in workers}) > 1:
         return "no such workers"
-    if event.until_epoch <= outlook.kept_epochs(update):
+    if event.until_epoch <= predictions.kept_epochs(update):
         return "no epochs"
     samples = updates.samples_of([r for each in (update, *merged) for r in each.requests]) if merged else None
-    mode = outlook.mode_on(state, update, workers[0].worker_class, event.power_limit_w, samples)
+    mode = predictions.mode_on(state, update, workers[0].worker_class, event.power_limit_w, samples)
     if mode is None or (event.packed and not mode.needs.packs):
         return "cannot run there"
     if not all(_has_room(state, worker, update, event, mode.needs) for worker in workers):
@@ -115,11 +115,13 @@ def on_resize_proposed(state: State, event: ResizeProposed) -> list[Instruction]
     update = state.updates.get(event.update)
     if update is None or (attempt := update.attempt) is None:
         return refuse(state, event.update, "not running")
-    if attempt.borrowed or not outlook.is_movable(state, update):
+    if attempt.borrowed or not predictions.is_movable(state, update):
         return refuse(state, event.update, "runs whole")
     limit = event.power_limit_w
     new_limit = limit != attempt.leg.power_limit_w
-    if new_limit and (state.packed_with(attempt) or not outlook.mode_on(state, update, attempt.worker_class, limit)):
+    if new_limit and (
+        state.packed_with(attempt) or not predictions.mode_on(state, update, attempt.worker_class, limit)
+    ):
         return refuse(state, event.update, "cannot run there")
     leg = replace(attempt.leg, until_epoch=legs.end_of(state, update, event.until_epoch), power_limit_w=limit)
     if leg == attempt.leg:

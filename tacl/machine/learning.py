@@ -6,8 +6,8 @@ hardware, or at another power limit, then say only how that compares.
 
 from tacl.core.events import EpochDone, LegEnded, ProfileGiven
 from tacl.core.instructions import Instruction, Replan
-from tacl.estimates import outlook
-from tacl.estimates.profiles import Accuracy, LinearFit, Profile, Scatter, Timing, follow
+from tacl.estimates import predictions
+from tacl.estimates.profiles import Accuracy, LinearFit, Profile, Scatter, Timing, moving_average
 from tacl.machine.state import Attempt, State, Stint, Update
 
 # The planner hears of an update's pace again when it has moved by this share.
@@ -66,10 +66,10 @@ def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone)
 def weigh_shared_epoch(state: State, update: Update, attempt: Attempt, joules: float) -> None:
     """A throttled epoch says nothing of the model's speed, only of what sharing costs it."""
     hardware = state.classes[attempt.worker_class].hardware.name
-    profile = outlook.profile_of(state, update.profile, hardware, attempt.leg.power_limit_w)
-    pace = outlook.pace(state, update, update.timing) or 1.0
+    profile = predictions.profile_of(state, update.profile, hardware, attempt.leg.power_limit_w)
+    pace = predictions.pace(state, update, update.timing) or 1.0
     if profile and (alone_j := profile.epoch_s.at(update.samples) * pace * profile.watts) > 0:
-        profile.shared_energy = follow(profile.shared_energy, min(joules / alone_j, LARGEST_FACTOR))
+        profile.shared_energy = moving_average(profile.shared_energy, min(joules / alone_j, LARGEST_FACTOR))
 
 
 def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -> list[str]:
@@ -86,11 +86,11 @@ def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -
     if not attempt.had_company:
         _learn_alone(profile, update, attempt, event)
     elif attempt.leg.packed and (predicted_s := profile.epoch_s.at(update.samples)) > INSTANT_S:
-        profile.packed_pace = follow(profile.packed_pace, _bounded(stint.timing.epoch_s / predicted_s))
+        profile.packed_pace = moving_average(profile.packed_pace, _bounded(stint.timing.epoch_s / predicted_s))
     if event.peak_memory_gb is not None:
         profile.memory_gb.learn(update.samples, event.peak_memory_gb, fixed_share=1.0)
     if event.host_memory_gb is not None:
-        profile.host_memory_gb = max(event.host_memory_gb, follow(profile.host_memory_gb, event.host_memory_gb))
+        profile.host_memory_gb = max(event.host_memory_gb, moving_average(profile.host_memory_gb, event.host_memory_gb))
     return stale if packed_before or profile.load is None else stale + _updates_like(state, update)
 
 
@@ -111,7 +111,7 @@ def _time_whole_run(state: State, update: Update, attempt: Attempt, event: LegEn
 def _draft_profile(state: State, update: Update, attempt: Attempt, stint: Stint) -> list[str]:
     """A first profile from the epochs so far, so that no update need wait for a whole leg to know the hardware."""
     timing, is_new = stint.timing, _profile(state, update, stint.timing) is None
-    pace = outlook.pace(state, update, stint.earlier)
+    pace = predictions.pace(state, update, stint.earlier)
     epoch_s = _first_line(state, update, timing.epoch_s / (pace or 1.0))
     profile = Profile(timing.power_limit_w, epoch_s, LinearFit(), startup_s=attempt.lead_s)
     profile.watts = _watts(stint, attempt.lead_s + attempt.epochs_s, attempt.energy.total_j)
@@ -121,7 +121,7 @@ def _draft_profile(state: State, update: Update, attempt: Attempt, stint: Stint)
 
 def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, until_j: float) -> list[str]:
     """Learn the time and the watts of epochs that ran alone, and that ended so far into their leg."""
-    timing, stale, pace = stint.timing, list[str](), outlook.pace(state, update, stint.earlier)
+    timing, stale, pace = stint.timing, list[str](), predictions.pace(state, update, stint.earlier)
     if (profile := _profile(state, update, timing)) is None:
         profile, stale = Profile(timing.power_limit_w, LinearFit(), LinearFit()), _updates_like(state, update)
         _add_profile(state, update.profile, timing.hardware, profile)
@@ -136,10 +136,10 @@ def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, unt
         _learn_level(state, update, profile, timing.epoch_s)
     else:
         factor = _bounded(timing.epoch_s / (pace * before_s))
-        profile.epoch_s.rescale(follow(1.0, factor) if profile.linked else factor)
+        profile.epoch_s.rescale(moving_average(1.0, factor) if profile.linked else factor)
     if stint.earlier and (earlier := _profile(state, update, stint.earlier)) and earlier is not profile:
         profile.linked = earlier.linked = True
-    profile.watts = follow(profile.watts if profile.legs else None, _watts(stint, until_s, until_j))
+    profile.watts = moving_average(profile.watts if profile.legs else None, _watts(stint, until_s, until_j))
     profile.legs += 1
     return stale
 
@@ -176,14 +176,14 @@ def _learn_alone(profile: Profile, update: Update, attempt: Attempt, event: LegE
     """What only a whole leg with no company tells."""
     around_s, resumed = max(0.0, event.busy_s - attempt.epochs_s), attempt.leg.resume is not None
     if not resumed:
-        profile.startup_s = follow(profile.startup_s if profile.legs > 1 else None, around_s)
+        profile.startup_s = moving_average(profile.startup_s if profile.legs > 1 else None, around_s)
     elif attempt.leg.workers[0] != update.last_worker:  # Where it last ran, its files are still at hand.
-        profile.handover_s = follow(profile.handover_s, around_s)
+        profile.handover_s = moving_average(profile.handover_s, around_s)
     if event.load is not None:
-        profile.load = follow(profile.load, event.load)
+        profile.load = moving_average(profile.load, event.load)
     if event.cores is not None:
-        profile.cores = follow(profile.cores or None, event.cores)
-    profile.packed_pace = follow(profile.packed_pace, 1.0)
+        profile.cores = moving_average(profile.cores or None, event.cores)
+    profile.packed_pace = moving_average(profile.packed_pace, 1.0)
     profile.shared_energy += (1 - profile.shared_energy) / 10
 
 
@@ -201,7 +201,7 @@ def _updates_like(state: State, update: Update) -> list[str]:
 
 
 def _profile(state: State, update: Update, timing: Timing) -> Profile | None:
-    return outlook.profile_of(state, update.profile, timing.hardware, timing.power_limit_w)
+    return predictions.profile_of(state, update.profile, timing.hardware, timing.power_limit_w)
 
 
 def _watts(stint: Stint, until_s: float, until_j: float) -> float:

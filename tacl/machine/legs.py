@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tacl.core.domain import Leg
 from tacl.core.events import StartProposed
 from tacl.core.instructions import Instruction, Measure, Order, Pin, Send, StopLeg
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.machine import occupancy, teams
 from tacl.machine.state import Attempt, State, Update
 
@@ -40,7 +40,7 @@ def begin(state: State, update: Update, attempt_id: str, start: StartProposed) -
 def upgrade(state: State, update: Update, attempt: Attempt, start: StartProposed) -> list[Instruction]:
     """A borrowed leg becomes a planned one. Its process goes on."""
     occupancy.leave(state, attempt)
-    if outlook.is_movable(state, update):
+    if predictions.is_movable(state, update):
         attempt.leg = replace(attempt.leg, power_limit_w=start.power_limit_w)
     if attempt.epoch_throttled:  # Nothing says how far the epoch under way has come.
         attempt.progress_s = state.now_s
@@ -59,7 +59,7 @@ def demote(state: State, update: Update, attempt: Attempt) -> list[Instruction]:
 
 
 def _take_terms(state: State, update: Update, attempt: Attempt, start: StartProposed) -> None:
-    needs = outlook.needs(state, update, state.classes[attempt.worker_class], start.power_limit_w)
+    needs = predictions.needs(state, update, state.classes[attempt.worker_class], start.power_limit_w)
     attempt.borrowed, update.reserved = start.kind == "borrowed", ()
     attempt.leg = replace(
         attempt.leg,
@@ -78,7 +78,7 @@ def mind_bound(state: State, update: Update, attempt: Attempt) -> bool:
     company = state.attempts_on(state.workers[attempt.leg.workers[0]]) if attempt.had_company else []
     if not any(each.borrowed for each in company):
         return False
-    hurried = outlook.is_hurried(state, update, attempt)
+    hurried = predictions.neighbours_risk_bound(state, update, attempt)
     if hurried == attempt.leg.hurried:
         return False
     attempt.leg = replace(attempt.leg, hurried=hurried)
@@ -113,6 +113,6 @@ def outstanding(state: State, update: Update) -> list[Instruction]:
 
 def end_of(state: State, update: Update, wanted: int) -> int:
     """At least the epoch under way, and all of them for an update that cannot move."""
-    if not outlook.is_movable(state, update):
+    if not predictions.is_movable(state, update):
         return update.epochs
     return min(max(wanted, update.epochs_done + 1), update.epochs)

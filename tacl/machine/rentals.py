@@ -17,8 +17,8 @@ from tacl.core.events import (
 )
 from tacl.core.instructions import Instruction, Notice, Replan, StartWorker, StopWorker
 from tacl.core.pools import PoolPolicy
-from tacl.estimates import outlook
-from tacl.estimates.profiles import follow
+from tacl.estimates import predictions
+from tacl.estimates.profiles import moving_average
 from tacl.machine import applier, billing
 from tacl.machine import pool as members
 from tacl.machine.state import Pool, Rental, State
@@ -96,14 +96,14 @@ def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
     is_first = rental is not None and not members.class_of_pool(state, rental.pool).count
     if rental and info.id not in state.workers:
         pool = state.pools[rental.pool]
-        pool.boot_s = follow(pool.boot_s, state.now_s - rental.started_s)
+        pool.boot_s = moving_average(pool.boot_s, state.now_s - rental.started_s)
         pool.failures, pool.error, pool.starts = 0, "", pool.starts + 1
         if pool.delayed == info.id:
             pool.delayed = pool.waits_for = ""
     todo = members.join(state, info)
     for update in state.updates.values() if is_first else ():
         # It may have been waiting for a pool whose size was not known, and which is no larger.
-        if update.too_small_gb and not outlook.modes(state, update):
+        if update.too_small_gb and not predictions.modes(state, update):
             update.too_small_gb = 0.0
     return todo
 
@@ -185,7 +185,7 @@ def _end(state: State, name: str, *, lost: bool) -> list[Instruction]:
         if not workers.count and (differs or (own is not None and not set(own).issuperset(served))):
             heappush(state.timers, (state.now_s + LONGEST_PAUSE_S, "pool", rental.pool))
     elif (waited_s := state.now_s - rental.started_s) > pool.expected_boot_s and pool.delayed:
-        pool.boot_s = follow(pool.boot_s, waited_s)  # It would have taken at least that long.
+        pool.boot_s = moving_average(pool.boot_s, waited_s)  # It would have taken at least that long.
     if pool.delayed == name:
         pool.delayed = pool.waits_for = ""
     del state.rentals[name]

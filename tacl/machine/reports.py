@@ -3,7 +3,7 @@
 from tacl.core.domain import LARGEST, OVER_BUDGET, Checkpoint, Energy
 from tacl.core.events import Checkpointed, EpochDone, LegEnded, PauseRequested
 from tacl.core.instructions import Instruction, Notice, PauseLeg, Publish, Replan, Send
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.machine import learning, legs, updates
 from tacl.machine.state import Attempt, State, Stopped, Update
 
@@ -174,7 +174,7 @@ def _follow_checkpoints(state: State, event: Checkpointed) -> list[Instruction]:
 def _outgrow(state: State, update: Update, attempt: Attempt) -> bool:
     """Rule out the class where it ran out of memory, if that leaves a larger one."""
     before, update.too_small_gb = update.too_small_gb, state.classes[attempt.worker_class].hardware.memory_gb
-    if update.too_small_gb > before and outlook.modes(state, update):
+    if update.too_small_gb > before and predictions.modes(state, update):
         return True
     update.too_small_gb = before
     return False

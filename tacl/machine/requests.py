@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tacl.core.domain import NEVER, REMEMBER_S, Outcome
 from tacl.core.events import Cancelled, Configured, Paused, Requested, TariffChanged
 from tacl.core.instructions import Instruction, Notice, Replan, Settle
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.machine import rentals, teams, updates
 from tacl.machine.state import Model, Request, State, Update
 
@@ -144,8 +144,8 @@ def on_size_checked(state: State, request_id: str) -> list[Instruction]:
     update = state.updates.get(state.requests.get(request_id, ""))
     if update is None or update.sealed:
         return []
-    suitable = [each for each in state.classes.values() if outlook.mismatch(state, update, each) is None]
-    small = [f"{each.name} {why}" for each in suitable if (why := outlook.shortage(state, update, each))]
+    suitable = [each for each in state.classes.values() if predictions.mismatch(state, update, each) is None]
+    small = [f"{each.name} {why}" for each in suitable if (why := predictions.shortage(state, update, each))]
     if not small or len(small) < len(suitable):
         return []
     way_out = 'lower "workers", add workers, or give those on several hosts an "address"'

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tacl.core.domain import NEVER, Costs, LegKind, Penalty, Tariff, WorkerInfo
 from tacl.core.events import Loaded
 from tacl.core.pools import PoolPolicy
-from tacl.estimates import guesses, outlook
+from tacl.estimates import guesses, predictions
 from tacl.estimates.modes import Mode, Needs
 from tacl.machine import occupancy
 from tacl.machine.state import Attempt, State, Update, WorkerClass
@@ -190,7 +190,7 @@ def _matters(update: Update) -> bool:
 
 
 def _update_info(state: State, update: Update) -> UpdateInfo:
-    modes = [] if update.phase in ("resting", "publishing") else outlook.modes(state, update)
+    modes = [] if update.phase in ("resting", "publishing") else predictions.modes(state, update)
     model, attempt = state.models[update.model], update.attempt
     mergeable, unknown = not (update.alone or update.sealed or update.measuring), not any(mode.tried for mode in modes)
     holds_up_a_bound = not update.alone and any(state.updates[other].due_s < NEVER for other in model.lane[1:8])
@@ -202,9 +202,9 @@ def _update_info(state: State, update: Update) -> UpdateInfo:
         samples=update.requests[0].samples,
         all_samples=update.samples,
         epochs=update.epochs,
-        epochs_done=outlook.kept_epochs(update),
+        epochs_done=predictions.kept_epochs(update),
         modes=_most_efficient_hardware(state, update, modes) if update.trial else modes,
-        movable=outlook.is_movable(state, update),
+        movable=predictions.is_movable(state, update),
         unknown=unknown,
         sealed=not mergeable,
         waiting=update.is_startable,
@@ -228,7 +228,7 @@ def _most_efficient_hardware(state: State, update: Update, modes: list[Mode]) ->
 
     def cost(mode: Mode) -> tuple[float, float]:
         hardware = state.classes[mode.worker_class].hardware
-        profile = outlook.profile_of(state, update.model, hardware.name, None)
+        profile = predictions.profile_of(state, update.model, hardware.name, None)
         epoch_j = profile.epoch_s.at(update.samples) * profile.watts if profile else NEVER
         return epoch_j, guesses.UNKNOWN_WATTS[hardware.device]
 
@@ -249,7 +249,7 @@ def _own_mode(update: Update, attempt: Attempt, modes: list[Mode]) -> Mode:
 def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> RunningLeg:
     mode = _own_mode(update, attempt, modes)
     worked_s = attempt.slowed_at_s - attempt.progress_s - attempt.slowed_s
-    left_s = outlook.lead_s(update, attempt, mode) + mode.epoch_s - worked_s
+    left_s = predictions.lead_s(update, attempt, mode) + mode.epoch_s - worked_s
     return RunningLeg(mode, attempt.leg.until_epoch, attempt.slowed_at_s + left_s / attempt.speed, attempt.speed)
 
 
@@ -258,7 +258,7 @@ def _placement(state: State, update: Update, attempt: Attempt, modes: list[Mode]
     needs = _own_mode(update, attempt, modes).needs
     needs = needs._replace(load=leg.load, memory_gb=max(leg.memory_gb, needs.memory_gb or 0.0) or needs.memory_gb)
     spare = workers[0].spare if workers else None
-    if spare and outlook.is_hurried(state, update, attempt):
+    if spare and predictions.neighbours_risk_bound(state, update, attempt):
         spare = None
     switching = attempt.stint is not None and attempt.stint.timing.power_limit_w != leg.power_limit_w
     shares_worker = bool(state.packed_with(attempt))

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from tacl.core.tariff import mean_price
 from tacl.core.units import show_duration, show_energy
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.estimates.modes import Mode
 from tacl.machine.state import Attempt, State, Update
 
@@ -65,7 +65,7 @@ def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
         return Choice("it is a tuning trial or a scoring, and the worker had time to spare")
     if attempt.borrowed:
         return Choice("its class was busy, so it began on what this worker had to spare")
-    modes = outlook.modes(state, update)
+    modes = predictions.modes(state, update)
     own = next((mode for mode in modes if mode[:2] == (attempt.worker_class, attempt.leg.power_limit_w)), None)
     if own is None or not own.tried:
         return Choice("it had not run there before, so this leg measures it")
@@ -108,7 +108,7 @@ def _epoch_rent(state: State, mode: Mode) -> float:
 def ways_of(state: State, update: Update) -> list[Way]:
     """The thriftiest first."""
     ways = []
-    for mode in outlook.modes(state, update):
+    for mode in predictions.modes(state, update):
         run_s = _run_s(mode, update.epochs)
         known_s, joules = (run_s, run_s * mode.watts * update.workers) if mode.tried else (None, None)
         idle = len(state.classes[mode.worker_class].idle)
@@ -121,11 +121,11 @@ def ways_of(state: State, update: Update) -> list[Way]:
 
 def savings_of(state: State, update: Update, within_s: float) -> list[Saving]:
     """What looser bounds would save an update like this, if the workers that it wants were free."""
-    modes = [mode for mode in outlook.modes(state, update) if mode.tried]
+    modes = [mode for mode in predictions.modes(state, update) if mode.tried]
     if not modes or within_s == inf:
         return []
     points = sorted((run_s := _run_s(mode, update.epochs), run_s * mode.watts * update.workers, mode) for mode in modes)
-    least_j = now_j = _least_j(points, within_s, movable=outlook.is_movable(state, update))
+    least_j = now_j = _least_j(points, within_s, movable=predictions.is_movable(state, update))
     savings = []
     for run_s, joules, mode in points:
         if _less(joules, least_j) >= NOTABLE:

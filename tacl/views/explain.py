@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tacl.core.domain import Energy
 from tacl.core.units import show_duration, show_moment
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.machine.state import Request, State, Update
 from tacl.views.alternatives import Saving, Way, savings_of, ways_of
 from tacl.views.history.records import LegRecord, RequestRecord
@@ -93,7 +93,7 @@ def explain(
         told.ways = ways_of(state, update)
         usable = {way.worker_class for way in told.ways}
         told.obstacles = {
-            name: outlook.obstacle(state, update, workers) or "has too little memory or time"
+            name: predictions.obstacle(state, update, workers) or "has too little memory or time"
             for name, workers in state.classes.items()
             if name not in usable
         }
@@ -103,13 +103,13 @@ def explain(
 
 def remaining(state: State, update: Update, now_s: float, forecast: Forecast | None) -> list[Stretch]:
     """The plan from now on, beginning with the rest of the leg that runs. Empty while its times are mere guesses."""
-    if forecast is None or outlook.is_unknown(state, update):
+    if forecast is None or predictions.is_unknown(state, update):
         return []
     legs = [leg for leg in forecast.legs if leg.end_s > now_s]
     if (attempt := update.attempt) is None or attempt.borrowed:
         return legs
     way, left = (attempt.worker_class, attempt.leg.power_limit_w), update.epochs - update.epochs_done
-    mode = next((mode for mode in outlook.modes(state, update) if mode[:2] == way), None)
+    mode = next((mode for mode in predictions.modes(state, update) if mode[:2] == way), None)
     end_s = forecast.end_s
     if legs and mode:
         left -= sum(leg.epochs for leg in legs)
@@ -132,7 +132,7 @@ def _tell_open(told: Explanation, state: State, update: Update, forecast: Foreca
     else:
         if view.overdue_s:
             sentences.append("its end cannot be told")
-        elif outlook.modes(state, update) and outlook.is_unknown(state, update):
+        elif predictions.modes(state, update) and predictions.is_unknown(state, update):
             sentences.append("its end cannot be told before a first run has been timed")
         if told.due_s is not None:
             sentences.append(f"its bound {'is' if told.due_s > now_s else 'passed'} {show_moment(told.due_s, now_s)}")

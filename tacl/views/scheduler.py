@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from tacl.core.domain import Energy, Reading
 from tacl.core.tariff import mean_price
 from tacl.core.units import show_duration
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.estimates.modes import Mode
 from tacl.machine import teams
 from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
@@ -230,7 +230,7 @@ def _note_pool_troubles(state: State, models: dict[str, ModelView]) -> None:
     for workers in state.classes.values():
         if workers.pool and (trouble := state.pools[workers.pool].trouble):
             waiting = (each for each in state.updates.values() if each.phase == "waiting")
-            for name in {each.model for each in waiting if not outlook.mismatch(state, each, workers)}:
+            for name in {each.model for each in waiting if not predictions.mismatch(state, each, workers)}:
                 models[name].pool_troubles.append(f"pool {workers.pool} {trouble}")
 
 
@@ -284,7 +284,7 @@ def worker_views(state: State, readings: Mapping[str, Reading]) -> list[WorkerVi
 def update_view(state: State, update: Update, now_s: float, forecast: Forecast | None) -> UpdateView:
     attempt, overdue_s = update.attempt, _overdue_s(state, update, now_s)
     is_ready = update.phase == "waiting" and not state.models[update.model].paused
-    modes = outlook.modes(state, update) if is_ready else []
+    modes = predictions.modes(state, update) if is_ready else []
     is_unplaceable = is_ready and bool(state.classes) and not modes
     return UpdateView(
         id=update.id,
@@ -296,7 +296,7 @@ def update_view(state: State, update: Update, now_s: float, forecast: Forecast |
         worker=", ".join(attempt.leg.workers) if attempt else None,
         due_s=update.due_s if isfinite(update.due_s) else None,
         start_s=attempt.started_s if attempt else forecast.start_s if forecast else None,
-        end_s=forecast.end_s if forecast and not overdue_s and not outlook.is_unknown(state, update) else None,
+        end_s=forecast.end_s if forecast and not overdue_s and not predictions.is_unknown(state, update) else None,
         why=_why_waiting(state, update, now_s, forecast, modes),
         energy=update.energy,
         plan=forecast,
@@ -311,23 +311,23 @@ def _overdue_s(state: State, update: Update, now_s: float) -> float | None:
     """How far a running leg has outlasted its estimate. An epoch that is not its last may take twice its time."""
     if (attempt := update.attempt) is None or update.phase != "running" or attempt.epoch_throttled:
         return None
-    mode = outlook.mode_on(state, update, attempt.worker_class, attempt.leg.power_limit_w)
+    mode = predictions.mode_on(state, update, attempt.worker_class, attempt.leg.power_limit_w)
     if mode is None or not mode.tried:
         return None
     left = max(update.epochs - update.epochs_done, 1)
     epochs = 1 if update.hooked and state.models[update.model].movable else left
     worked_s = now_s - attempt.progress_s - attempt.slowed_by(now_s)
-    overdue_s = worked_s - outlook.lead_s(update, attempt, mode) - epochs * mode.epoch_s
+    overdue_s = worked_s - predictions.lead_s(update, attempt, mode) - epochs * mode.epoch_s
     return overdue_s if overdue_s > LEAST_OVERDUE_S + mode.epoch_s * (epochs < left) else None
 
 
 def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> float:
     """Its planned end where that is a measured one, never if nothing may run it, and else no reason to worry."""
     if forecast:
-        return forecast.end_s if forecast.end_s > update.due_s and not outlook.is_unknown(state, update) else 0.0
+        return forecast.end_s if forecast.end_s > update.due_s and not predictions.is_unknown(state, update) else 0.0
     if update.phase != "waiting":
         return 0.0
-    return inf if all(outlook.obstacle(state, update, workers) for workers in state.classes.values()) else 0.0
+    return inf if all(predictions.obstacle(state, update, workers) for workers in state.classes.values()) else 0.0
 
 
 def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None, modes: list[Mode]) -> str:
@@ -344,7 +344,7 @@ def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast 
         return 'there is no worker; start "tacl worker"'
     if not modes:
         return "no worker can run it: " + "; ".join(
-            f"{name} {outlook.obstacle(state, update, workers) or 'has too little memory or time'}"
+            f"{name} {predictions.obstacle(state, update, workers) or 'has too little memory or time'}"
             for name, workers in state.classes.items()
         )
     if not update.alone and state.models[update.model].lane[0] != update.id:

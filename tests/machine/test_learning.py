@@ -15,7 +15,7 @@ from tacl.core.events import (
     StartProposed,
 )
 from tacl.core.instructions import Replan
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.estimates.profiles import LinearFit
 
 
@@ -27,7 +27,7 @@ def train(d, name, samples, epoch_s, on="cpu"):
 
 def modes(d, samples):
     d.request("probe", samples)
-    return {mode.worker_class: mode for mode in outlook.modes(d.state, d.state.updates["probe"])}
+    return {mode.worker_class: mode for mode in predictions.modes(d.state, d.state.updates["probe"])}
 
 
 def test_a_profile_separates_the_cost_per_sample_from_the_fixed_one():
@@ -57,7 +57,7 @@ def test_the_first_epoch_tells_every_update_of_the_model_what_the_class_takes():
     d = Driver()
     d.request("a", alone=True), d.request("b", alone=True)
     todo = d.feed(EpochDone(d.start("a").attempt, 1, 3.0, Energy(400.0)), 4)
-    [mode] = outlook.modes(d.state, d.state.updates["b"])
+    [mode] = predictions.modes(d.state, d.state.updates["b"])
     assert Replan("b") in only(Replan, todo) and (mode.epoch_s, mode.startup_s, mode.watts) == pytest.approx(
         (3, 1, 100)
     )
@@ -137,8 +137,8 @@ def test_adding_the_hook_starts_the_profile_afresh_and_open_updates_keep_the_old
     d.request("open", alone=True)
     d.feed(Configured({"m": ModelPolicy(epochs=50)}))
     d.request("hooked", alone=True)
-    assert outlook.is_unknown(d.state, d.state.updates["hooked"])
-    assert outlook.modes(d.state, d.state.updates["open"])[0].epoch_s == pytest.approx(600)
+    assert predictions.is_unknown(d.state, d.state.updates["hooked"])
+    assert predictions.modes(d.state, d.state.updates["open"])[0].epoch_s == pytest.approx(600)
 
 
 def test_the_timers_of_ended_requests_do_not_pile_up():

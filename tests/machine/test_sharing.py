@@ -23,7 +23,7 @@ from tacl.core.events import (
 )
 from tacl.core.instructions import Publish, Send, Settle, StartWorker, StopWorker
 from tacl.core.pools import PoolPolicy
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.planner import observe
 from tacl.views.scheduler import survey, worker_views
 
@@ -60,7 +60,7 @@ def test_a_model_whose_load_is_not_known_is_packed_only_after_a_leg_has_reported
     assert not legs(start(d, "a", packed=True))
     d.run(d.start("a", "gpu"), 10.0, load=0.25, peak_memory_gb=2.0, cores=1.5, host_memory_gb=3.0)
     [leg] = legs(start(d, "b", packed=True))
-    needs = outlook.modes(d.state, d.state.updates["b"])[0].needs
+    needs = predictions.modes(d.state, d.state.updates["b"])[0].needs
     assert (leg.load, needs.cores) == (0.25, 1.5) and needs.host_memory_gb >= 3.0
 
 
@@ -94,7 +94,7 @@ def test_legs_that_slow_each_other_less_than_their_loads_say_are_packed_more_tig
     for name in "abcdef":
         d.run(legs(start(d, name, packed=True))[0], epoch_s=10.0)
     assert legs(start(d, "next", packed=True))[0].load < 0.75
-    assert outlook.modes(d.state, d.state.updates["next"])[0].epoch_s == 10.0
+    assert predictions.modes(d.state, d.state.updates["next"])[0].epoch_s == 10.0
 
 
 @pytest.mark.parametrize("terms", [{"packed": True}, {"kind": "borrowed"}])

@@ -12,7 +12,7 @@ from tacl.core.domain import ModelPolicy, WorkerInfo
 from tacl.core.instructions import Pin, StartWorker
 from tacl.core.pools import PoolPolicy
 from tacl.errors import TaclError
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.machine import State, apply
 from tacl.planner import AnnealingPolicy
 from tacl.views.pools import pool_views
@@ -127,7 +127,7 @@ def test_rent_is_shared_among_the_legs_and_the_first_pays_for_the_start():
 def test_a_pool_serves_only_its_models_and_is_tried_again_for_one_that_its_worker_lacked():
     def may_run():
         state = world.state
-        return [name for name in "mn" if not outlook.mismatch(state, state.updates[name], state.classes["p"])]
+        return [name for name in "mn" if not predictions.mismatch(state, state.updates[name], state.classes["p"])]
 
     for served, own, later in ((("m",), ("m", "n"), ["m"]), (None, ("m",), ["m", "n"])):
         world = World({"p": replace(pool(1.0), models=served)}, set())

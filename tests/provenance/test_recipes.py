@@ -11,7 +11,7 @@ from tacl.config.code import code_of, recipe_id
 from tacl.config.model import ModelConfig
 from tacl.core import events
 from tacl.core.domain import ModelPolicy, WorkerInfo
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.system.masking import Mask
 from tacl.views.recipes import recipe_ids
 from tacl.views.scheduler import update_view
@@ -112,7 +112,7 @@ def test_a_worker_with_another_recipe_gets_no_update_until_it_has_the_same(sched
 
 def test_a_pool_with_an_old_image_is_tried_again_later_and_not_at_once():
     def may_run():
-        return not outlook.mismatch(world.state, world.state.updates["r"], world.state.classes["p"])
+        return not predictions.mismatch(world.state, world.state.updates["r"], world.state.classes["p"])
 
     world = World({"p": pool(1.0)}, set())
     world.feed(events.Configured({"m": ModelPolicy(recipe="a.x")}, pools={"p": pool(1.0)}))

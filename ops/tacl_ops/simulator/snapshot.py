@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tacl.core.domain import NEVER, Tariff
 from tacl.core.events import Proposal, RentProposed, ResizeProposed, ReturnProposed, StartProposed
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.estimates.modes import Mode
 from tacl.machine import State, updates
 from tacl.machine.state import Update
@@ -72,7 +72,7 @@ class Snapshot:
 
     def modes(self, job: Job, samples: float | None = None) -> list[Mode]:
         """The ways to run the job, or a merged one of `samples`, that fit in memory. Their workers may be busy."""
-        return outlook.modes(self._state, self._state.updates[job.id], samples)
+        return predictions.modes(self._state, self._state.updates[job.id], samples)
 
     def start(self, job: Job, mode: Mode, *, until_epoch: int | None = None, merge: int = 0) -> None:
         """Run the job, with the first `merge` jobs behind it, to its end or until that many epochs are done."""

@@ -18,7 +18,7 @@ from tacl.core.domain import CARBON, Reading, Tariff
 from tacl.core.events import Entry
 from tacl.core.instructions import Instruction
 from tacl.core.tariff import from_schedule
-from tacl.estimates import outlook
+from tacl.estimates import predictions
 from tacl.machine import State, apply
 from tacl.machine.state import Tally
 from tacl.views.history.chronicle import Chronicle
@@ -142,7 +142,7 @@ class _Playback:
         state, readings = scene.state, {}
         for update in state.updates.values():
             if attempt := update.attempt:
-                profile = outlook.profile_of(state, update.profile, attempt.worker_class, attempt.leg.power_limit_w)
+                profile = predictions.profile_of(state, update.profile, attempt.worker_class, attempt.leg.power_limit_w)
                 readings[attempt.leg.workers[0]] = Reading(profile.watts if profile else None)
         scene.forecasts, scene.readings = forecasts_of(self.policy.planner, scene.wanted() or state.updates), readings
         view = survey(state, self._now_s(), scene.forecasts, readings)

@@ -189,7 +189,7 @@ def lead_s(update: Update, attempt: Attempt, mode: Mode) -> float:
     return mode.handover_s if attempt.leg.resume else mode.startup_s
 
 
-def is_hurried(state: State, update: Update, attempt: Attempt) -> bool:
+def neighbours_risk_bound(state: State, update: Update, attempt: Attempt) -> bool:
     """Being slowed by a neighbour might cost a guaranteed leg a bound that it can still meet."""
     leg, ways = attempt.leg, modes(state, update)
     own = next((mode for mode in ways if mode[:2] == (attempt.worker_class, leg.power_limit_w)), None)
