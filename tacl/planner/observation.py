@@ -12,7 +12,7 @@ from tacl.core.events import Loaded
 from tacl.core.pools import PoolPolicy
 from tacl.estimates import guesses, predictions
 from tacl.estimates.modes import Mode, Needs
-from tacl.machine import occupancy
+from tacl.machine import occupancy, teams
 from tacl.machine.state import Attempt, State, Update, WorkerClass
 
 # An update that has been preempted this often without saving any progress is not preempted again.
@@ -217,6 +217,7 @@ def _update_info(state: State, update: Update) -> UpdateInfo:
         may_host=single and not unknown,
         may_neighbour=single and (update.hooked or model.policy.memory_gb > 0),
         last_worker=update.last_worker,
+        team=teams.limit_of(state, update),
     )
 
 

@@ -79,7 +79,8 @@ class TeamLimits:
             return team_name
         team_name, limit = update.team
         team = self._teams.setdefault(team_name, _Team(limit))
-        self._team_of[name] = team_name
+        # A model whose file has a mistake keeps its earlier policy, which may have another limit.
+        self._team_of[name], team.limit = team_name, min(team.limit, limit)
         was = team.running.pop(name, None), team.waiting.pop(name, None)
         if update.model is not None:
             self._lanes[update.model] = observation.lanes[update.model]
