@@ -9,6 +9,7 @@ from tacl.errors import TaclError
 from tacl.store import Store, candidates
 from tacl.store.files import Folder
 from tacl.store.model import Damaged
+from tacl.store.records import Rollback
 from tacl.views.data import Waiting
 
 
@@ -53,7 +54,7 @@ def store_view(store: Store, name: str) -> StoreView:
         if standing.live is not None:
             since = last if standing.live_since == last.number else model.record(standing.live_since)
             version = model.version(standing.live, last)
-            restored = version != since.change
+            restored = isinstance(since.change, Rollback)
             live = LiveVersion(version.version, since.at_s, version.metrics, restored, version.recipe_digest)
             live.recipe_id = recipe.id if version.provenance and (recipe := version.provenance.recipe) else ""
             live.upstream = version.upstream
