@@ -28,20 +28,23 @@ from tacl.config.worker import WorkerConfig
 from tacl.core.domain import Costs
 from tacl.core.events import Configured
 from tacl.core.units import Seconds
-from tacl.errors import TaclError, Unreachable
+from tacl.errors import NotFound, TaclError, Unreachable
 
-# These may hold Redis's password, so no command of a user's inherits them.
-_REDIS_VARIABLES = frozenset({"TACL_REDIS", "TACL_REDIS_PASSWORD"})
+# These may give Redis's password or the API's token, so no command of a user's inherits them.
+_REDIS_VARIABLES = frozenset({"TACL_REDIS", "TACL_REDIS_PASSWORD", "TACL_TOKEN", "TACL_TOKEN_FILE"})
 # What a live request needs around its training: dispatch, pinning and publishing.
 OVERHEAD_S = 1.0
 
 
 class SchedulerConfig(Section, frozen=True, kw_only=True):
-    # Where the status page and /metrics are served;
+    # Where the status page, the API and /metrics are served;
     # "" turns it off. None: on loopback, at port 9465 or else any free one.
     listen: str | None = None
     # Domain names by which browsers reach that address, as through a proxy. IP addresses and plain names always do.
     hosts: tuple[str, ...] = ()
+    # PEM files. With them, that address speaks HTTPS. The key may also be in the certificate's file.
+    certificate: str | None = None
+    private_key: str | None = None
     lease: Seconds = Seconds("6s")
     worker_timeout: Seconds = Seconds("20s")
     miss_cost: NotNegative = 100.0
@@ -51,6 +54,8 @@ class SchedulerConfig(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.listen and not (re.fullmatch(r".+:\d{1,5}", self.listen) and int(self.listen.split(":")[-1]) < 65536):
             raise ValueError(f'listen = {self.listen!r} is not an address such as "127.0.0.1:9465"')
+        if self.private_key and not self.certificate:
+            raise ValueError('"private_key" needs a "certificate"')
         if self.lease < 1 or self.worker_timeout < 3:
             raise ValueError('"lease" must be at least 1s, and "worker_timeout" at least 3s')
 
@@ -126,7 +131,7 @@ class Config:
             if own := self.errors.get(self.origins.get(name.lower(), self.path)):
                 raise TaclError(own)
             unread = "".join(f"; {mistake}" for mistake in self.mistakes[:3])
-            raise TaclError(f'{self.path} has no model "{name}"; it has: {", ".join(self.models) or "none"}{unread}')
+            raise NotFound(f'{self.path} has no model "{name}"; it has: {", ".join(self.models) or "none"}{unread}')
         return self.models[name]
 
     def event(self) -> Configured:

@@ -9,7 +9,7 @@ from tacl import planner
 from tacl.bus import Bus, safety
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
-from tacl.config import Config
+from tacl.config import Config, locate
 from tacl.errors import Unreachable
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.leadership import Leadership
@@ -33,7 +33,8 @@ def run(config: Config, stop: threading.Event) -> None:
     live_config, metrics = LiveConfig(config, bus.now_s()), Metrics()
     backend = Backend(lambda: live_config.config, bus)
     with closing(Site(metrics.exposition, config.scheduler.hosts, backend)) as site:
-        site.open(config.scheduler.listen)
+        files = config.scheduler.certificate, config.scheduler.private_key
+        site.open(config.scheduler.listen, *(file and locate(file, config.path.parent) for file in files))
         _serve(bus, live_config, metrics, site, stop)
 
 

@@ -90,6 +90,7 @@ class Leadership:
         self._scene = Scene(
             self._state, self._logged_state.chronicle, self._logged_state.lock, self._now_s, live_config.config
         )
+        self._scene.copy = self._logged_state.copy
         self._pools = Pools(self._answers.put, lease.confirm, self._in_background)
         live_versions = LiveVersions(Store(live_config.config.store))
         self._notifier = NotificationService(bus, lambda: live_config.config, live_versions.views, self._now_s)
@@ -231,8 +232,7 @@ class Leadership:
         marks = self._log.marks()._replace(position=self._logged_state.position)
         snapshot, entries = encode(self._state), self._logged_state.entries_since_snapshot
         self._logged_state.has_new_pause = False
-        with self._logged_state.lock:
-            digest = self._logged_state.chronicle.cut()
+        digest = self._logged_state.cut()
         # After a failed try, the segment reaches further back than the digest.
         whole, self._archived_all = self._archived_all, False
 

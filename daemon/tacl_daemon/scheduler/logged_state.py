@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import structlog
 
 from tacl.bus.leader import Lease
-from tacl.bus.log import Log
+from tacl.bus.log import BEGINNING, Log, Marks
 from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.config import Config
 from tacl.core.events import Paused, RolledBack
@@ -18,6 +18,7 @@ from tacl.machine import apply
 from tacl.planner import Observation, observe
 from tacl.store.recording import Decision, Line, state_of
 from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.records import Digest
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.notify.events import of_instructions, wanted
 from tacl_daemon.scheduler import failing_entries
@@ -44,6 +45,9 @@ class LoggedState:
         # Whether a model was paused or resumed since the last snapshot.
         self.has_new_pause = False
         self.position = marks.position
+        # Under the lock: where the chronicle was last cut, and the last entry in `state`. None after a failed entry.
+        self._cut_position = marks.snapshot_position
+        self._applied_position: str | None = marks.position
         self.entries_since_snapshot = 0
         for stretch in source.stretches(marks.snapshot_position, marks.position):
             with self._skipping_failing_entry(stretch.lines):
@@ -60,6 +64,7 @@ class LoggedState:
         if skips := self._source.skips:
             lines = lines[: next((at + 1 for at, line in enumerate(lines) if line.position in skips), None)]
         with self._skipping_failing_entry(lines), self.lock:
+            self._applied_position = None
             for line in lines:
                 if (entry := line.entry()) is None:
                     undecodable += [line] * (line.position not in skips)
@@ -75,6 +80,7 @@ class LoggedState:
                     if decision := Decision.of(line, instructions):
                         decisions.append(decision)
             self._changed.update(each.update for each in todo if isinstance(each, Replan))
+            self._applied_position = lines[-1].position
         if undecodable:
             self._lease.set_aside(undecodable)
             self._metrics.undecodable.inc(len(undecodable))
@@ -91,6 +97,19 @@ class LoggedState:
         self.entries_since_snapshot += len(lines)
         self._metrics.entries.inc(len(lines))
         return todo
+
+    def cut(self) -> Digest:
+        """What has ended since the last cut, for the archive."""
+        with self.lock:
+            self._cut_position = self.position
+            return self.chronicle.cut()
+
+    def copy(self) -> tuple[Marks, bytes] | None:
+        """The state and the history since the last cut, for the API's reader."""
+        with self.lock:
+            if self._applied_position is None or self._applied_position == BEGINNING:
+                return None
+            return Marks(None, self._cut_position, self._applied_position), self.chronicle.pickled()
 
     def problems(self, now_s: float) -> list[str]:
         return failing_entries.problems(self._source, now_s)

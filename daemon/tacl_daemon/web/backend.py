@@ -7,7 +7,7 @@ from tacl.actions.context import Caller, Context
 from tacl.bus import Bus
 from tacl.config import Config
 from tacl.store import Store
-from tacl.views.history.reader import Reader
+from tacl.views.history.reader import CopyOfLeader, Reader
 
 
 class Backend:
@@ -15,7 +15,8 @@ class Backend:
 
     def __init__(self, config: Callable[[], Config], bus: Bus) -> None:
         self.config, self.bus, self.store = config, bus, Store(config().store)
-        # The log is replayed once, and then followed. One call at a time may use the result.
+        self.copy_of_leader: CopyOfLeader = lambda: None
+        # It is loaded once, and then follows the log. One call at a time may use it.
         self.reader: Reader | None = None
         self.reader_lock = threading.Lock()
 
@@ -38,7 +39,7 @@ class CallContext(Context):
         reader, backend.reader = backend.reader, None
         if reader:
             reader.catch_up()
-        backend.reader = reader or Reader(self.config, backend.bus)
+        backend.reader = reader or Reader(self.config, backend.bus, backend.copy_of_leader)
         return backend.reader
 
     def require_own_pool(self) -> None:

@@ -9,6 +9,7 @@ from tacl.config import Config
 from tacl.core.domain import Reading
 from tacl.machine import State
 from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.reader import CopyOfLeader
 from tacl.views.history.totals import Rates
 from tacl.views.scheduler import Forecast
 from tacl.views.status import Reports
@@ -32,6 +33,7 @@ class Scene:
     reports: Reports | None = None
     forecasts: Mapping[str, Forecast] = field(default_factory=dict)
     readings: Mapping[str, Reading] = field(default_factory=dict)
+    copy: CopyOfLeader = lambda: None
     # A line for the top of every page.
     notice: str = ""
     _wanted: dict[str, float] = field(default_factory=dict)

@@ -9,6 +9,8 @@ import uvicorn
 from litestar import Litestar
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from tacl.errors import TaclError
+
 MOST_CONNECTIONS, CONNECTION_S, STOP_S = 512, 10.0, 1
 
 
@@ -25,7 +27,9 @@ class _ExpiringConnection(H11Protocol):
         super().connection_lost(exc)
 
 
-def serve(app: Litestar, listener: socket.socket) -> Callable[[], None]:
+def serve(
+    app: Litestar, listener: socket.socket, certificate: str | None, private_key: str | None
+) -> Callable[[], None]:
     """Return a function that stops the server, and closes the socket."""
     config = uvicorn.Config(
         app,
@@ -40,7 +44,14 @@ def serve(app: Litestar, listener: socket.socket) -> Callable[[], None]:
         proxy_headers=False,
         limit_concurrency=MOST_CONNECTIONS,
         timeout_graceful_shutdown=STOP_S,
+        ssl_certfile=certificate,
+        ssl_keyfile=private_key,
     )
+    try:
+        config.load()
+    except OSError as error:
+        listener.close()
+        raise TaclError(f"scheduler.certificate: cannot use {certificate} with its private key: {error}") from None
     server = uvicorn.Server(config)
     # Without this, a kept connection waits 40 ms for each response's body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -43,6 +43,8 @@ class Site:
         self.url: str | None = None
         self.metrics, self.is_loopback = metrics, True
         self.backend, self.closing = backend, threading.Event()
+        if backend:
+            backend.copy_of_leader = lambda: scene.copy() if (scene := self.scene) else None
         self.proxy_hosts = {name.lower() for name in hosts}
         self._hosts = set(self.proxy_hosts)
         self._stop: Callable[[], None] | None = None
@@ -52,7 +54,7 @@ class Site:
         """Whether only this machine can reach the address. A name in `hosts` means that a proxy leads here."""
         return self.is_loopback and not self.proxy_hosts
 
-    def open(self, listen: str | None) -> None:
+    def open(self, listen: str | None, certificate: str | None = None, private_key: str | None = None) -> None:
         """With no address given, a second scheduler on the machine takes any free port. With "", nothing is served."""
         if listen == "":
             return
@@ -73,8 +75,8 @@ class Site:
         self._hosts.add(host.lower())
         if address.is_unspecified:
             self._hosts.add(host := socket.gethostname().lower())
-        self.url = f"http://{host}:{listener.getsockname()[1]}/"
-        self._stop = serve(application(self), listener)
+        self.url = f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}/"
+        self._stop = serve(application(self), listener, certificate, private_key)
 
     def close(self) -> None:
         self.closing.set()

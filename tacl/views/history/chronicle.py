@@ -1,5 +1,7 @@
 """Looks on while entries go through the machine, and notes what ends. Live and in a replay it notes the same."""
 
+import copy
+import pickle
 from collections import Counter, deque
 from collections.abc import Iterable
 from math import inf, isfinite
@@ -91,6 +93,12 @@ class Chronicle:
         self._digest, self._tariff = Digest(now_s), between(self._tariff, oldest_s, inf)
         self._count_pool()
         return digest
+
+    def pickled(self) -> bytes:
+        """It and its state, without the recent records. Unlike a snapshot, this keeps which objects they share."""
+        own = copy.copy(self)
+        own.recent_legs, own.recent_requests, own.recent_rentals = deque(maxlen=0), deque(maxlen=0), deque(maxlen=0)
+        return pickle.dumps(own)
 
     def so_far(self, now_s: float) -> Digest:
         """All since the last cut, with what is still open, and the prices that are yet to come."""

@@ -1,24 +1,33 @@
 """History as a command reads it: the log that is still in Redis, replayed, and the archive's digests before that."""
 
+import pickle
 import time
 from collections.abc import Callable, Iterator
 from itertools import chain
 from math import inf
 
 from tacl.bus import Bus
-from tacl.bus.log import BEGINNING, Log, Marks
+from tacl.bus.log import BEGINNING, Log, Marks, in_order
 from tacl.config import Config
 from tacl.store.archive import Archive
 from tacl.store.recording import Segment
 from tacl.views.history.chronicle import Chronicle
 from tacl.views.history.records import Digest, RequestRecord, joined
 
+# Gives where the leader in this process stands, and its `Chronicle.pickled`. None if there is no such leader.
+CopyOfLeader = Callable[[], tuple[Marks, bytes] | None]
+# Further behind than so many batches of the log, a reader is quicker with a copy.
+MOST_BATCHES = 10
+
 
 class Reader:
-    """`state` is as of the last entry that a scheduler has acted on. None needs to be running."""
+    """`state` is as of the last entry that a scheduler has acted on. None needs to be running.
 
-    def __init__(self, config: Config, bus: Bus | None = None) -> None:
-        self._archive = Archive(config)
+    In a scheduler's own process, `copy_of_leader` spares it the replay of a long log.
+    """
+
+    def __init__(self, config: Config, bus: Bus | None = None, copy_of_leader: CopyOfLeader = lambda: None) -> None:
+        self._archive, self._copy_of_leader = Archive(config), copy_of_leader
         self.bus = bus or (Bus.of(config) if config.has_redis else None)
         self._log = Log(self.bus.connection) if self.bus else None
         self._marks, self._is_live = Marks(None, BEGINNING, BEGINNING), False
@@ -38,7 +47,11 @@ class Reader:
         # If the last entry that was read is gone, Redis has lost data, and the scheduler has not gone on from it.
         is_same_log = last.position == last.snapshot_position or self._log.has_entry(last.position)
         if marks.snapshot_position == last.snapshot_position and self._is_live and is_same_log:
-            for stretch in self._log.stretches(self._marks.position, marks.position):
+            if in_order(marks.position) < in_order(last.position):  # A copy may be ahead of the leader's commit.
+                return
+            for number, stretch in enumerate(self._log.stretches(last.position, marks.position)):
+                if number == MOST_BATCHES and self._take_copy():
+                    return
                 stretch.replay(self._chronicle)
             self._marks = marks
             if self._log.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
@@ -79,7 +92,22 @@ class Reader:
                 break
         return joined(reversed(found))
 
+    def _take_copy(self) -> bool:
+        """A copy that has been cut at another place than Redis's snapshot would leave a gap before the archive."""
+        if self._log is None:
+            return False
+        marks = self._log.marks()
+        if (found := self._copy_of_leader()) is None or found[0].snapshot_position != marks.snapshot_position:
+            return False
+        if in_order(found[0].position) < in_order(marks.position):  # Another scheduler has taken over.
+            return False
+        self._marks, self._chronicle, self._is_live = found[0], pickle.loads(found[1]), True
+        self.state = self._chronicle.state
+        return True
+
     def _load(self) -> None:
+        if self._take_copy():
+            return
         tail = None
         # Redis first, so that whatever is trimmed meanwhile is in the archive by the time that is listed.
         if self._log:
