@@ -97,8 +97,11 @@ def resync(context: Context, models: Names = ()) -> list[ResyncedModel]:
         if isinstance(own.files, Folder):
             own.files.root.mkdir(parents=True, exist_ok=True)
         last, mark = own.last(), witness.mark(name)
+        went_back = mark.number and (last is None or last.number < mark.number or own.record(mark.number).id != mark.id)
+        if went_back:
+            bus.forget_quality(name)
         witness.reset(name, last.number if last else 0, last.id if last else "")
-        if mark.number and (last is None or last.number < mark.number or own.record(mark.number).id != mark.id):
+        if went_back:
             bus.append(message(RolledBack(name)))
         resynced.append(ResyncedModel(name, last.standing.live if last else None))
     return resynced

@@ -212,6 +212,11 @@ class Bus:
         pairs = chain.from_iterable((name, encode(view)) for name, view in views.items())
         self.connection.run(_SET_FLEETING, [self._key("views")], list(pairs))
 
+    def forget_quality(self, model: str) -> None:
+        """Drop the servers' reports, whose version numbers are about to mean other versions."""
+        with self._talking() as redis:
+            redis.delete(self._key("quality", model))
+
     def forget(self, model: str) -> None:
         """Drop what the watcher kept for a model that is gone."""
         with self._talking() as redis:

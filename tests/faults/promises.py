@@ -121,8 +121,11 @@ class Promises:
         request = outcome.request
         require(request not in self.outcomes, "a request ends once", f"{self.outcomes.get(request)}, then {outcome}")
         self.outcomes[request] = outcome
-        if outcome.status == "published":
+        if outcome.status in ("published", "candidate"):
             require(outcome.version in self.versions[outcome.model], "outcomes are true", f"{outcome} has no version")
+            if outcome.status == "published":
+                was_live = self._world.candidates.was_live(outcome.model, outcome.version)
+                require(was_live, "outcomes are true", f"{outcome} has never been live")
         if (version := self.published.get(request)) and not self.lost_data:
             require(outcome.version == version, "outcomes are true", f"{outcome}, but it is in version {version}")
 
@@ -132,18 +135,24 @@ class Promises:
         self._world.trace("store", process.name, model, key, "removed" * (url not in objects))
         if key.startswith("records/"):
             require(before is None, "records never change", f"{process.name} changed {url}")
-            self._on_record(model, records.decode(objects[url], records.Record, url))
+            self._on_record(process, model, records.decode(objects[url], records.Record, url))
         if model in self.live and key.startswith(("records/", "outputs/")):
             version, learnt = self.versions[model][self.live[model]]
             require(self._read(model, version.folder) == learnt, "versions are whole", f"live {version} after {url}")
+        candidates = self._world.candidates
+        for folder in candidates.kept_folders(model) if key.startswith(("records/", "outputs/")) else ():
+            require(self._read(model, folder), "versions are whole", f"the candidate in {folder} after {url}")
         if key == "current":
-            folders = {version.folder for version, _ in self.versions[model].values()}
+            folders = {
+                own.folder for own, _ in self.versions[model].values() if candidates.was_live(model, own.version)
+            }
             require(objects[url].decode() in folders, "versions are whole", f"current is {objects[url]}")
 
-    def _on_record(self, model, record):
+    def _on_record(self, process, model, record):
         self._world.trace("record", model, record)
         if isinstance(record.change, records.Version):
             self._on_version(model, record.change)
+        self._world.candidates.on_record(process, model, record)
         if record.standing.live:
             self.live[model] = record.standing.live
 
@@ -152,13 +161,15 @@ class Promises:
         require(learnt, "versions are whole", f"{version} lacks files")
         epochs = self._world.config.models[model].epochs or 1
         require(learnt["epochs"] == [*range(1, epochs + 1)], "versions are whole", f"{version} ran {learnt['epochs']}")
-        require(version.parent == self.live.get(model), "data is learnt once", f"{version} is not on the live one")
+        require(
+            version.parent == self._world.candidates.head(model), "data is learnt once", f"{version} is not on the head"
+        )
         before = self.versions[model][version.parent][1]["rows"] if version.parent else []
         rows, added = learnt["rows"], version.data.amount.rows if version.data else 0
         require(len(set(rows)) == len(rows), "data is learnt once", f"{version} has learnt {rows}")
         require(set(before) <= set(rows) <= set(self.written[model]), "data is learnt once", f"{before}, then {rows}")
         require(len(rows) == len(before) + added, "data is learnt once", f"{version}: {before}, then {rows}")
-        for request in version.requests:
+        for request in () if version.overrides else version.requests:
             require(request not in self.published, "published once", f"{request} is in {version} too")
             self.published[request] = version.version
             ended = self.outcomes.get(request)
@@ -190,4 +201,6 @@ class Promises:
                 return f"{model} has not learnt {missing}"
             if version and world.s3.objects.get(f"{world.config.store}/{model}/current") != version.folder.encode():
                 return f"current of {model} is not version {version.version}"
+            if left := world.candidates.unfinished(model, self.versions[model]):
+                return left
         return None

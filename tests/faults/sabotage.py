@@ -7,6 +7,7 @@ from tacl.bus import leader
 from tacl.core.events import Requested
 from tacl.machine import reports, requests
 from tacl.store.files import Bucket
+from tacl.store.history import History
 from tacl.store.ledger import Ledger
 
 _put, _count_energy = Bucket.put, reports._count_energy
@@ -33,6 +34,8 @@ SAFEGUARDS = {
     # Fencing.
     "lease": _lease,
     "exclusive-records": lambda: patch.object(Bucket, "put", lambda self, key, data, **_: _put(self, key, data)),
+    # A rollback may not go to a candidate that nobody has approved.
+    "never-live": lambda: patch.object(History, "was_live", lambda *_: True),
     # De-duplication.
     "known-requests": lambda: patch.dict(machine._HANDLERS, {Requested: _admit_again}),
     "published-requests": lambda: patch.object(Ledger, "version_with", lambda *_: None),

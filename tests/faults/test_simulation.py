@@ -21,7 +21,15 @@ def test_the_promises_hold(first):
     assert int(re.search(r"0 failed: (\d+) versions", result.stdout)[1]) > 60
     assert all(
         re.search(rf"[1-9]\d*  \({each}", result.stdout)
-        for each in ("members", "legs beside", "upgrades", "packed", "pools")
+        for each in (
+            "members",
+            "legs beside",
+            "upgrades",
+            "packed",
+            "pools",
+            "promotions by a person",
+            "promotions by a canary",
+        )
     )
 
 
@@ -34,6 +42,7 @@ def test_a_seed_replays_the_same_run():
     ("safeguard", "promise"),
     [
         ("lease", "fencing"),
+        ("never-live", "only a decision makes a candidate live"),
         ("learnt-data", "data is learnt once"),
         ("counted-joules", "joules count once"),
     ],

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from faults import stdlib, trainer
+from faults.candidates import GATES, Candidates
 from faults.cluster import Cluster
 from faults.kernel import START_S, Process, kernel
 from faults.memory_redis import Redis
@@ -52,7 +53,7 @@ poll = "3s"
 checkpoint_every = "1s"
 retries = {{retries}}
 keep = 3
-gate = {{{{ metric = "score", at_least = 1 }}}}
+gate = {{{{ metric = "score", at_least = 1{{gate}} }}}}
 {{epochs}}
 """
 
@@ -85,7 +86,7 @@ class World:
         draw, self.folder, self._verbose = kernel.random, folder, verbose
         self.faults, self.mishap_rate, self.epoch_s = Counter(), 0.0, draw.choice([0.2, 1.0, 3.0])
         self.planner = Planner if seed % REAL_PLANNER_EVERY == REAL_PLANNER_EVERY - 1 else RandomPlanner
-        self.promises = Promises(self)
+        self.promises, self.candidates = Promises(self), Candidates(self)
         self.redis = Redis(self.note, self.promises.on_redis_write)
         self.s3 = S3(self.note, self.promises.on_store_change)
         text = _HEAD.format(folder=folder)
@@ -96,6 +97,7 @@ class World:
             (folder / name).mkdir()
             train_on, epochs = draw.choice(["new", "new", "all"]), draw.choice(["", "epochs = 3", "epochs = 6"])
             terms = {"within": draw.choice(['within = "20s"', 'within = "20s"', 'within = "5m"', ""])}
+            terms["gate"] = draw.choice(GATES)
             terms["workers"] = 2 if gangs and (name == "a" or draw.random() < 0.3) else 1
             epochs = "epochs = 6" if shares and draw.random() < 0.7 else epochs
             text += _MODEL.format(name=name, train_on=train_on, retries=draw.randint(0, 2), epochs=epochs, **terms)
@@ -151,6 +153,7 @@ class World:
         deeds += [self._write] * (6 if self.kind == "packing" else 0)
         people = [stdlib.Thread(deed, (self._any_model(),), after_s=draw.random() * STORM_S) for deed in deeds]
         people += [stdlib.Thread(self._know, (name,)) for name in self.config.models if self.kind == "packing"]
+        people += self.candidates.people(STORM_S)
         for person in people:
             person.start()
         Storm(self).rage(STORM_S)
@@ -169,6 +172,7 @@ class World:
             require(kernel.now_s < give_up_s, "nothing is lost", missing)
             for name in self.config.models:
                 self._release(name, ledgers)
+                self.candidates.settle(name)
             kernel.sleep(3.0)
         while left := self.cluster and self.cluster.leftovers():
             require(kernel.now_s < give_up_s + PATIENCE_S, "nothing rented outlives its use", left)

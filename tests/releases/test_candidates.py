@@ -1,7 +1,9 @@
 """Candidates wait for a decision. The trainer's model lists the rows that it and its parents were given."""
 
 import json
+import random
 import threading
+from contextlib import suppress
 
 import pytest
 from typer.testing import CliRunner
@@ -272,3 +274,41 @@ def test_the_commands(project):
     listed = tacl(own, "versions", "m")
     for words in ("1 (never live)", "2 (live)", "3 (rejected)", "version 2, by ada", "version 3, by bob: too slow"):
         assert words in listed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_after_any_decisions_each_row_is_learnt_once_and_only_what_is_kept_has_files(project, seed):
+    draw, written = random.Random(seed), []
+    own = project(f'keep = {draw.choice([1, 2, 20])}\ngate = {{ approve = true, metric = "x", at_least = 1 }}')
+
+    def add_row(result):
+        name, row = draw.choice(["a.csv", "b.csv"]), f"row{len(written):02}"
+        own.append(name, row) if (own.data / name).exists() else own.write(name, table(row))
+        written.append(row)
+        own.learn(**result)
+
+    for _ in range(24):
+        kept = list(labels(own)) or ["1"]
+        with suppress(TaclError):
+            match draw.choice(
+                ["good", "good", "good", "bad", "bad", "promote", "promote", "reject", "back", "restart"]
+            ):
+                case "good" | "bad" as result:
+                    add_row(GOOD if result == "good" else BAD)
+                case "promote":
+                    promote(own, draw.choice(kept))
+                case "reject":
+                    reject(own, draw.choice(kept))
+                case "back":
+                    own.store.roll_back(draw.choice([None, draw.randint(1, 6)]))
+                case "restart":
+                    own.restart()
+        own.releases.tend("m", set())
+        assert len(rows := own.live_rows()) == len(set(rows))
+    own.ledger().decide("release", None)
+    add_row(GOOD)
+    promote(own, max(labels(own), key=int))
+    assert sorted(own.live_rows()) == written
+    last = own.store.last()
+    versions = [own.store.version(number + 1) for number in range(last.standing.last_version)]
+    assert len(outputs(own)) == sum(own.store.keeps_files(version, last) for version in versions)

@@ -1,12 +1,16 @@
 """Servers' reports decide on a canary."""
 
+import shutil
+
 import pytest
 
 from learning import Project, table
-from tacl.actions import candidates
+from tacl.actions import candidates, versions
+from tacl.actions.context import Context
 from tacl.bus.messages import Quality
 from tacl.errors import TaclError
 from tacl.serving import Follower
+from tacl.store import Store
 
 LIMIT = 'metric = "right", reports = 2, at_least = 0.5'
 COMPARED = 'metric = "error", reports = 2, better = "lower", tolerance = 0.1'
@@ -101,6 +105,18 @@ def test_a_damaged_canary_stops_updates_and_is_rejected_despite_good_reports(pro
     assert "damaged" in own.pin().reason
     assert report(own, 1, 1, 1) == (None, None)
     assert "damaged" in own.store.last().change.reason
+
+
+def test_reports_on_a_history_that_was_deleted_do_not_count(project):
+    own = project(LIMIT)
+    learn(own, "a")
+    assert report(own, 1, 1, 1) == (1, None)
+    Store(own.config.store, own.bus).model("m").last()  # As a daemon does, it notes how far the history goes.
+    shutil.rmtree(own.folder / "models/m")
+    versions.resync(Context(own.config, own.bus))
+    own.restart()
+    own.learn()
+    assert report(own, 1) == (None, 1)
 
 
 def test_a_comparison_must_say_which_way_is_better(tmp_path):

@@ -23,9 +23,6 @@ log = structlog.get_logger()
 
 # Who decided, in the record.
 BY = "canary"
-# A store that was restored may use a version number again, so reports from before the candidate was made do not count.
-# The clocks of Redis and the scheduler may differ by this much.
-CLOCK_ERROR_S = 60.0
 
 
 class Verdict(NamedTuple):
@@ -80,7 +77,7 @@ class CanaryWatch:
         # What `_reports` is for, and the last report that it has had.
         self._subject: object = None
         self._position = "0"
-        self._record_id, self._made_s, self._began_s = "", 0.0, 0.0
+        self._record_id, self._began_s = "", 0.0
 
     @property
     def progress(self) -> str:
@@ -95,9 +92,7 @@ class CanaryWatch:
         reports = self._follow(last, last.standing.canary, gate.canary)
         while reports.verdict is None and (found := self._bus.quality_after(self._store.name, self._position)):
             for self._position, report in found:
-                is_early = int(self._position.partition("-")[0]) / 1000 < self._made_s - CLOCK_ERROR_S
-                if not (is_early and report.version == reports.candidate):
-                    reports.add(report.version, report.metrics)
+                reports.add(report.version, report.metrics)
         verdict, timeout_s = reports.verdict, gate.canary.timeout
         if verdict is None and timeout_s and now_s >= self._began_s + timeout_s:
             verdict = Verdict(False, f"after {show_duration(timeout_s)}, {reports.progress}")
@@ -116,7 +111,7 @@ class CanaryWatch:
         if self._reports is None or self._subject != (made.id, last.standing.live, rule):
             numbers = range(last.number + 1)
             began = bisect_left(numbers, True, made.number, key=lambda at: store.record(at).standing.canary == version)
-            self._made_s, self._began_s = made.at_s, store.record(began).at_s
+            self._began_s = store.record(began).at_s
             self._reports, self._position = CanaryReports(rule, version, last.standing.live), "0"
             self._subject = made.id, last.standing.live, rule
         self._record_id = last.id
