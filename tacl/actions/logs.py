@@ -7,7 +7,7 @@ from msgspec import Struct
 from tacl.actions.context import Context, Name
 from tacl.actions.lookup import find_update
 from tacl.errors import NotFound, TaclError, Unreachable
-from tacl.store import Log
+from tacl.store import TrainerLog
 
 
 class LegLog(Struct):
@@ -88,5 +88,5 @@ def changed_logs(
     return ChangedLogs(_leg_logs([log for own in updates for log in store.logs(own)]), has_ended, cursor)
 
 
-def _leg_logs(found: list[Log]) -> list[LegLog]:
+def _leg_logs(found: list[TrainerLog]) -> list[LegLog]:
     return [LegLog(*log) for log in found]

@@ -35,6 +35,11 @@ class Outbox:
         """Add the notifications of a model's records up to `last_record`, and note those as read, in one step."""
         self._connection.run(_ADD, [self._stream, self._read], [model, last_record, *map(encode, notifications)])
 
+    def append(self, notifications: Sequence[Notification]) -> None:
+        with self._talking() as redis:
+            for each in notifications:
+                redis.xadd(self._stream, {"m": encode(each)})
+
     def end(self, known: str) -> str:
         """The position of the latest notification, if that is later than `known`."""
         for position, _ in self._entries_after(known):

@@ -17,7 +17,7 @@ class NotifyConfig(Section, frozen=True, kw_only=True):
     # It may hold a secret. The target's variable overrides it.
     url: str | None = None
     on: tuple[EventKind, ...] = tuple(kind for kind in get_args(EventKind) if kind != "published")
-    # None: every model's events, and the pool's own.
+    # None: every model's events, and those of tacl itself.
     team: str | None = None
     # The least time between two messages.
     every: Seconds = Seconds("1m")

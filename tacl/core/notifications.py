@@ -4,13 +4,13 @@ from typing import Literal
 
 from tacl.core.domain import Value
 
-EventKind = Literal["failed", "rejected", "late", "held", "waiting", "rolled_back", "published"]
+EventKind = Literal["failed", "rejected", "late", "held", "waiting", "rolled_back", "problem", "published"]
 
 
 class Notification(Value, frozen=True):
     """One event. A webhook gets it as JSON, so the fields' names are part of the manual.
 
-    `id` is the same each time the event is delivered. `model` is None for an event of the pool as a whole.
+    `id` is the same each time the event is delivered. `model` is None for an event that concerns no one model.
     """
 
     id: str

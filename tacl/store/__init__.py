@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from tacl.config import NAME, NAME_RULE
 from tacl.errors import TaclError
 from tacl.store.files import UNFINISHED, files_at
-from tacl.store.model import Log, ModelStore
+from tacl.store.model import ModelStore, TrainerLog
 from tacl.store.witness import Witness
 
 if TYPE_CHECKING:
     from tacl.bus import Bus
 
-__all__ = ["Log", "ModelStore", "Store"]
+__all__ = ["ModelStore", "Store", "TrainerLog"]
 
 # No model can have this name.
 RESERVED = "_tacl"

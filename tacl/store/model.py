@@ -33,7 +33,7 @@ class Damaged(TaclError):
     """A version's files are not as they were published."""
 
 
-class Log(NamedTuple):
+class TrainerLog(NamedTuple):
     update: str
     attempt: str
     text: str
@@ -163,7 +163,7 @@ class ModelStore(History):
         with open(file, "rb") as log:
             self.files.put(f"logs/{safe(update)}.{safe(attempt)}.log", iter(partial(log.read, 1 << 20), b""))
 
-    def logs(self, update: str | None = None) -> list[Log]:
+    def logs(self, update: str | None = None) -> list[TrainerLog]:
         """Of each of the update's attempts, oldest first. None: of the last update to write that is no trial."""
         times = self.files.list("logs")
         names = [name.split(".") for name in sorted(times, key=times.__getitem__) if not name.startswith(UNFINISHED)]
@@ -173,5 +173,5 @@ class ModelStore(History):
         for name in names:
             if name[0] in wanted and len(name) == 3:
                 with self.files.open(f"logs/{'.'.join(name)}") as file:
-                    found.append(Log(update or name[0], name[1], file.read().decode(errors="replace")))
+                    found.append(TrainerLog(update or name[0], name[1], file.read().decode(errors="replace")))
         return found

@@ -12,14 +12,16 @@ from tacl.core.notifications import Notification
 from tacl.errors import TaclError
 from tacl.store.records import Candidate, CandidateRejection, Held, Listing
 from tacl.views.data import Amount
+from tacl.views.status import Status
 from tacl_daemon import notify
-from tacl_daemon.notify import sender
+from tacl_daemon.notify import problems, sender
 from tacl_ops.operate.doctor import examine
 
 
 @pytest.fixture
 def pool(tmp_path, real_redis, monkeypatch):
     monkeypatch.setattr(notify, "POLL_S", 0.02)
+    monkeypatch.setattr(problems, "LASTING_S", 1e9)
     monkeypatch.setattr(sender, "LONGEST_PAUSE_S", 0.05)
     return Pool(tmp_path, real_redis.url)
 
@@ -75,9 +77,24 @@ def test_events_outlast_a_failing_target_a_restart_and_a_crash_of_redis(pool, we
     assert b"second" in kept and b"sesame" not in kept and "sesame" not in f"{logs}{pool.config}"
     webhook.status = 200
     with pool.scheduler():
-        eventually(webhook.events)
-    assert [each["detail"] for each in webhook.events()] == ["first", "second"]
+        eventually(lambda: "second" in str(webhook.events()))
+    assert list({each["id"]: each["detail"] for each in webhook.events()}.values()) == ["first", "second"]
     assert webhook.events()[0] == webhook.seen[0].body["events"][0]
+
+
+def test_a_lasting_problem_of_tacl_itself_is_sent(pool, webhook, monkeypatch):
+    monkeypatch.setattr(notify, "STATUS_S", 0.02)
+    monkeypatch.setattr(problems, "LASTING_S", 0.0)
+    configure(pool, f'[notify.ops]\nurl = "{webhook.url}"\nevery = "0s"\n[notify.unset]')
+    with pool.scheduler():
+        eventually(lambda: "notify.unset cannot be reached: it has no URL" in str(webhook.events()))
+    assert {(each["kind"], each["model"]) for each in webhook.events()} == {("problem", None)}
+
+
+def test_a_problem_is_news_once_it_has_lasted_and_again_only_after_it_was_mended():
+    tracker, present = problems.ProblemTracker(), [*range(2), *range(3, 9), *range(10, 15)]
+    statuses = (Status(20.0 * step, [f"{step} workers are missing"] * (step in present), {}) for step in range(15))
+    assert [each.at_s for status in statuses for each in tracker.news(status)] == [120.0, 260.0]
 
 
 def test_a_backlog_goes_in_few_requests_and_is_bounded(pool, webhook, monkeypatch):

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+import psutil
 import pytest
 
 from daemons import Pool
@@ -47,6 +48,8 @@ def test_mlflow_catches_up_follows_the_live_version_and_registers_nothing_twice(
         pool.write("a", '[mlflow]\nprefix = "shop-"\nurl = "sqlite:///registry/mlflow.db"')
         eventually(lambda: aliases() == {"live": 3})
         eventually(lambda: not pool.client.status().problems)
+        [client] = [each for each in psutil.Process().children() if "tacl_daemon.registry" in str(each.cmdline())]
+        assert client.environ()["MLFLOW_DISABLE_TELEMETRY"] == "true"
         # As if a scheduler had died before it could note how far it had got.
         with closing(sqlite3.connect(database)) as connection, connection:
             connection.execute("DELETE FROM registered_model_tags")
@@ -60,6 +63,7 @@ def test_mlflow_catches_up_follows_the_live_version_and_registers_nothing_twice(
         eventually(lambda: store.last().id in str(in_mlflow(database, "SELECT value FROM registered_model_tags")))
         assert aliases() == {"live": 4, "canary": 4}
 
+    assert not client.is_running()
     versions = in_mlflow(database, "SELECT version, source FROM model_versions ORDER BY version")
     assert [number for number, _ in versions] == [1, 2, 3, 4, 5]
     assert in_mlflow(database, "SELECT status FROM runs") == [("FINISHED",)] * 5

@@ -28,6 +28,7 @@ seen["packages"] = [name for name in ("redis", "msgspec", "tacl_workers") if imp
 json.dump(seen | {"cwd": os.getcwd()}, open(os.environ["TACL_OUT"] + "/seen", "w"))
 """
     monkeypatch.setenv("TACL_REDIS", rig.url)
+    monkeypatch.setenv("TACL_NOTIFY_OPS", "slack://secret")
     (rig.folder / "sub").mkdir()
     rig.give(["/data/a b.csv", "/data/$(c).csv"])
     rig.start(command=python(script), workdir="sub", env={"MINE": "$HOME"}, params={"rate": 0.1, "depth": 3})
@@ -39,7 +40,7 @@ json.dump(seen | {"cwd": os.getcwd()}, open(os.environ["TACL_OUT"] + "/seen", "w
     assert seen["PATH"] == f"{os.environ['PATH']}:{os.path.dirname(sys.executable)}"
     assert seen["CUDA_VISIBLE_DEVICES"] == ""
     assert seen["packages"] == []
-    assert "TACL_REDIS" not in seen
+    assert "TACL_REDIS" not in seen and "TACL_NOTIFY_OPS" not in seen
 
 
 def test_a_leg_whose_checkpoint_is_gone_says_so_in_its_result(rig):

@@ -15,10 +15,12 @@ from tacl.errors import TaclError
 from tacl.store import ModelStore, Store
 from tacl.store.records import Record
 from tacl.views.live import StoreView
+from tacl.views.status import Reports, assess
 from tacl_daemon.notify import events
+from tacl_daemon.notify.problems import ProblemTracker
 from tacl_daemon.notify.sender import Sender
 
-POLL_S = 0.5
+POLL_S, STATUS_S = 0.5, 20.0
 # If Redis does not know how far a model's records were read, as after it was lost, those of this long are read.
 LOOK_BACK_S = 86_400.0
 
@@ -29,10 +31,16 @@ class NotificationService:
     """It works on threads of its own, and no error in them reaches the scheduler."""
 
     def __init__(
-        self, bus: Bus, config: Callable[[], Config], stored: Mapping[str, StoreView], now_s: Callable[[], float]
+        self,
+        bus: Bus,
+        config: Callable[[], Config],
+        stored: Mapping[str, StoreView],
+        now_s: Callable[[], float],
+        reports: Callable[[], Reports | None],
     ) -> None:
         """`stored` is kept up to date by the caller, and tells which models have new records."""
         self._outbox, self._config, self._stored, self._now_s = Outbox(bus.connection), config, stored, now_s
+        self._reports, self._problem_tracker = reports, ProblemTracker()
         self._store = Store(config().store)
         self._senders: dict[str, Sender] = {}
         self._records_read: dict[str, int] | None = None
@@ -49,8 +57,17 @@ class NotificationService:
         if self._config().notify and not self._is_started:
             self._is_started = True
             # Apart, so that a store that hangs does not stop deliveries.
-            for step in (self._poll_senders, self._read_store):
-                threading.Thread(target=_repeat, args=(step, over), daemon=True).start()
+            for step, pause_s in (
+                (self._poll_senders, POLL_S),
+                (self._read_store, POLL_S),
+                (self._check_status, STATUS_S),
+            ):
+                threading.Thread(target=_repeat, args=(step, pause_s, over), daemon=True).start()
+
+    def _check_status(self) -> None:
+        if reports := self._reports():
+            news = self._problem_tracker.news(assess(reports, self._now_s()))
+            self._outbox.append(events.wanted(news, self._config()))
 
     def _poll_senders(self) -> None:
         config = self._config()
@@ -76,7 +93,7 @@ class NotificationService:
         config = self._config()
         for model in config.models if config.notify else ():
             view, read = self._stored.get(model), self._records_read.get(model)
-            if view is None or view.error or view.last_record == read:
+            if view is None or view.last_record == read or (view.error and not view.last_record):
                 continue
             with suppress(OSError, TaclError):  # The model's state shows what is wrong with its store.
                 new = _records_between(self._store.model(model), read, view.last_record)
@@ -95,7 +112,7 @@ def _records_between(store: ModelStore, read: int | None, last: int) -> Iterator
         yield record
 
 
-def _repeat(step: Callable[[], None], over: threading.Event) -> None:
+def _repeat(step: Callable[[], None], pause_s: float, over: threading.Event) -> None:
     while not over.is_set():
         try:
             step()
@@ -103,4 +120,4 @@ def _repeat(step: Callable[[], None], over: threading.Event) -> None:
             pass  # Redis is away, which the scheduler reports.
         except Exception:
             log.exception("internal error")
-        over.wait(POLL_S)
+        over.wait(pause_s)

@@ -9,7 +9,7 @@ from tacl.core.notifications import Notification
 # Events with one cause come close together, so the first waits this long for the others.
 GATHER_S = 2.0
 # Each of these is news, however recently the same model had another.
-_NEVER_REPEATS = ("waiting", "published", "rolled_back")
+_NEVER_REPEATS = ("waiting", "published", "rolled_back", "problem")
 
 
 class Batcher:

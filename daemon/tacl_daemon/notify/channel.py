@@ -16,7 +16,9 @@ from tacl_daemon.notify.wording import text_of, title_of
 
 TIMEOUT_S = 60.0
 MOST_EVENTS_IN_A_REQUEST = 500
-_TYPES = {"failed": "failure", "rejected": "warning", "late": "warning", "held": "warning", "rolled_back": "warning"}
+_TYPES = {"failed": "failure", "problem": "failure"} | dict.fromkeys(
+    ["rejected", "late", "held", "rolled_back"], "warning"
+)
 
 # Apprise's own log lines name hosts and parts of URLs.
 logging.getLogger("apprise").propagate = False

@@ -25,20 +25,20 @@ def of_instructions(position: str, at_s: float, instructions: Sequence[Instructi
             if outcome.status in ("failed", "rejected") and (outcome.update or outcome.request) not in ended_updates:
                 ended_updates.add(outcome.update or outcome.request)
                 ids = {"update": outcome.update or None, "request": outcome.request, "version": outcome.version}
-                yield _notification(origin, outcome.status, at_s, outcome.model, outcome.reason, **ids)
+                yield new_notification(origin, outcome.status, at_s, outcome.model, outcome.reason, **ids)
         elif isinstance(each, Notice) and (kind := _KINDS_OF_NOTICES.get(each.what)):
             if each.model:
                 detail = f'a request has passed its bound, and {each.detail}; see "tacl explain {each.model}"'
-                yield _notification(origin, kind, at_s, each.model, detail, request=each.subject)
+                yield new_notification(origin, kind, at_s, each.model, detail, request=each.subject)
             else:
-                yield _notification(origin, kind, at_s, None, f"worker {each.subject} cannot start: {each.detail}")
+                yield new_notification(origin, kind, at_s, None, f"worker {each.subject} cannot start: {each.detail}")
 
 
 def of_record(model: str, record: records.Record) -> Notification | None:
     """A rejection by the gate is left out, since its request's outcome has been reported."""
 
     def notification(kind: EventKind, detail: str, **ids: Any) -> Notification:
-        return _notification(record.id, kind, record.at_s, model, detail, **ids)
+        return new_notification(record.id, kind, record.at_s, model, detail, **ids)
 
     match change := record.change:
         case records.Held():
@@ -79,9 +79,10 @@ def wanted(notifications: Iterable[Notification | None], config: Config) -> list
     return found
 
 
-def _notification(
+def new_notification(
     origin: str, kind: EventKind, at_s: float, model: str | None, detail: str, **ids: Any
 ) -> Notification:
+    """Its id follows from `origin`, which names what caused it."""
     if len(detail) > LONGEST_DETAIL:  # A traceback names its error last.
         detail = f"{detail[: LONGEST_DETAIL // 4]} … {detail[3 - LONGEST_DETAIL * 3 // 4 :]}"
     # A request for an unknown model may give it a name of any length.

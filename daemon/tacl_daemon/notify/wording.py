@@ -11,6 +11,7 @@ from tacl.core.notifications import Notification
 LONGEST_TEXT = 1800
 LONGEST_SHORT_DETAIL, SHOWN_NAMES = 240, 8
 _PHRASES = {
+    "problem": "has a problem",
     "failed": "failed",
     "rejected": "had an update rejected",
     "late": "missed a bound",
@@ -56,7 +57,7 @@ def text_of(notifications: Sequence[Notification]) -> str:
 
 def _name(model: str | None) -> str:
     """A refused request may name its model with any text."""
-    return re.sub(r"[^\w.-]", "?", model) if model else "a pool"
+    return re.sub(r"[^\w.-]", "?", model) if model else "the installation"
 
 
 def _time(notification: Notification) -> str:

@@ -16,7 +16,7 @@ from tacl_daemon.registry.process import RegistryProcess
 
 POLL_S = 0.5
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 300.0
-# After this many failures in a row, a model shows in `tacl status`.
+# After this many failures in a row, of one model or of any, they show in `tacl status`.
 FAILURES_TO_SHOW = 3
 # A model without news is compared with MLflow this often, in case the registry was changed or restored.
 RECHECK_S = 3600.0
@@ -42,6 +42,7 @@ class Registrar:
         self._config, self._stored = config, stored
         self._process = RegistryProcess(config().path.parent)
         self._tries: dict[str, _LastTry] = {}
+        self._failures_in_a_row = 0
         self._is_started = False
 
     @property
@@ -50,7 +51,10 @@ class Registrar:
         failing = {
             model: last.error
             for model, last in self._tries.copy().items()
-            if last.failures >= FAILURES_TO_SHOW and last.settings == config.mlflow and model in config.models
+            if last.failures
+            and max(last.failures, self._failures_in_a_row) >= FAILURES_TO_SHOW
+            and last.settings == config.mlflow
+            and model in config.models
         }
         others = f" and {len(failing) - 1:,} more" * (len(failing) > 1)
         return [
@@ -86,8 +90,10 @@ class Registrar:
         except (OSError, TaclError) as error:
             if not over.is_set() and not any(each.failures for each in self._tries.values()):
                 log.error("cannot register in MLflow; will try again", model=model, error=str(error))
+            self._failures_in_a_row += 1
             failures = last.failures + 1 if last else 1
             next_s = time.monotonic() + backoff_s(failures, FIRST_PAUSE_S, LONGEST_PAUSE_S)
             self._tries[model] = _LastTry(settings, view.last_record, next_s, failures, str(error))
         else:
+            self._failures_in_a_row = 0
             self._tries[model] = _LastTry(settings, view.last_record, time.monotonic() + RECHECK_S * is_complete)

@@ -93,7 +93,9 @@ class Leadership:
         self._scene.copy = self._logged_state.copy
         self._pools = Pools(self._answers.put, lease.confirm, self._in_background)
         live_versions = LiveVersions(Store(live_config.config.store))
-        self._notifier = NotificationService(bus, lambda: live_config.config, live_versions.views, self._now_s)
+        self._notifier = NotificationService(
+            bus, lambda: live_config.config, live_versions.views, self._now_s, lambda: self._scene.reports
+        )
         self._registrar = Registrar(lambda: live_config.config, live_versions.views)
         self._status = StatusPublisher(
             bus,
