@@ -42,14 +42,19 @@ class Client:
         key: str | None = None,
         within: str | float | None = None,
         params: dict[str, Any] | None = None,
+        from_scratch: bool = False,
     ) -> str:
         """Ask for the model to learn all its unlearnt data, and return the request's id once Redis has it.
 
         A repeat with the same `key`, up to a week after the request ended, is the same request, and must have the
         same `params`. If that request failed, was rejected or was cancelled, the repeat asks again.
+
+        With `from_scratch`, the trainer starts from nothing, and gets again all that the model has learnt.
         """
         params = requests.plain_params(params)
-        return self._session.call(requests.submit, model=model, key=key, within=within, params=params).request
+        return self._session.call(
+            requests.submit, model=model, key=key, within=within, params=params, from_scratch=from_scratch
+        ).request
 
     def wait(self, request: str, timeout_s: float | None = None) -> Outcome:
         """Return how the request ended, or raise TimeoutError, or Lost. It waits through an outage."""

@@ -121,7 +121,10 @@ def retry(context: Context, name: Name) -> Waits[Retry]:
         )
     released = ledger.decide("release", holds, context.by)
     within_s = None if failed.due_s is None else round(failed.due_s - failed.arrival_s, 3)
-    again = yield from requests.submit(context, failed.model, within=within_s, params=failed.params)
+    from_scratch = failed.cause.partition(" by ")[0] == requests.FROM_SCRATCH
+    again = yield from requests.submit(
+        context, failed.model, within=within_s, params=failed.params, from_scratch=from_scratch
+    )
     return Retry(again.request, released)
 
 

@@ -19,6 +19,8 @@ from tacl.core.outcomes import ended_well
 from tacl.core.units import Seconds
 from tacl.errors import Lost, Refused, TaclError, Unreachable
 
+# The cause of a request from scratch, as the history shows it.
+FROM_SCRATCH = "from scratch"
 MAX_KEY_LENGTH = 200
 MAX_METRICS = 100
 LONGEST_POLL_S = 0.5
@@ -44,13 +46,15 @@ def submit(
     key: str | None = None,
     within: str | float | None = None,
     params: dict[str, Any] | None = None,
+    from_scratch: bool = False,
     wait_s: WaitSeconds = 0,
 ) -> Waits[RequestState]:
     """Ask for the model to learn all its unlearnt data. The request is safe in Redis once this returns.
 
     `within` is a bound, as seconds or such as "10m". `params` reach the trainer as TACL_PARAMS. A repeat with the same
     `key`, up to a week after the request ended, is the same request, and must have the same `params`. If that request
-    failed, was rejected or was cancelled, the repeat asks again.
+    failed, was rejected or was cancelled, the repeat asks again. With `from_scratch`, the trainer starts from nothing
+    instead of the live version, and gets again all that the model has learnt.
     """
     context.require_model(model)
     if key is not None and not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
@@ -59,9 +63,11 @@ def submit(
         within_s = None if within is None else float(Seconds(within))
     except ValueError as error:
         raise TaclError(f"within: {error}") from None
-    cause = f"submit by {context.by}" if context.is_remote else "submit"
+    cause = (FROM_SCRATCH if from_scratch else "submit") + f" by {context.by}" * context.is_remote
     try:
-        request = Requested(new_id(), model, cause=cause, within_s=within_s, params=plain_params(params))
+        request = Requested(
+            new_id(), model, cause=cause, within_s=within_s, params=plain_params(params), from_scratch=from_scratch
+        )
     except ValueError as error:
         raise TaclError(str(error)) from None
     name = yield from _append(context, request, key)

@@ -22,7 +22,9 @@ def submit(bus: Bus, key: str, request: Requested) -> str:
     Each try has an id that follows from the key and the try's number, so callers who race make one request.
     """
     name = f"{request.model}:{key}"
-    digest = hashlib.sha256(json.dumps(request.params, sort_keys=True).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(
+        json.dumps([request.params] if request.from_scratch else request.params, sort_keys=True).encode()
+    ).hexdigest()[:16]
     while True:
         note = bus.key_note(name)
         tries, _, noted_digest = (note or f"1 {digest}").partition(" ")
@@ -30,7 +32,8 @@ def submit(bus: Bus, key: str, request: Requested) -> str:
         if bus.knows(last):
             if noted_digest != digest:
                 raise TaclError(
-                    f'the key "{key}" was used for "{request.model}" with other params; give these a key of their own'
+                    f'the key "{key}" was used for "{request.model}" with other params or from_scratch; '
+                    "give these a key of their own"
                 )
             outcome = bus.outcomes([last]).get(last)
             if outcome and ended_well(outcome):

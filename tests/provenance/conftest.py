@@ -1,2 +1,2 @@
-from operate.conftest import browser, page, photograph, site, tacl  # noqa: F401
+from operate.conftest import tacl  # noqa: F401
 from projects import project  # noqa: F401

@@ -235,8 +235,8 @@ class ModelWatch:
         if warning := exclusions.warning_of(self.ledger, self.ledger.standing.live):
             standing = self.ledger.standing
             is_replaced = not self.ledger.exclusions.rules_out(standing.head)
-            way_out = f"promote {self.name} {standing.head}" if is_replaced else f"submit {self.name}"
-            alerts.append(f'{warning}; "tacl {way_out}" replaces it')
+            way_out = f'"tacl promote {self.name} {standing.head}"' if is_replaced else f'"tacl submit {self.name}"'
+            alerts.append(f"{warning}; {way_out} replaces it")
         if self._unannounced:
             alerts.append(f"on_publish fails, and is tried again: {self._unannounced}")
         if held:

@@ -116,6 +116,13 @@ class Contents:
             "updates": sliced(updates, self._query.get("page", ""), UPDATES_A_PAGE),
         }
 
+    def version(self) -> Values | None:
+        name, number = self._query.get("name", ""), self._query.get("number", "")
+        if name not in self._view.models or not (number.isdecimal() and len(number) < 10):
+            return None
+        made = self._memory.provenance(name, int(number))
+        return {"made": made} if made else None
+
     def update(self) -> Values | None:
         scene = self._scene
         requests, legs = story_of(self._query.get("id", ""), self._past.legs, self._past.requests)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from cachetools import TLRUCache
 
+from tacl.actions.provenance import VersionDetails, describe
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.archive import Archive
@@ -95,6 +96,14 @@ class Memory:
             return self._store.model(name).version(number) if self._store else None
 
         return self._cached(("version", name, number), STORED_S, read, None)
+
+    def provenance(self, name: str, number: int) -> VersionDetails | None:
+        def read() -> VersionDetails | None:
+            last = self._store.model(name).last() if self._store else None
+            is_there = last is not None and 1 <= number <= last.standing.last_version
+            return describe(self._store.model(name), number) if self._store and is_there else None
+
+        return self._cached(("provenance", name, number), SCORES_S, read, None)
 
     def files(self, name: str, step: Step) -> list[str]:
         """The first few of the files that a version's new data came from."""

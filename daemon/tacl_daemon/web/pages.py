@@ -1,5 +1,6 @@
 """Turns a path into a page. Pages are made one at a time, and kept long enough to leave the scheduler its core."""
 
+import json
 import shlex
 import threading
 import time
@@ -23,8 +24,8 @@ from tacl_daemon.web.memory import Memory
 from tacl_daemon.web.scene import Scene
 from tacl_daemon.web.site import ROLES, Role
 
-PAGES = {"/": "overview", "/model": "model", "/update": "update", "/workers": "workers"}
-KEYS, LONGEST_VALUE = ("name", "id", "q", "span", "page", "versions"), 1000
+PAGES = {"/": "overview", "/model": "model", "/update": "update", "/version": "version", "/workers": "workers"}
+KEYS, LONGEST_VALUE = ("name", "id", "q", "span", "page", "versions", "number"), 1000
 # The same page is made again only after this many times as long as it took.
 KEPT_FOR, LEAST_KEPT_S, LONGEST_KEPT_S, MOST_KEPT = 30, 0.5, 5.0, 50
 # After any page, none is made for this many times as long as it took.
@@ -100,6 +101,7 @@ class Pages:
         environment.filters |= {
             "clock": lambda at_s: datetime.fromtimestamp(at_s).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z"),
             "shell": shlex.quote,
+            "json": partial(json.dumps, ensure_ascii=False),
             "sentence": lambda text: text if text.startswith("tacl") else text[:1].upper() + text[1:],
             "figure": "{:.4g}".format,
         }

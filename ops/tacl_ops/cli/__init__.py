@@ -18,7 +18,12 @@ COMMANDS = {
     "Start here": {"local": ["demo", "init", "up"], "doctor": ["doctor"]},
     "Look": {"status": ["status", "explain", "history", "workers"], "logs": ["logs"], "accounts": ["report"]},
     "Act": {"requests": ["submit", "cancel", "retry"], "tune": ["tune"], "control": ["pause", "resume", "drain"]},
-    "Versions and data": {"releases": ["versions", "rollback", "held", "resync"], "candidates": ["promote", "reject"]},
+    "Versions and data": {
+        "releases": ["versions", "rollback", "held", "resync"],
+        "candidates": ["promote", "reject"],
+        "provenance": ["show", "reproduce"],
+        "exclusions": ["exclude"],
+    },
     "Access": {"tokens": ["token"]},
     "Run one part": {"daemons": ["scheduler", "watch"], "worker": ["worker"]},
     "What if": {"accounts": ["export"], "simulate": ["simulate"], "plan": ["plan"], "replay": ["replay"]},

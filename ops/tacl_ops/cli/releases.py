@@ -6,10 +6,12 @@ import typer
 
 from tacl.errors import TaclError
 from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, SomeModels, Url, connect, print_json
-from tacl_ops.operate.text import clock, table
+from tacl_ops.operate.text import clock, printable, table
 
 if TYPE_CHECKING:
     from tacl.store.records import Decision, Record, Standing, Trained
+
+RESTARTS = {"asked": "from scratch", "exclusion": "retrained because of an exclusion"}
 
 
 def versions(
@@ -49,12 +51,16 @@ def rollback(
     url: Url = None,
 ) -> None:
     """Make an earlier version live again. The data learnt since is held."""
-    from tacl.actions.versions import rollback
+    from tacl.actions import exclusions, versions
 
-    record = connect(config, url).call(rollback, model=model, version=version)
+    session = connect(config, url)
+    record = session.call(versions.rollback, model=model, version=version)
     print(f'version {record.standing.live} of "{model}" is live')
     if getattr(record.change, "undone", ()):
         print(f'any data that the undone versions had learnt is held until you decide: see "tacl held {model}"')
+    for each in session.call(exclusions.list_exclusions, model=model):
+        if record.standing.live in each.versions:
+            print(printable(f"warning: {exclusions.learnt_warning(record.standing.live, each.paths)}"))
 
 
 def held(
@@ -140,6 +146,7 @@ def _describe(record: "Record", now: "Standing", states: dict[int, str]) -> tupl
                 state = states.get(change.version)
                 name = f"{change.version} ({state})" if state else str(change.version)
                 notes += [f"failed the gate, and promoted {_by(change.by, change.reason)}"] * bool(change.overrides)
+                notes += [RESTARTS[change.restart.cause]] if change.restart else []
                 notes += ["its files have expired"] * (change.version < now.oldest_kept)
             energy = str(change.energy) if change.energy.total_j else "unknown"
             data = _data_of(change)

@@ -32,6 +32,9 @@ def submit(
     within: Annotated[str | None, typer.Option(help='A bound such as "10m".', show_default="the model's")] = None,
     key: Annotated[str | None, typer.Option(help="A repeat with this key asks again only after a failure.")] = None,
     params: Annotated[str, typer.Option(help="A JSON object, for the trainer's TACL_PARAMS.")] = "{}",
+    from_scratch: Annotated[
+        bool, typer.Option("--from-scratch", help="Start from nothing, and learn all its data again.")
+    ] = False,
     wait: Wait = False,
     timeout: Timeout = None,
     config: ConfigPath = None,
@@ -48,8 +51,8 @@ def submit(
     except (ValueError, RecursionError) as error:
         raise TaclError(f"--params is not JSON: {error}") from None
     timeout_s, client = duration_s("--timeout", timeout), Client(config, url=url)
-    request = client.submit(model, key=key, within=within, params=settings)
-    _print_or_wait(client, request, timeout_s, wait=wait, as_json=as_json)
+    request = client.submit(model, key=key, within=within, params=settings, from_scratch=from_scratch)
+    print_or_wait(client, request, timeout_s, wait=wait, as_json=as_json)
 
 
 def cancel(
@@ -109,10 +112,10 @@ def retry(
     again = connect(config, url).call(control.retry, name=name)
     for hold in again.released:
         _say(f"hold {hold.id} ({hold.amount}) counts as new data again")
-    _print_or_wait(Client(config, url=url), again.request, timeout_s, wait=wait, as_json=as_json)
+    print_or_wait(Client(config, url=url), again.request, timeout_s, wait=wait, as_json=as_json)
 
 
-def _print_or_wait(client: "Client", request: str, timeout_s: float | None, *, wait: bool, as_json: bool) -> None:
+def print_or_wait(client: "Client", request: str, timeout_s: float | None, *, wait: bool, as_json: bool) -> None:
     from tacl.core.outcomes import ended_well
     from tacl.core.units import show_duration
     from tacl_ops.operate.text import printable
