@@ -23,8 +23,9 @@ from tacl.errors import TaclError
 from tacl.hook import randomness
 from tacl.machine import State
 from tacl.sources.pieces import Piece
-from tacl.store import records
+from tacl.store import Store, candidates, records
 from tacl.store.archive import Archive
+from tacl.store.ledger import Ledger
 from tacl.store.recording import Decision, Segment, differences, state_of, unpack
 from tacl.views.history.records import Digest
 from tacl_daemon.metrics import Metrics
@@ -55,7 +56,7 @@ JSON = {
     "search.json": searches.SearchJournal,
     ".*jsonl": list[str],
 }
-OTHERS = f"store/m/outputs/.*|{randomness.FILE}"
+OTHERS = f"store/[mc]/outputs/.*|{randomness.FILE}"
 
 
 @pytest.fixture(params=sorted(SAMPLES.iterdir()), ids=lambda folder: folder.name)
@@ -182,12 +183,22 @@ def own(samples, tmp_path):
 
 
 def test_the_store_goes_on_where_it_was(own, samples):
-    later = {records.Repeated, records.Shrunk} if samples.name == "1" else set()
-    assert {type(record.change) for record in own.store.records()} == set(get_args(records.AnyChange)) - later
+    kinds = {type(each.change).__name__ for name in "mc" for each in Store(own.config.store).model(name).records()}
+    first = {"Version", "Rejection", "Rollback", "Held", "Adopted", "Moved", "Decided", "Abandoned"}
+    assert kinds == (first if samples.name == "1" else {kind.__name__ for kind in get_args(records.AnyChange)})
     assert (own.live_rows(), [hold.reason for hold in own.ledger().holds()]) == ([*"abc"], ["rewritten", "rejected"])
     assert len(list(Archive(own.config).segments())) == len(list(Archive(own.config).digests())) == 2
     assert own.publish("open").version == 5
     assert (own.folder / "models/m/current/rows").read_text() == "a b c e f"
+
+
+def test_stored_candidates_can_still_be_decided_on(tmp_path):
+    shutil.copytree(SAMPLES / "2/store/c", tmp_path / "c", symlinks=True)
+    store = Store(str(tmp_path)).model("c")
+    standing = store.last().standing
+    assert (standing.live, standing.canary, standing.rejected) == (1, 3, ("4", "r10"))
+    candidates.promote(store, Ledger(store), "r10", by="admin")
+    assert (tmp_path / "c/current/rows").read_text() == (tmp_path / "c/canary/rows").read_text() == "a b c d e"
 
 
 def test_a_store_with_a_newer_record_is_left_as_it_is(own):

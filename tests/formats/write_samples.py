@@ -18,13 +18,14 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import learning
 from project import Project
 from support import eventually
+from tacl.actions import candidates
 from tacl.bus import Bus, messages
 from tacl.client import Client
 from tacl.config import load
 from tacl.core.events import Paused
 from tacl.core.instructions import Discard
 from tacl.hook import randomness
-from tacl.store.records import Shrunk, Version
+from tacl.store.records import Excluded, Readmitted, Shrunk, Version
 from tacl.views.data import Amount, Extent
 from tacl_daemon.watcher.offers import Offer
 from tacl_ops.local import fake_redis
@@ -161,6 +162,30 @@ def fill_a_store(folder):
     keep(folder, "models/m", "store/m")
 
 
+def fill_a_store_with_candidates(folder):
+    """A second model, "c". Version 1 is live, 3 is the canary, 4 was rejected, and an update has failed the gate."""
+    gate = 'gate = { metric = "score", at_least = 0.5, canary = { metric = "right", at_least = 0.5 } }\n'
+    with fake_redis.serving() as url, closing(learning.Project(folder, url, gate)) as own:
+
+        def learn(name, score=0.9):
+            own.write(f"{name}.csv", learning.table(name))
+            own.learn(metrics={"score": score})
+
+        exclusion = own.ledger().commit(Excluded(paths=("bad.csv",), versions=(), by="admin", reason="a test run"))
+        own.ledger().commit(Readmitted(exclusion=exclusion.number, versions=(), by="admin"))
+        learn("a")
+        candidates.promote(own.config, "m", 1, by="admin", bus=own.bus)
+        learn("b")
+        candidates.reject(own.config, "m", 2, by="admin", reason="too slow", bus=own.bus)
+        learn("c")
+        learn("d")
+        candidates.reject(own.config, "m", 4, by="admin", bus=own.bus)
+        learn("e", 0.1)
+        own.look()
+        own.releases.tend("m", set())
+    keep(folder, "models/m", "store/c")
+
+
 def keep(folder, source, target):
     """Copy it to the samples, as if the project had been in /project."""
     source, target = folder / source, SAMPLES / target
@@ -172,7 +197,7 @@ def keep(folder, source, target):
 def main():
     shutil.rmtree(SAMPLES, ignore_errors=True)
     (SAMPLES / "redis").mkdir(parents=True)
-    for write in (fill_a_store, run_a_pool):
+    for write in (fill_a_store, fill_a_store_with_candidates, run_a_pool):
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder).resolve())
     randomness.save(randomness.capture(), SAMPLES)
