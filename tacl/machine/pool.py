@@ -37,12 +37,25 @@ def on_drained(state: State, event: Drained) -> list[Instruction]:
 
 def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruction]:
     """What it may run has changed. The legs that it runs go on."""
+    former, has_new_recipes = worker.worker_class, info.recipes != worker.info.recipes
     _unenrol(state, worker)
     worker.info, worker.worker_class = info, _enrol(state, info)
+    if has_new_recipes and former not in state.classes and worker.worker_class.startswith(f"{former}#"):
+        _rename_class(state, worker.worker_class, former)
     occupancy.note_idleness(state, worker)
     for attempt in state.attempts_on(worker):
         attempt.worker_class = state.workers[attempt.leg.workers[0]].worker_class
     return [Replan(None)]
+
+
+def _rename_class(state: State, name: str, new_name: str) -> None:
+    """Workers take up an edited recipe one by one. When the last has, their class gets its old name back."""
+    workers = state.classes[new_name] = state.classes.pop(name)
+    workers.name = new_name
+    for worker in [each for each in state.workers.values() if each.worker_class == name]:
+        worker.worker_class = new_name
+        for attempt in state.attempts_on(worker):
+            attempt.worker_class = new_name
 
 
 def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:

@@ -19,9 +19,10 @@ _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
 _PASSWORD_IN_VALUE = re.compile(r"://[^/\s:@]*:([^/\s]+)@|\b(?:password|pwd|token|sig)=([^;&\s]+)", re.IGNORECASE)
 # What stands for a secret in a command or a parameter.
 HIDDEN = "***"
-_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"']+)"""
-# An option with its value, an assignment, or a key in a header or in JSON.
-_NAMED_VALUE = re.compile(rf"""(?<![\w.-])(?=(-[\w.-]+\s+|[\w.-]+["']?(?:=|:\s*))((?:Bearer |Basic )?{_VALUE}))""")
+# What names the value that follows it: an option, an assignment, or a key in a header or in JSON.
+_NAME = re.compile(r"""(?<![\w.-])(?:-[\w.-]+\s+|[\w.-]+["']?(?:=|:\s*))""")
+# A shell's variable, or the next option, is no secret.
+_VALUE = re.compile(r"""(?!"?\$|--)(?:Bearer |Basic )?(?:"[^"]*"?|'[^']*'?|[^\s"']+)""")
 _LOGIN = re.compile(r"""(?:\bBearer\s+|(?:^|\s)(?:-u|--user)[\s=]*["']?[^\s:]+:)([^\s"']+)""")
 _LONG_WORD = re.compile(r"[A-Za-z0-9+]{20,}")
 
@@ -48,16 +49,18 @@ class Mask:
 
     def command(self, text: str) -> str:
         """Hide the environment's secrets, values with names such as --token, logins, and words that look like keys."""
-        secrets = set(map(os.fsdecode, self._secrets))
-        secrets |= {value.strip("\"'") for name, value in _NAMED_VALUE.findall(text) if _names_a_secret(name)}
-        secrets |= {*_LOGIN.findall(text), *("".join(found) for found in _PASSWORD_IN_VALUE.findall(text))}
-        secrets |= {word for word in _LONG_WORD.findall(text) if len(re.findall(r"\d[A-Za-z]", word)) > 1}
-        for secret in sorted(filter(None, secrets), key=len, reverse=True):
-            # A variable's name is no secret, and a very short value is hidden only where it is a word of its own.
-            if not secret.startswith(("$", "--")):
-                edge = "" if len(secret) >= SHORTEST_SECRET else r"\b"
-                text = re.sub(edge + re.escape(secret) + edge, HIDDEN, text)
-        return text
+        for secret in self._secrets:
+            text = text.replace(os.fsdecode(secret), HIDDEN)
+        spans = [*_named_secrets(text)]
+        spans += [
+            found.span(found.lastindex or 0) for each in (_LOGIN, _PASSWORD_IN_VALUE) for found in each.finditer(text)
+        ]
+        spans += [word.span() for word in _LONG_WORD.finditer(text) if len(re.findall(r"\d[A-Za-z]", word[0])) > 1]
+        parts, shown_from = [], 0
+        for start, end in sorted(spans):
+            parts += [text[shown_from:start], HIDDEN] if start >= shown_from else []
+            shown_from = max(shown_from, end)
+        return "".join(parts) + text[shown_from:]
 
     def params(self, value: Any, *, is_secret: bool = False) -> Any:
         """The same for JSON. All text under a key with a secret's name is hidden."""
@@ -68,6 +71,14 @@ class Mask:
         if isinstance(value, str):
             return HIDDEN if is_secret else self.command(value)
         return value
+
+
+def _named_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """Where the values with a secret's name start and end."""
+    end = 0
+    for name in _NAME.finditer(text):
+        if name.start() >= end and _names_a_secret(name[0]) and (value := _VALUE.match(text, name.end())):
+            yield value.start(), (end := value.end())
 
 
 def _names_a_secret(name: str) -> bool:

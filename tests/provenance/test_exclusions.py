@@ -1,13 +1,15 @@
 """Starting over and excluding data, with the real watcher and store driven by hand."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from learning import table
-from tacl.actions import exclusions, provenance
+from tacl.actions import candidates, exclusions, provenance
 from tacl.bus.messages import new_id
 from tacl.core.events import Pinned
 from tacl.core.instructions import Discard, Pin
@@ -223,3 +225,35 @@ def test_a_path_excludes_itself_and_what_is_under_it_and_only_in_its_own_source(
     expected = all(part in rest for part in pattern) if is_partition else path[: len(pattern)] == pattern
     assert Patterns(["/".join(pattern)]).match("/".join(path)) == expected
     assert not Patterns(["/".join(pattern)]).match("../labels/" + "/".join(path))
+
+
+def test_a_waiting_candidate_that_learnt_excluded_data_is_replaced_and_cannot_go_live(project):
+    own = project("gate = { approve = true }")
+    learn_each(own, "a")
+    candidates.promote(own.config, "m", 1, by="tester")
+    learn_each(own, "b", "c")
+    assert exclude(own, "b.csv").exclusion.versions == (2, 3)
+    with pytest.raises(TaclError, match="excluded"):
+        candidates.promote(own.config, "m", 3, by="tester")
+    candidates.promote(own.config, "m", own.run()[0].version, by="tester")
+    assert live_files(own) == "ac"
+    learn_each(own, "d")
+    exclude(own, "d.csv")
+    assert (own.run()[0].version, own.ledger().standing.waiting) == (4, ())
+    learn_each(own, "e")
+    candidates.promote(own.config, "m", 6, by="tester")
+    assert live_files(own) == "ace"
+
+
+def test_a_value_is_excluded_from_an_sql_table(project, tmp_path):
+    pytest.importorskip("sqlalchemy")
+    with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE orders (name TEXT, id INTEGER PRIMARY KEY, shop INTEGER)")
+        database.execute("INSERT INTO orders VALUES ('a', 1, 7), ('b', 2, 8), ('c', 3, NULL)")
+    own = project(data=f'{{ sql = "sqlite:///{tmp_path}/shop.db", table = "orders", cursor = "id" }}')
+    own.learn()
+    with pytest.raises(TaclError, match='no column "store"'):
+        exclude(own, "store=8")
+    assert exclude(own, "shop=8").exclusion.versions == (1,)
+    own.run()
+    assert live_files(own) == "ac"

@@ -13,7 +13,7 @@ from tacl.core import events
 from tacl.core.domain import ModelPolicy, WorkerInfo
 from tacl.estimates import predictions
 from tacl.system.masking import Mask
-from tacl.views.recipes import recipe_ids
+from tacl.views.recipes import DifferingWorkers, recipe_ids
 from tacl.views.scheduler import update_view
 
 FILES = {
@@ -66,7 +66,7 @@ def test_the_code_is_what_the_command_names_and_imports(tmp_path, keys, found):
     "command",
     [
         "train --api-key {0} --rate 0.1",
-        "train --rate 0.1 --hf_token={0}",
+        "train --rate 0.1 --hf_token={0} --verbose --password '${0}'",
         "DB_PASSWORD='{0} too' train --rate 0.1",
         "train --rate 0.1 postgresql://me:{0}@db/shop",
         "curl -H 'Authorization: Bearer {0}' -u me:{0} && train --rate 0.1",
@@ -108,6 +108,22 @@ def test_a_worker_with_another_recipe_gets_no_update_until_it_has_the_same(sched
         driver.feed(events.WorkerJoined(replace(info, recipes=(schedulers,))))
     assert driver.leg("r").workers == ("w1",)
     assert recipe_ids(driver.state) == {"m": schedulers if schedulers == "a.x" else workers}
+
+
+def test_a_worker_that_misses_an_edit_is_reported_and_its_class_keeps_its_name_after_it():
+    def announce(worker, recipe):
+        driver.feed(events.WorkerJoined(WorkerInfo(worker, "s", CPU, ("m",), recipes=(recipe,))))
+
+    driver, differing = Planned(CPU, CPU, recipe="a.new"), DifferingWorkers()
+    for worker, recipe in (("w1", "a.old"), ("w2", "a.old"), ("w2", "a.new")):
+        announce(worker, recipe)
+    driver.request("r")
+    assert driver.leg("r").workers == ("w2",) and differing.problems(driver.state, 0) == []
+    (problem,) = differing.problems(driver.state, 60)
+    assert "(such as w1) have another recipe than the scheduler for m (code)" in problem
+    announce("w1", "a.new")
+    driver.run(driver.leg("r"))
+    assert list(driver.state.classes) == ["cpu"] and differing.problems(driver.state, 61) == []
 
 
 def test_a_pool_with_an_old_image_is_tried_again_later_and_not_at_once():

@@ -11,7 +11,7 @@ from tacl.bus import Bus
 from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.config import Config
 from tacl.views.data import DataView
-from tacl.views.recipes import recipe_ids
+from tacl.views.recipes import DifferingWorkers, recipe_ids
 from tacl.views.scheduler import Question, UpdateView, survey
 from tacl.views.status import Health, Reports, watches_of
 from tacl_daemon.engines import Pools
@@ -59,6 +59,7 @@ class StatusPublisher:
         self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
         self._shown_s, self._pause_s = 0.0, SOONEST_S
         self._stuck: dict[str, str] = {}
+        self._differing_workers = DifferingWorkers()
         self.changed = True
 
     @property
@@ -90,7 +91,7 @@ class StatusPublisher:
         if config is not self._digested:
             self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
         problems = self._live_config.problems + self._logged_state.problems(now_s) + self._pools.problems
-        problems += self._other_problems()
+        problems += self._other_problems() + self._differing_workers.problems(scene.state, now_s)
         self._health = Health(last.leading_since_s, problems, watches, store_errors, digests, recipe_ids(scene.state))
         self._bus.show({"scheduler": view, "health": self._health})
         scene.reports = Reports(view, self._health, data, self._live_versions.views)

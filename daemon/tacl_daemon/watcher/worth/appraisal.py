@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from tacl.bus import Bus
 from tacl.bus.messages import message
+from tacl.config.code import code_of, recipe_id
 from tacl.config.model import ModelConfig
+from tacl.core import recipes
 from tacl.core.events import Cancelled, Requested
 from tacl.errors import TaclError
 from tacl.sources.source_set import SourceSet
@@ -251,7 +253,7 @@ class Appraisal:
         belief, version = self.journal.belief, self._store.version(number)
         assert belief
         with suppress(Overtaken, Damaged):
-            is_usable = version.recipe_digest == model.recipe_digest() and not self._ledger.exclusions.rules_out(number)
+            is_usable = _has_todays_recipe(version, model) and not self._ledger.exclusions.rules_out(number)
             if is_usable and self._ledger.standing.head == belief.live:
                 self._store.check_version(version)
                 self._ledger.commit(records.Rollback(version=number, undone=()))
@@ -309,3 +311,9 @@ class Appraisal:
         if essence != self._written:
             self._store.write(journals.KEY, self.journal)
             self._written = essence
+
+
+def _has_todays_recipe(version: records.Version, model: ModelConfig) -> bool:
+    recipe = version.provenance.recipe if version.provenance else None
+    differs = recipe and recipes.difference(recipe.id, recipe_id(model, code_of(model)))
+    return version.recipe_digest == model.recipe_digest() and not differs
