@@ -63,6 +63,7 @@ def cancel(context: Context, names: Names, confirm: bool = True) -> Waits[Cancel
     A name is a model, for all its open requests, or the start of an update's or a request's id. Without `confirm`, it
     is a request's whole id, and no outcome is waited for.
     """
+    by = context.by if context.is_remote else ""
     if context.caller.team is not None:
         # Only the scheduler's state says whose an open request is, so it must have read one that was just submitted.
         known = [name for name in names if context.bus.knows(name) and not context.bus.outcomes([name])]
@@ -71,7 +72,7 @@ def cancel(context: Context, names: Names, confirm: bool = True) -> Waits[Cancel
         )
     if not confirm:
         own = [name for name in names if context.caller.team is None or _is_visible(context, name)]
-        context.bus.append(*(message(Cancelled(request)) for request in own))
+        context.bus.append(*(message(Cancelled(request, by)) for request in own))
         return Cancellation()
     ids = list(dict.fromkeys(request for name in names for request in _open_requests(context, name)))
     state = context.history().state
@@ -82,7 +83,7 @@ def cancel(context: Context, names: Names, confirm: bool = True) -> Waits[Cancel
         restarted_models=sorted({update.model for update in updates}) if merged else [],
         watched_models=sorted({update.model for update in updates if any(each.batch for each in update.requests)}),
     )
-    context.bus.append(*(message(Cancelled(request)) for request in ids))
+    context.bus.append(*(message(Cancelled(request, by)) for request in ids))
     if not requests.scheduler(context).is_running:
         raise Unreachable("no scheduler is running; it is cancelled when one starts")
     give_up_s = time.monotonic() + CONFIRM_S

@@ -16,7 +16,7 @@ import msgspec
 
 from tacl.actions.answers import ERRORS, MSGPACK, Problem
 from tacl.actions.operations import PREFIX, operation_of
-from tacl.actions.session import Session
+from tacl.actions.session import ActionSession
 from tacl.errors import Denied, Refused, TaclError, Unreachable
 
 # How long an answer may take, beyond the wait that the call asks for.
@@ -25,7 +25,7 @@ ANSWER_S = 120.0
 RATE_PATIENCE_S = 30.0
 
 
-class RemoteSession(Session):
+class RemoteSession(ActionSession):
     """Safe to share between threads. The token is `token`, else TACL_TOKEN, else in the file TACL_TOKEN_FILE."""
 
     def __init__(self, url: str, token: str | None = None) -> None:

@@ -14,7 +14,7 @@ from tacl.errors import TaclError
 T = TypeVar("T")
 
 
-class Session:
+class ActionSession:
     @overload
     def call(self, action: Callable[..., Waits[T]], /, **arguments: Any) -> T: ...
 
@@ -32,7 +32,7 @@ class Session:
         """Close the connections that are open."""
 
 
-class DirectSession(Session):
+class DirectSession(ActionSession):
     """Works on Redis and the store themselves."""
 
     def __init__(self, context: Context) -> None:
@@ -52,7 +52,7 @@ class DirectSession(Session):
 
 def connect(
     config: str | Path | None = None, url: str | None = None, token: str | None = None, *, by: str | None = None
-) -> Session:
+) -> ActionSession:
     """Use the first there is of `url`, `config`, TACL_URL, TACL_CONFIG and ./tacl.toml.
 
     `by` names who acts, in place of this machine's user.

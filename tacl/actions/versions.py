@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tacl.actions.context import MOST_NAMES, Context, Names
 from tacl.bus.messages import message
@@ -13,7 +14,7 @@ from tacl.errors import TaclError
 from tacl.store import ModelStore
 from tacl.store.files import Folder
 from tacl.store.ledger import Ledger
-from tacl.store.records import Decision, Record, Version
+from tacl.store.records import Decision, Record, Trained, Version
 from tacl.store.witness import Witness
 from tacl.views.data import Hold
 
@@ -45,7 +46,7 @@ def versions(context: Context, model: str, last: Annotated[int, Meta(ge=1)] = 30
     """List the latest records of a model: its versions, candidates, promotions, rejections, rollbacks and holds."""
     store = model_store(context, model)
     head = store.last()
-    records = list(store.records(after=max(head.number - last, 0))) if head else []
+    records = list(map(_without_provenance, store.records(after=max(head.number - last, 0)))) if head else []
     listed = (record.change for record in records if isinstance(record.change, Version))
     states = {each.version: state for each in listed if (state := _state_of(each, records[-1], store))}
     return VersionHistory(records[-1].standing.live if records else None, records, states)
@@ -112,6 +113,12 @@ def model_store(context: Context, model: str) -> ModelStore:
     if not (context.config.errors and NAME.fullmatch(model) and context.store.model(model).last()):
         context.require_model(model)
     return context.store.model(model)
+
+
+def _without_provenance(record: Record) -> Record:
+    """Provenance has the trainer's command, which must not travel through the API. `provenance.show` gives the rest."""
+    change = record.change
+    return replace(record, change=replace(change, provenance=None)) if isinstance(change, Trained) else record
 
 
 def _state_of(version: Version, last: Record, store: ModelStore) -> str:

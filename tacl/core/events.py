@@ -117,6 +117,8 @@ class Cancelled(Tagged, frozen=True):
     """Cancel a request. If it shares a started update with others, they are queued again."""
 
     request: str
+    # The name of the API's token that asked for it.
+    by: str = ""
 
 
 class Paused(Tagged, frozen=True):

@@ -168,7 +168,9 @@ def on_cancelled(state: State, event: Cancelled) -> list[Instruction]:
     if update is None or request is None or update.phase == "publishing":
         return []  # Too late: the store may have it already.
     others = [other for other in update.requests if other is not request]
-    settled = updates.settle(state, request, "cancelled", reason="cancelled on request")
+    settled = updates.settle(
+        state, request, "cancelled", reason=f"cancelled by {event.by}" if event.by else "cancelled on request"
+    )
     return [settled, *updates.restart(state, update, [[other] for other in others])]
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from heapq import nsmallest
 from itertools import islice
 from math import inf, isfinite
@@ -25,9 +26,10 @@ NAMED_MODELS = 3
 NOT_READ = Reading()
 
 
-def name_order(name: str) -> list[str | int]:
-    """A key that puts gpu-9 before gpu-10."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,9})", name.lower()))]
+@lru_cache(maxsize=1 << 15)
+def name_order(name: str) -> tuple[str | int, ...]:
+    """A key that puts gpu-9 before gpu-10. It is cached, since the page and the API sort the same names often."""
+    return tuple(int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,9})", name.lower())))
 
 
 def is_past(end_s: float | None, due_s: float | None) -> bool:

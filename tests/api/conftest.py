@@ -44,6 +44,9 @@ class Served(Pool):
             f'[models.{name}]\nwithin = "5m"\nepochs = 2\nretries = 0\n' + f'team = "{team}"\n' * bool(team)
             for name, team in MODELS.items()
         )
+        (data := self.path.parent / "data").mkdir()
+        (data / "a.csv").write_text("x\n1\n")
+        tables = *tables, '[models.fed]\ndata = "data"\ntrain_on = "all"\nepochs = 2\n'
         self.path.write_text(self.path.read_text().replace('listen = ""', 'listen = "127.0.0.1:0"') + "".join(tables))
         self.config = config.load(self.path)
 

@@ -6,7 +6,10 @@ import socket
 import pytest
 
 from tacl import Client
+from tacl.actions.operations import OPERATIONS, PREFIX
+from tacl.core.provenance import LegNote, Provenance, Recipe
 from tacl.errors import Denied, Lost, NotFound, TaclError, Unreachable
+from tacl.store.records import Version
 from tacl_ops.simulator.folder import read_scenario
 
 
@@ -32,6 +35,8 @@ def test_commands_print_the_same_through_the_api_as_directly(served, tacl, tmp_p
     (tmp_path / "log").write_text("epoch 1\n")
     served.store.model("ours").save_log(update, "attempt", tmp_path / "log")
     assert 'version 1 of "ours" is live' in tacl("rollback", "ours")[1]
+    assert tacl("exclude", "fed", "a.csv")[0] == 0 and "operator" in tacl("exclude", "fed")[1]
+    assert "published" in tacl("submit", "ours-too", "--from-scratch", "--wait")[1]
     for words in (
         "history --json",
         "history ours -n 1",
@@ -41,6 +46,9 @@ def test_commands_print_the_same_through_the_api_as_directly(served, tacl, tmp_p
         "held ours --files",
         "held ours --drop all",
         "logs ours",
+        "exclude fed",
+        "exclude fed bad.csv",
+        "show ours 2 --json",
         f"logs ours {update[:6]} --follow",
         "pause ours-too",
         "resume ours-too",
@@ -60,6 +68,15 @@ def test_commands_print_the_same_through_the_api_as_directly(served, tacl, tmp_p
     assert tacl("export", "scenario")[0] == 0 and len(read_scenario(tmp_path / "scenario").workers) == 2
 
 
+def test_no_answer_has_a_trainers_command(served):
+    leg = LegNote(recipe=Recipe(id="a.b", command="python private.py"), workers=("w",), hardware="h")
+    made = Version(version=1, parent=None, folder="outputs/u/a", update="u", provenance=Provenance(legs=(leg,)))
+    served.store.model("nobodys").commit(None, made)
+    reads = [PREFIX + each.path.format(model="nobodys") for each in OPERATIONS if each.method == "GET"]
+    answers = "".join(served.ask("GET", path, "operator").text for path in reads)
+    assert '"a.b"' in answers and "private.py" not in answers
+
+
 def test_the_client_acts_and_raises_as_it_does_directly(served, monkeypatch, tmp_path):
     (tmp_path / "token").write_text(f"\ufeff{served.tokens['growth']}\r\n")
     monkeypatch.delenv("TACL_TOKEN")
@@ -72,7 +89,7 @@ def test_the_client_acts_and_raises_as_it_does_directly(served, monkeypatch, tmp
         with pytest.raises(TimeoutError):
             client.wait(request, 0.05)
         client.cancel(request)
-        assert client.wait(request, 90).status == "cancelled"
+        assert client.wait(request, 90).reason == "cancelled by growth"
         client.resume("ours-too")
         client.report("ours-too", {"auc": 0.5}, version=1)
         assert client.has_scheduler() and list(client.status().models) == ["ours", "ours-too"]

@@ -5,27 +5,31 @@ For a longer run, set API_EXAMPLES to a few hundred, and API_SEED.
 
 import os
 
+import hypothesis
 import pytest
 
 from tacl.actions.operations import OPERATIONS, PREFIX
 from tacl_daemon.web import access
 
-schemathesis = pytest.importorskip("schemathesis")
-hypothesis = pytest.importorskip("hypothesis")
-
 CHECKS = "not_a_server_error", "status_code_conformance", "content_type_conformance", "response_schema_conformance"
 
 
 @pytest.fixture(scope="module")
-def schema(served):
-    served.train("ours"), served.train("ours")
+def schemathesis():
+    return pytest.importorskip("schemathesis")
+
+
+@pytest.fixture(scope="module")
+def schema(served, schemathesis):
+    for model in ("ours", "ours", "fed"):
+        served.train(model)
     found = schemathesis.openapi.from_dict(served.ask("GET", f"{PREFIX}/openapi.json", "viewer").json)
     found.validate()
     return found
 
 
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda each: each.name)
-def test_no_call_makes_a_server_error(served, schema, operation, monkeypatch):
+def test_no_call_makes_a_server_error(served, schemathesis, schema, operation, monkeypatch):
     monkeypatch.setattr(access, "CALLS_PER_S", 10**6)
     monkeypatch.setattr(access, "CPU_SHARE", 10**6)
     described, strategies = schema[PREFIX + operation.path][operation.method], hypothesis.strategies
@@ -40,8 +44,8 @@ def test_no_call_makes_a_server_error(served, schema, operation, monkeypatch):
     )
     @hypothesis.given(
         strategies.one_of([described.as_strategy(generation_mode=mode) for mode in modes]),
-        strategies.sampled_from(["ours", "ours", None]),
-        strategies.sampled_from(["operator", "growth"]),
+        strategies.sampled_from(["ours", "fed", None]),
+        strategies.sampled_from(["operator", "operator", "growth"]),
     )
     def call(case, model, token):
         # A made-up name hardly ever gets past the first check.

@@ -82,7 +82,10 @@ class Access:
         self, name: str | None, matches: Callable[[StoredToken], bool], address: str, even_without_store: bool
     ) -> StoredToken:
         if name is None or self._config is None:
-            raise _unauthorized('this needs a token, as "Authorization: Bearer TOKEN"; "tacl token create" makes one')
+            raise _unauthorized(
+                'the token is missing or cut short; send all that "tacl token create" printed, '
+                'as "Authorization: Bearer TOKEN"'
+            )
         read_s, stored = self._known.get(name.lower(), (-math.inf, None))
         if not (stored and matches(stored)):
             # Charged before the read, so that guesses that come all at once cannot queue up for the store.

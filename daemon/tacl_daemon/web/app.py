@@ -17,7 +17,7 @@ from tacl.views import charts
 from tacl_daemon import web
 from tacl_daemon.web.access import Access
 from tacl_daemon.web.api import Api, problem_reply
-from tacl_daemon.web.login import COOKIE, Login
+from tacl_daemon.web.login import COOKIE, PageLogin
 from tacl_daemon.web.pages import KEYS, LONGEST_VALUE, PAGES, Pages
 from tacl_daemon.web.replies import AnyRequest, reply, text_reply
 from tacl_daemon.web.site import ROLES, Site
@@ -41,7 +41,7 @@ def application(site: Site) -> Litestar:
             raise HTTPException(why, status_code=HTTPStatus.MISDIRECTED_REQUEST)
 
     access = Access(site.backend.config if site.backend else None)
-    pages, login = Pages(has_login=not site.is_private), Login(site, access)
+    pages, login = Pages(has_login=not site.is_private), PageLogin(site, access)
     for_browsers = [*(_page(site, pages, login, path) for path in PAGES), *map(_static, STATIC), *login.routes()]
     return Litestar(
         [
@@ -70,7 +70,7 @@ def _probes(site: Site) -> list[HTTPRouteHandler]:
     return [alive, ready]
 
 
-def _metrics(site: Site, login: Login, guards: list[Callable[..., None]]) -> HTTPRouteHandler:
+def _metrics(site: Site, login: PageLogin, guards: list[Callable[..., None]]) -> HTTPRouteHandler:
     # A thread of its own, so that no page holds up a scrape.
     one_at_a_time = CapacityLimiter(1)
 
@@ -83,7 +83,7 @@ def _metrics(site: Site, login: Login, guards: list[Callable[..., None]]) -> HTT
     return metrics
 
 
-def _page(site: Site, pages: Pages, login: Login, path: str) -> HTTPRouteHandler:
+def _page(site: Site, pages: Pages, login: PageLogin, path: str) -> HTTPRouteHandler:
     @_reading(path)
     async def page(request: AnyRequest) -> Response[bytes]:
         if login.is_needed(request):

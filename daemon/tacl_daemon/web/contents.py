@@ -1,4 +1,4 @@
-"""What each page shows. A function here gives its template's values, or None if there is no such thing."""
+"""What each page shows. Each page's method gives its template's values, or None if the query names nothing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,9 +17,9 @@ from tacl.views.history.updates import updates_of
 from tacl.views.scheduler import UpdateView, WorkerView, is_past, name_order, update_view, worker_views
 from tacl.views.status import ModelStatus, assess
 from tacl_daemon.web import drawing
-from tacl_daemon.web.listing import filtered, sliced
-from tacl_daemon.web.memory import Memory, Past
-from tacl_daemon.web.versions import Step, steps_of
+from tacl_daemon.web.listing import filtered, page_of
+from tacl_daemon.web.page_data import PageData, RecentHistory
+from tacl_daemon.web.versions import VersionEntry, entries_of
 
 Values = dict[str, Any]
 
@@ -40,19 +40,19 @@ class ModelRow(NamedTuple):
     track: Track
 
 
-class Contents:
-    def __init__(self, memory: Memory, query: Mapping[str, str]) -> None:
-        self._memory, self._scene, self._query = memory, memory.scene, query
-        reports = memory.scene.reports
+class PageContents:
+    def __init__(self, data: PageData, query: Mapping[str, str]) -> None:
+        self._data, self._scene, self._query = data, data.scene, query
+        reports = data.scene.reports
         assert reports is not None and reports.view is not None
         self._reports, self._view = reports, reports.view
-        self._past, self._now_s = memory.past(query.get("id", "")), memory.scene.now_s()
+        self._past, self._now_s = data.past(query.get("id", "")), data.scene.now_s()
         with self._scene.lock:
             self._hardware = {name: each.hardware.name for name, each in self._scene.state.classes.items()}
         self._colours = drawing.colours_of({leg.hardware for leg in self._past.legs}, self._hardware)
 
     def shared(self) -> Values:
-        """What every page has."""
+        """The values that every page's template needs."""
         return {"view": self._view, "whole": assess(self._reports, self._now_s, ()), "colours": self._colours}
 
     def overview(self) -> Values:
@@ -65,7 +65,7 @@ class Contents:
                 running_on[leg.model] += leg.workers
         typed = self._query.get("q", "")
         found = filtered(statuses, typed, lambda each: (each.name, *each.conditions, *running_on[each.name]), LEVELS)
-        shown = sliced(found, self._query.get("page", ""), MODELS_A_PAGE)
+        shown = page_of(found, self._query.get("page", ""), MODELS_A_PAGE)
         axis, span = self._axis(self._past.requests)
         with scene.lock:
             few = len(scene.state.workers) <= MOST_SQUARES
@@ -91,17 +91,15 @@ class Contents:
             return None
         status = assess(self._reports, self._now_s, [name]).models[name]
         requests = [each for each in self._past.requests if each.model == name and not each.trial]
-        past = Past(self._past.from_s, [leg for leg in self._past.legs if leg.model == name], requests)
+        past = RecentHistory(self._past.from_s, [leg for leg in self._past.legs if leg.model == name], requests)
         axis, span = self._axis(past.requests)
         [row] = self._model_rows([status], axis)
-        steps, live_metrics = self._steps(name), status.live.metrics if status.live else {}
-        metrics = list(dict.fromkeys([*live_metrics, *(metric for step in steps[::-1] for metric in step.metrics)]))
-        curves = {metric: drawing.curve(metric, steps) for metric in metrics[:SHOWN_METRICS]}
-        versions = sliced(steps[::-1], self._query.get("versions", ""), VERSIONS_A_PAGE)
+        entries, live_metrics = self._entries(name), status.live.metrics if status.live else {}
+        metrics = list(dict.fromkeys([*live_metrics, *(metric for entry in entries[::-1] for metric in entry.metrics)]))
+        curves = {metric: drawing.curve(metric, entries) for metric in metrics[:SHOWN_METRICS]}
+        versions = page_of(entries[::-1], self._query.get("versions", ""), VERSIONS_A_PAGE)
         updates = updates_of(past.legs, past.requests)[::-1]
-        journal = (
-            self._memory.journal(name) if config and name in config.models and config.models[name].scoring else None
-        )
+        journal = self._data.journal(name) if config and name in config.models and config.models[name].scoring else None
         return self._totals(past) | {
             "model": row,
             "train_on": config.models[name].train_on if config and name in config.models else None,
@@ -112,15 +110,15 @@ class Contents:
             "quality": drawing.quality(journal, self._now_s) if journal else None,
             "live_metrics": live_metrics,
             "more_metrics": len(metrics) - len(curves),
-            "versions": versions._replace(rows=[(step, self._memory.files(name, step)) for step in versions.rows]),
-            "updates": sliced(updates, self._query.get("page", ""), UPDATES_A_PAGE),
+            "versions": versions._replace(rows=[(entry, self._data.files(name, entry)) for entry in versions.rows]),
+            "updates": page_of(updates, self._query.get("page", ""), UPDATES_A_PAGE),
         }
 
     def version(self) -> Values | None:
         name, number = self._query.get("name", ""), self._query.get("number", "")
         if name not in self._view.models or not (number.isdecimal() and len(number) < 10):
             return None
-        made = self._memory.provenance(name, int(number))
+        made = self._data.provenance(name, int(number))
         return {"made": made} if made else None
 
     def update(self) -> Values | None:
@@ -139,25 +137,25 @@ class Contents:
         bars = list(drawing.leg_bars(legs, axis, self._colours))
         bars += (drawing.plan_bar(planned, told.update, self._colours) for planned in told.planned)
         for request in requests:
-            doomed = request.end_s is None and is_past(told.end_s, request.due_s)
-            bars += drawing.request_bars(request, axis, self._now_s, doomed=doomed)
-        rates = self._memory.rates(self._past)
+            will_be_late = request.end_s is None and is_past(told.end_s, request.due_s)
+            bars += drawing.request_bars(request, axis, self._now_s, will_be_late=will_be_late)
+        rates = self._data.rates(self._past)
         return {
             "told": told,
             "axis": axis,
             "track": track(bars, axis, BARS_A_MODEL),
             "totals": summed(add_up(legs, (), rates, (-inf, inf)).values()),
             "currency": rates.currency,
-            "results": [(step, self._memory.files(told.model, step)) for step in self._results(requests[0])],
+            "results": [(entry, self._data.files(told.model, entry)) for entry in self._results(requests[0])],
         }
 
     def workers(self) -> Values:
         with self._scene.lock:
             everyone, drained = list(self._scene.state.workers), list(self._scene.state.drained)
-        names = self._memory.in_order(everyone)
+        names = sorted(everyone, key=name_order)
         if typed := self._query.get("q"):
             names = [each.id for each in filtered(self._worker_views(names), typed, _terms_of, WORKER_STATES)]
-        shown = sliced(names, self._query.get("page", ""), WORKERS_A_PAGE)
+        shown = page_of(names, self._query.get("page", ""), WORKERS_A_PAGE)
         workers = self._worker_views(shown.rows)
         axis, span = self._axis(self._past.requests, thirds_ahead=0)
         legs: dict[str, list[LegRecord]] = {each.id: [] for each in workers}
@@ -176,23 +174,25 @@ class Contents:
         return {"workers": shown._replace(rows=rows), "states": +states, "axis": axis, "span": span}
 
     def _worker_views(self, names: Iterable[str]) -> list[WorkerView]:
-        """Of these workers alone, so that a page of a large pool costs no more than it shows."""
+        """Make views of only these workers, so that a page costs no more than the rows that it shows."""
         with self._scene.lock:
             state = self._scene.state
             some = {name: state.workers[name] for name in names if name in state.workers}
             return worker_views(replace(state, workers=some), self._scene.readings)
 
-    def _steps(self, name: str) -> list[Step]:
+    def _entries(self, name: str) -> list[VersionEntry]:
         stored = (self._reports.stored or {}).get(name)
-        return steps_of(self._memory.records(name, stored.last_record), stored.live) if stored else []
+        return entries_of(self._data.records(name, stored.last_record), stored.live) if stored else []
 
-    def _results(self, request: RequestRecord) -> list[Step]:
+    def _results(self, request: RequestRecord) -> list[VersionEntry]:
         """The version or the rejected candidate that a request ended in."""
         if request.status not in ("published", "candidate", "rejected"):
             return []
-        found = [step for step in self._steps(request.model) if step.trained and step.trained.update == request.update]
-        if not found and request.version and (older := self._memory.version(request.model, request.version)):
-            return [Step("version", request.end_s, older.version, older.metrics, older)]
+        found = [
+            entry for entry in self._entries(request.model) if entry.trained and entry.trained.update == request.update
+        ]
+        if not found and request.version and (older := self._data.version(request.model, request.version)):
+            return [VersionEntry("version", request.end_s, older.version, older.metrics, older)]
         return found[-1:]
 
     def _model_rows(self, statuses: Sequence[ModelStatus], axis: Axis) -> list[ModelRow]:
@@ -212,8 +212,8 @@ class Contents:
         scene.want(sorted(wanted))
         for request in self._past.requests:
             if request.model in bars and not request.trial:
-                doomed = is_past(ends_s.get(request.update), request.due_s)
-                bars[request.model] += drawing.request_bars(request, axis, self._now_s, doomed=doomed)
+                will_be_late = is_past(ends_s.get(request.update), request.due_s)
+                bars[request.model] += drawing.request_bars(request, axis, self._now_s, will_be_late=will_be_late)
         for ran in self._past.legs:
             if ran.model in bars:
                 bars[ran.model] += drawing.leg_bars([ran], axis, self._colours)
@@ -222,8 +222,8 @@ class Contents:
             for each in statuses
         ]
 
-    def _totals(self, past: Past) -> Values:
-        from_s, rates = max(past.from_s, self._now_s - DAY_S), self._memory.rates(self._past)
+    def _totals(self, past: RecentHistory) -> Values:
+        from_s, rates = max(past.from_s, self._now_s - DAY_S), self._data.rates(self._past)
         legs = [leg for leg in past.legs if leg.end_s >= from_s]
         totals = summed(add_up(legs, past.requests, rates, (from_s, inf), past.rentals).values())
         return {"totals": totals, "period_s": self._now_s - from_s, "currency": rates.currency}

@@ -1,4 +1,4 @@
-"""The page's charts: what their bars, areas and dots stand for."""
+"""Turns requests, legs, plans and metrics into the bars, areas and dots of the page's charts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from tacl.views.charts.tracks import Bar
 from tacl.views.history.records import LegRecord, RequestRecord
 from tacl.views.scheduler import Stretch
 from tacl.worth.journal import Journal
-from tacl_daemon.web.versions import Step
+from tacl_daemon.web.versions import VersionEntry
 
 # How far back a timeline reaches.
 SPANS_S = {"90s": 90, "6m": 360, "45m": 2700, "3h": 3 * 3600, "12h": 12 * 3600, "3d": 3 * 86_400}
@@ -25,18 +25,18 @@ BROKEN = ("failed", "out_of_memory", "checkpoint_missing", "over_budget", "lost"
 
 
 def link(page: str, /, **query: str) -> str:
-    """Relative, so that a proxy may put the pages under any path."""
+    """The address of a page. It is relative, so that a proxy may put the pages under any path."""
     return f"./{page}?{urlencode(query, errors='replace')}"
 
 
-def request_bars(request: RequestRecord, axis: Axis, now_s: float, *, doomed: bool) -> Iterator[Bar]:
+def request_bars(request: RequestRecord, axis: Axis, now_s: float, *, will_be_late: bool) -> Iterator[Bar]:
     until_s = request.due_s if request.due_s is not None else request.end_s or now_s
     if not axis.shows(request.arrival_s, until_s):
         return
-    style = "missed" * (request.late or doomed or request.status == "failed")
+    style = "missed" * (request.late or will_be_late or request.status == "failed")
     bound = f"bound of {show_duration(until_s - request.arrival_s)}" if request.due_s is not None else "no bound"
     title = f"request {request.id}, {bound}: {request.status}" + ", late" * request.late
-    title += ", planned to be late" * (doomed and not request.late)
+    title += ", planned to be late" * (will_be_late and not request.late)
     yield Bar("span", style, request.arrival_s, until_s, title, target := link("update", id=request.update))
     if request.due_s is not None:
         yield Bar("bound", style, until_s, until_s, title, target)
@@ -58,7 +58,7 @@ def plan_bar(leg: Stretch, update: str, colours: Mapping[str, str]) -> Bar:
 
 
 def fitting_span(requests: Sequence[RequestRecord], now_s: float) -> str:
-    """The shortest that has the latest requests in it, and room for a usual bound."""
+    """The name of the shortest time span that shows the latest requests and has room for a usual bound."""
     latest = requests[-200:]
     if not latest:
         return "45m"
@@ -68,7 +68,7 @@ def fitting_span(requests: Sequence[RequestRecord], now_s: float) -> str:
 
 
 def colours_of(hardware: Iterable[str], classes: Mapping[str, str]) -> dict[str, str]:
-    """A style for each hardware's name, and the same for its classes."""
+    """The CSS class of each kind of hardware. A class of workers gets that of its hardware."""
     colours = {name: colour(n) for n, name in enumerate(sorted({*hardware, *classes.values()}))}
     return colours | {name: colours[own] for name, own in classes.items()}
 
@@ -76,7 +76,7 @@ def colours_of(hardware: Iterable[str], classes: Mapping[str, str]) -> dict[str,
 def power(
     legs: Iterable[LegRecord], readings: Mapping[str, Reading], axis: Axis, colours: Mapping[str, str]
 ) -> Plot | None:
-    """Each leg at its mean power, and a running one at its workers' last reading."""
+    """The chart of power over time. An ended leg counts at its mean power, and a running one at its last reading."""
     spans = defaultdict(list)
     # A worker's reading covers all its legs, so it goes to the first.
     watts = {name: reading.watts for name, reading in readings.items() if reading.watts}
@@ -97,7 +97,7 @@ def power(
 
 
 def quality(journal: Journal, now_s: float) -> Plot | None:
-    """The live version's scores on new data over time, with a rule wherever another version went live."""
+    """The live version's scores on new data over time, with a vertical line wherever another version went live."""
     if not (scores := journal.scores):
         return None
     x = axis_around(now_s, max(now_s - scores[0].at_s, 1.0) * 1.05, thirds_ahead=0)
@@ -114,31 +114,33 @@ def quality(journal: Journal, now_s: float) -> Plot | None:
     return Plot(x, y, lines=[Series("score", "c0", points([dot[:2] for dot in dots]))], dots=dots, rules=rules)
 
 
-def curve(metric: str, steps: Sequence[Step]) -> Plot | None:
-    """The line follows whichever version was live, so it goes back at a rollback. `steps` are oldest first."""
-    values = [(step, step.metrics.get(metric)) for step in steps]
+def curve(metric: str, entries: Sequence[VersionEntry]) -> Plot | None:
+    """The chart of one metric, from entries that are oldest first. Its line follows whichever version was live."""
+    values = [(entry, entry.metrics.get(metric)) for entry in entries]
     known = [value for _, value in values if value is not None and isfinite(value)]
     if not known:
         return None
     y = value_axis(min(known), max(known), "{:.6g}".format, steps=2)
     line, dots, rules = [], [], []
-    last_live = max((n for n, step in enumerate(steps) if step.is_live), default=None)
-    last_rollback = max((n for n, step in enumerate(steps) if step.kind == "rollback"), default=None)
-    places = [round(100 * n / (len(steps) - 1), 2) if len(steps) > 1 else 50.0 for n in range(len(steps))]
-    for n, (x, (step, value)) in enumerate(zip(places, values, strict=True)):
-        if step.kind == "rollback":
-            rules.append(Rule(x, step.name * (n == last_rollback)))
+    last_live = max((n for n, entry in enumerate(entries) if entry.is_live), default=None)
+    last_rollback = max((n for n, entry in enumerate(entries) if entry.kind == "rollback"), default=None)
+    places = [round(100 * n / (len(entries) - 1), 2) if len(entries) > 1 else 50.0 for n in range(len(entries))]
+    for n, (x, (entry, value)) in enumerate(zip(places, values, strict=True)):
+        if entry.kind == "rollback":
+            rules.append(Rule(x, entry.name * (n == last_rollback)))
         if value is None or not isfinite(value):
             continue
         style = (
             "broken"
-            if "rejected" in (step.kind, step.state)
+            if "rejected" in (entry.kind, entry.state)
             else "undone"
-            if step.is_undone or not step.went_live
+            if entry.is_undone or not entry.went_live
             else "c0" + " live" * (n == last_live)
         )
-        dots.append(Dot(x, height(value, y), style, f"{step.name}: {value:.6g}"))
-        line += [(x, height(value, y))] * step.went_live
-    numbered = [(x, f"v{step.version}") for x, step in zip(places, steps, strict=True) if step.version and step.metrics]
+        dots.append(Dot(x, height(value, y), style, f"{entry.name}: {value:.6g}"))
+        line += [(x, height(value, y))] * entry.went_live
+    numbered = [
+        (x, f"v{entry.version}") for x, entry in zip(places, entries, strict=True) if entry.version and entry.metrics
+    ]
     ticks = numbered if len(numbered) <= 5 else [numbered[0], numbered[len(numbered) // 2], numbered[-1]]
     return Plot(Axis(0.0, 100.0, ticks), y, lines=[Series(metric, "c0", points(line))], dots=dots, rules=rules)

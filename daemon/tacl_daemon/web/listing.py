@@ -1,4 +1,4 @@
-"""Long lists: what a filter keeps of them, and their pages."""
+"""Filtering a long list, and splitting it into pages."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Slice(NamedTuple):
+class ListPage(NamedTuple):
     """One page of a long list."""
 
     rows: list[Any]
@@ -29,7 +29,7 @@ def filtered(rows: Sequence[T], typed: str, terms: Callable[[T], Iterable[str]],
     return [row for row, own in lowered if any(wanted in term for term in own)]
 
 
-def sliced(rows: Sequence[Any], asked: str, size: int) -> Slice:
+def page_of(rows: Sequence[Any], asked: str, size: int) -> ListPage:
     pages = max(-(-len(rows) // size), 1)
     number = min(max(int(asked), 1), pages) if asked.isdecimal() and len(asked) < 10 else 1
-    return Slice(list(rows[(number - 1) * size : number * size]), number, pages, len(rows))
+    return ListPage(list(rows[(number - 1) * size : number * size]), number, pages, len(rows))

@@ -19,7 +19,7 @@ from tacl_daemon.web.site import Site
 COOKIE, MOST_FORM_BYTES = "tacl_login", 20_000
 
 
-class Login:
+class PageLogin:
     def __init__(self, site: Site, access: Access) -> None:
         self._site, self._access = site, access
 

@@ -1,4 +1,4 @@
-"""Turns a path into a page. Pages are made one at a time, and kept long enough to leave the scheduler its core."""
+"""Renders the pages, one at a time. Each is cached, so that browsers take little of the scheduler's processor time."""
 
 import json
 import shlex
@@ -19,8 +19,8 @@ from tacl.views import charts
 from tacl.views.alternatives import label
 from tacl.views.conditions import LEVELS
 from tacl_daemon.web import drawing
-from tacl_daemon.web.contents import Contents
-from tacl_daemon.web.memory import Memory
+from tacl_daemon.web.contents import PageContents
+from tacl_daemon.web.page_data import PageData
 from tacl_daemon.web.scene import Scene
 from tacl_daemon.web.site import ROLES, Role
 
@@ -48,25 +48,25 @@ class Pages:
     def __init__(self, *, has_login: bool = False) -> None:
         self._has_login = has_login
         self._lock = threading.Lock()
-        self._memory: Memory | None = None
+        self._data: PageData | None = None
         self._kept = _page_cache()
         self._rested_s = 0.0
 
-    def answer(self, path: str, asked: dict[str, str], scene: Scene | None, role: Role) -> Page:
+    def answer(self, path: str, query: dict[str, str], scene: Scene | None, role: Role) -> Page:
         """Without a scene, the page only says the scheduler's `role`."""
         if scene is None or scene.reports is None:
-            self._memory, self._kept = None, _page_cache()
+            self._data, self._kept = None, _page_cache()
             role = "starting" if role == "leading" else role
             values: dict[str, object] = {"role": ROLES[role], "starting": role == "starting"}
-            return Page(HTTPStatus.OK, self._render("absent", path, asked, None, values))
+            return Page(HTTPStatus.OK, self._render("absent", path, query, None, values))
         if not self._lock.acquire(timeout=PATIENCE_S):
             return Page(HTTPStatus.SERVICE_UNAVAILABLE, b"An earlier page is still being made; the store may hang.\n")
         try:
-            key = f"{path}?{urlencode(asked, errors='replace')}"
+            key = f"{path}?{urlencode(query, errors='replace')}"
             if (kept := self._kept.get(key)) is None:
                 time.sleep(max(self._rested_s - time.monotonic(), 0))
                 began_s = time.thread_time()
-                page = self._make(path, asked, scene)
+                page = self._make(path, query, scene)
                 took_s, clock_s = time.thread_time() - began_s, time.monotonic()
                 kept = self._kept[key] = clock_s + min(max(KEPT_FOR * took_s, LEAST_KEPT_S), LONGEST_KEPT_S), page
                 self._rested_s = clock_s + REST * took_s
@@ -74,24 +74,24 @@ class Pages:
         finally:
             self._lock.release()
 
-    def _make(self, path: str, asked: dict[str, str], scene: Scene) -> Page:
-        memory = self._memory = self._memory if self._memory and self._memory.scene is scene else Memory(scene)
-        memory.problems.clear()
-        contents = Contents(memory, asked)
+    def _make(self, path: str, query: dict[str, str], scene: Scene) -> Page:
+        data = self._data = self._data if self._data and self._data.scene is scene else PageData(scene)
+        data.problems.clear()
+        contents = PageContents(data, query)
         values = getattr(contents, PAGES[path])()
         name, status = ("missing", HTTPStatus.NOT_FOUND) if values is None else (PAGES[path], HTTPStatus.OK)
-        shared = contents.shared() | {"unread": list(dict.fromkeys(memory.problems))[:5]}
-        return Page(status, self._render(name, path, asked, scene, shared | (values or {})))
+        shared = contents.shared() | {"unread": list(dict.fromkeys(data.problems))[:5]}
+        return Page(status, self._render(name, path, query, scene, shared | (values or {})))
 
     def _render(
-        self, name: str, path: str, asked: dict[str, str], scene: Scene | None, values: dict[str, object]
+        self, name: str, path: str, query: dict[str, str], scene: Scene | None, values: dict[str, object]
     ) -> bytes:
         now_s = scene.now_s() if scene else time.time()
 
         def here(**changes: object) -> str:
-            return drawing.link(path[1:], **{key: str(value) for key, value in (asked | changes).items() if value})
+            return drawing.link(path[1:], **{key: str(value) for key, value in (query | changes).items() if value})
 
-        shared: dict[str, object] = {"scene": scene, "asked": asked, "here": here, "now_s": now_s}
+        shared: dict[str, object] = {"scene": scene, "asked": query, "here": here, "now_s": now_s}
         page = self._templates.get_template(f"{name}.html").render(shared | values, moment=partial(_moment, now_s))
         return page.encode(errors="replace")
 

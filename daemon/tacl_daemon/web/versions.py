@@ -17,8 +17,8 @@ from tacl.store.records import (
 from tacl.views.live import LiveVersion
 
 
-class Step(NamedTuple):
-    """For a rollback or a promotion, `version` and `metrics` are those of the version that it made live."""
+class VersionEntry(NamedTuple):
+    """A row of that list. For a rollback or a promotion, `version` and `metrics` are of the version it made live."""
 
     kind: Literal["version", "candidate", "promoted", "rejected", "rollback"]
     at_s: float | None
@@ -43,8 +43,8 @@ class Step(NamedTuple):
         return self.kind in ("version", "promoted", "rollback")
 
 
-def steps_of(records: Sequence[Record], live: LiveVersion | None) -> list[Step]:
-    """In the order of the records, which are a model's latest."""
+def entries_of(records: Sequence[Record], live: LiveVersion | None) -> list[VersionEntry]:
+    """The rows for a model's latest records, in the same order."""
     versions = {each.change.version: each.change for each in records if isinstance(each.change, Version)}
     metrics = {number: each.metrics for number, each in versions.items()}
     metrics |= {live.version: live.metrics} if live else {}
@@ -52,30 +52,32 @@ def steps_of(records: Sequence[Record], live: LiveVersion | None) -> list[Step]:
     while number in versions:
         lineage.add(number)
         number = versions[number].parent
-    states, steps = _candidate_states(records), []
+    states, entries = _candidate_states(records), []
     for record in records:
         change, at_s = record.change, record.at_s
         if isinstance(change, Rejection):
             label = rejection_label(record.number)
             kept = f"; kept as {label}" * records[-1].standing.keeps(label)
-            steps.append(Step("rejected", at_s, None, change.metrics, change, note=change.reason + kept))
+            entries.append(VersionEntry("rejected", at_s, None, change.metrics, change, note=change.reason + kept))
         elif isinstance(change, CandidateRejection):
-            steps.append(Step("rejected", at_s, change.version, {}, note=_by(change.by, change.reason)))
+            entries.append(VersionEntry("rejected", at_s, change.version, {}, note=_by(change.by, change.reason)))
         elif isinstance(change, Version | Promotion | Rollback):
             is_live, state = live is not None and change.version == live.version, states.get(change.version, "")
             # A version that is newer than `live` may only have been published a moment ago.
             is_undone = change.version in versions and change.version not in lineage and not state
             is_undone &= live is not None and at_s <= live.since_s
-            step = Step("rollback", at_s, change.version, metrics.get(change.version, {}), None, is_live, is_undone)
+            entry = VersionEntry(
+                "rollback", at_s, change.version, metrics.get(change.version, {}), None, is_live, is_undone
+            )
             if isinstance(change, Candidate):
-                step = step._replace(kind="candidate", trained=change, state=state)
+                entry = entry._replace(kind="candidate", trained=change, state=state)
             elif isinstance(change, Version):
                 note = f"failed the gate, and promoted {_by(change.by, change.reason)}" if change.overrides else ""
-                step = step._replace(kind="version", trained=change, note=note)
+                entry = entry._replace(kind="version", trained=change, note=note)
             elif isinstance(change, Promotion):
-                step = step._replace(kind="promoted", note=_by(change.by, change.reason))
-            steps.append(step)
-    return steps
+                entry = entry._replace(kind="promoted", note=_by(change.by, change.reason))
+            entries.append(entry)
+    return entries
 
 
 def _candidate_states(records: Sequence[Record]) -> dict[int, str]:

@@ -10,7 +10,7 @@ import typer
 from tacl.errors import TaclError
 
 if TYPE_CHECKING:
-    from tacl.actions.session import Session
+    from tacl.actions.session import ActionSession
 
 
 class Exit(IntEnum):
@@ -23,7 +23,7 @@ class Exit(IntEnum):
 
 
 def model_names(context: typer.Context, incomplete: str) -> list[str]:
-    """For the shell's completion."""
+    """The names in tacl.toml that start with what is typed, for the shell's completion."""
     from tacl.config import load
 
     try:
@@ -78,7 +78,7 @@ def with_time_zone(moment: str | None) -> str | None:
     return moment
 
 
-def connect(config: Path | None, url: str | None, *, by: str | None = None) -> "Session":
+def connect(config: Path | None, url: str | None, *, by: str | None = None) -> "ActionSession":
     from tacl.actions import session
 
     return session.connect(config, url, by=by)

@@ -1,4 +1,4 @@
-"""How a command that runs until it is stopped hears of that."""
+"""Turns the signals that stop a long-running command into an event."""
 
 import gc
 import os
@@ -10,7 +10,7 @@ USUAL_GC_THRESHOLD = 700, 10, 10
 
 def until_signalled() -> threading.Event:
     """An event that SIGTERM, SIGHUP or Ctrl-C sets. Under `tacl up`, the death of that process sets it too."""
-    # A short command puts off looking for cycles, and one that runs for months must not.
+    # `main` makes garbage collection rare to speed short commands up. A command that runs for months needs it.
     gc.set_threshold(*USUAL_GC_THRESHOLD)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):

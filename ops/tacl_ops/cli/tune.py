@@ -1,4 +1,4 @@
-"""Searching for a better recipe."""
+"""`tacl tune`."""
 
 import sys
 from typing import Annotated

@@ -63,7 +63,7 @@ def worker(
 
 
 def seconds_until(text: str, now_s: float) -> float:
-    """A time with no offset is local."""
+    """The seconds from now until the time that --until gives. A time with no offset is local."""
     try:
         seconds = Seconds(text)
     except ValueError:

@@ -57,7 +57,7 @@ class Check(Struct):
 
 
 def examine(path: Path | None, *, notify: bool = False) -> Iterator[Check]:
-    """With `notify`, each target of notifications is sent a test message."""
+    """Run every check. With `notify`, each target of notifications is also sent a test message."""
     try:
         config = load(path)
     except TaclError as error:
@@ -101,8 +101,8 @@ def checks_text(checks: list[Check]) -> str:
 
 
 def _guarded(subject: str, look: Callable[[], Iterable[Check]], fix: str = "") -> Iterator[Check]:
-    """tacl's own errors name their way out, and so do the warnings that its parts would log."""
-    with _overheard() as warnings:
+    """Run some checks. An error becomes a failed check, and a warning that the code logs becomes a warning."""
+    with _logged_warnings() as warnings:
         try:
             yield from look()
         except (TaclError, OSError) as error:
@@ -113,7 +113,7 @@ def _guarded(subject: str, look: Callable[[], Iterable[Check]], fix: str = "") -
 
 
 @contextmanager
-def _overheard() -> Iterator[list[str]]:
+def _logged_warnings() -> Iterator[list[str]]:
     def note(_logger: object, level: str, line: structlog.typing.EventDict) -> str:
         if level in ("warning", "error"):
             heard.append(": ".join(map(str, [line.pop("event"), *line.values()])))
@@ -189,7 +189,7 @@ def _answering_bus(config: Config) -> Bus | None:
 
 
 def _versions(store: ModelStore) -> Iterator[Check]:
-    """Reads the files of every version that keeps them."""
+    """Check the files of every version that still has them against their checksums."""
     if gaps := store.missing_records():
         yield Check(store.name, "failed", f"its history lacks record {gaps[0]}", "restore the store from a backup")
     elif last := store.last():
@@ -243,7 +243,7 @@ def _source(name: str, source: SourceConfig) -> Iterator[Check]:
 
 
 def _pool(name: str, config: Config) -> Iterator[Check]:
-    """It starts no worker."""
+    """Check a pool's settings and its engine, without starting a worker."""
     pool, subject = config.pools[name], f"pool {name}"
     if unknown := [each for each in pool.models or () if each not in config.models]:
         yield Check(subject, "warning", f'there is no model "{unknown[0]}"', 'mend its "models"')
@@ -318,7 +318,7 @@ def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[
 
 
 def _problem_of(command: Command, model: ModelConfig) -> tuple[str, str] | None:
-    """With its fix."""
+    """Why the command could not run, and how to mend that. None if nothing is found."""
     words = list(command)
     if isinstance(command, str):
         if SHELL_SYNTAX & set(command):

@@ -24,7 +24,7 @@ MOST_EPOCHS, SHORTEST_EPOCH_S = 10**6, 1e-6
 
 
 def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple[Scenario, list[str]]:
-    """With sentences on what it holds and what it lacks."""
+    """The scenario for a period of history, and sentences for the user on what it holds and what it leaves out."""
     asked = [each for each in past.requests if from_s <= each.arrival_s < to_s and not each.trial]
     updates = updates_of(past.legs, asked)
     sizes = {leg.update: leg.samples for leg in past.legs if leg.result == "finished"}
@@ -82,7 +82,7 @@ def scenario_of(state: State, past: Digest, from_s: float, to_s: float) -> tuple
 
 
 def _classes(state: State, past: Digest) -> tuple[dict[str, ClassRow], dict[str, str]]:
-    """The standing workers and the pools, by names that a scenario allows; and the hardware of each."""
+    """A class for each kind of standing worker and each pool, named as a scenario allows, and each one's hardware."""
     awake_w = {each.hardware.name: each.example.awake_watts for each in state.classes.values()}
     found = [
         (name, ClassRow(name="any", count=staff.workers, memory_gb=staff.hardware.memory_gb), name)
@@ -113,7 +113,7 @@ def _classes(state: State, past: Digest) -> tuple[dict[str, ClassRow], dict[str,
 def _profiles(
     state: State, name: str, requests: list[RequestRecord], workers: ClassRow, hardware: str
 ) -> Iterator[ProfileRow]:
-    """Starting up, and the old samples that merged requests pass over only once, go into an epoch's fixed part."""
+    """The rows of profiles.csv for a model on a class. Start-up time and old samples go into an epoch's fixed time."""
     epochs, old_samples = fmean(map(_epochs, requests)), fmean(each.old_samples for each in requests)
     most_samples = max(each.samples + each.old_samples for each in requests)
     for profile in state.profiles[name].get(hardware, ()):
@@ -133,7 +133,7 @@ def _profiles(
 
 
 def _requests(trained: list[RequestRecord], sizes: dict[str, float], start_s: float) -> Iterator[RequestRow]:
-    """An update's samples are counted as it starts, and its requests share them by what they were taken to bring."""
+    """The rows of requests.csv. Merged requests share their update's real samples in proportion to their estimates."""
     guessed, old, numbers = defaultdict[str, float](float), dict[str, float](), Counter[str]()
     for each in trained:
         guessed[each.update] += each.samples or 1.0
@@ -160,7 +160,7 @@ def _requests(trained: list[RequestRecord], sizes: dict[str, float], start_s: fl
 
 
 def _plain(name: str) -> str:
-    """A model's name is safe in a table already. A profile's is whatever a request said."""
+    """A name that is safe in a table. A model's is so already, but a request may give any text as its profile."""
     return name if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name) else f"x{name.encode().hex()[:150]}"
 
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from tacl.actions.logs import LegLog, changed_logs, logs
-from tacl.actions.session import Session
+from tacl.actions.session import ActionSession
 
 POLL_S = 0.5
 # A long log loses its middle. The place to go on from is then found by so many of the last characters printed.
@@ -17,13 +17,13 @@ ANCHOR = 500
 _CONTROL_CODES = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 
 
-def show(session: Session, model: str, update: str | None, *, as_json: bool) -> None:
+def show(session: ActionSession, model: str, update: str | None, *, as_json: bool) -> None:
     found = session.call(logs, model=model, update=update)
     for number, log in enumerate(found, 1):
         _print(log, f"leg {number} of {len(found)}", as_json=as_json)
 
 
-def follow(session: Session, model: str, update: str | None, *, as_json: bool) -> None:
+def follow(session: ActionSession, model: str, update: str | None, *, as_json: bool) -> None:
     printed: dict[str, str] = {}
     news = session.call(changed_logs, model=model, update=update)
     while True:

@@ -18,7 +18,7 @@ def from_file(path: Path) -> list[Segment]:
 
 
 def from_project(config_path: Path | None) -> Iterator[Segment]:
-    """The store's archive, then what is still in Redis."""
+    """The project's whole log: first the store's archive, and then what is still in Redis."""
     config = load(config_path)
     latest = None
     if config.has_redis:

@@ -15,7 +15,7 @@ COLOURS = {"error": "red", "warning": "yellow", "notice": "yellow", "good": "gre
 
 
 def status_text(status: Status, *, cropped: bool = False) -> str:
-    """tacl's own problems go where they stay in sight: last, or first on a screen that is `cropped`."""
+    """The text of `tacl status`. tacl's own problems come last, or first on a screen that is `cropped` below."""
     problems = [paint(problem, "red") for problem in status.problems] + [paint(each) for each in status.starting]
     return "\n\n".join([*problems, *_parts(status)] if cropped else [*_parts(status), *problems])
 

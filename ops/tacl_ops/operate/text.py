@@ -1,4 +1,4 @@
-"""Plain text for a terminal or a pipe. Users' text never steers the terminal, and colour is dropped in a pipe."""
+"""Plain text for a terminal or a pipe. Control codes in users' text are escaped, and a pipe gets no colour."""
 
 import os
 import sys
@@ -45,7 +45,7 @@ def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | Toned]], *, right: Collection[str] = ()) -> str:
-    """Columns whose names are in `right` are set to the right. Put a column of long texts last."""
+    """Lay rows out in columns, with those named in `right` aligned right. Put a column of long texts last."""
     cells = [[cell if isinstance(cell, Toned) else Toned(cell, None) for cell in row] for row in (header, *rows)]
     cells = [[Toned(printable(text), colour) for text, colour in row] for row in cells]
     widths = [max(len(cell.text) for cell in column) for column in zip(*cells, strict=True)]

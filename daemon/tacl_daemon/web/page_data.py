@@ -1,4 +1,4 @@
-"""What the pages keep of the store, so that a browser left open does not keep reading it."""
+"""What the pages read from the store and the archive. It is cached, since an open page is renewed every second."""
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby, islice
@@ -16,20 +16,19 @@ from tacl.views.history.chronicle import RECENT
 from tacl.views.history.rates import currency_of, rates_of
 from tacl.views.history.records import Digest, LegRecord, RentalRecord, RequestRecord, joined
 from tacl.views.history.totals import Rates
-from tacl.views.scheduler import name_order
 from tacl.worth.journal import KEY, Journal
 from tacl_daemon.web.scene import Scene
-from tacl_daemon.web.versions import Step
+from tacl_daemon.web.versions import VersionEntry
 
 T = TypeVar("T")
 
-REACH_S = 7 * 86_400
+HISTORY_S = 7 * 86_400
 STORED_S, RATES_S, RETRY_S, SCORES_S = 600.0, 600.0, 30.0, 5.0
 SHOWN_RECORDS, SHOWN_FILES, MOST_KEPT = 100, 3, 500
 
 
-class Past(NamedTuple):
-    """Oldest first, with what is open at the end. Nothing since `from_s` is missing."""
+class RecentHistory(NamedTuple):
+    """The legs, requests and rentals since `from_s`, oldest first, followed by those that are still open."""
 
     from_s: float
     legs: list[LegRecord]
@@ -37,19 +36,18 @@ class Past(NamedTuple):
     rentals: Sequence[RentalRecord] = ()
 
 
-class Memory:
-    """One for each term of leadership. `problems` are those of the calls since it was last cleared."""
+class PageData:
+    """It lasts as long as this scheduler leads. A read that fails adds its error to `problems`, for the page."""
 
     def __init__(self, scene: Scene) -> None:
         self.scene, self.problems = scene, list[str]()
         self._store = Store(scene.config.store) if scene.config else None
         # By key: for how long it is kept, the value, and the error of a failed read.
         self._kept: TLRUCache[Hashable, tuple[float, Any, str]] = TLRUCache(MOST_KEPT, _expiry_s)
-        self._order: tuple[list[str], list[str]] = [], []
         self._earlier: Digest | None = None
 
-    def past(self, also: str) -> Past:
-        """Of a very long queue it has the oldest updates, and that which `also` names."""
+    def past(self, also: str) -> RecentHistory:
+        """The last week's history. Of a very long queue it has only the oldest updates, and the one `also` names."""
         scene = self.scene
         if self._earlier is None:
             self._earlier = self._cached("archive", 0.0, self._read_archive, None)
@@ -62,22 +60,22 @@ class Memory:
                 updates[named.id] = named
         whole = joined([self._earlier, own]) if self._earlier and self._earlier.requests else own
         legs, requests = whole.legs[-RECENT:], whole.requests[-RECENT:]
-        from_s = max([now_s - REACH_S, *(kept[0].end_s or 0.0 for kept in (legs, requests) if len(kept) == RECENT)])
+        from_s = max([now_s - HISTORY_S, *(kept[0].end_s or 0.0 for kept in (legs, requests) if len(kept) == RECENT)])
         requests += chronicle.open_requests(updates.values())
-        return Past(from_s, legs + running, requests, whole.rentals + rented)
+        return RecentHistory(from_s, legs + running, requests, whole.rentals + rented)
 
-    def rates(self, past: Past) -> Rates:
+    def rates(self, past: RecentHistory) -> Rates:
         config, now_s = self.scene.config, self.scene.now_s()
         if config is None:
             return self.scene.rates or Rates(currency=currency_of(past.legs))
-        span_s = now_s - REACH_S, now_s + 86_400
+        span_s = now_s - HISTORY_S, now_s + 86_400
         key = "rates", msgspec.json.encode(config.report)
         rates = self._cached(key, RATES_S, lambda: rates_of(config, (), *span_s), Rates())
         # Only the config's tables are kept. The legs' currency changes with the legs.
         return rates if rates.cost else rates._replace(currency=currency_of(past.legs))
 
     def records(self, name: str, last: int) -> list[Record]:
-        """The model's latest up to number `last`, oldest first."""
+        """The model's latest records, up to number `last`, oldest first."""
 
         def read() -> list[Record]:
             numbers = range(max(last - SHOWN_RECORDS, 0) + 1, last + 1)
@@ -105,9 +103,9 @@ class Memory:
 
         return self._cached(("provenance", name, number), SCORES_S, read, None)
 
-    def files(self, name: str, step: Step) -> list[str]:
+    def files(self, name: str, entry: VersionEntry) -> list[str]:
         """The first few of the files that a version's new data came from."""
-        if self._store is None or step.trained is None or (data := step.trained.data) is None:
+        if self._store is None or entry.trained is None or (data := entry.trained.data) is None:
             return []
         model = self._store.model(name)
 
@@ -117,16 +115,10 @@ class Memory:
 
         return self._cached(("files", name, data.key), STORED_S, read, [])
 
-    def in_order(self, names: list[str]) -> list[str]:
-        """Sorting a large pool's names takes longer than all the rest of its page."""
-        if names != self._order[0]:
-            self._order = names, sorted(names, key=name_order)
-        return self._order[1]
-
     def _read_archive(self) -> Digest:
         digests, count = [], 0
         config = self.scene.config
-        for digest in Archive(config).digests(self.scene.now_s() - REACH_S) if config else ():
+        for digest in Archive(config).digests(self.scene.now_s() - HISTORY_S) if config else ():
             digests.append(digest)
             if (count := count + max(len(digest.legs), len(digest.requests))) >= 2 * RECENT:
                 break
