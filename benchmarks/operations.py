@@ -31,7 +31,7 @@ from tacl.core.domain import Energy
 from tacl.core.events import Concluded, EpochDone, Requested
 from tacl.core.instructions import Discard, Pin, Publish
 from tacl.serving import Follower
-from tacl.sources.files.reader import Reader, Sighting
+from tacl.sources.files.reader import FileReader, FileState
 from tacl.sources.files.tree import Tree
 from tacl.store import Store
 from tacl.store.records import Version
@@ -197,10 +197,10 @@ def versions(folder, size, stack):
         (folder / "data" / name).write_text("name,value\n" + f"{name},1\n" * 20)
         return name
 
-    reader = Reader(source := Tree(model.data), SourceConfig(data=model.data))
+    reader = FileReader(source := Tree(model.data), SourceConfig(data=model.data))
     for number in range(1, size.versions + 1):
         names = [add(f"{number:06}-{part}.csv") for part in range(10)]
-        pieces = (reader.read(Sighting(name, source.stat(name), 60, 60), None).complete for name in names)
+        pieces = (reader.read(FileState(name, source.stat(name), 60, 60), None).complete for name in names)
         facts = {"update": new_id(), "requests": (new_id(),), "data": store.write_pieces(f"data/{number}", pieces)}
         version = Version(version=number, parent=number - 1 or None, folder=f"outputs/{number}/a", **facts)
         last = store.commit(last, version, keep=model.keep)

@@ -1,4 +1,4 @@
-"""A piece of data is some rows of one file, or of a table, with what it takes to know them again."""
+"""A piece is a run of rows of one file or table, with the fingerprints that identify them later."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from tacl.config.data import MAIN
 from tacl.views.data import Amount
 
 
-class Range(NamedTuple):
+class RowRange(NamedTuple):
     """Bytes from `start` up to `end`, and the rows that lie before each of those offsets."""
 
     start: int
@@ -20,12 +20,12 @@ class Range(NamedTuple):
 
 
 class Piece(Struct, frozen=True, array_like=True, gc=False):
-    """Whole rows of a file of lines, or all of any other file. A file whose rows cannot be counted has one.
+    """Whole rows of a file of lines, or all of any other file. A file whose rows cannot be counted is one row.
 
-    Offsets are those in the file's content, once it is unpacked. A table's pieces stand for files that do not exist.
+    Offsets are in the file's content after decompression. A table's pieces have paths, but no files.
     """
 
-    # From the source's root, behind its `prefix_of`.
+    # The source's `prefix_of`, and then the path from the source's root.
     path: str
     start: int
     end: int
@@ -36,12 +36,12 @@ class Piece(Struct, frozen=True, array_like=True, gc=False):
     # `fingerprint` is of the file's first `checked` bytes.
     checked: int
     fingerprint: str
-    # Of the file's first rows. It finds the file again after a rename, even if it has grown since.
+    # A digest of the file's header and first row. It finds the file after a rename, even if it has grown since.
     lead: str
-    # The file's size and times when it was read. While they hold, it need not be read again.
+    # The file's size and times when it was read. While they are unchanged, it need not be read again.
     stamp: str
     written_s: float
-    # A few hashes of the rows in those `checked` bytes.
+    # A sample of the hashes of the rows in those `checked` bytes: see `files/sketches.py`.
     sketch: str = ""
     # The earliest and the latest value in the column `time`, if a window goes by one.
     time: str = ""
@@ -53,45 +53,45 @@ class Piece(Struct, frozen=True, array_like=True, gc=False):
         return self.rows_through - self.rows_before
 
     @property
-    def range(self) -> Range:
-        return Range(self.start, self.end, self.rows_before, self.rows_through)
+    def range(self) -> RowRange:
+        return RowRange(self.start, self.end, self.rows_before, self.rows_through)
 
     @property
     def whole(self) -> "Piece":
-        """All the rows up to its last."""
-        return self.cut(Range(self.header or 0, self.end, 0, self.rows_through)) if self.rows_before else self
+        """The piece that has all of the file's rows up to this one's last."""
+        return self.cut(RowRange(self.header or 0, self.end, 0, self.rows_through)) if self.rows_before else self
 
-    def cut(self, part: Range) -> "Piece":
+    def cut(self, part: RowRange) -> "Piece":
         return replace(self, **part._asdict())
 
-    def without(self, taken: Iterable[Range]) -> Iterator["Piece"]:
+    def without(self, taken: Iterable[RowRange]) -> Iterator["Piece"]:
         """The parts of this piece, with at least a row each, that lie outside those ranges."""
         start, before = self.start, self.rows_before
         for other in sorted(taken):
             if other.rows_before >= self.rows_through:
                 break
             if other.rows_before > before:
-                yield self.cut(Range(start, other.start, before, other.rows_before))
+                yield self.cut(RowRange(start, other.start, before, other.rows_before))
             if other.rows_through > before:
                 start, before = other.end, other.rows_through
         if before < self.rows_through:
-            yield self if before == self.rows_before else self.cut(Range(start, self.end, before, self.rows_through))
+            yield self if before == self.rows_before else self.cut(RowRange(start, self.end, before, self.rows_through))
 
 
 def prefix_of(source: str) -> str:
-    """How the paths of a source begin. No file in the model's own `data` can have such a path."""
+    """How the paths of a source's pieces begin. No file in the model's own `data` can have such a path."""
     return "" if source == MAIN else f"../{source}/"
 
 
 def source_of(path: str) -> str:
-    """Also for content that is in no file any more, whose path is "/NUMBER/" and then its last one."""
+    """The name of the source of a path. Content that was overwritten has "/NUMBER/" before its last path."""
     path = path.split("/", 2)[2] if path.startswith("/") else path
     return path.split("/", 2)[1] if path.startswith("../") else MAIN
 
 
-def joined(ranges: Iterable[Range]) -> list[Range]:
-    """The same rows, in as few ranges as can hold them."""
-    result: list[Range] = []
+def joined(ranges: Iterable[RowRange]) -> list[RowRange]:
+    """The same rows, in as few ranges as possible."""
+    result: list[RowRange] = []
     for part in sorted(ranges):
         if not result or part.rows_before > result[-1].rows_through:
             result.append(part)
@@ -100,14 +100,14 @@ def joined(ranges: Iterable[Range]) -> list[Range]:
     return result
 
 
-class Tally:
-    """Adds up pieces as they pass. Those of one file must follow each other."""
+class PieceCounter:
+    """Adds up pieces as they are iterated. The pieces of one file must be consecutive."""
 
     def __init__(self) -> None:
         self._files = self._rows = self._bytes = 0
         self._path: str | None = None
 
-    def passing(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+    def count_each(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for piece in pieces:
             self._files += piece.path != self._path
             self._path = piece.path

@@ -10,7 +10,7 @@ import msgspec
 
 from tacl.bus.messages import new_id
 from tacl.errors import TaclError
-from tacl.sources.pieces import Piece, Tally
+from tacl.sources.pieces import Piece, PieceCounter
 from tacl.store import records
 from tacl.store import standing as standings
 from tacl.store.files import Files, Folder, StoreLost
@@ -43,12 +43,12 @@ class History:
 
     def write_pieces(self, key: str, pieces: Iterable[Piece]) -> Listing | None:
         """Store pieces, of which those of one file follow each other. None, and nothing stored, if there are none."""
-        tally = Tally()
-        lines = (msgspec.json.encode(piece) + b"\n" for piece in tally.passing(pieces))
+        counter = PieceCounter()
+        lines = (msgspec.json.encode(piece) + b"\n" for piece in counter.count_each(pieces))
         if (first := next(lines, None)) is None:
             return None
         self.files.put(key, chain([records.encode(Piece.__struct_fields__), first], lines))
-        return Listing(key, tally.amount)
+        return Listing(key, counter.amount)
 
     def pieces(self, key: str) -> Iterator[Piece]:
         decoder, url = msgspec.json.Decoder(Piece), self.files.url(key)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from tacl.errors import TaclError
-from tacl.sources.pieces import Piece, Range, joined, source_of
+from tacl.sources.pieces import Piece, RowRange, joined, source_of
 from tacl.store import records, summary
 from tacl.store.exclusions import Exclusions
 from tacl.store.history import History, Overtaken
@@ -55,7 +55,7 @@ class Ledger:
 
     def _start_over(self) -> None:
         self._db = scratch_database(_SCHEMA)
-        self._taken: dict[str, list[Range]] = {}
+        self._taken: dict[str, list[RowRange]] = {}
         self.last: Record | None = None
         self._summarised, self._sizes = 0, summary.Sizes()
         # While it is so, no file needs looking up.
@@ -130,7 +130,7 @@ class Ledger:
         finally:
             self.refresh()
 
-    def taken(self, path: str, *, repeats: bool = True) -> list[Range]:
+    def taken(self, path: str, *, repeats: bool = True) -> list[RowRange]:
         """The parts of a file that are learnt, held or dropped, or that repeat another file's."""
         if self._is_empty:
             return []
@@ -139,7 +139,7 @@ class Ledger:
         if path in self._taken:
             return self._taken[path]
         query = "SELECT start, \"end\", rows_before, rows_through FROM pieces WHERE path = ? AND state != 'released'"
-        found = [Range(*row) for row in self._db.execute(query, (path,))]
+        found = [RowRange(*row) for row in self._db.execute(query, (path,))]
         if len(found) > MANY_PIECES:
             found = self._taken[path] = joined(found)
         return found
@@ -185,16 +185,16 @@ class Ledger:
     def is_held_as(self, path: str, reason: str) -> bool:
         return any(self._paths("path = ? AND hold IN (SELECT id FROM holds WHERE reason = ?)", path, reason))
 
-    def withheld(self) -> dict[str, list[Range]]:
+    def withheld(self) -> dict[str, list[RowRange]]:
         """By file, what no update may have. Rejected data is not among it, as it joins the next."""
         self._db.execute("CREATE INDEX IF NOT EXISTS dropped ON pieces (path) WHERE state = 'dropped'")
-        found: dict[str, list[Range]] = {}
+        found: dict[str, list[RowRange]] = {}
         for where in ("hold IN (SELECT id FROM holds WHERE reason != 'rejected')", "state = 'dropped'"):
             for piece in self._pieces(where):
                 found.setdefault(piece.path, []).append(piece.range)
         return found
 
-    def written_before(self, path: str, since_s: float) -> list[Range]:
+    def written_before(self, path: str, since_s: float) -> list[RowRange]:
         """The parts of a file that were learnt, and had been written, by then."""
         return [each.range for each in self._pieces("path = ? AND written_s < ? AND state = 'learnt'", path, since_s)]
 
@@ -206,8 +206,8 @@ class Ledger:
             yield Piece(*row[:-1])
 
     def sketches(self) -> Iterator[tuple[str, str]]:
-        """The latest of each file, with its lead."""
-        query = "SELECT lead, sketch, max(checked) FROM pieces WHERE sketch != '' GROUP BY path"
+        """Each file's lead and latest sketch, the most recent file first."""
+        query = "SELECT lead, sketch, max(checked) FROM pieces WHERE sketch != '' GROUP BY path ORDER BY rowid DESC"
         return (row[:2] for row in self._db.execute(query))
 
     def has_repeats(self) -> bool:

@@ -2,6 +2,8 @@
 
 import sqlite3
 
+import msgspec
+
 from tacl.sources.pieces import Piece
 
 Database = sqlite3.Connection
@@ -9,6 +11,15 @@ Database = sqlite3.Connection
 COLUMNS = ", ".join(f'"{name}"' for name in Piece.__struct_fields__)
 SLOTS = ", ".join("?" * len(Piece.__struct_fields__))
 AMOUNT = 'count(DISTINCT path), ifnull(sum(rows_through - rows_before), 0), ifnull(sum("end" - start), 0)'
+
+_encoder = msgspec.msgpack.Encoder()
+decode_piece = msgspec.msgpack.Decoder(Piece).decode
+
+
+def encode_piece(piece: Piece) -> bytearray:
+    """A piece as one column's value. sqlite3 binds a bytearray faster than bytes, for which it seeks an adapter."""
+    _encoder.encode_into(piece, encoded := bytearray())
+    return encoded
 
 
 def scratch_database(schema: str) -> Database:

@@ -21,12 +21,12 @@ from tacl.system import validation
 MAX_FILE_BYTES = 100_000_000
 # The header is among this many first rows.
 HEAD_ROWS, HEAD_CHARACTERS = 50, 100_000
-# In each, the first wins a tie.
+# In each of these, the earlier one wins a tie.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 DELIMITERS = "\t;|,"
 
 _DIGITS = r"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)?(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
-# By decimal mark. The other mark may then group thousands.
+# A number's pattern for each decimal mark. The other mark may then separate thousands.
 _NUMBER = {mark: re.compile(_DIGITS.format(mark=mark, group=group)) for mark, group in (".,", ",.")}
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 
@@ -40,7 +40,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """The rows that hold anything, with each cell stripped. Titles and the header are still among them."""
+    """A file's rows that are not blank, with each cell stripped. Any title and the header are still among them."""
 
     path: Path
     delimiter: str
@@ -56,11 +56,11 @@ class Table:
 
     @staticmethod
     def is_number(text: str) -> bool:
-        return bool(_readings(text))
+        return bool(number_readings(text))
 
     def number(self, text: str) -> float:
-        """A finite number. The rest of the file decides what "1,234" means; ValueError if it does not."""
-        readings = _readings(text)
+        """A finite number. The rest of the file decides what "1,234" means; ValueError if it cannot."""
+        readings = number_readings(text)
         if not readings:
             raise ValueError(f"{text[:40]!r} is not a number")
         if len(set(readings.values())) == 1:
@@ -72,13 +72,14 @@ class Table:
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        marked = (_readings(cell) for row in self.rows for cell in row.cells if "," in cell or "." in cell)
+        """The decimal mark that the file's numbers prove, or else the usual one for its delimiter. None if in doubt."""
+        marked = (number_readings(cell) for row in self.rows for cell in row.cells if "," in cell or "." in cell)
         proven = {mark for readings in marked if len(readings) == 1 for mark in readings}
         if proven:
             return proven.pop() if len(proven) == 1 else None
         # Spreadsheets write semicolons where the comma is the decimal mark, and commas or tabs elsewhere.
         usual, other = ",." if self.delimiter == ";" else ".,"
-        doubtful = any(other in cell and _readings(cell) for row in self.rows for cell in row.cells)
+        doubtful = any(other in cell and number_readings(cell) for row in self.rows for cell in row.cells)
         return None if doubtful else usual
 
     def records(self, kind: type[R]) -> Iterator[tuple[int, R]]:
@@ -109,6 +110,7 @@ class Table:
                 raise self.error(row.line, _reword(error, values)) from None
 
     def _header(self, fields: dict[str, inspect.Field]) -> Row:
+        """The row among the first that names most of the fields. It raises for missing, doubled or mistyped columns."""
         head = self.rows[:HEAD_ROWS]
         header = max(head, key=lambda row: len(fields.keys() & map(column_key, row.cells)))
         names = [column_key(cell) for cell in header.cells]
@@ -143,7 +145,7 @@ def read_table(path: Path) -> Table:
 
 
 def parse_table(text: str, path: Path) -> Table:
-    """`path` is only for messages."""
+    """The table in this text. `path` is only for error messages."""
     delimiter = _delimiter(text)
     try:
         rows = list(_rows(text, delimiter))
@@ -155,7 +157,7 @@ def parse_table(text: str, path: Path) -> Table:
 
 
 def column_key(name: str) -> str:
-    """What two spellings of a column's name have in common: "Arrival (s)" is "arrival_s"."""
+    """A column's name without case and punctuation, so that spellings compare equal: "Arrival (s)" is "arrival_s"."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
@@ -175,7 +177,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
 
 
 def _delimiter(text: str) -> str:
-    """The one under which the first rows are most alike, in their cells' number and types."""
+    """The delimiter under which the first rows are most alike in the number and the types of their cells."""
     from clevercsv.consistency import ConsistencyDetector
     from clevercsv.dialect import SimpleDialect
 
@@ -187,8 +189,8 @@ def _delimiter(text: str) -> str:
     return str(max(dialects, key=lambda each: scores[each].Q or 0.0).delimiter)
 
 
-def _readings(text: str) -> dict[str, float]:
-    """The finite number that the text is under each decimal mark that fits it."""
+def number_readings(text: str) -> dict[str, float]:
+    """The text's value under each decimal mark that makes it a finite number. Empty if it is no number."""
     if text.isdecimal() and len(text) < 300:
         return {".": float(text), ",": float(text)}
     text, readings = text.translate(_TYPOGRAPHY), {}

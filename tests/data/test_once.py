@@ -163,3 +163,40 @@ def test_rows_that_agree_by_chance_are_no_overlap(project):
     for number, size in enumerate((40, 100, 2000, 20_000, 100)):
         own.write(f"{number}.csv", table(*(draw.randrange(3000) for _ in range(size))))
         assert len(own.learn()) == size
+
+
+@pytest.mark.parametrize(("size", "shared"), [(100, 10), (2000, 150), (20_000, 1500)])
+def test_a_small_overlap_in_another_order_is_held_also_after_a_restart(project, size, shared):
+    own, draw = project(), random.Random(size)
+    own.write("monday.csv", table(*range(size)))
+    own.learn()
+    own.restart()
+    own.write("tuesday.csv", table(*draw.sample(range(size - shared, 2 * size - shared), size)))
+    own.write("wednesday.csv", table(*range(2 * size, 3 * size)))
+    assert len(own.learn()) == size and list(own.given) == ["wednesday.csv"]
+    assert [(hold.reason, hold.paths) for hold in own.view().holds] == [("compacted", ("tuesday.csv",))]
+
+
+def test_a_cumulative_export_with_a_row_of_totals(project):
+    own = project()
+    own.write("export.csv", table("a", "b") + "Total,2\n")
+    assert own.learn() == ["a", "b"]
+    own.write("export.csv", table("a", "b", "c") + "Total,3\n")
+    assert own.learn() == ["c"]
+    own.restart()
+    assert (own.look(), own.view().alerts) == ([], ())
+
+
+def test_files_without_rows_are_learnt_once_and_only_when_they_are_closed(project):
+    own = project()
+    own.write("a.png", "first")
+    with open(own.data / "b.png", "w") as unfinished:
+        print("second", file=unfinished, flush=True)
+        own.learn()
+        assert list(own.given) == ["a.png"]
+    os.rename(own.data / "a.png", own.data / "renamed.png")
+    own.write("c.png", "third")
+    own.learn(40)
+    assert sorted(own.given) == ["b.png", "c.png"]
+    own.restart()
+    assert (own.look(), own.view().alerts) == ([], ())

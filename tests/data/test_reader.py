@@ -18,10 +18,10 @@ from tacl.config.data import SourceConfig
 from tacl.errors import TaclError
 from tacl.sources.files import reader, rows
 from tacl.sources.files.content import zstd
-from tacl.sources.files.reader import Reader, Sighting
+from tacl.sources.files.reader import FileReader, FileState
 from tacl.sources.files.tree import Tree
 from tacl.sources.kinds import open_source
-from tacl.sources.pieces import Piece, Range, joined
+from tacl.sources.pieces import Piece, RowRange, joined
 from tacl.sources.protocol import Fetch
 
 
@@ -39,9 +39,9 @@ def read(folder, name, content=None, *, still_s=2.0, before=None, event=None, **
         (folder / name).write_bytes(content)
     source = Tree(str(folder))
     stat = source.stat(name)
-    stat = stat._replace(changed_s=stat.written_s) if content is not None else stat
-    return Reader(source, SourceConfig(data=str(folder), **settings)).read(
-        Sighting(name, stat, still_s, still_s, event), before
+    stat = replace(stat, changed_s=stat.written_s) if content is not None else stat
+    return FileReader(source, SourceConfig(data=str(folder), **settings)).read(
+        FileState(name, stat, still_s, still_s, event), before
     )
 
 
@@ -221,7 +221,7 @@ def test_a_table_cut_anywhere_gives_each_row_whole_and_once(tmp_path_factory, ce
     assert got == cells
 
 
-spans = st.tuples(st.integers(0, 12), st.integers(1, 6)).map(lambda s: Range(s[0] * 5, sum(s) * 5, s[0], sum(s)))
+spans = st.tuples(st.integers(0, 12), st.integers(1, 6)).map(lambda s: RowRange(s[0] * 5, sum(s) * 5, s[0], sum(s)))
 
 
 @given(spans, st.lists(spans, max_size=5))
@@ -233,3 +233,27 @@ def test_ranges_subtract_and_join_as_sets_of_rows_do(whole, taken):
     assert numbers(left) == sorted(set(numbers([whole])) - set(numbers(taken)))
     assert all((each.start, each.end) == (each.rows_before * 5, each.rows_through * 5) for each in left)
     assert numbers(joined(taken)) == sorted(set(numbers(taken)))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"day,sales\n2027-01-01,5\n2027-01-02,6\nTotal,99\n", 2),
+        (b'shop;units;sales\r\na;1;1.000,5\r\nb;2;2,5\r\n"Grand Total:";;1.003,0\r\n;;\r\n', 2),
+        (b"id,shop,sales\n1,a,5\n2,b,6\n,SUM,11", 2),
+        (b"shop,sales\n" + b"a,1\n" * 20_000 + b"Total,20000\n", 20_000),
+        (b"company,price\nShell,30\nBP,5\nTotal,55\n", 3),
+        (b"id,word\n1,a\nTotal,b\n", 2),
+    ],
+    ids=["dates", "decimal-commas", "unended", "long", "a-company", "words"],
+)
+def test_a_last_row_of_totals_is_no_data(tmp_path, content, expected):
+    assert count(tmp_path, "a.csv", content) == expected
+
+
+@given(st.binary(min_size=1, max_size=100))
+def test_a_blob_gives_the_same_piece_by_either_way_of_reading(tmp_path_factory, content):
+    slow = read(folder := tmp_path_factory.mktemp("blob"), "a.png", content, still_s=60).complete
+    tree = Tree(str(folder))
+    blob_reader, stat = FileReader(tree, SourceConfig(data=str(folder))), tree.stat("a.png")
+    assert (blob_reader.read_blob("a.png", stat, 60), blob_reader.read_blob("a.png", stat, 0)) == (slow, None)

@@ -12,7 +12,7 @@ from tacl import config
 from tacl.config.data import SourceConfig
 from tacl.core.domain import Hardware, Reading, WorkerInfo
 from tacl.core.events import Cancelled, Drained, Paused, Ticked, WorkerJoined
-from tacl.sources.files.reader import Reader, Sighting
+from tacl.sources.files.reader import FileReader, FileState
 from tacl.sources.files.tree import Tree
 from tacl.views.data import Amount, DataView
 from tacl_daemon.scheduler import live_versions
@@ -164,8 +164,8 @@ def test_a_rollback_shows_at_once_with_each_versions_data_parent_and_metrics(
     for version, accuracy in ((2, 0.91), (3, 0.42)):
         (tmp_path / (name := f"week-{version}.csv")).write_text("x,y\n" + "1,a\n" * version)
         piece = (
-            Reader(source, SourceConfig(data=source.place))
-            .read(Sighting(name, source.stat(name), 60, 60), None)
+            FileReader(source, SourceConfig(data=source.place))
+            .read(FileState(name, source.stat(name), 60, 60), None)
             .complete
         )
         facts = {"data": store.write_pieces(f"data/{version}", [piece]), "metrics": {"accuracy": accuracy}}

@@ -9,7 +9,7 @@ import pytest
 
 from learning import table
 from support import eventually
-from tacl.sources.files.reader import Reader
+from tacl.sources.files.reader import FileReader
 from tacl_daemon.releases import announcer
 
 
@@ -298,8 +298,8 @@ def test_a_restart_reads_only_the_files_that_have_changed(project, monkeypatch):
     own.ledger().decide("release", None)
     own.append("grows.csv", "more")
     own.write("replaced.csv", table("replaced").replace(",1", ",2"))
-    read, paths = Reader.read, set()
-    monkeypatch.setattr(Reader, "read", lambda self, seen, before: paths.add(seen.path) or read(self, seen, before))
+    read, paths = FileReader.read, set()
+    monkeypatch.setattr(FileReader, "read", lambda self, seen, before: paths.add(seen.path) or read(self, seen, before))
     own.restart()
     assert own.learn() == ["more", "released"]
     assert paths == {"grows.csv", "released.csv", "replaced.csv"} and own.view().held.files == 1

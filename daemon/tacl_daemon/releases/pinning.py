@@ -14,7 +14,7 @@ from tacl.core.events import Concluded, Pinned
 from tacl.core.instructions import Pin
 from tacl.sources.excluding import has_only_excluded_rows
 from tacl.sources.patterns import Patterns
-from tacl.sources.pieces import Piece, Range, joined, source_of
+from tacl.sources.pieces import Piece, RowRange, joined, source_of
 from tacl.sources.protocol import Outdated
 from tacl.sources.unlearnt import Unlearnt
 from tacl.store import ModelStore, records
@@ -240,7 +240,7 @@ class _DataSelection:
             if isinstance(self._store.record(number).change, records.Rollback | records.Decided):
                 raise Outdated("data has been held or released")
 
-    def _failed_ranges(self, batch: Batch) -> dict[str, list[Range]]:
+    def _failed_ranges(self, batch: Batch) -> dict[str, list[RowRange]]:
         """By file, the rows that other requests have failed on, which are left out so that the rest can be learnt.
 
         Nothing is left out if fewer than half of the live version's rows would remain.
@@ -248,10 +248,10 @@ class _DataSelection:
         had = sum(extent.rows for extent in self._ledger.live_extents.values())
         if batch.skipped is None or 2 * (batch.rows - batch.skipped.amount.rows) < had:
             return {}
-        own: dict[str, list[Range]] = {}
+        own: dict[str, list[RowRange]] = {}
         for piece in chain.from_iterable(self._read(each.new) for each in self._batches):
             own.setdefault(piece.path, []).append(piece.range)
-        skipped: dict[str, list[Range]] = {}
+        skipped: dict[str, list[RowRange]] = {}
         for piece in chain.from_iterable(map(self._ledger.unlearnt, self._read(batch.skipped))):
             skipped.setdefault(piece.path, []).extend(part.range for part in piece.without(own.get(piece.path, ())))
         return skipped
@@ -284,7 +284,7 @@ class _DataSelection:
 def _without_overlaps(pieces: Iterable[Piece]) -> Iterator[Piece]:
     """Remove the overlaps between batches. Pieces are not joined, since each has the fingerprint of its own reading."""
     for _, group in groupby(pieces, key=lambda piece: piece.path):
-        taken: list[Range] = []
+        taken: list[RowRange] = []
         for piece in group:
             yield from piece.without(taken)
             taken = joined([*taken, piece.range])

@@ -1,4 +1,4 @@
-"""Learns of changes among files: from the kernel where it tells, and by scanning, always."""
+"""Finds changes among files: from the kernel's notifications where there are any, and always by scanning."""
 
 import posixpath
 import threading
@@ -14,22 +14,22 @@ from tacl.sources.protocol import CatalogContext, FileEvent, PollPauses
 if TYPE_CHECKING:
     from tacl.sources.files.catalog import FileCatalog
 
-# Scans take at most this share of the time: with notifications, which they only check, and without.
+# The largest share of the time for scans: where they only double-check notifications, and where there are none.
 CHECKING_SHARE, POLLING_SHARE = 0.005, 0.1
 # The least pause between scans: with notifications, of a folder without them, and of a URL.
 CHECK_S, FOLDER_POLL_S, URL_POLL_S = 5.0, 2.0, 10.0
-# With more changes than this waiting to be passed on, a scan finds the rest.
+# If more notifications than this are waiting, the rest are dropped and a full scan is made.
 MOST_NOTED = 100_000
 
 
-class Changes:
-    """Feeds a catalog. Notifications come on another thread, which only notes them and wakes the catalog's owner."""
+class ChangeFeed:
+    """Tells a catalog of changes. Notifications come on another thread, which queues them and wakes the owner."""
 
     def __init__(self, catalog: "FileCatalog", context: CatalogContext) -> None:
         self._catalog, self._notifier, self._wake = catalog, context.notifier, context.wake
         self._root = catalog.tree.prefix
         self._lock = threading.Lock()
-        # The path of a folder ends in "/".
+        # The queued notifications by path, and the folders that need a scan. A folder's path ends in "/".
         self._noted: dict[str, FileEvent | None] = {}
         self._folders: dict[str, None] = {}
         self._scan: Iterator[None] | None = None
@@ -48,11 +48,11 @@ class Changes:
         return bool(self._scan or self._folders)
 
     def step(self, now_s: float, pace: PollPauses) -> None:
-        """Pass on what was noted, and do a slice of any scan that is due."""
+        """Pass the queued notifications to the catalog, and do a slice of any scan that is due."""
         self._pace = pace
-        self._pass_on(now_s)
+        self._apply_notifications(now_s)
         try:
-            self._scan_on(now_s)
+            self._continue_scan(now_s)
         except (OSError, TaclError) as error:
             self.error = f"cannot scan {self._catalog.config.shown}: {error}"
             self._next_s = now_s + self._pause_s()
@@ -64,17 +64,17 @@ class Changes:
         if self._notifier:
             self._notifier.forget(self)
 
-    def _scan_on(self, now_s: float) -> None:
+    def _continue_scan(self, now_s: float) -> None:
         if self._scan is None and (self._folders or now_s >= self._next_s):
             self._is_full = now_s >= self._next_s or self._root in self._folders or bool(self.error)
             self._spent_s = 0.0
             if self._is_full:
                 self._folders.clear()
                 tree = self._catalog.locate()
-                self.is_notified = self._notifier is not None and tree.is_near and tree.exists()
+                self.is_notified = self._notifier is not None and tree.sees_all_writes and tree.exists()
             self._scan = self._catalog.scan(self._root if self._is_full else self._folders.popitem()[0], self._listen)
         if self._scan is not None:
-            scan, self._scan = self._scan, None  # One that fails is not taken up again.
+            scan, self._scan = self._scan, None  # A scan that raises is not continued.
             clock = time.thread_time if self.is_notified else time.monotonic
             began_s = clock()
             try:
@@ -108,7 +108,7 @@ class Changes:
         if is_first:
             self._wake()
 
-    def _pass_on(self, now_s: float) -> None:
+    def _apply_notifications(self, now_s: float) -> None:
         with self._lock:
             noted, self._noted = self._noted, {}
         catalog, tree, settle_s = self._catalog, self._catalog.tree, self._catalog.config.settle

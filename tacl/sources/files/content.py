@@ -1,4 +1,4 @@
-"""A file's content, however it is packed or encoded, and the digests by which it is known again."""
+"""Opens a file's content, whatever its compression and encoding, and makes the digests that identify it."""
 
 import bz2
 import codecs
@@ -22,17 +22,17 @@ else:
     from backports import zstd
 
 CHUNK_BYTES = 4 << 20
-# A sample is all of a file up to this size, and else evenly spaced windows of it.
+# A sampled digest covers all of a file up to this size, and of a larger one this many evenly spaced windows.
 SAMPLE_BYTES, WINDOWS = 4 << 20, 8
-# Digests of a file's prefixes start from the nearest of these marks that an earlier one has passed.
-MARK_BYTES = 32 << 20
+# The state of a running digest is saved at these intervals, so that a prefix's digest need not start at byte 0.
+SAVE_STATE_BYTES = 32 << 20
 
 _PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, b"\x28\xb5\x2f\xfd": zstd}
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Content(NamedTuple):
-    """`file` is unpacked, and in UTF-8 if it was in UTF-16. Reading it raises EOFError if the packed end is missing."""
+    """`file` is decompressed, and in UTF-8 if `raw` is UTF-16. Reading a truncated packed file raises EOFError."""
 
     file: IO[bytes]
     raw: IO[bytes]
@@ -45,7 +45,7 @@ class Content(NamedTuple):
 
     @contextmanager
     def writing_alike(self, target: IO[bytes]) -> Iterator[Any]:
-        """What is written to it reaches `target` packed and encoded as this content was."""
+        """A writer to `target` that compresses and encodes as the raw file does."""
         with ExitStack() as stack:
             packed = stack.enter_context(self.packer.open(target, "wb")) if self.packer else target
             yield _Recoder(packed, "utf-8", self.encoding) if self.encoding else packed
@@ -104,23 +104,23 @@ def is_sample(fingerprint: str, size: int) -> bool:
     return size > SAMPLE_BYTES and len(fingerprint) == 20
 
 
-class Prefixes:
-    """Digests of every byte of one content's prefixes. All of them together cost about one reading."""
+class PrefixDigests:
+    """Digests of the first N bytes of one file, for any N. All of them together cost about one read of it."""
 
     def __init__(self) -> None:
-        self._marks = {0: hashlib.sha256()}
+        self._saved_states = {0: hashlib.sha256()}
 
     def fingerprint(self, file: IO[bytes], size: float) -> tuple[str, int]:
-        """Of the first `size` bytes, and how many of them there were."""
-        at = max(mark for mark in self._marks if mark <= size)
-        state = self._marks[at].copy()
+        """The digest of the first `size` bytes, and their number, which is lower if the file is shorter."""
+        at = max(mark for mark in self._saved_states if mark <= size)
+        state = self._saved_states[at].copy()
         if at < size:
             file.seek(at)
         while at < size and (chunk := file.read(int(min(size - at, CHUNK_BYTES - at % CHUNK_BYTES)))):
             state.update(chunk)
             at += len(chunk)
-            if at % MARK_BYTES == 0:
-                self._marks[at] = state.copy()
-        self._marks[at] = state
-        # The length tells it from a sample.
+            if at % SAVE_STATE_BYTES == 0:
+                self._saved_states[at] = state.copy()
+        self._saved_states[at] = state
+        # A longer digest tells a large file's full fingerprint from a sampled one.
         return state.hexdigest()[: 20 if at <= SAMPLE_BYTES else 24], at

@@ -11,16 +11,16 @@ from typing import IO
 from tacl.config.data import SourceConfig
 from tacl.errors import TaclError
 from tacl.sources.files import names, rows
-from tacl.sources.files.tree import LOOKUPS_PER_LISTING, Stat, Tree
+from tacl.sources.files.tree import LOOKUPS_PER_LISTING, FileStat, Tree
 from tacl.sources.pieces import Piece, joined
 from tacl.sources.protocol import Fetch, Fetched, Outdated
 from tacl.system import remote
 
 
 class Copier:
-    """A file of lines may grow while the trainer runs, so its rows are copied, under their header.
+    """Copies the wanted rows of a file of lines under its header, since it may grow while the trainer runs.
 
-    Other local files are read in place. With `urls`, so are remote files of which all is wanted.
+    Other local files are read in place. With `urls`, so is a remote file if all of it is wanted.
     """
 
     def __init__(self, tree: Tree, config: SourceConfig, fetch: Fetch) -> None:
@@ -42,10 +42,10 @@ class Copier:
                 raise OSError(error.errno, f"{self._shown(path)}: {error.strerror or error}") from None
         # A table of labels names the images beside it, so they must be beside its copy too.
         for path in self._in_place if tree.is_local and len(self._in_place) < len(self._given) else ():
-            os.symlink(tree.url(path), self._room_for(path))
+            os.symlink(tree.url(path), self._make_target(path))
         return Fetched(list(self._given.values()), self._check)
 
-    def _add(self, path: str, parts: list[Piece], stat: Stat | None) -> None:
+    def _add(self, path: str, parts: list[Piece], stat: FileStat | None) -> None:
         tree, since_s, last = self._tree, self._fetch.since_s, max(parts, key=lambda piece: piece.checked)
         if ".." in path[len(tree.prefix) :].split("/") or path.startswith("/"):
             raise TaclError(f"{self._shown(path)} leads out of the data's folder; rename it")
@@ -73,10 +73,10 @@ class Copier:
                 raise Outdated(f"{self._shown(path)} was changed while it was being fetched")
 
         if is_cut or not self._config.gives_all:
-            write(self._room_for(path))
+            write(self._make_target(path))
         else:
             self._fetch.keep(
-                f"{tree.url(path)} {last.fingerprint} {ranges} {is_all and stat.size}", self._room_for(path), write
+                f"{tree.url(path)} {last.fingerprint} {ranges} {is_all and stat.size}", self._make_target(path), write
             )
 
     def _cut_lines(self, piece: Piece, ranges: list[tuple[int, int]], target: IO[bytes], is_cut: bool) -> None:
@@ -111,8 +111,11 @@ class Copier:
                 for batch in file.iter_batches(parquet.BATCH_ROWS, use_threads=False):
                     writer.write(batch.filter(parquet.times_s(batch, piece.time) >= (self._fetch.since_s or 0.0)))
 
-    def _room_for(self, path: str) -> Path:
-        """A bucket may have the keys "day1" and "day1/p.csv". The first then moves to a folder of such files."""
+    def _make_target(self, path: str) -> Path:
+        """The local path for a file's copy, with its folders made.
+
+        A bucket may have both the keys "day1" and "day1/p.csv". The copy of the first is then moved to another folder.
+        """
         into, prefix = self._fetch.into, self._tree.prefix
         file = into / path[len(prefix) :]
         try:
@@ -129,7 +132,7 @@ class Copier:
         return file
 
     def _check(self) -> None:
-        """A file that is gone does no harm: the trainer has read it, or has failed."""
+        """Raise Outdated if a file read in place has changed. If it is gone, the trainer has read it or failed."""
         stat_of = self._tree.stats(len(self._in_place))
         for path, (size, written_s, stamp) in self._in_place.items():
             now = stat_of(path)

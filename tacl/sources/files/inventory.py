@@ -1,24 +1,26 @@
-"""The files that scans and notifications have found, each with what was last read of it and when it is due again."""
+"""An SQLite table of a source's files: what scans and reads have found of each, and when it is next checked."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
-from tacl.sources.files.tree import Stat
+from tacl.sources.files.tree import FileStat
 from tacl.sources.pieces import Piece
 from tacl.sources.protocol import FileEvent, FileSample
-from tacl.store.scratch import scratch_database
+from tacl.store.scratch import decode_piece, encode_piece, scratch_database
 
 _SCHEMA = """
--- No stamp: not seen in the source. moved_s: when it last changed, on this clock. waits_s: since when `why` holds.
--- complete: the last reading that gave rows. The columns from `lead` on are set only while that reading holds.
+-- A NULL stamp: not seen in the source. moved_s: when it last changed, on this machine's clock. event: its last
+-- notification. why: why it is not complete, and waits_s: since when. complete: its rows at the last read that gave
+-- any. scan: the last scan that saw it. The columns from `lead` on are set only while `complete` is up to date.
 CREATE TABLE files (
     path PRIMARY KEY, size, stamp, written_s, changed_s, moved_s, event, waits_s, complete, why, unreadable, blocks,
     scan, due_s, lead, rows, mark, first_s, last_s
 ) WITHOUT ROWID;
--- Small files come first, so that a large one is known to repeat them.
+-- Small files come first, so that they are already known when a large file repeats them.
 CREATE INDEX by_due ON files (due_s, size >> 20, path) WHERE due_s IS NOT NULL;
 CREATE INDEX by_lead ON files (lead, size) WHERE lead IS NOT NULL;
 CREATE INDEX troubled ON files (unreadable) WHERE why IS NOT NULL
@@ -39,31 +41,39 @@ _DUE = """
 SELECT path, size, stamp, written_s, changed_s, moved_s, event, waits_s, complete FROM files
 WHERE due_s <= ? ORDER BY due_s, size >> 20, path LIMIT ?
 """
-_LOOKED = """
+_CHECKED = """
 UPDATE files SET size = ?, stamp = ?, written_s = ?, changed_s = ?, moved_s = ?, waits_s = ?, complete = ?, why = ?,
     unreadable = ?, blocks = ?, scan = ?, due_s = ?, lead = ?, rows = ?, mark = ?, first_s = ?, last_s = ?
 WHERE path = ?
 """
+_BLOB_CHECKED = "UPDATE files SET due_s = NULL, complete = ? WHERE path = ?"
+_CONTRIBUTED = "UPDATE files SET rows = ?, mark = ?, first_s = ?, last_s = ? WHERE path = ?"
 # A file that a window cuts through is taken to have its rows spread evenly.
 _TOTALS = """
 SELECT total(rows), ifnull(sum(last_s >= ?1), 0), ifnull(sum(iif(last_s >= ?1, mark, 0)), 0),
     total(rows * iif(first_s >= ?1, 1, max(last_s - ?1, 0) / (last_s - first_s + 1e-9)))
 FROM files WHERE rows IS NOT NULL
 """
-_encode, _piece_of = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Piece).decode
 
 
-class Due(NamedTuple):
+class DueFile(msgspec.Struct, frozen=True, gc=False):
+    """A file to check. `before` has all its rows as of the last check. The other fields are as in the schema."""
+
     path: str
-    stat: Stat | None
+    stat: FileStat | None
     moved_s: float | None
     event: FileEvent | None
     waits_s: float | None
     before: Piece | None
 
+    @property
+    def is_unread(self) -> bool:
+        """Whether all that is known of it comes from a scan."""
+        return self.before is None and self.event is None and self.waits_s is None
 
-class Holding(NamedTuple):
-    """What a file adds to a source that is given whole. `mark` is a number that stands for its content."""
+
+class Contribution(NamedTuple):
+    """What a file adds to a source that is given whole: its rows, a hash of its content, and its span of time."""
 
     rows: int | None = None
     mark: int | None = None
@@ -71,8 +81,11 @@ class Holding(NamedTuple):
     last_s: float | None = None
 
 
-class Trouble(NamedTuple):
-    """`blocks`: the source is not whole without the file."""
+NO_CONTRIBUTION = Contribution()
+
+
+class FileProblem(NamedTuple):
+    """Why a file is not complete. `blocks`: no update may start until it is."""
 
     why: str | None = None
     is_unreadable: bool = False
@@ -84,13 +97,13 @@ class Inventory:
         self.database = self._db = scratch_database(_SCHEMA)
         self._scans = 0
 
-    def know(self, files: Iterable[tuple[Piece, bool, Holding]]) -> None:
-        """Files from the ledger. One with no news is looked at only if a scan finds it changed, or misses it."""
+    def know(self, files: Iterable[tuple[Piece, bool, Contribution]]) -> None:
+        """Add the ledger's files. One with nothing left to learn is checked only if a scan finds it changed or gone."""
         rows = (
-            (piece.path, piece.stamp, None, holding.rows and _encode(piece), *holding)
+            (piece.path, piece.stamp, None, contribution.rows and encode_piece(piece), *contribution)
             if has_no_news and piece.stamp
-            else (piece.path, None, 0, None, *Holding())
-            for piece, has_no_news, holding in files
+            else (piece.path, None, 0, None, *Contribution())
+            for piece, has_no_news, contribution in files
         )
         self._db.executemany(_KNOWN, rows)
 
@@ -98,10 +111,26 @@ class Inventory:
         self._scans += 1
         return self._scans
 
-    def list_files(self, files: Iterable[tuple[str, Stat, float]], scan: int) -> None:
-        self._db.executemany(_LISTED, ((path, *stat, moved_s, scan) for path, stat, moved_s in files))
+    def list_files(
+        self, files: Iterable[tuple[str, FileStat]], scan: int, now_s: float, *, is_clock_trusted: bool
+    ) -> None:
+        """Record files that a scan has found, and make the new and changed ones due."""
+        rows = [
+            (
+                path,
+                stat.size,
+                stat.stamp,
+                stat.written_s,
+                stat.changed_s,
+                stat.changed_s if is_clock_trusted and stat.changed_s < now_s else now_s,
+                scan,
+            )
+            for path, stat in files
+        ]
+        self._db.executemany(_LISTED, rows)
 
     def end_scan(self, under: str, scan: int) -> None:
+        """Make the files in this folder due that the scan has not seen, as they may be deleted."""
         missing = "UPDATE files SET stamp = NULL, due_s = 0 WHERE path >= ? AND path < ? AND scan < ?"
         self._db.execute(missing, (under, under + "\U0010ffff", scan))
 
@@ -119,41 +148,52 @@ class Inventory:
         found = self._db.execute("SELECT min(due_s) FROM files WHERE due_s IS NOT NULL").fetchone()[0]
         return math.inf if found is None else float(found)
 
-    def due(self, now_s: float, most: int) -> list[Due]:
+    def due(self, now_s: float, most: int) -> list[DueFile]:
         return [
-            Due(
+            DueFile(
                 path,
-                Stat(size, stamp, written_s, changed_s) if stamp else None,
+                FileStat(size, stamp, written_s, changed_s) if stamp else None,
                 moved_s,
                 event,
                 waits_s,
-                last and _piece_of(last),
+                last and decode_piece(last),
             )
             for path, size, stamp, written_s, changed_s, moved_s, event, waits_s, last in self._db.execute(
                 _DUE, (now_s, most)
             )
         ]
 
-    def keep(self, seen: Due, trouble: Trouble, due_s: float | None, lead: str | None, holding: Holding) -> None:
-        state = (seen.moved_s, seen.waits_s, seen.before and _encode(seen.before), *trouble, self._scans, due_s)
-        self._db.execute(_LOOKED, (*(seen.stat or (None,) * 4), *state, lead, *holding, seen.path))
+    def keep(
+        self, seen: DueFile, problem: FileProblem, due_s: float | None, lead: str | None, contribution: Contribution
+    ) -> None:
+        """Record the result of a check. With a `due_s`, the file is checked again then."""
+        state = (seen.moved_s, seen.waits_s, seen.before and encode_piece(seen.before), *problem, self._scans, due_s)
+        self._db.execute(
+            _CHECKED, (*(astuple(seen.stat) if seen.stat else (None,) * 4), *state, lead, *contribution, seen.path)
+        )
+
+    def keep_blobs(self, pieces: list[Piece], contribution_of: Callable[[Piece], Contribution] | None) -> None:
+        """Like `keep` for many unread files, which were found complete and just as the scan had listed them."""
+        self._db.executemany(_BLOB_CHECKED, [(encode_piece(piece), piece.path) for piece in pieces])
+        if contribution_of:
+            self._db.executemany(_CONTRIBUTED, [(*contribution_of(piece), piece.path) for piece in pieces])
 
     def forget(self, path: str) -> bool:
-        """Say whether it had been read."""
+        """Drop a file, and return whether it had ever been read."""
         last = self._db.execute("SELECT complete FROM files WHERE path = ?", (path,)).fetchone()
         self._db.execute("DELETE FROM files WHERE path = ?", (path,))
         return bool(last and last[0])
 
-    def stat(self, path: str) -> Stat | None:
+    def stat(self, path: str) -> FileStat | None:
         query = "SELECT size, stamp, written_s, changed_s FROM files WHERE path = ? AND stamp IS NOT NULL"
-        return next((Stat(*row) for row in self._db.execute(query, (path,))), None)
+        return next((FileStat(*row) for row in self._db.execute(query, (path,))), None)
 
     def with_lead(self, lead: str) -> list[Piece]:
-        """The largest few."""
+        """The largest few files with this lead."""
         query = "SELECT complete FROM files WHERE lead = ? ORDER BY size DESC LIMIT 8"
-        return [_piece_of(last) for (last,) in self._db.execute(query, (lead,))]
+        return [decode_piece(last) for (last,) in self._db.execute(query, (lead,))]
 
-    def troubles(self, *, unreadable: bool) -> FileSample:
+    def problems(self, *, unreadable: bool) -> FileSample:
         where = "FROM files WHERE why IS NOT NULL AND unreadable = ?"
         count = self._db.execute(f"SELECT count(*) {where}", (unreadable,)).fetchone()[0]
         return (
@@ -163,20 +203,20 @@ class Inventory:
         )
 
     def blocker(self) -> tuple[str, str, float] | None:
-        """A file that blocks, with why and since when."""
+        """A file that keeps updates from starting, with the reason and the time since which it has."""
         query = "SELECT path, why, ifnull(waits_s, moved_s) FROM files WHERE why IS NOT NULL AND blocks LIMIT 1"
         found: tuple[str, str, float] | None = self._db.execute(query).fetchone()
         return found
 
     def totals(self, since_s: float) -> tuple[int, int, int, int]:
-        """All rows; and from that time on the files, the sum of their marks, and the rows."""
+        """All rows; and from `since_s` on, the number of files, the sum of their marks, and their rows."""
         all_rows, files, marks, rows = self._db.execute(_TOTALS, (since_s,)).fetchone()
         return int(all_rows), files, marks, math.ceil(rows)
 
-    def holdings(self, since_s: float) -> Iterator[Piece]:
+    def current_pieces(self, since_s: float) -> Iterator[Piece]:
         query = "SELECT complete FROM files WHERE rows IS NOT NULL AND last_s >= ? ORDER BY path"
-        return (_piece_of(last) for (last,) in self._db.execute(query, (since_s,)))
+        return (decode_piece(last) for (last,) in self._db.execute(query, (since_s,)))
 
-    def holding(self, path: str) -> Holding:
+    def contribution(self, path: str) -> Contribution:
         query = "SELECT rows, mark, first_s, last_s FROM files WHERE path = ?"
-        return Holding(*self._db.execute(query, (path,)).fetchone() or ())
+        return Contribution(*self._db.execute(query, (path,)).fetchone() or ())

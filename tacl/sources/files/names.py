@@ -1,4 +1,4 @@
-"""What a file's name says: whether it is data, of which kind, and how it is packed."""
+"""What a file's name says: whether it is data, of which kind, and whether it is packed (compressed)."""
 
 import re
 from functools import lru_cache
@@ -27,7 +27,7 @@ _NOT_DATA = re.compile(
         | .*\.(csv|tsv|jsonl?|parquet|log|txt|np[yz]|png|jpe?g|wav|bin|gz|zip|tar)\.(?!\d{8})[0-9a-f]{8} )""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
-# A name with none of these cannot match that, and most names are ruled out by this much quicker test.
+# A name that matches this cannot match _NOT_DATA. Most data files do, and this test is much faster.
 _PLAIN = re.compile(r"[a-qsu-zA-QSU-Z0-9][^.]*\.(?:csv|tsv|jsonl?|parquet|log|np[yz]|png|jpe?g|wav)")
 _REASONS = {
     "hidden": "a hidden name",
@@ -36,6 +36,8 @@ _REASONS = {
     "backup": "a backup",
     "temporary": "a temporary name",
 }
+# The reasons for names that nobody gives to data.
+NEVER_DATA = {_REASONS["hidden"], _REASONS["system"]}
 
 
 @lru_cache(maxsize=4)  # One reading of a file asks several times.
@@ -44,7 +46,6 @@ def kind_of(path: str) -> Kind:
     return _KINDS[found[1]] if found else "other"
 
 
-@lru_cache(maxsize=4)
 def is_packed(path: str) -> bool:
     return path.rpartition(".")[2].lower() in PACKINGS
 
@@ -53,8 +54,13 @@ def unpacked(path: str) -> str:
     return path.rpartition(".")[0] if is_packed(path) else path
 
 
-@lru_cache(maxsize=256)  # The names of folders come again and again.
+def may_be_json(path: str) -> bool:
+    """Whether it is a JSON document by its name. Its content may still be JSON lines."""
+    return "json" in path[-10:].lower() and unpacked(path).lower().endswith(".json")
+
+
 def why_not_data(name: str) -> str:
+    """Why a file or folder of this name is ignored. Empty if it is not."""
     if _PLAIN.fullmatch(name) and "-luigi-" not in name:
         return ""
     found = _NOT_DATA.fullmatch(name)
@@ -62,7 +68,7 @@ def why_not_data(name: str) -> str:
 
 
 def table_format(path: str) -> tuple[str, str] | None:
-    """The format, and the table's folder, if this is a path that only such a table has."""
+    """If only a Delta, Hudi or Iceberg table has such a path: that format, and the table's folder."""
     if "_delta_log" in path or ".hoodie" in path or ".metadata.json" in path:
         for name, own in (
             ("Delta", "_delta_log"),

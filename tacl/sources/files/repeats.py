@@ -1,5 +1,6 @@
-"""Keeps rows that stand in several files from being learnt from more than one of them."""
+"""Keeps rows that are in several files from being learnt from more than one of them."""
 
+import math
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -8,72 +9,85 @@ import numpy as np
 from msgspec.structs import replace
 
 from tacl.sources.files import names
-from tacl.sources.files.sketches import TELLING, Index, RowHashes, Sketch
-from tacl.sources.files.tree import Stat, Tree
-from tacl.sources.pieces import Piece, Range, joined
+from tacl.sources.files.sketches import RowHashes, Sketch, SketchIndex
+from tacl.sources.files.tree import FileStat, Tree
+from tacl.sources.pieces import Piece, RowRange, joined
 from tacl.sources.protocol import CatalogContext
 from tacl.sources.unlearnt import UNREQUESTED
 from tacl.store.records import Repeat, Repeated
 
+# Two files overlap if one has this share of the other's sampled rows, beyond the share that chance would give;
+CLEAR_SHARE = 3 / 8
+# or if it has fewer, but chance would give that many in any of the known files less often than this.
+SIGNIFICANCE = 1e-3
+
 
 class Overlap(NamedTuple):
-    """Known files whose rows are in another file. If `is_exact`, they are learnt, and it has just their rows."""
+    """The known files that share rows with a file. `is_exact`: it has just their rows, and all are learnt."""
 
     paths: list[str]
     is_exact: bool
 
 
 class Repeats:
-    """The file in which rows were first seen owns them. Methods that write raise Overtaken if the ledger was behind.
+    """Rows belong to the file in which they were first seen. `record` raises Overtaken if the ledger was behind.
 
-    `relatives` gives the known files that have a lead, whether or not they are still there.
+    `similar_files` returns the known files that have a lead, whether or not they still exist.
     """
 
     def __init__(
         self,
         context: CatalogContext,
         tree: Tree,
-        stat_of: Callable[[str], Stat | None],
-        relatives: Callable[[str], Iterable[Piece]],
+        stat_of: Callable[[str], FileStat | None],
+        similar_files: Callable[[str], Iterable[Piece]],
     ) -> None:
         self._ledger, self._unlearnt, self._tree = context.ledger, context.unlearnt, tree
-        self._stat_of, self._relatives = stat_of, relatives
+        self._stat_of, self._similar_files = stat_of, similar_files
 
-    def settle(self, piece: Piece, stat: Stat) -> None:
+    def record(self, piece: Piece, stat: FileStat) -> None:
         """Record which of a file's first rows repeat another file's, as in a copy or a cumulative export."""
         ledger, path = self._ledger, piece.path
         before = ledger.repeats(path)
         repeats = [Repeat(part, each.origin) for each in before for part in self._covered(each)]
         freed = tuple(dict.fromkeys(each.origin for each in before if each not in repeats))
         offered = [each.range for each, offer, _ in self._unlearnt.of_file(path) if offer != UNREQUESTED]
-        settled = [*ledger.taken(path, repeats=False), *offered, *(each.piece.range for each in repeats)]
-        for other in self._relatives(piece.lead) if any(piece.without(settled)) else ():
+        accounted = [*ledger.taken(path, repeats=False), *offered, *(each.piece.range for each in repeats)]
+        for other in self._similar_files(piece.lead) if any(piece.without(accounted)) else ():
             if shared := self._shared_start(piece, stat, other):
                 for origin, part in self._owners(other.path):
-                    for own in _within(shared, part).without(settled) if origin != path else ():
+                    for own in _within(shared, part).without(accounted) if origin != path else ():
                         repeats.append(Repeat(own, origin))
-                        settled.append(own.range)
-                settled = joined(settled)
+                        accounted.append(own.range)
+                accounted = joined(accounted)
         if repeats != before:
             ledger.commit(Repeated(path=path, repeats=tuple(repeats), freed=freed))
 
-    def overlap(self, piece: Piece, stat: Stat, hashes: RowHashes, index: Index) -> Overlap | None:
-        """With files that it does not simply begin with."""
+    def overlap(self, piece: Piece, stat: FileStat, hashes: RowHashes, index: SketchIndex) -> Overlap | None:
+        """The known files whose rows are in this one in any order, other than as a common beginning."""
         rows, found, whole = hashes.rows, [], []
         # Where rows have few possible values, the share that comes twice in one file also comes in others by chance.
-        counts = np.unique(rows, return_counts=True)[1]
-        chance = 1 - int((counts == 1).sum()) / max(len(rows), 1)
-        for other in (each for lead in index.leads_in(rows) for each in self._relatives(lead)):
+        twice = len(rows) - int((np.unique(rows, return_counts=True)[1] == 1).sum())
+        chance = twice / max(len(rows), 1)
+        most_chance = (twice + 3 * math.sqrt(twice) + 0.5) / max(len(rows), 1) + len(rows) / 2**32
+        matches = index.matches(rows)
+        foreign_hits = matches.total() - matches[piece.lead]
+        for other in (each for lead, _ in matches.most_common() for each in self._similar_files(lead)):
             sketch = Sketch.of(other.sketch)
-            if other.path == piece.path or not sketch.is_telling or not self._counts(other, piece):
+            if other.path == piece.path or not sketch.has_distinct_rows or not self._may_conflict(other, piece):
                 continue
-            hits = int(np.isin(sketch.rows, rows).sum())
-            if hits == len(sketch.rows):
+            sample = list(set(sketch.rows))
+            hits = int(np.isin(sample, rows).sum())
+            if hits == len(sample):
                 whole.append(other)
             # Files that begin alike share a row, if only a log's first line.
             is_start = other.lead == piece.lead
-            is_telling = hits >= (2 if is_start else TELLING * len(sketch.rows)) + chance * len(sketch.rows)
-            if is_telling and not (is_start and self._is_nested(piece, stat, other)):
+            is_clear = hits >= (2 if is_start else CLEAR_SHARE * len(sample)) + chance * len(sample)
+            # The rate of hits in all other files is one more measure of chance.
+            usual = max(foreign_hits - matches[other.lead], 0) / max(index.hashes - len(sample), 1)
+            odds = _chance_of_hits(hits, len(sample), max(most_chance, usual)) * max(index.files, 1)
+            is_overlap = is_clear or (hits > 1 and odds < SIGNIFICANCE)
+            if is_overlap and not (is_start and self._is_nested(piece, stat, other)):
                 found.append(other.path)
         if not found:
             return None
@@ -81,19 +95,23 @@ class Repeats:
         is_same = total == Sketch.of(piece.sketch).total and sum(other.rows_through for other in whole) == piece.rows
         return Overlap(found, is_same and not any(any(self._ledger.unlearnt(other.whole)) for other in whole))
 
-    def _counts(self, other: Piece, piece: Piece) -> bool:
-        """A later file that is itself held for overlapping is no reason to hold this one."""
+    def _may_conflict(self, other: Piece, piece: Piece) -> bool:
+        """Whether rows shared with the other file are a reason to hold this one.
+
+        They are not if the two are different partitions, or if the other came later and is held for that overlap.
+        """
         if _are_other_partitions(other.path, piece.path) and self._stat_of(other.path):
             return False
         if self._ledger.taken(other.path):
             return other.written_s <= piece.written_s or not self._ledger.is_held_as(other.path, "compacted")
         return bool(self._unlearnt.of_file(other.path)) and self._stat_of(other.path) is not None
 
-    def _is_nested(self, piece: Piece, stat: Stat, other: Piece) -> bool:
+    def _is_nested(self, piece: Piece, stat: FileStat, other: Piece) -> bool:
+        """Whether one of the two files is the beginning of the other."""
         shared = self._shared_start(piece, stat, other)
         return shared is not None and shared.checked == min(piece.checked, other.checked)
 
-    def _shared_start(self, piece: Piece, stat: Stat, other: Piece) -> Piece | None:
+    def _shared_start(self, piece: Piece, stat: FileStat, other: Piece) -> Piece | None:
         """The rows at the start of this file that are also at the start of the other."""
         tree, path = self._tree, piece.path
         if other.path == path or other.header != piece.header or _are_other_partitions(other.path, path):
@@ -111,7 +129,8 @@ class Repeats:
                 return replace(known.whole, path=path, stamp="")
         return None
 
-    def _owners(self, path: str) -> Iterator[tuple[str, Range]]:
+    def _owners(self, path: str) -> Iterator[tuple[str, RowRange]]:
+        """The file's ranges of rows that are accounted for, each with the path of the file that they belong to."""
         for each in self._ledger.repeats(path):
             yield from ((each.origin, part.range) for part in self._covered(each))
         yield from ((path, part) for part in self._ledger.taken(path, repeats=False))
@@ -120,7 +139,7 @@ class Repeats:
             yield from ((path, piece.range) for piece in pieces if self._tree.contains(piece, path, stat))
 
     def _covered(self, repeat: Repeat) -> list[Piece]:
-        """The parts that their origin still answers for: they are learnt or held there, or can still be."""
+        """The parts of a repeat that its origin still accounts for: they are learnt or held there, or still can be."""
         piece, origin, unlearnt = repeat.piece, repeat.origin, self._unlearnt
         known = self._ledger.furthest(origin)
         taken = self._ledger.taken(origin, repeats=False) if known and known.lead == piece.lead else []
@@ -136,13 +155,21 @@ class Repeats:
         return list(piece.without(left))
 
 
-def _within(piece: Piece, part: Range) -> Piece:
-    """It has no rows if the two do not meet."""
+def _chance_of_hits(hits: int, tries: int, chance: float) -> float:
+    """The probability of at least that many hits, if each try hits with this chance."""
+    chance = min(chance, 1.0)
+    return sum(
+        math.comb(tries, each) * chance**each * (1 - chance) ** (tries - each) for each in range(hits, tries + 1)
+    )
+
+
+def _within(piece: Piece, part: RowRange) -> Piece:
+    """The part of the piece that lies in the range. It has no rows if they do not meet."""
     first, last = (
         max(piece.range, part, key=lambda each: each.rows_before),
         min(piece.range, part, key=lambda each: each.rows_through),
     )
-    return piece.cut(Range(first.start, last.end, first.rows_before, last.rows_through))
+    return piece.cut(RowRange(first.start, last.end, first.rows_before, last.rows_through))
 
 
 def _are_other_partitions(path: str, other: str) -> bool:

@@ -1,8 +1,9 @@
 """Where the rows of a data file end, and how many there are. Nothing here changes a byte of them."""
 
 import codecs
+import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,12 +17,13 @@ from tacl.errors import TaclError
 from tacl.sources import times
 from tacl.sources.files.content import digest
 from tacl.sources.files.names import Kind
-from tacl.tables import HEAD_ROWS, Row, Table, column_key, parse_table
+from tacl.tables import HEAD_ROWS, Row, Table, column_key, number_readings, parse_table
 
 HEAD_BYTES, CHUNK_BYTES, MAX_ROW_BYTES = 1 << 16, 4 << 20, 64 << 20
 # A header with no row under it yet is looked for in this many lines.
 MOST_TITLES = 10
 
+_TOTALS = re.compile(rb'[\s,;|"]*(grand )?(totals?|sum|summe|gesamt|totale|totaal):?[ "]*[\t,;|]', re.IGNORECASE)
 _TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4}([T ][-+\d:.Z ]+)?|\d\d?:\d\d[\d:.]*")
 
 
@@ -39,21 +41,30 @@ class Layout:
     names: tuple[str, ...] = ()
 
     def split(self, data: bytes) -> list[bytes]:
-        """The rows at the start of `data` that have their line end, blank ones included."""
+        """The rows at the start of `data` that have a line end, blank ones included."""
         if self.delimiter and b'"' in data:
             return [row for row in _patterns(self.delimiter)[0].findall(data) if row]
         lines = data.splitlines(keepends=True)
         return lines if data.endswith((b"\n", b"\r")) else lines[:-1]
 
     def filled(self, rows: list[bytes]) -> list[bytes]:
+        """The rows that are not blank."""
         blank = b" \t\r\n" + self.delimiter
         return [row for row in rows if row.strip(blank)]
 
-    def count(self, file: IO[bytes], size: float, on_rows: Callable[[list[bytes]], None]) -> tuple[int, int, bytes]:
-        """Read on for `size` bytes. Return the complete rows, the bytes that they take, and what is left over."""
+    def count(
+        self, file: IO[bytes], size: float, on_rows: Callable[[list[bytes]], None], *, is_to_the_end: bool = False
+    ) -> tuple[int, int, bytes]:
+        """Read on for `size` bytes. Return the number of complete rows, their bytes, and the unfinished rest.
+
+        `is_to_the_end`: the file ends there, so a last row of totals is left out.
+        """
         rows, taken, rest = 0, 0, b""
         while chunk := file.read(int(min(CHUNK_BYTES, size - taken - len(rest)))):
             rest += chunk
+            if is_to_the_end and self.delimiter and taken + len(rest) == size:
+                rest = self._without_totals(file, rest)
+                size = taken + len(rest)
             found = self.split(rest)
             used = sum(map(len, found))
             on_rows(found := self.filled(found))
@@ -62,8 +73,47 @@ class Layout:
                 raise TaclError(f"a row is over the limit of {MAX_ROW_BYTES:,} bytes; is a quote left open?")
         return rows, taken, rest
 
+    def _without_totals(self, file: IO[bytes], tail: bytes) -> bytes:
+        """Cut a last line such as "Total,,123" off the bytes at the end of the file.
+
+        It has a label and otherwise only numbers. Since a row of data may be labelled "Total" too, the label must also
+        stand in a column of numbers or times, or one of the numbers must be the sum of its column.
+        """
+        filled = tail.rstrip(b" \t\r\n" + self.delimiter)
+        start = max(filled.rfind(b"\n"), filled.rfind(b"\r")) + 1
+        if not _TOTALS.match(filled, start):
+            return tail
+        cells = self._cells(filled[start:])
+        label, *numbers = (at for at, cell in enumerate(cells) if cell)
+        if not numbers or not all(Table.is_number(cells[at]) for at in numbers):
+            return tail
+        end, sums = file.tell() - len(tail) + start, defaultdict[tuple[int, str], float](float)
+        labels_are_values = set[bool]()
+
+        def add_up(rows: list[bytes]) -> None:
+            for row in map(self._cells, rows):
+                labels_are_values.update(_is_value(cell) for cell in row[label : label + 1] if cell)
+                for at in (at for at in numbers if at < len(row)):
+                    for mark, value in number_readings(row[at]).items():
+                        sums[at, mark] += value
+
+        file.seek(self.header)
+        self.count(file, min(end - self.header, HEAD_BYTES), add_up)
+        if labels_are_values != {True} and end - self.header > HEAD_BYTES:
+            sums.clear()
+            file.seek(self.header)
+            self.count(file, end - self.header, add_up)
+        totals = ((at, mark, value) for at in numbers for mark, value in number_readings(cells[at]).items())
+        is_sum = any(value and math.isclose(value, sums[at, mark], rel_tol=1e-4) for at, mark, value in totals)
+        return tail[:start] if is_sum or labels_are_values == {True} else tail
+
+    def _cells(self, row: bytes) -> list[str]:
+        row, around = row.rstrip(b"\r\n"), b' "' + self.delimiter
+        cells = _patterns(self.delimiter)[1].findall(row + self.delimiter) if b'"' in row else row.split(self.delimiter)
+        return [cell.strip(around).decode("latin-1") for cell in cells]
+
     def times_s(self, rows: list[bytes], column: str) -> list[float]:
-        """Each row's own time."""
+        """Each row's value in this column, as a Unix time."""
         if self.kind == "json":
             try:
                 return times.seconds([msgspec.json.decode(row, type=dict)[column] for row in rows], column)
@@ -72,17 +122,15 @@ class Layout:
         keys = [column_key(name) for name in self.names]
         if column_key(column) not in keys:
             raise TaclError(f'there is no column "{column}"; the columns are {", ".join(self.names[:20]) or "unnamed"}')
-        at, cells = keys.index(column_key(column)), _patterns(self.delimiter)[1]
-        split = (
-            cells.findall(row.rstrip(b"\r\n") + self.delimiter) if b'"' in row else row.split(self.delimiter)
-            for row in rows
-        )
-        return times.seconds(
-            [b"".join(each[at : at + 1]).strip(b' "\r\n' + self.delimiter).decode("latin-1") for each in split], column
-        )
+        at = keys.index(column_key(column))
+        return times.seconds(["".join(self._cells(row)[at : at + 1]) for row in rows], column)
 
     def judge_last(self, line: bytes) -> Literal["whole", "perhaps", "unlikely", "short", "torn"]:
-        """What can be told of a last line with no line end: "1,2" may be all of a row, or the start of "1,25"."""
+        """How complete a last line with no line end looks: "1,2" may be all of a row, or the start of "1,25".
+
+        whole: it is valid JSON. perhaps: it has all its cells. unlikely: its last cell is shorter than usual. short: it
+        lacks cells. torn: it has an open quote, or is broken JSON.
+        """
         if self.kind == "json":
             try:
                 return "whole" if isinstance(msgspec.json.decode(line), dict | list) else "perhaps"
@@ -97,7 +145,7 @@ class Layout:
 
 
 def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
-    """From a file's first bytes. If not told, a table has a header unless its first row has a number or a time."""
+    """The layout, from a file's first bytes. By default, the first row is a header unless it has a number or time."""
     mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     if kind != "table":
         return Layout(kind, mark)
@@ -122,20 +170,20 @@ def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
 
 
 def lead_of(head: bytes, layout: Layout) -> str:
-    """A digest of a file's header and first row."""
+    """A file's lead: a digest of its header and first row."""
     first = layout.filled(layout.split(head[layout.header :] + b"\n"))[:1]
     return digest(head[: layout.header], b"".join(first)[:256].rstrip())
 
 
 def possible_leads(head: bytes) -> Iterator[str]:
-    """Those of a file that has no header, or one of a single line."""
+    """The leads that a file with these first bytes would have with no header, and with a header of one line."""
     mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     for header in (mark, len(head.partition(b"\n")[0]) + 1):
         yield digest(head[:header], head[header : header + 256].partition(b"\n")[0].rstrip())
 
 
 def are_json_lines(path: str, head: bytes) -> bool:
-    """Spark writes those under the suffix of a JSON document."""
+    """Whether a file named *.json has one object on each line, as Spark writes them."""
     first, _, rest = head.partition(b"\n")
     if not (rest.startswith(b"{") or path.rpartition("/")[2].startswith("part-")):
         return False
@@ -154,7 +202,7 @@ def next_row(file: IO[bytes], offset: int) -> int:
 
 
 def _column_names(table: Table) -> Row:
-    """The first row, unless that is a title: narrower than the table, and above a full row of words."""
+    """The row that may hold the column names: the first, unless that is a title above a wider row of words."""
     above, found = len(table.rows[0].cells), None
     # In a file that has only begun to grow, titles may outnumber the rows.
     for row, below in zip_longest(table.rows[1:], table.rows[2:]):
@@ -171,7 +219,7 @@ def _column_names(table: Table) -> Row:
 
 
 def _are_names(cells: list[str]) -> bool:
-    """Numbers and times name columns only as a series: of years, or of several dates beside a word."""
+    """Whether these are column names. Numbers and times count only as a series of years or dates beside a word."""
     values = [cell for cell in cells if _is_value(cell)]
     if len(values) == sum(map(bool, cells)):
         return False
@@ -189,7 +237,7 @@ def _is_value(cell: str) -> bool:
 
 @cache
 def _patterns(delimiter: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """A row, and a cell with its delimiter. A quote counts only at the start of a cell, so 5" is plain text."""
+    """Patterns for a row, and for a cell with its delimiter. A quote opens only at a cell's start, so 5" is text."""
     mark = re.escape(delimiter)
     cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % mark
     return re.compile(rb"(%b(?:%b%b)*+(?:\r\n?|\n))|.+" % (cell, mark, cell), re.DOTALL), re.compile(cell + mark)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from tacl.config.data import SourceConfig
+from tacl.sources.files import names
 from tacl.sources.files.tree import Tree, Visitor
 from tacl.sources.pieces import Piece, prefix_of
 from tacl.sources.protocol import Catalog, CatalogContext, Fetch, Fetched, FileSample, SourceReport
@@ -17,7 +18,7 @@ class Files:
         self.tree = self.locate()
 
     def locate(self) -> Tree:
-        """What was not there before may be a file now, or a folder."""
+        """Work out anew what `data` names, since a path that did not exist may now be a file or a folder."""
         config = self.config
         self.tree = Tree(
             str(config.data),
@@ -46,14 +47,14 @@ class Files:
         if not self.tree.exists():
             return SourceReport(alerts=(f"there is nothing at {self.config.shown}",), missing=(self.config.shown,))
         self.tree.check_is_loose()
-        ignored = Ignored()
+        ignored = IgnoredFiles()
         for _ in islice(self.tree.scan(self.tree.prefix, Visitor(ignored=ignored.add)), INSPECTED_FILES):
             pass
         return SourceReport(ignored=ignored.listed)
 
 
-class Ignored:
-    """Counts what a scan leaves out. It names first those that may well be data."""
+class IgnoredFiles:
+    """Counts the files that a scan ignores, and lists a few: first those that a person may have meant as data."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -61,7 +62,7 @@ class Ignored:
 
     def add(self, path: str, why: str) -> None:
         self._count += 1
-        if len(first := self._first[why in ("a hidden name", "a program's own file")]) < 10:
+        if len(first := self._first[why in names.NEVER_DATA]) < 10:
             first[path.encode(errors="replace").decode()] = why
 
     @property

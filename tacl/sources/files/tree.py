@@ -10,23 +10,25 @@ from functools import lru_cache
 from stat import S_ISREG
 from typing import IO, Any, NamedTuple
 
+from msgspec import Struct
+
 from tacl.errors import TaclError
 from tacl.sources.files import content, names
-from tacl.sources.files.content import Content, Prefixes
+from tacl.sources.files.content import Content, PrefixDigests
 from tacl.sources.files.writers import is_mounted_remotely
 from tacl.sources.patterns import Patterns
 from tacl.sources.pieces import Piece
 from tacl.system import remote
 
-# Objects appear whole there, or not at all.
+# Object stores, in which a file appears complete or not at all.
 OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
 # Asking for more objects than this one by one takes longer than a listing.
 LOOKUPS_PER_LISTING = 100
 # A remote file is read in blocks, of which a few are kept. Smaller ones are fetched many at a time.
 BLOCK_BYTES, KEPT_BLOCKS, SMALL_BYTES, PREFETCHED_BYTES = 8 << 20, 8, 1 << 20, 64 << 20
-# The stamp of an object that must be restored before it can be read ends so.
+# The suffix of the stamp of an object that must be restored from an archive before it can be read.
 ARCHIVED = ".archived"
-# A folder is checked for being part of a table this far up.
+# How many folders above the source are checked for being a Delta, Hudi or Iceberg table.
 TABLE_DEPTH = 5
 
 
@@ -35,24 +37,27 @@ class NotLooseFiles(TaclError):
 
 
 class Visitor(NamedTuple):
-    """Is told of each local folder before it is listed, of what cannot be listed, and of what is ignored and why."""
+    """A scan's callbacks: before it lists a local folder, for a path it cannot list, and for one it ignores."""
 
     folder: Callable[[str], None] = lambda folder: None
     error: Callable[[str, OSError], None] = lambda path, error: None
     ignored: Callable[[str, str], None] = lambda path, why: None
 
 
-class Stat(NamedTuple):
+class FileStat(Struct, frozen=True, gc=False):
     size: int
     # Differs whenever the file may have changed.
     stamp: str
-    # When its content was written, which a copy may preserve; and when anything last happened to it.
+    # Its modification time, which a copy may preserve; and the time of any last change to it, a rename included.
     written_s: float
     changed_s: float
 
 
 class Tree:
-    """A path is `prefix`, and then the way from `root`. For one thread at a time."""
+    """Lists and opens a source's files. For one thread at a time.
+
+    A file's path is `prefix`, which names the source, and then its path below `root`.
+    """
 
     def __init__(
         self,
@@ -69,26 +74,28 @@ class Tree:
         self.system: Any = None if self.is_local else remote.connect(place)[0]
         whole = (place if local is None else local).rstrip("/")
         parts = whole.split("/")
-        # A folder that is there is no pattern, be it called "runs [2027]".
-        magics = (at for at, part in enumerate(parts) if glob.has_magic(part))
-        magic = next((at for at in magics if local is None or not os.path.isdir("/".join(parts[: at + 1]))), None)
+        # The name of an existing folder is not a glob, even if it is "runs [2027]".
+        wildcards = (at for at, part in enumerate(parts) if glob.has_magic(part))
+        first_wildcard = next(
+            (at for at in wildcards if local is None or not os.path.isdir("/".join(parts[: at + 1]))), None
+        )
         self.root = whole
         self._pattern: list[str] = []
         if self._stat_at(whole):
             self.root, self._pattern = "/".join(parts[:-1]), [glob.escape(parts[-1])]
-        elif magic is not None:
-            self.root, self._pattern = "/".join(parts[:magic]), parts[magic:]
+        elif first_wildcard is not None:
+            self.root, self._pattern = "/".join(parts[:first_wildcard]), parts[first_wildcard:]
         # Whether this machine's kernel sees every write.
-        self.is_near = self.is_local and not is_mounted_remotely(self.root)
+        self.sees_all_writes = self.is_local and not is_mounted_remotely(self.root)
         self._marker, self._excluded = marker, Patterns(excluded)
-        self._prefixes = lru_cache(maxsize=16)(lambda path, stamp: Prefixes())
+        self._prefixes = lru_cache(maxsize=16)(lambda path, stamp: PrefixDigests())
         self._prefetched: dict[str, bytes] = {}
         inside = (store or "").removeprefix("file://").rstrip("/")
         self._store = inside[len(self.root) + 1 :] + "/" if inside.startswith(self.root + "/") else None
 
     @property
     def is_flat(self) -> bool:
-        """Whether it is one file, so that the folders beside it are of no interest."""
+        """Whether `data` names a single file, so that nothing beside it needs listing."""
         return len(self._pattern) == 1 and self._stat_at(self.place.removeprefix("file://")) is not None
 
     def exists(self) -> bool:
@@ -101,7 +108,7 @@ class Tree:
         return not self._pattern and self._has(f"{self.root}/_delta_log")
 
     def check_is_loose(self) -> None:
-        """A part of a table's folder is no more to be read file by file than all of it."""
+        """Raise NotLooseFiles if the source is part of a Delta, Hudi or Iceberg table."""
         folder, inner = self.root, ""
         for _ in range(TABLE_DEPTH):
             if folder.endswith((":", ":/")) or folder in ("", "/"):
@@ -125,22 +132,25 @@ class Tree:
         return self._why_not(path[len(self.prefix) :].split("/"), folder) is None
 
     def _why_not(self, parts: list[str], folder: bool, *, known: int = 0) -> str | None:
-        """ "" if the config itself leaves it out. The first `known` parts have passed before."""
+        """Why a path is not data: None if it is, and empty if the config leaves it out on purpose.
+
+        The first `known` parts have been checked before.
+        """
         if parts[-1] == self._marker or (self._store and "/".join([*parts, ""]).startswith(self._store)):
             return ""
         if self._pattern and not _matches(self._pattern, parts, folder):
             return ""
         for part in parts[known:]:
-            if (why := names.why_not_data(part)) and not self._is_meant(part, why):
+            if (why := names.why_not_data(part)) and not self._is_asked_for(part, why):
                 return why
         return "excluded" if self._excluded and self._excluded.match(self.prefix + "/".join(parts)) else None
 
-    def _is_meant(self, name: str, why: str) -> bool:
-        """A name that the config spells out is, as "sensor.temp" is by "*.temp"."""
+    def _is_asked_for(self, name: str, why: str) -> bool:
+        """Whether the config's glob asks for a name that is ignored by default, as "*.temp" asks for "sensor.temp"."""
         return any(names.why_not_data(own) == why and (own == name or fnmatchcase(name, own)) for own in self._pattern)
 
-    def scan(self, under: str, visitor: Visitor) -> Iterator[tuple[str, Stat]]:
-        """Every data file in a folder, in no order. The root is `prefix`, and other folders end in "/" as well."""
+    def scan(self, under: str, visitor: Visitor) -> Iterator[tuple[str, FileStat]]:
+        """Every data file in and below a folder, in no order. `under` is `prefix` for the root, or ends in "/"."""
         if self.is_local:
             yield from self._walk(under, frozenset(), visitor)
             return
@@ -159,7 +169,7 @@ class Tree:
                 elif why:
                     visitor.ignored(self.prefix + path, why)
 
-    def _walk(self, folder: str, above: frozenset[tuple[int, int]], visitor: Visitor) -> Iterator[tuple[str, Stat]]:
+    def _walk(self, folder: str, above: frozenset[tuple[int, int]], visitor: Visitor) -> Iterator[tuple[str, FileStat]]:
         inner, folders = folder[len(self.prefix) :], []
         parts = inner.split("/")[:-1]
         try:
@@ -179,7 +189,7 @@ class Tree:
                         elif why is None and is_folder:
                             folders.append(path + "/")
                         elif why is None and S_ISREG((found := entry.stat()).st_mode):
-                            yield path, _local_stat(found)
+                            yield path, local_stat(found)
                     except FileNotFoundError:
                         continue
                     except OSError as error:
@@ -196,21 +206,21 @@ class Tree:
         if (found := names.table_format(path)) and (not found[1] or self.wants(self.prefix + found[1], folder=True)):
             raise _refusal(found[0], f"{self.root}/{found[1]}".rstrip("/"))
 
-    def stat(self, path: str) -> Stat | None:
+    def stat(self, path: str) -> FileStat | None:
         """None if there is no such file."""
         return self._stat_at(self.url(path))
 
-    def stats(self, count: int) -> Callable[[str], Stat | None]:
-        """The quickest `stat` for about this many files."""
+    def stats(self, count: int) -> Callable[[str], FileStat | None]:
+        """The fastest `stat` function for about this many files: for many remote ones, it lists them all once."""
         if self.is_local or count <= LOOKUPS_PER_LISTING:
             return self.stat
         return dict(self.scan(self.prefix, Visitor())).get
 
-    def _stat_at(self, url: str) -> Stat | None:
+    def _stat_at(self, url: str) -> FileStat | None:
         try:
             if self.is_local:
                 found = os.stat(url)
-                return _local_stat(found) if S_ISREG(found.st_mode) else None
+                return local_stat(found) if S_ISREG(found.st_mode) else None
             with remote.as_os_errors(url):
                 info = self.system.info(url)
             return _remote_stat(info) if info["type"] == "file" else None
@@ -218,7 +228,7 @@ class Tree:
             return None
 
     def prefetch(self, files: Iterable[tuple[str, int]]) -> None:
-        """These remote files, with these sizes, are about to be read. It forgets what it fetched before."""
+        """Download at once the small ones among these remote paths and sizes, in place of the previous prefetch."""
         self._prefetched, urls, room = {}, {}, PREFETCHED_BYTES
         for path, size in files:
             if size <= SMALL_BYTES and (room := room - size) >= 0:
@@ -249,12 +259,12 @@ class Tree:
         with self.open_raw(path) as raw, content.content_of(raw, path) as found:
             yield found
 
-    def prefixes(self, path: str, stat: Stat) -> Prefixes:
-        """Those of the last few files are kept."""
+    def prefixes(self, path: str, stat: FileStat) -> PrefixDigests:
+        """The digests of this version of the file. Those of the last few files are cached."""
         return self._prefixes(path, stat.stamp)
 
-    def contains(self, piece: Piece, path: str, stat: Stat | None, opened: Content | None = None) -> bool:
-        """Whether the file at `path` has the content that the piece was cut from, or more lines behind that."""
+    def contains(self, piece: Piece, path: str, stat: FileStat | None, opened: Content | None = None) -> bool:
+        """Whether the file at `path` has the content that the piece was cut from, perhaps with more lines after it."""
         if stat is None:
             return False
         stamp = stat.stamp.removesuffix(ARCHIVED)
@@ -272,7 +282,7 @@ class Tree:
         except EOFError:
             return False
 
-    def _begins_with(self, piece: Piece, opened: Content, prefixes: Prefixes, size: int) -> bool:
+    def _begins_with(self, piece: Piece, opened: Content, prefixes: PrefixDigests, size: int) -> bool:
         if piece.header is None and size == piece.checked and not opened.is_raw:
             # Format 1 of the store knew a packed file by its packed bytes.
             at = opened.raw.tell()
@@ -299,7 +309,7 @@ def _refusal(kind: str, folder: str) -> NotLooseFiles:
 
 
 def _matches(pattern: list[str], parts: list[str], folder: bool) -> bool:
-    """As a glob does, and a folder that matches brings all that is in it."""
+    """Whether a path's parts match a glob's. A folder that matches includes everything in it."""
     if not pattern or not parts:
         return not pattern or folder
     if pattern[0] == "**":
@@ -307,14 +317,14 @@ def _matches(pattern: list[str], parts: list[str], folder: bool) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(pattern[1:], parts[1:], folder)
 
 
-def _local_stat(found: os.stat_result) -> Stat:
+def local_stat(found: os.stat_result) -> FileStat:
     stamp = f"{found.st_size:x}.{found.st_mtime_ns:x}.{found.st_ctime_ns - found.st_mtime_ns:x}"
-    return Stat(found.st_size, stamp, found.st_mtime, found.st_ctime)
+    return FileStat(found.st_size, stamp, found.st_mtime, found.st_ctime)
 
 
-def _remote_stat(info: dict[str, Any]) -> Stat:
+def _remote_stat(info: dict[str, Any]) -> FileStat:
     when = next((info[key] for key in ("LastModified", "last_modified", "mtime", "created") if info.get(key)), 0.0)
     written_s = float(when if isinstance(when, int | float) else when.timestamp())
     tag = str(info.get("ETag") or info.get("etag") or written_s).strip('"')
     tag += ARCHIVED * (info.get("StorageClass") in ("GLACIER", "DEEP_ARCHIVE"))
-    return Stat(info["size"], f"{info['size']:x}.{tag}", written_s, written_s)
+    return FileStat(info["size"], f"{info['size']:x}.{tag}", written_s, written_s)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import psutil
 
-# On these, this kernel sees every writer and tells of every change.
+# On these file systems, this machine's kernel sees every writer and reports every change.
 LOCAL_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay", "apfs", "hfs"}
 LOCAL_SYSTEMS |= {"rootfs", "ramfs", "ecryptfs", "vfat", "exfat", "ntfs3", "fuseblk", "fuse.fuse-overlayfs"}
 
@@ -23,7 +23,7 @@ def is_mounted_remotely(folder: str) -> bool:
 
 
 def has_writer(descriptor: int) -> bool | None:
-    """None if it cannot be known: only Linux tells, and only the file's owner or root."""
+    """Whether any process has the file open for writing. None if unknown: only Linux tells, to the owner or root."""
     if sys.platform != "linux":
         return None
     try:

@@ -11,7 +11,7 @@ from tacl.bus.messages import message, new_id
 from tacl.config.data import MAIN
 from tacl.core.domain import SCORING_PREFIX, Trial
 from tacl.core.events import Requested
-from tacl.sources.pieces import Piece, Range, source_of
+from tacl.sources.pieces import Piece, RowRange, source_of
 from tacl.sources.source_set import SourceSet
 from tacl.store import ModelStore
 from tacl.store.records import Pinning
@@ -27,7 +27,7 @@ def new_request() -> str:
 
 def unscored(sources: SourceSet, store: ModelStore, scored: str) -> Iterator[Piece]:
     """The pieces of the model's own `data` that are neither requested, nor in the listing `scored`."""
-    seen = defaultdict[tuple[str, str], list[Range]](list)
+    seen = defaultdict[tuple[str, str], list[RowRange]](list)
     for piece in store.pieces(scored) if scored and store.files.exists(scored) else ():
         seen[piece.path, piece.lead].append(piece.range)
     for piece in _unrequested(sources, MAIN):

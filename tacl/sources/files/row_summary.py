@@ -20,7 +20,7 @@ HASHED_COLUMNS = 32
 ALWAYS_S = 1e18
 
 
-class RowTally:
+class RowSummary:
     def __init__(self, config: SourceConfig) -> None:
         self._time = config.time if config.window_s else None
         self.hashes = None if config.gives_all else RowHashes()
@@ -33,7 +33,7 @@ class RowTally:
             self._add_times(layout.times_s(rows, self._time))
 
     def add_parquet(self, opened: Content) -> bool:
-        """False while the footer is missing, which a writer adds last."""
+        """Add all of a Parquet file's rows. Return False if it has no footer yet, which a writer adds last."""
         file = opened.file
         size = file.seek(0, 2)
         file.seek(max(size - 4, 0))
@@ -52,7 +52,7 @@ class RowTally:
         return True
 
     def described(self, piece: Piece, before: Piece | None) -> Piece:
-        """`before` describes the rows that came before the ones added here."""
+        """The piece with its sketch or its span of time. `before` has those of the rows before the ones added here."""
         if self.hashes:
             return replace(piece, sketch=self.hashes.sketch(before.sketch if before else ""))
         if before and before.first_s is not None and before.last_s is not None:

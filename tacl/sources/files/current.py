@@ -7,17 +7,17 @@ from zlib import crc32
 
 from tacl.config.data import SourceConfig
 from tacl.sources import times
-from tacl.sources.files.inventory import Holding, Inventory
+from tacl.sources.files.inventory import NO_CONTRIBUTION, Contribution, Inventory
 from tacl.sources.pieces import Piece, source_of
 from tacl.store.ledger import Ledger
 from tacl.views.data import Amount, Extent
 
 
-class Contents:
+class CurrentData:
     def __init__(self, files: Inventory, ledger: Ledger, config: SourceConfig) -> None:
         self._files, self._ledger, self._config, self._window_s = files, ledger, config, config.window_s
         self._extents: dict[tuple[float | None, int], Extent] = {}
-        # What it first held. It stands in where the live version is from before versions recorded that.
+        # The source's extent after the first scan. It stands in for that of a live version that recorded none.
         self._baseline: Extent | None = None
 
     @property
@@ -28,14 +28,15 @@ class Contents:
         self._baseline = self._baseline or self.extent(None)
 
     def changed(self) -> None:
+        """Forget the cached extents, because the inventory has changed."""
         self._extents.clear()
 
-    def holding(self, piece: Piece) -> Holding:
+    def contribution(self, piece: Piece) -> Contribution:
         if not self._config.gives_all:
-            return Holding()
-        # A folder may be a label or a partition, so it counts as content. A file's own name does not.
+            return NO_CONTRIBUTION
+        # A folder may be a label or a partition, so its name counts as content. A file's own name does not.
         mark = int(piece.fingerprint[:9], 16) * (crc32(posixpath.dirname(piece.path).encode()) | 1) % (2**36 - 5)
-        return Holding(piece.rows_through, mark, *self._span_s(piece))
+        return Contribution(piece.rows_through, mark, *self._span_s(piece))
 
     def is_in_window(self, piece: Piece, now_s: float) -> bool:
         return self._window_s is None or self._span_s(piece)[1] >= now_s - self._window_s
@@ -47,7 +48,7 @@ class Contents:
             from_s = -math.inf if since_s is None else since_s
             all_rows, files, marks, rows = self._files.totals(from_s)
             for path, ranges in self._ledger.withheld().items():
-                own = self._files.holding(path) if source_of(path) == self._config.name else Holding()
+                own = self._files.contribution(path) if source_of(path) == self._config.name else NO_CONTRIBUTION
                 held = min(sum(each.rows_through - each.rows_before for each in ranges), own.rows or 0)
                 all_rows, rows = all_rows - held, rows - int(held * times.share_since(own.first_s, own.last_s, since_s))
             if len(self._extents) > 4:
@@ -67,7 +68,7 @@ class Contents:
 
     def snapshot(self, since_s: float | None) -> Iterator[Piece]:
         withheld = self._ledger.withheld()
-        for piece in self._files.holdings(-math.inf if since_s is None else since_s):
+        for piece in self._files.current_pieces(-math.inf if since_s is None else since_s):
             left_out = withheld.get(piece.path, [])
             if since_s is not None and piece.header is not None and self._own_span_s(piece) is None:
                 # The rows of a growing file with no time of its own go by when they were written.
@@ -75,6 +76,7 @@ class Contents:
             yield from piece.without(left_out) if left_out else [piece]
 
     def _span_s(self, piece: Piece) -> tuple[float, float]:
+        """The times of a file's first and last row: the data's own, or else when the file was written."""
         return self._own_span_s(piece) or (piece.written_s, piece.written_s)
 
     def _own_span_s(self, piece: Piece) -> tuple[float, float] | None:

@@ -1,6 +1,6 @@
-"""Tells a new file from one that was renamed, rewritten or compacted, and records what it finds."""
+"""Tells a new file from one that was renamed or rewritten, and records that in the ledger."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Literal
 
 import structlog
@@ -8,7 +8,7 @@ import structlog
 from tacl.bus.messages import new_id
 from tacl.sources.files import names
 from tacl.sources.files.content import digest
-from tacl.sources.files.tree import Stat, Tree
+from tacl.sources.files.tree import FileStat, Tree
 from tacl.sources.pieces import Piece, source_of
 from tacl.store.ledger import Ledger
 from tacl.store.records import Adopted, AnyChange, Held, Moved
@@ -18,26 +18,29 @@ log = structlog.get_logger()
 Policy = Literal["hold", "relearn", "ignore"]
 
 
-class Identity:
-    """Raises Overtaken if the ledger was behind; it has then caught up."""
+class RenameDetector:
+    """The methods that write raise Overtaken if the ledger was behind. It has then caught up."""
 
-    def __init__(self, ledger: Ledger, tree: Tree, stat_of: Callable[[str], Stat | None]) -> None:
+    def __init__(self, ledger: Ledger, tree: Tree, stat_of: Callable[[str], FileStat | None]) -> None:
         self._ledger, self._tree, self._stat_of = ledger, tree, stat_of
 
-    def agrees(self, piece: Piece, stat: Stat) -> bool:
-        """Whether all that the ledger knows of this file's content stands under its path, and nothing else does."""
+    def agrees(self, piece: Piece, stat: FileStat) -> bool:
+        """Whether the file has what the ledger has for its path, and is not a known file under a new name."""
         known = self._ledger.furthest(piece.path)
         if known and not self._tree.contains(known, piece.path, stat):
             return False
         return bool(known and known.checked == stat.size) or self._origin(piece, stat, known) is None
 
-    def mend(self, files: list[tuple[Piece, Stat]], policy: Policy, is_fresh: Callable[[Piece, Piece], bool]) -> None:
-        """Bring the ledger in line with files that it does not agree with.
+    def reconcile(
+        self, files: list[tuple[Piece, FileStat]], policy: Policy, is_unrelated: Callable[[Piece, Piece], bool]
+    ) -> None:
+        """Record the renames and rewrites that explain files which the ledger does not agree with.
 
-        `is_fresh` tells whether a file has nothing to do with the one that was at its path.
+        `is_unrelated` takes a file and the earlier one at its path, and tells whether they have no rows in common.
         """
         gone = f"/{self._ledger.number + 1}/"
-        displaced: dict[str, bool] = {}  # Whether what stood at the path must not be learnt twice.
+        # By overwritten path, whether the new file may repeat learnt rows of the old one.
+        displaced: dict[str, bool] = {}
         origins: dict[str, str] = {}
         mended = []
         for piece, stat in files:
@@ -48,7 +51,7 @@ class Identity:
                 mended.append(piece.path)
                 continue
             if self._ledger.furthest(piece.path):
-                displaced[piece.path] = firm is not None and not is_fresh(piece, firm)
+                displaced[piece.path] = firm is not None and not is_unrelated(piece, firm)
             if origin:
                 origins.setdefault(origin, piece.path)
         moves = [(path, gone + path) for path in displaced]
@@ -72,7 +75,7 @@ class Identity:
         noticed: Moved,
         detail: str = "",
     ) -> None:
-        """Do as the policy says with data that may repeat what was learnt, in one record with `noticed`."""
+        """Hold, skip or pass pieces that may repeat learnt rows, by the policy. `noticed` joins the same record."""
         change: AnyChange = noticed
         history = self._ledger.history
         if policy != "relearn" and (data := history.write_pieces(f"data/{new_id()}.jsonl", pieces)):
@@ -84,12 +87,19 @@ class Identity:
             self._ledger.commit(change)
         if isinstance(change, Held):
             name = history.name
-            log.warning("data held", model=name, reason=reason, files=_first(pieces), see=f"tacl held {name}")
+            log.warning(
+                "data held",
+                model=name,
+                reason=reason,
+                files=[piece.path for piece in pieces[:5]],
+                see=f"tacl held {name}",
+            )
 
-    def _origin(self, piece: Piece, stat: Stat, own: Piece | None) -> str | None:
-        """A known file that this one begins with, and that is no longer where it was.
+    def _origin(self, piece: Piece, stat: FileStat, own: Piece | None) -> str | None:
+        """The old path of a renamed file: a known file that this one begins with, and that is no longer there.
 
-        If the file has entries of its `own`, only a longer past of the same path counts: a copy over it had stalled.
+        If the ledger has entries for the file's `own` path, only a longer, earlier content of that path counts. That
+        happens when a copy over the file had stalled, and has now gone on.
         """
         for path in self._candidates(piece, stat):
             known = self._ledger.furthest(path)
@@ -103,15 +113,14 @@ class Identity:
                 return path
         return None
 
-    def _candidates(self, piece: Piece, stat: Stat) -> list[str]:
-        """Format 1 of the store knew an object by its ETag, and any packed file by its packed bytes."""
+    def _candidates(self, piece: Piece, stat: FileStat) -> list[str]:
+        """Known paths that may have had this content.
+
+        Format 1 of the store identified an object by its ETag, and a packed file by its packed bytes.
+        """
         found = self._ledger.alike(piece.lead)
         if self._tree.is_atomic:
             found += self._ledger.alike(digest(stat.stamp.encode()))
         if piece.header is not None or names.is_packed(piece.path):
             found += self._ledger.of_size(stat.size)
         return found
-
-
-def _first(pieces: Iterable[Piece]) -> list[str]:
-    return [piece.path for piece, _ in zip(pieces, range(5), strict=False)]
