@@ -8,7 +8,7 @@ JOBS ?= 6
 # Tests start Python hundreds of times, and each would compile tacl anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clusters lint bench chaos
+.PHONY: demo test test-examples test-clusters lint bench chaos
 
 demo: $(VENV)/.demo
 	$(BIN)/tacl demo
@@ -17,7 +17,13 @@ test: $(VENV)/.dev
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
 		echo "No redis-server or valkey-server is installed, so the tests that need one will be skipped."
 	$(BIN)/python -c "import tacl.planner; tacl.planner.warm_up()"
-	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder --ignore tests/clusters
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder --ignore tests/clusters \
+		--ignore tests/examples/test_regions.py
+
+# Follows examples/regions/README.md under a real "tacl up".
+test-examples: $(VENV)/.dev
+	$(BIN)/python -c "import tacl.planner; tacl.planner.warm_up()"
+	$(BIN)/pytest tests/examples/test_regions.py
 
 # On a real Kubernetes and a real Slurm, which it unpacks into a temporary folder. It needs root.
 test-clusters: $(VENV)/.dev

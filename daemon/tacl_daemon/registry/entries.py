@@ -4,6 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
+from tacl.sources import patterns
 from tacl.store import ModelStore
 from tacl.store.records import Candidate, CandidateRejection, Promotion, Version
 
@@ -46,7 +47,7 @@ def entry_of(store: ModelStore, version: Version, team: str | None) -> RegistryE
             "tacl_epochs": recipe.epochs,
             "tacl_recipe": recipe.id,
             "tacl_hardware": ", ".join(dict.fromkeys(leg.hardware for leg in provenance.legs)),
-            "tacl_excluded": provenance.excluded or None,
+            "tacl_excluded": ", ".join(map(patterns.shown, provenance.excluded)) or None,
             "mlflow.source.git.commit": recipe.commit,
             "tacl_uncommitted": recipe.uncommitted or None,
         }
