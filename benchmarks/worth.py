@@ -19,20 +19,20 @@ def policy(fleet, go_back=True):
 
     def decide():
         now_s, costs = fleet.batch + 1, [fleet.update_energy(model) for model in range(fleet.models)]
-        terms = [shipped.Terms(cost, 2 * SCORING * cost, go_back=go_back) for cost in costs]
+        terms = [shipped.ModelCosts(cost, 2 * SCORING * cost, go_back=go_back) for cost in costs]
         plain_s = shipped.plain_period_s(costs, fleet.budget, fleet.batches)
         for belief in beliefs:
             shipped.advance(belief, now_s, plain_s)
         pace = shipped.pace(fleet.budget - fleet.spent, fleet.batches - now_s, fleet.budget, fleet.batches)
         demands = (shipped.demand(belief, own, plain_s) for belief, own in zip(beliefs, terms, strict=True))
-        market = shipped.Market(plain_s, shipped.threshold(demands, pace))
+        shared = shipped.SharedBudget(plain_s, shipped.threshold(demands, pace))
         for model, (belief, own) in enumerate(zip(beliefs, terms, strict=True)):
             if fleet.spent + own.scoring_cost < fleet.budget:
-                losses = {version: fleet.score(model, version) for version in shipped.to_score(belief, own, market)}
+                losses = {version: fleet.score(model, version) for version in shipped.to_score(belief, own, shared)}
                 if (better := shipped.scored(belief, losses, own)) is not None:
                     fleet.serve(model, better)
                     shipped.went_back(belief, better, losses[better])
-            if shipped.ripeness(belief, own, market) >= 1 and fleet.spent + own.update_cost < fleet.budget:
+            if shipped.payoff(belief, own, shared) >= 1 and fleet.spent + own.update_cost < fleet.budget:
                 shipped.retrained(belief, fleet.train(model), now_s)
 
     return decide

@@ -6,14 +6,14 @@ from tacl.bus.messages import new_id
 from tacl.core.domain import Value
 from tacl.store import RESERVED, records
 from tacl.store.files import files_at
-from tacl.worth.account import Account
+from tacl.worth.account import BudgetAccount
 
 KEPT_COPIES = 20
 
 
 class _Copy(Value, frozen=True):
     id: str
-    account: Account
+    account: BudgetAccount
 
 
 class StoredAccount:
@@ -23,7 +23,7 @@ class StoredAccount:
         self._files = files_at(f"{store_url.rstrip('/')}/{RESERVED}")
         self._folder = f"budgets/{namespace}/{'team-' + records.safe(owner) if owner else 'pool'}"
 
-    def change(self, step: Callable[[Account], Account]) -> Account:
+    def change(self, step: Callable[[BudgetAccount], BudgetAccount]) -> BudgetAccount:
         """Store what `step` makes of the latest account. It may be called again, also on its own result."""
         while True:
             numbers = sorted(int(name) for name in self._files.list(self._folder) if name.isdecimal())
@@ -47,7 +47,7 @@ class StoredAccount:
 
     def _read(self, number: int) -> _Copy | None:
         if not number:
-            return _Copy("", Account())
+            return _Copy("", BudgetAccount())
         try:
             with self._files.open(self._key(number)) as file:
                 return records.decode(file.read(), _Copy, self._files.url(self._key(number)))

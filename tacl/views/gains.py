@@ -7,7 +7,7 @@ from tacl.config.model import ModelConfig
 from tacl.config.scoring import Scoring
 from tacl.store import ModelStore
 from tacl.store.records import Rollback
-from tacl.worth.journal import KEY, Journal
+from tacl.worth.journal import KEY, ScoreJournal
 from tacl.worth.policy import gain
 
 # Updates buy nothing if at least so many have gained less than this on average.
@@ -17,7 +17,7 @@ ENOUGH_GAINS, NEGLIGIBLE_GAIN = 3, 0.01
 def gains_of(store: ModelStore, model: ModelConfig, from_s: float, to_s: float) -> Iterator[tuple[float, float]]:
     """When each measured update went live, and its gain: on later data if the model is scored, or else at its gate."""
     if model.scoring:
-        changes = (store.read(KEY, Journal) or Journal()).changes
+        changes = (store.read(KEY, ScoreJournal) or ScoreJournal()).changes
         yield from ((each.at_s, fmean(each.gains)) for each in changes if each.gains and from_s <= each.at_s < to_s)
     elif model.gate and model.gate.command and (last := store.last()):
         scoring = Scoring(command=model.gate.command, better=model.gate.better)

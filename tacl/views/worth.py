@@ -44,7 +44,7 @@ class WorthView(Value, frozen=True):
     verdict: str
     budget: BudgetView | None = None
     # From 1 on, an update pays.
-    ripeness: float | None = None
+    payoff: float | None = None
     # The cost of an update, and the model's demand on the budget, by which other watchers find the threshold.
     update_cost: float | None = None
     demand: float = 0.0
@@ -59,7 +59,7 @@ class WorthView(Value, frozen=True):
         yield f"{self.verdict[:1].upper()}{self.verdict[1:]}."
         if self.observed_excess is not None:
             yield f"The live version's last loss was {self.observed_excess:.1%} above that of a new version."
-        elif self.ripeness is not None:
+        elif self.payoff is not None:
             yield "The live version has no score yet, so it goes by its age."
         if self.decay is not None:
             count = self.measured_updates

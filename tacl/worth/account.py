@@ -14,12 +14,12 @@ from tacl.core.domain import Value
 HELD_BACK = 0.01
 
 
-class Reservation(Value, frozen=True):
+class BudgetReservation(Value, frozen=True):
     amount: float
     at_s: float
 
 
-class Account(Value, frozen=True):
+class BudgetAccount(Value, frozen=True):
     # The budget's kind and period. When they change, the period is added up again.
     terms: str = ""
     start_s: float = 0.0
@@ -31,7 +31,7 @@ class Account(Value, frozen=True):
     # In a budget of money: the rent of the last update on rented workers, for each of its joules.
     rent_per_j: float = 0.0
     # By request.
-    reserved: dict[str, Reservation] = {}
+    reserved: dict[str, BudgetReservation] = {}
     # Legs that ended before this time are charged, and so are these attempts, which ended at it.
     until_s: float = 0.0
     last_attempts: tuple[str, ...] = ()
@@ -51,17 +51,17 @@ class Charge(NamedTuple):
     is_cut_short: bool = False
 
 
-def in_period(account: Account, terms: str, start_s: float, end_s: float) -> Account:
+def in_period(account: BudgetAccount, terms: str, start_s: float, end_s: float) -> BudgetAccount:
     """A clock that is behind does not open an old period again. Reservations count in the period in which they end."""
     if terms != account.terms:
-        return Account(terms, start_s, end_s, until_s=start_s)
+        return BudgetAccount(terms, start_s, end_s, until_s=start_s)
     if start_s <= account.start_s:
         return account
     before = account.fixed if start_s == account.end_s else None
     return replace(account, start_s=start_s, end_s=end_s, automatic=0.0, fixed=0.0, fixed_before=before)
 
 
-def expected_fixed(account: Account, now_s: float) -> float:
+def expected_fixed(account: BudgetAccount, now_s: float) -> float:
     """What fixed work will take in the rest of the period, at its rate so far."""
     length_s = account.end_s - account.start_s
     passed = min(max((now_s - account.start_s) / length_s, 0.0), 1.0)
@@ -70,16 +70,18 @@ def expected_fixed(account: Account, now_s: float) -> float:
     return (account.fixed + account.fixed_before) / (1 + passed) * (1 - passed)
 
 
-def unspent(account: Account, limit: float, now_s: float) -> float:
+def unspent(account: BudgetAccount, limit: float, now_s: float) -> float:
     """What is left for automatic work, that under way included."""
     return limit * (1 - HELD_BACK) - account.spent - expected_fixed(account, now_s)
 
 
-def available(account: Account, limit: float, now_s: float) -> float:
+def available(account: BudgetAccount, limit: float, now_s: float) -> float:
     return unspent(account, limit, now_s) - sum(each.amount for each in account.reserved.values())
 
 
-def reserve(account: Account, request: str, least: float, most: float, limit: float, now_s: float) -> Account:
+def reserve(
+    account: BudgetAccount, request: str, least: float, most: float, limit: float, now_s: float
+) -> BudgetAccount:
     """As much as can be had between the two, or else nothing.
 
     A request that has a reservation already is being sent again, so what it took the first time is not known.
@@ -87,12 +89,12 @@ def reserve(account: Account, request: str, least: float, most: float, limit: fl
     account = settle(account, (), account.until_s, ended=(), lost=[request])
     if (amount := min(most, available(account, limit, now_s))) < least:
         return account
-    return replace(account, reserved=account.reserved | {request: Reservation(amount, now_s)})
+    return replace(account, reserved=account.reserved | {request: BudgetReservation(amount, now_s)})
 
 
 def settle(
-    account: Account, charges: Iterable[Charge], until_s: float, *, ended: Collection[str], lost: Collection[str]
-) -> Account:
+    account: BudgetAccount, charges: Iterable[Charge], until_s: float, *, ended: Collection[str], lost: Collection[str]
+) -> BudgetAccount:
     """Charge what is new in a history that reaches `until_s`, and holds all legs of the reservations that have ended.
 
     Where the cost of a request is not known, as for one that Redis has `lost`, its whole reservation is charged.

@@ -10,7 +10,7 @@ KEY = "worth.json"
 KEPT_SCORES, KEPT_CHANGES = 500, 200
 
 
-class Score(Struct, frozen=True, array_like=True):
+class VersionScore(Struct, frozen=True, array_like=True):
     """Of a version while it was live, on data that it had not learnt."""
 
     at_s: float
@@ -18,7 +18,7 @@ class Score(Struct, frozen=True, array_like=True):
     value: float
 
 
-class Change(Struct):
+class VersionChange(Struct):
     """A version went live. `gains` are those on its predecessor, each on the same later data."""
 
     at_s: float
@@ -27,7 +27,7 @@ class Change(Struct):
     gains: list[float] = []
 
 
-class Asked(Struct, frozen=True):
+class SentRequest(Struct, frozen=True):
     """A request that was sent. For scoring, `listing` names the data that is scored once it has ended."""
 
     request: str
@@ -36,22 +36,22 @@ class Asked(Struct, frozen=True):
     listing: str = ""
 
 
-class Journal(Struct):
+class ScoreJournal(Struct):
     # The last of the model's records that it has taken in.
     record: int = 0
     belief: Belief | None = None
     # The energy of the last update, and of the last scoring. None is not known.
     update_j: float | None = None
     scoring_j: float | None = None
-    update: Asked | None = None
-    scoring: Asked | None = None
+    update: SentRequest | None = None
+    scoring: SentRequest | None = None
     # The listing of the unlearnt data that has been scored, and the position of the last report that has counted.
     scored: str = ""
     reports_at: str = "0"
     # Scores compare only while the model's `score` stays the same.
     scored_by: str = ""
-    scores: list[Score] = []
-    changes: list[Change] = []
+    scores: list[VersionScore] = []
+    changes: list[VersionChange] = []
 
     def trim(self) -> None:
         del self.scores[:-KEPT_SCORES], self.changes[:-KEPT_CHANGES]

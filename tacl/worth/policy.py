@@ -63,14 +63,14 @@ class Belief(Struct):
     lead: float = 0.0
 
 
-class Terms(NamedTuple):
+class ModelCosts(NamedTuple):
     update_cost: float
     scoring_cost: float = 0.0
     importance: float = 1.0
     go_back: bool = False
 
 
-class Market(NamedTuple):
+class SharedBudget(NamedTuple):
     """What the models under one budget have in common."""
 
     # The period of a plain schedule that would spend the budget on all of them alike.
@@ -94,9 +94,9 @@ def threshold(demands: Iterable[float], per_s: float) -> float:
     return (sum(demands) / (per_s * (1 - SCORING_SHARE))) ** 2 if per_s > 0 else inf
 
 
-def demand(belief: Belief, terms: Terms, plain_s: float) -> float:
+def demand(belief: Belief, costs: ModelCosts, plain_s: float) -> float:
     """What the model spends a second at a threshold of 1."""
-    return sqrt(_slope(belief, plain_s) * terms.importance * terms.update_cost / 2)
+    return sqrt(_slope(belief, plain_s) * costs.importance * costs.update_cost / 2)
 
 
 def decay(belief: Belief, plain_s: float) -> float:
@@ -124,7 +124,7 @@ def excess(belief: Belief, plain_s: float) -> float:
     return float(learnt ** (1 - weight) * (observed + UNSEEN_EXCESS) ** weight)
 
 
-def credence(belief: Belief, plain_s: float) -> float:
+def confidence(belief: Belief, plain_s: float) -> float:
     """From 0 to 1. Where updates have gained next to nothing, a poor score is more likely noise or hard data."""
     return min(max(decay(belief, plain_s), (observed_excess(belief) or 0.0) / 10) / SMALL_DECAY, 1.0)
 
@@ -132,30 +132,30 @@ def credence(belief: Belief, plain_s: float) -> float:
 def advance(belief: Belief, now_s: float, plain_s: float) -> None:
     if now_s > belief.at_s:
         passed_s, belief.at_s = now_s - belief.at_s, now_s
-        belief.regret += excess(belief, plain_s) * credence(belief, plain_s) * passed_s
+        belief.regret += excess(belief, plain_s) * confidence(belief, plain_s) * passed_s
 
 
-def ripeness(belief: Belief, terms: Terms, market: Market) -> float:
+def payoff(belief: Belief, costs: ModelCosts, shared: SharedBudget) -> float:
     """From 1 on, an update pays. The present excess counts beside the regret, to answer a sudden fall soon."""
-    now, age_s = excess(belief, market.plain_s), belief.at_s - belief.trained_s
-    worth = (belief.regret + now * credence(belief, market.plain_s) * age_s / 2) / 2 * terms.importance
-    at_most = max(learnt_excess(belief, market.plain_s), observed_excess(belief) or 0.0)
-    return min(worth / max(market.threshold * terms.update_cost, 1e-300), at_most / LEAST_EXCESS)
+    now, age_s = excess(belief, shared.plain_s), belief.at_s - belief.trained_s
+    worth = (belief.regret + now * confidence(belief, shared.plain_s) * age_s / 2) / 2 * costs.importance
+    at_most = max(learnt_excess(belief, shared.plain_s), observed_excess(belief) or 0.0)
+    return min(worth / max(shared.threshold * costs.update_cost, 1e-300), at_most / LEAST_EXCESS)
 
 
-def to_score(belief: Belief, terms: Terms, market: Market) -> tuple[int, ...]:
+def to_score(belief: Belief, costs: ModelCosts, shared: SharedBudget) -> tuple[int, ...]:
     """The versions to score on the newest data, the live one first. None, if that is not worth its cost yet."""
     is_new = belief.scorings < PAIRS
     if belief.scored_s is not None:
-        share = terms.scoring_cost / max(terms.update_cost, 1e-300)
-        own_s = sqrt(2 * market.threshold * terms.update_cost / terms.importance / _slope(belief, market.plain_s))
-        pause_s = min(own_s, 3 * market.plain_s) * share / SCORING_SHARE
+        share = costs.scoring_cost / max(costs.update_cost, 1e-300)
+        own_s = sqrt(2 * shared.threshold * costs.update_cost / costs.importance / _slope(belief, shared.plain_s))
+        pause_s = min(own_s, 3 * shared.plain_s) * share / SCORING_SHARE
         is_urgent = is_new and share * (1 + belief.scorings) <= DEAR_SCORING
         if belief.at_s < belief.scored_s + pause_s and not is_urgent:
             return ()
     if is_new and belief.predecessor is not None:
         return belief.live, belief.predecessor
-    return (belief.live, *belief.rivals[: terms.go_back])
+    return (belief.live, *belief.rivals[: costs.go_back])
 
 
 def gain(loss: float, other: float) -> float:
@@ -163,7 +163,7 @@ def gain(loss: float, other: float) -> float:
     return 2 * (other - loss) / (other + loss) if other + loss else 0.0
 
 
-def scored(belief: Belief, losses: Mapping[int, float], terms: Terms) -> int | None:
+def scored(belief: Belief, losses: Mapping[int, float], costs: ModelCosts) -> int | None:
     """Take in versions' losses on the same data, which none has learnt. Return a version to go back to, if any."""
     if (loss := losses.get(belief.live)) is None:
         return None
@@ -172,10 +172,10 @@ def scored(belief: Belief, losses: Mapping[int, float], terms: Terms) -> int | N
     if belief.scorings <= PAIRS:
         belief.usual = loss if belief.usual is None else belief.usual + USUAL_STEP * (loss - belief.usual)
         if belief.predecessor is not None and belief.predecessor in losses:
-            least = LEAST_RARE_GAIN if terms.scoring_cost > DEAR_SCORING * terms.update_cost else -inf
+            least = LEAST_RARE_GAIN if costs.scoring_cost > DEAR_SCORING * costs.update_cost else -inf
             belief.gained += max(gain(loss, losses[belief.predecessor]), least) / PAIRS
             belief.gained_over_s += belief.gap_s / PAIRS
-    if not (terms.go_back and belief.rivals and belief.rivals[0] in losses):
+    if not (costs.go_back and belief.rivals and belief.rivals[0] in losses):
         return None
     belief.lead += gain(losses[belief.rivals[0]], loss)
     if belief.lead <= 0:

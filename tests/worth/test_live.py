@@ -13,7 +13,7 @@ from tacl.core.domain import OVER_BUDGET
 from tacl.store.accounts import StoredAccount
 from tacl.store.ledger import Ledger
 from tacl.store.records import Rollback
-from tacl.worth.journal import KEY, Journal
+from tacl.worth.journal import KEY, ScoreJournal
 
 # A model is the last value that it has seen, and its error is how far the data is from that.
 SCRIPT = """
@@ -52,7 +52,7 @@ class Fleet(Project):
 
     @property
     def journal(self):
-        return self.model("m").read(KEY, Journal) or Journal()
+        return self.model("m").read(KEY, ScoreJournal) or ScoreJournal()
 
     def await_live(self, version):
         eventually(lambda: self.journal.belief and self.journal.belief.live == version, 90)

@@ -13,7 +13,7 @@ from tacl.store import accounts, files
 from tacl.store.accounts import StoredAccount
 from tacl.views.history.records import Digest, LegRecord, RequestRecord
 from tacl.worth import account
-from tacl.worth.account import Account
+from tacl.worth.account import BudgetAccount
 from tacl_daemon.watcher.worth import budgets
 
 LIMIT_J, PERIOD_S, START_S = 1000.0, 3000.0, 3e6
@@ -162,7 +162,7 @@ def test_a_writer_that_was_held_up_does_not_lose_its_change(tmp_path):
 
 
 def test_fixed_work_is_charged_once_and_what_it_will_need_is_set_aside():
-    own = account.in_period(Account(), "terms", 0.0, 100.0)
+    own = account.in_period(BudgetAccount(), "terms", 0.0, 100.0)
     charges = [account.Charge("a", "submitted", 50.0, 10.0), account.Charge("b", "submitted", 50.0, 20.0)]
     for known in (charges[:1], charges, charges):
         own = account.settle(own, known, 50.0, ended=(), lost=())

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tacl.worth import policy
-from tacl.worth.policy import Belief, Market, Terms
+from tacl.worth.policy import Belief, ModelCosts, SharedBudget
 
 STEPS = 200
 
@@ -14,22 +14,24 @@ STEPS = 200
 def replay(losses, budget, *, importance=None, go_back=False, scored=True):
     """`losses[m](version, step)` is a model's loss. An update costs 1. Return the updates, returns and spending."""
     beliefs = [Belief(0, 0.0, 0.0) for _ in losses]
-    terms = [Terms(1.0, 0.01, own, go_back) for own in importance or [1.0] * len(losses)]
+    terms = [ModelCosts(1.0, 0.01, own, go_back) for own in importance or [1.0] * len(losses)]
     updates, returns, spent = [[] for _ in losses], [], 0.0
     plain_s = policy.plain_period_s([1.0] * len(losses), budget, STEPS)
     for step in range(1, STEPS):
         for belief in beliefs:
             policy.advance(belief, step, plain_s)
         demands = [policy.demand(*each, plain_s) for each in zip(beliefs, terms, strict=True)]
-        market = Market(plain_s, policy.threshold(demands, policy.pace(budget - spent, STEPS - step, budget, STEPS)))
+        shared = SharedBudget(
+            plain_s, policy.threshold(demands, policy.pace(budget - spent, STEPS - step, budget, STEPS))
+        )
         for loss, belief, own, steps in zip(losses, beliefs, terms, updates, strict=True):
-            versions = policy.to_score(belief, own, market) if scored else ()
+            versions = policy.to_score(belief, own, shared) if scored else ()
             found = {version: loss(version, step) for version in versions}
             spent += 0.005 * len(found)
             if (better := policy.scored(belief, found, own)) is not None:
                 policy.went_back(belief, better, found[better])
                 returns.append((step, better))
-            if policy.ripeness(belief, own, market) >= 1:
+            if policy.payoff(belief, own, shared) >= 1:
                 policy.retrained(belief, step, step)
                 steps.append(step)
                 spent += 1
@@ -52,7 +54,7 @@ def test_the_budget_goes_to_the_model_that_drifts(seed):
 
 
 def test_a_hard_week_teaches_no_decay():
-    belief, terms = Belief(1, 0.0, 0.0), Terms(1.0)
+    belief, terms = Belief(1, 0.0, 0.0), ModelCosts(1.0)
     for version in range(2, 12):
         policy.retrained(belief, version, version * 10.0)
         for _ in range(policy.PAIRS):

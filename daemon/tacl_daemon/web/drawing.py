@@ -14,7 +14,7 @@ from tacl.views.charts.plots import Dot, Plot, Rule, Series, colour, height, mea
 from tacl.views.charts.tracks import Bar
 from tacl.views.history.records import LegRecord, RequestRecord
 from tacl.views.scheduler import Stretch
-from tacl.worth.journal import Journal
+from tacl.worth.journal import ScoreJournal
 from tacl_daemon.web.versions import VersionEntry
 
 # How far back a timeline reaches.
@@ -96,7 +96,7 @@ def power(
     return stacked_plot(axis, series, show_power) if series else None
 
 
-def quality(journal: Journal, now_s: float) -> Plot | None:
+def quality(journal: ScoreJournal, now_s: float) -> Plot | None:
     """The live version's scores on new data over time, with a vertical line wherever another version went live."""
     if not (scores := journal.scores):
         return None

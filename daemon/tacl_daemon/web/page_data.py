@@ -16,7 +16,7 @@ from tacl.views.history.chronicle import RECENT
 from tacl.views.history.rates import currency_of, rates_of
 from tacl.views.history.records import Digest, LegRecord, RentalRecord, RequestRecord, joined
 from tacl.views.history.totals import Rates
-from tacl.worth.journal import KEY, Journal
+from tacl.worth.journal import KEY, ScoreJournal
 from tacl_daemon.web.scene import Scene
 from tacl_daemon.web.versions import VersionEntry
 
@@ -83,9 +83,9 @@ class PageData:
 
         return self._cached(("records", name, last), STORED_S, read, [])
 
-    def journal(self, name: str) -> Journal | None:
-        def read() -> Journal | None:
-            return self._store.model(name).read(KEY, Journal) if self._store else None
+    def journal(self, name: str) -> ScoreJournal | None:
+        def read() -> ScoreJournal | None:
+            return self._store.model(name).read(KEY, ScoreJournal) if self._store else None
 
         return self._cached(("journal", name), SCORES_S, read, None)
 

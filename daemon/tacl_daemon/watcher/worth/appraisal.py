@@ -23,8 +23,8 @@ from tacl.views.data import Amount
 from tacl.views.worth import WorthView
 from tacl.worth import journal as journals
 from tacl.worth import policy
-from tacl.worth.journal import Asked, Change, Journal, Score
-from tacl.worth.policy import Belief, Market, Terms
+from tacl.worth.journal import ScoreJournal, SentRequest, VersionChange, VersionScore
+from tacl.worth.policy import Belief, ModelCosts, SharedBudget
 from tacl_daemon.watcher.worth import scores
 from tacl_daemon.watcher.worth.budgets import Budgets, Purse
 
@@ -41,7 +41,7 @@ LEAST_PATIENCE_S = 60.0
 # A plain period has so many means of reports, and so many tries after scoring gave nothing.
 LOOKS_A_PERIOD = 12
 # Without a budget, nothing is weighed against a cost. Scores are then taken as often as this period allows.
-_NO_MARKET = Market(plain_s=600.0, threshold=0.0)
+_NO_BUDGET = SharedBudget(plain_s=600.0, threshold=0.0)
 
 
 class Appraisal:
@@ -52,7 +52,7 @@ class Appraisal:
     ) -> None:
         self._name, self._store, self._ledger, self._sources = store.name, store, ledger, sources
         self._bus, self._budgets = bus, budgets
-        self.journal = store.read(journals.KEY, Journal) or Journal(max(ledger.number - FIRST_RECORDS, 0))
+        self.journal = store.read(journals.KEY, ScoreJournal) or ScoreJournal(max(ledger.number - FIRST_RECORDS, 0))
         self._written = msgspec.json.encode(self.journal)
         self.view = WorthView("it waits for its first look at the data")
         self._trouble, self._error, self._shown_s, self._retry_s = "", "", 0.0, 0.0
@@ -86,18 +86,18 @@ class Appraisal:
         if purse:
             purse.refresh()
         self._follow_update()
-        terms, market, demand = self._terms(model, purse), _NO_MARKET, 0.0
+        costs, shared, demand = self._model_costs(model, purse), _NO_BUDGET, 0.0
         if (belief := journal.belief) and purse and journal.update_j is not None:
-            market, demand = purse.bid(self._name, belief, terms, self._news_s)
+            shared, demand = purse.bid(self._name, belief, costs, self._news_s)
         elif belief:
-            policy.advance(belief, self._news_s, market.plain_s)
+            policy.advance(belief, self._news_s, shared.plain_s)
         if belief and model.scoring:
-            self._collect(now_s, model, terms, market, busy=busy)
+            self._collect(now_s, model, costs, shared, busy=busy)
             if not (busy or journal.scoring) and now_s >= self._retry_s:
-                self._score(now_s, model, news, terms, market, purse)
+                self._score(now_s, model, news, costs, shared, purse)
         self._save()
         has_news = bool(news) or self._sources is None
-        return purse is not None and self._decide(now_s, has_news, terms, market, demand, purse, busy=busy)
+        return purse is not None and self._decide(now_s, has_news, costs, shared, demand, purse, busy=busy)
 
     def admit(self, request: Requested, now_s: float) -> Requested | None:
         """Call it each time before a request is sent. An automatic one gets its allowance, or None if there is none."""
@@ -107,7 +107,7 @@ class Appraisal:
         purse.refresh()
         if (most_j := purse.reserve(request.id, *self._room_j(purse))) is None:
             return None
-        self.journal.update = Asked(request.id, now_s, most_j)
+        self.journal.update = SentRequest(request.id, now_s, most_j)
         self._save()
         return replace(request, most_j=most_j)
 
@@ -117,10 +117,12 @@ class Appraisal:
             return purse.share_j() / 100, purse.share_j()
         return LEAST_ROOM * known_j, max(MOST_ROOM * known_j, purse.share_j() / 10)
 
-    def _terms(self, model: ModelConfig, purse: Purse | None) -> Terms:
+    def _model_costs(self, model: ModelConfig, purse: Purse | None) -> ModelCosts:
         price, journal, rule = purse.prices()[1] if purse else 1.0, self.journal, model.trigger
         go_back = rule.go_back and model.scoring is not None and model.scoring.command is not None
-        return Terms((journal.update_j or 1.0) * price, (journal.scoring_j or 0.0) * price, rule.importance, go_back)
+        return ModelCosts(
+            (journal.update_j or 1.0) * price, (journal.scoring_j or 0.0) * price, rule.importance, go_back
+        )
 
     def _follow_records(self, model: ModelConfig) -> None:
         journal, standing = self.journal, self._ledger.standing
@@ -148,7 +150,7 @@ class Appraisal:
             return
         if record.standing.live_since == record.number:
             journal.changes.append(
-                Change(record.at_s, live, "back" if isinstance(change, records.Rollback) else "update")
+                VersionChange(record.at_s, live, "back" if isinstance(change, records.Rollback) else "update")
             )
         if (belief := journal.belief) is None:
             journal.belief = Belief(live, record.at_s, record.at_s)
@@ -172,7 +174,13 @@ class Appraisal:
             journal.update = replace(asked, most_j=None)
 
     def _score(
-        self, now_s: float, model: ModelConfig, news: Amount, terms: Terms, market: Market, purse: Purse | None
+        self,
+        now_s: float,
+        model: ModelConfig,
+        news: Amount,
+        costs: ModelCosts,
+        shared: SharedBudget,
+        purse: Purse | None,
     ) -> None:
         journal, sources, belief = self.journal, self._sources, self.journal.belief
         assert belief and model.scoring
@@ -183,12 +191,12 @@ class Appraisal:
             )
             journal.reports_at = found[0]
             if belief.live in found[1]:
-                self._retry_s = now_s + market.plain_s / LOOKS_A_PERIOD
-                self._take_scores(now_s, found[1], model, terms, busy=False)
+                self._retry_s = now_s + shared.plain_s / LOOKS_A_PERIOD
+                self._take_scores(now_s, found[1], model, costs, busy=False)
             return
         if sources is None or not news or self._all_scored == (news, journal.record) or sources.obstacle(now_s):
             return
-        versions = policy.to_score(belief, terms, market)
+        versions = policy.to_score(belief, costs, shared)
         if not versions or (purse is None and belief.scorings >= policy.PAIRS):
             return
         if next(scores.unscored(sources, self._store, journal.scored), None) is None:
@@ -201,20 +209,22 @@ class Appraisal:
                 least_j, most_j = 2 * LEAST_ROOM * known_j, 2 * MOST_ROOM * known_j
             if not purse.affords(least_j) or (most_j := purse.reserve(request, least_j, most_j)) is None:
                 return
-        journal.scoring = Asked(request, now_s, most_j, scores.pin(request, sources, self._store, journal.scored))
+        journal.scoring = SentRequest(request, now_s, most_j, scores.pin(request, sources, self._store, journal.scored))
         self._save()
         scores.send(journal.scoring, self._name, versions, self._bus)
 
-    def _collect(self, now_s: float, model: ModelConfig, terms: Terms, market: Market, *, busy: bool) -> None:
+    def _collect(
+        self, now_s: float, model: ModelConfig, costs: ModelCosts, shared: SharedBudget, *, busy: bool
+    ) -> None:
         journal = self.journal
         if (asked := journal.scoring) is None:
             return
         if (outcome := self._bus.outcomes([asked.request]).get(asked.request)) is None:
-            if now_s > asked.at_s + max(market.plain_s, LEAST_PATIENCE_S):
+            if now_s > asked.at_s + max(shared.plain_s, LEAST_PATIENCE_S):
                 self._bus.append(message(Cancelled(asked.request)))
             elif self._bus.knows(asked.request):
                 return
-            journal.scoring, self._retry_s = None, now_s + market.plain_s
+            journal.scoring, self._retry_s = None, now_s + shared.plain_s
             return
         journal.scoring = None
         if outcome.trial and (outcome.status == "finished" or outcome.code == "over_budget"):
@@ -222,15 +232,15 @@ class Appraisal:
         values = {int(version): value for version, value in outcome.metrics.items() if isfinite(value)}
         if outcome.status == "failed":
             self._trouble = f"its scoring fails, so it goes by its age: {outcome.reason.partition(chr(10))[0]}"
-            self._retry_s = now_s + market.plain_s
+            self._retry_s = now_s + shared.plain_s
         elif not values:  # The labels may yet come, so the data stays unscored.
-            self._retry_s = now_s + market.plain_s * max(1 / LOOKS_A_PERIOD, terms.scoring_cost / terms.update_cost * 4)
+            self._retry_s = now_s + shared.plain_s * max(1 / LOOKS_A_PERIOD, costs.scoring_cost / costs.update_cost * 4)
         else:
             journal.scored = asked.listing
-            self._take_scores(now_s, values, model, terms, busy=busy)
+            self._take_scores(now_s, values, model, costs, busy=busy)
 
     def _take_scores(
-        self, now_s: float, values: dict[int, float], model: ModelConfig, terms: Terms, *, busy: bool
+        self, now_s: float, values: dict[int, float], model: ModelConfig, costs: ModelCosts, *, busy: bool
     ) -> None:
         journal, belief, scoring = self.journal, self.journal.belief, model.scoring
         assert belief and scoring
@@ -242,10 +252,10 @@ class Appraisal:
         self._trouble = ""
         if belief.live not in losses:
             return
-        journal.scores.append(Score(now_s, belief.live, values[belief.live]))
+        journal.scores.append(VersionScore(now_s, belief.live, values[belief.live]))
         if belief.scorings < policy.PAIRS and belief.predecessor in losses and journal.changes:
             journal.changes[-1].gains.append(policy.gain(losses[belief.live], losses[belief.predecessor]))
-        if (better := policy.scored(belief, losses, terms)) is not None and not busy:
+        if (better := policy.scored(belief, losses, costs)) is not None and not busy:
             self._go_back(better, losses[better], model)
 
     def _go_back(self, number: int, loss: float, model: ModelConfig) -> None:
@@ -265,15 +275,23 @@ class Appraisal:
         belief.rivals, belief.lead = [rival for rival in belief.rivals if rival != number], 0.0
 
     def _decide(
-        self, now_s: float, has_news: bool, terms: Terms, market: Market, demand: float, purse: Purse, *, busy: bool
+        self,
+        now_s: float,
+        has_news: bool,
+        costs: ModelCosts,
+        shared: SharedBudget,
+        demand: float,
+        purse: Purse,
+        *,
+        busy: bool,
     ) -> bool:
-        journal, belief, ripeness = self.journal, self.journal.belief, None
+        journal, belief, payoff = self.journal, self.journal.belief, None
         if belief and journal.update_j is not None:
             # An hour in which energy is cheap or clean makes an update pay sooner.
-            ripeness = policy.ripeness(belief, terms._replace(update_cost=journal.update_j * purse.prices()[0]), market)
+            payoff = policy.payoff(belief, costs._replace(update_cost=journal.update_j * purse.prices()[0]), shared)
         # After an update that came to nothing, the next is not asked for at each new row.
         has_failed = journal.update and journal.update.at_s > (belief.trained_s if belief else 0.0)
-        rest_s = journal.update.at_s + market.plain_s / 2 - now_s if journal.update and has_failed else 0.0
+        rest_s = journal.update.at_s + shared.plain_s / 2 - now_s if journal.update and has_failed else 0.0
         if busy:
             verdict = "an update is on its way"
         elif not purse.affords(self._room_j(purse)[0]):
@@ -282,19 +300,17 @@ class Appraisal:
             verdict = "it waits for new data"
         elif journal.scoring:
             verdict = "it waits for its scores on the new data"
-        elif ripeness is not None and ripeness < 1:
-            verdict = f"it waits for an update to pay: one would gain {ripeness:.0%} of what its cost buys elsewhere"
+        elif payoff is not None and payoff < 1:
+            verdict = f"it waits for an update to pay: one would gain {payoff:.0%} of what its cost buys elsewhere"
         elif rest_s > 0:
             verdict = "it waits a while, since its last update came to nothing"
         else:
             verdict = _PAYS
         view = WorthView(verdict, purse.view())
-        if belief and ripeness is not None:
-            view = replace(
-                view, ripeness=ripeness, update_cost=terms.update_cost, demand=demand, plain_s=market.plain_s
-            )
+        if belief and payoff is not None:
+            view = replace(view, payoff=payoff, update_cost=costs.update_cost, demand=demand, plain_s=shared.plain_s)
             measured = sum(bool(change.gains) for change in journal.changes)
-            view = replace(view, decay=policy.decay(belief, market.plain_s), measured_updates=measured)
+            view = replace(view, decay=policy.decay(belief, shared.plain_s), measured_updates=measured)
             view = replace(view, observed_excess=policy.observed_excess(belief))
         if view.verdict != self.view.verdict or now_s >= self._shown_s + 10:
             with suppress(TaclError):

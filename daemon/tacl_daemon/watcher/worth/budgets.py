@@ -23,7 +23,7 @@ from tacl.views.history.totals import J_PER_KWH
 from tacl.views.worth import BudgetView, WorthView
 from tacl.worth import account as accounts
 from tacl.worth import policy
-from tacl.worth.account import Account, Charge
+from tacl.worth.account import BudgetAccount, Charge
 
 # The least pause between readings of history, also with a store on S3, and between those of other watchers' models.
 SETTLE_S, REMOTE_SETTLE_S, OTHERS_S = 0.5, 5.0, 10.0
@@ -73,7 +73,7 @@ class Purse:
         self._models = {name for name, own in models.items() if self.config.budget.owner(own.team) == owner}
         self._automatic = [name for name in self._models if models[name].trigger.auto]
         self._stored = StoredAccount(self.config.store, self.config.namespace, owner)
-        self._account, self._tariff = Account(), Tariff()
+        self._account, self._tariff = BudgetAccount(), Tariff()
         # Each model's update cost and demand, and their sums.
         self._bids: dict[str, tuple[float, float]] = {}
         self._costs = self._demands = 0.0
@@ -113,7 +113,9 @@ class Purse:
         rent = self._account.rent_per_j
         return now / J_PER_KWH + rent, mean / J_PER_KWH + rent, highest / J_PER_KWH + rent
 
-    def bid(self, model: str, belief: policy.Belief, terms: policy.Terms, now_s: float) -> tuple[policy.Market, float]:
+    def bid(
+        self, model: str, belief: policy.Belief, terms: policy.ModelCosts, now_s: float
+    ) -> tuple[policy.SharedBudget, float]:
         """Bring the belief up to now. Return the market that its demand is part of, and that demand."""
         with self._budgets.lock:
             limit, account = self.budget.limit, self._account
@@ -126,7 +128,7 @@ class Purse:
             self._note(model, terms.update_cost, demand := policy.demand(belief, terms, plain_s))
             left = accounts.unspent(account, limit, self._now_s)
             pace = policy.pace(left, account.end_s - self._now_s, limit, self._period_s)
-            return policy.Market(plain_s, policy.threshold([self._demands * scale], pace)), demand
+            return policy.SharedBudget(plain_s, policy.threshold([self._demands * scale], pace)), demand
 
     def share_j(self) -> float:
         """One model's equal part of the budget."""
@@ -161,7 +163,7 @@ class Purse:
         self._tariff = _tariff(self.config, self.budget, now_s)
         reader, budget = self._budgets.history(), self.budget
 
-        def step(account: Account) -> Account:
+        def step(account: BudgetAccount) -> BudgetAccount:
             terms = f"{budget.kind} per {budget.per.lower()} since {budget.since}"
             account = accounts.in_period(account, terms, *budget.period_s(now_s))
             reserved = account.reserved

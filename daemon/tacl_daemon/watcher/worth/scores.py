@@ -15,7 +15,7 @@ from tacl.sources.pieces import Piece, RowRange, source_of
 from tacl.sources.source_set import SourceSet
 from tacl.store import ModelStore
 from tacl.store.records import Pinning
-from tacl.worth.journal import Asked
+from tacl.worth.journal import SentRequest
 
 # The data that has been scored is listed under one of these, and that which is being scored under the other.
 _LISTINGS = ("worth-a.jsonl", "worth-b.jsonl")
@@ -53,7 +53,7 @@ def pin(request: str, sources: SourceSet, store: ModelStore, scored: str) -> str
     return listing
 
 
-def send(asked: Asked, model: str, versions: Sequence[int], bus: Bus) -> None:
+def send(asked: SentRequest, model: str, versions: Sequence[int], bus: Bus) -> None:
     """It takes a tuning trial's way: it runs on what updates leave over, and publishes nothing."""
     params, trial = {"versions": list(versions)}, Trial(f"{model}/scoring")
     request = Requested(asked.request, model, cause="score", params=params, trial=trial, workers=1, most_j=asked.most_j)
