@@ -41,7 +41,7 @@ class Trained(Change, frozen=True, kw_only=True):
     extents: dict[str, Extent] = {}
     requests: tuple[str, ...] = ()
     metrics: dict[str, float] = {}
-    # What the gate's command gave it and its parent, which may have no score.
+    # The scores that the gate's command gave it and the live version, which may have none.
     scores: tuple[float, float | None] | None = None
     energy: Energy = Energy()
     # `ModelConfig.recipe_digest` when the update was pinned. Release 0.1 kept none.
@@ -60,7 +60,7 @@ class Trained(Change, frozen=True, kw_only=True):
 
 
 class Version(Trained, frozen=True, kw_only=True):
-    """It goes live. `folder` is relative to the model's own."""
+    """A new version, which is live from this record on. `folder` has its files, relative to the model's folder."""
 
     version: int
     folder: str
@@ -125,7 +125,7 @@ class Rollback(Change, frozen=True, kw_only=True):
 
 
 class Noticed(Change, frozen=True, kw_only=True):
-    """Files changed behind what is known of them.
+    """Base of the records that say that known files were renamed, replaced or corrected.
 
     In turn, all that is known of each first path in `moves` passes to the second. A path that starts with "/"
     stands for content that is in no file any more. The files in `mended` no longer end in their held rows.
@@ -148,7 +148,7 @@ class Adopted(Noticed, frozen=True, kw_only=True):
 
 
 class Moved(Noticed, frozen=True, kw_only=True):
-    """Nothing else happened."""
+    """Files were renamed, replaced or corrected, and no data was held or adopted for it."""
 
 
 class Repeat(Value, frozen=True, array_like=True):
@@ -157,7 +157,7 @@ class Repeat(Value, frozen=True, array_like=True):
 
 
 class Repeated(Change, frozen=True, kw_only=True):
-    """These rows of the file are learnt, if at all, from the same place in another. It replaces earlier word."""
+    """This file's rows that are copies of another's, and are learnt from there. It replaces the last such record."""
 
     path: str
     repeats: tuple[Repeat, ...]
@@ -175,7 +175,7 @@ class Shrunk(Change, frozen=True, kw_only=True):
 
 
 class Decided(Change, frozen=True, kw_only=True):
-    """A person's word on holds: release their data to be learnt, drop it for good, or take it as learnt."""
+    """A decision on holds: release their data to be learnt, drop it for good, or take it as learnt."""
 
     decision: Decision
     holds: tuple[int, ...]
@@ -229,7 +229,7 @@ Result = Version | Rejection | Abandoned
 
 
 class Standing(Value, frozen=True):
-    """Where a model stands after a record, so that the last record alone tells."""
+    """A model's state after a record. Each record has it, so a reader needs only the last one."""
 
     live: int | None = None
     # The record that made `live` live.
@@ -264,7 +264,7 @@ def rejection_label(record: int) -> str:
 
 
 class Record(Value, frozen=True):
-    """A model's history is its records, numbered from 1. `id` is random: by it a writer knows its own."""
+    """A model's history is its records, numbered from 1. A writer recognises its own by the random `id`."""
 
     number: int
     id: str
@@ -289,7 +289,7 @@ class Batch(Value, frozen=True):
     rows_once: int = 0
     # The paths of rejected data that are still in their sources.
     rejected: tuple[str, ...] = ()
-    # Whether to train even if the live version has had just this data.
+    # Whether to train even if the head has had just this data.
     forced: bool = False
     # The paths that were excluded when it was listed.
     excluded: tuple[str, ...] = ()

@@ -45,7 +45,7 @@ def after(before: Standing, change: AnyChange, number: int, keep: int | None) ->
                 waiting=waiting,
                 rejected=() if change.restored else before.rejected,
                 canary=_next_canary(before, waiting),
-                rejections_in_a_row=_rejected_after(before, label) if change.restored else len(before.rejected),
+                rejections_in_a_row=min(_rejected_after(before, label), before.rejections_in_a_row),
             )
         case CandidateRejection():
             waiting = tuple(each for each in before.waiting if each < change.version)
@@ -84,5 +84,7 @@ def _next_canary(before: Standing, waiting: tuple[int, ...]) -> int | None:
 
 
 def _rejected_after(before: Standing, label: str | None) -> int:
-    """How many rejected candidates have data that this rejected one lacks."""
-    return len(before.rejected) - 1 - before.rejected.index(label) if label in before.rejected else 0
+    """How many of the rejected candidates have data that this candidate lacks."""
+    if label in before.rejected:
+        return len(before.rejected) - 1 - before.rejected.index(label)
+    return len(before.rejected) if label else 0

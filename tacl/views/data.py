@@ -89,8 +89,10 @@ class DataView(Value, frozen=True):
     # As in "1,200 more rows, or 3h more".
     waits_for: str = ""
     rejections_in_a_row: int = 0
-    # For a reader who has no store, and how far the canary's reports have got.
+    # For a reader who has no store.
+    has_live_version: bool = False
     waiting: Waiting | None = None
+    # How far the canary's reports have got.
     canary_progress: str = ""
     # What a person should look into, a sentence each.
     alerts: tuple[str, ...] = ()

@@ -223,6 +223,8 @@ def _stored(reports: Reports, name: str, requests: ModelView | None) -> StoreVie
         stored = reports.stored.get(name)
     else:
         published_s, data = requests.tally.published_s if requests else None, reports.data.get(name)
+        if published_s is None and data and data.has_live_version:  # The scheduler does not hear of promotions.
+            published_s = data.shown_s
         live = None if published_s is None else LiveVersion(0, published_s, {})
         stored = StoreView(live, rejections_in_a_row=data.rejections_in_a_row if data else 0)
         stored.waiting = data.waiting if data else None

@@ -15,6 +15,7 @@ from tacl.errors import TaclError
 from tacl.serving import Follower
 from tacl.store.history import History
 from tacl.store.model import Damaged
+from tacl.store.records import Abandoned
 from tacl_ops.cli import build
 
 APPROVE = "gate = { approve = true }"
@@ -216,6 +217,15 @@ def test_keep_bounds_the_candidates_and_spares_the_live_version(project):
     assert own.learn() == list("bcde")
     promote(own, 6)
     assert (outputs(own), own.store.roll_back().standing.live) == (["a", "a b c d e"], 1)
+
+
+def test_links_that_a_restored_backup_has_left_remove_nothing(project):
+    own = project()
+    learn(own, "a")
+    own.ledger().commit(Abandoned(folder="lost"))
+    for label in ("r1", "r2", "9"):
+        own.store.files.point(f"candidates/{label}", "../outputs/gone")
+    assert (outputs(own), promote(own, 1).live) == (["a"], 1)
 
 
 def test_a_damaged_candidate_is_not_promoted_and_can_be_rejected(project):

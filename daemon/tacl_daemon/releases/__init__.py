@@ -1,4 +1,4 @@
-"""The scheduler's dealings with the store: pin an update's data, publish its result, and clear up."""
+"""The scheduler's work in the store: pin an update's data, publish its result, and clear up."""
 
 import errno
 from contextlib import suppress
@@ -81,13 +81,13 @@ class Releases:
                 except Overtaken:
                     continue
                 with suppress(OSError, TaclError):  # The version stands, and `tend` does this again.
-                    self._announcer(publish.model).nudge(model)
+                    self._announcer(publish.model).start_if_due(model)
                 return answer
         except TaclError as error:
             return Concluded(publish.update, "failed", reason=str(error))
 
     def discard(self, discard: Discard) -> None:
-        self._keeper(discard.model).discard(discard.update)
+        self._upkeep_of(discard.model).discard(discard.update)
 
     def tend(self, model: str, open_updates: set[str]) -> None:
         """Mend `current`, start on_publish if it is owed, remove what has expired, and check the live version."""
@@ -95,8 +95,8 @@ class Releases:
             return
         store = self._store.model(model)
         store.mend_current()
-        self._announcer(model).nudge(settings)
-        self._keeper(model).tend(open_updates)
+        self._announcer(model).start_if_due(settings)
+        self._upkeep_of(model).tend(open_updates)
         publishing.import_first(store, settings)
         self._require_whole(model)
 
@@ -106,7 +106,7 @@ class Releases:
             announcer.stop()
 
     def _model(self, name: str) -> ModelConfig:
-        """The work of a model whose file has a mistake waits until that is mended."""
+        """If a config file has a mistake, a missing model raises OSError, so that its work waits and does not fail."""
         try:
             return self._config.model(name)
         except TaclError as error:
@@ -130,7 +130,7 @@ class Releases:
         for inspection in self._inspections[model]:
             inspection.require_whole()
 
-    def _keeper(self, model: str) -> Upkeep:
+    def _upkeep_of(self, model: str) -> Upkeep:
         if model not in self._upkeep:
             self._upkeep[model] = Upkeep(
                 self._store.model(model),

@@ -33,9 +33,10 @@ def failure(store: ModelStore, live_since: int) -> str | None:
 
 
 class Announcer:
-    """In order, on a thread of its own, and at least once. One that fails gives way once another version is live.
+    """Runs the command for each change of the live version: in order, at least once, and on a thread of its own.
 
-    The store says how far it has got, since another scheduler may have led meanwhile.
+    A run that fails is retried until it succeeds or another version is live. The number of the last record that was
+    announced is kept in the store, because another scheduler may have been the leader meanwhile.
     """
 
     def __init__(self, store: ModelStore) -> None:
@@ -44,11 +45,12 @@ class Announcer:
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = threading.Event()
 
-    def nudge(self, model: ModelConfig) -> None:
+    def start_if_due(self, model: ModelConfig) -> None:
+        """Start the thread, if the live version has not been announced yet."""
         self._model = model
         if self._thread and self._thread.is_alive():
             return
-        if (since := self._live_since()) <= self._done():
+        if (since := self._live_since()) <= self._last_announced():
             return
         if model.on_publish is None:
             self._store.write(_ANNOUNCED, since)
@@ -63,26 +65,26 @@ class Announcer:
     def _live_since(self) -> int:
         return last.standing.live_since if (last := self._store.last()) else 0
 
-    def _done(self) -> int:
+    def _last_announced(self) -> int:
         return self._store.read(_ANNOUNCED, int) or 0
 
     def _catch_up(self) -> None:
         try:
-            while self._live_since() > (done := self._done()):
+            while self._live_since() > (done := self._last_announced()):
                 record = next(
                     each for each in self._store.records(after=done) if each.standing.live_since == each.number
                 )
-                self._insist(record, self._store.version(record.standing.live or 0))
+                self._run_until_done(record, self._store.version(record.standing.live or 0))
                 if self._stopping.is_set():
                     return
-                # If another scheduler has got further meanwhile, this came late, and the live version must follow it.
-                self._store.write(_ANNOUNCED, max(record.number, min(self._done(), self._live_since() - 1)))
+                # If another scheduler has announced a later version meanwhile, announce the live one again after this.
+                self._store.write(_ANNOUNCED, max(record.number, min(self._last_announced(), self._live_since() - 1)))
         except (OSError, TaclError) as error:
             log.warning("on_publish put off", model=self._store.name, error=str(error))
 
-    def _insist(self, record: Record, version: Version) -> None:
+    def _run_until_done(self, record: Record, version: Version) -> None:
         failures, about = 0, {"model": self._store.name, "version": version.version}
-        while self._done() < record.number and self._store.files.exists(version.folder):
+        while self._last_announced() < record.number and self._store.files.exists(version.folder):
             if not (error := self._run(record, version)) or self._stopping.is_set():
                 return
             failures += 1
@@ -96,7 +98,7 @@ class Announcer:
                     return
 
     def _run(self, record: Record, version: Version) -> str | None:
-        """What went wrong, if anything."""
+        """Run the command once. Return what went wrong, or None if it succeeded."""
         model = self._model
         if model.on_publish is None:
             return None

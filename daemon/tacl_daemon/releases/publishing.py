@@ -22,7 +22,10 @@ from tacl.system import remote
 
 
 def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Ledger) -> Concluded:
-    """Raises Overtaken if another record came first."""
+    """Commit the update's result, unless it has one already or its parent or data has changed ("stale").
+
+    Raises Overtaken if another writer made a record first. Call it again then.
+    """
     if result := ledger.result_of(publish.update):
         store.mend_current()
         return conclusion(publish.update, result)
@@ -43,7 +46,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     if damage := difference_in_sizes(checksums, stats):
         if store.last() != ledger.last:
             ledger.refresh()
-            raise Overtaken  # It may have been abandoned just now.
+            raise Overtaken  # A clean-up may just have abandoned the update, and removed its files.
         if stats:
             raise TaclError(f"the new model in {store.files.url(folder)} is not whole: {damage}")
         raise TaclError(f'{store.files.url(folder)} is missing; the worker and the scheduler must share one "store"')
@@ -69,7 +72,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     }
     facts |= {"folder": folder, "checksums": store.checksums_key(folder) if checksums else None}
     gate, version = model.gate, standing.last_version + 1
-    if reason := gate and objection(gate, publish):
+    if reason := gate and why_gate_fails(gate, publish):
         result = Rejection(reason=reason, **facts)
     elif gate and gate.makes_candidates:
         result = Candidate(version=version, canary=gate.canary is not None, **facts)
@@ -86,6 +89,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
 
 
 def conclusion(update: str, result: records.Result) -> Concluded:
+    """The event that tells the scheduler of an update's stored result."""
     if isinstance(result, records.Abandoned):
         return Concluded(update, "stale")
     if isinstance(result, Candidate):
@@ -96,8 +100,8 @@ def conclusion(update: str, result: records.Result) -> Concluded:
     return Concluded(update, "rejected", reason=result.reason)
 
 
-def objection(gate: Gate, candidate: Publish) -> str | None:
-    """Why the candidate may not go live. What cannot be checked does not pass."""
+def why_gate_fails(gate: Gate, candidate: Publish) -> str | None:
+    """Why the update's model fails the gate, or None if it passes. A missing metric or score fails."""
     if gate.metric is not None:
         value = candidate.metrics.get(gate.metric)
         if value is None:

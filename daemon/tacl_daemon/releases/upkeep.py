@@ -1,4 +1,4 @@
-"""Keeps a model's part of the store bounded: expired versions, old logs and what ended updates left."""
+"""Removes what a model no longer needs: expired versions and candidates, old logs and the files of ended updates."""
 
 import re
 import time
@@ -32,7 +32,7 @@ class Upkeep:
         self._spared: list[int] | None = None
         self._next_spared_s = 0.0
         self._expired: int | None = None
-        self._strays: set[str] = set()
+        self._leftovers: set[str] = set()
         self._next_sweep_s = 0.0
         # The id of the last record as of which no candidate's files were due for removal.
         self._candidates_checked = ""
@@ -44,28 +44,26 @@ class Upkeep:
         ledger.summarise()
 
     def tend(self, open_updates: set[str]) -> None:
+        """The regular clean-up. It leaves the files of `open_updates` alone."""
         self._expire()
         self._expire_candidates()
         if time.monotonic() >= self._next_sweep_s:
             if not self._next_sweep_s and isinstance(self._store.files, Folder):
-                self._sweep_drafts(self._store.files)
+                self._remove_half_written(self._store.files)
             self._sweep(open_updates)
             self._next_sweep_s = time.monotonic() + LEFTOVER_S
 
     def _clear(self, name: str) -> None:
-        """The update's own folder goes last, since by it a sweep finds what a crash has left."""
+        """Remove an ended update's files, except a model that its record names.
+
+        Its folder under updates/ goes last, because that folder is how `_sweep` finds an update after a crash.
+        """
         files, outputs, ledger = self._store.files, f"outputs/{name}", self._ledger()
         if attempts := files.list(outputs):
             result = None if name.startswith(TRIAL_PREFIX) else self._final_result(ledger, name)
             if isinstance(result, Version | Rejection) and result.folder:
                 if isinstance(result, Candidate | Rejection):
-                    label = (
-                        str(result.version)
-                        if isinstance(result, Candidate)
-                        else rejection_label(ledger.record_of(name))
-                    )
-                    files.point(f"candidates/{label}", "../" * isinstance(files, Folder) + result.folder)
-                    self._candidates_checked = ""
+                    self._link_candidate(result, ledger.record_of(name))
                 for folder in (f"{outputs}/{attempt}" for attempt in attempts):
                     if folder not in (result.folder, result.checksums):
                         files.remove(folder)
@@ -73,16 +71,24 @@ class Upkeep:
                 files.remove(outputs)
         files.remove(f"updates/{name}")
 
+    def _link_candidate(self, candidate: Candidate | Rejection, record: int) -> None:
+        """People read a candidate's files through this link, and `_expire_candidates` finds them by it."""
+        files = self._store.files
+        label = str(candidate.version) if isinstance(candidate, Candidate) else rejection_label(record)
+        files.point(f"candidates/{label}", f"{'../' * isinstance(files, Folder)}{candidate.folder}")
+        self._candidates_checked = ""
+
     def _final_result(self, ledger: Ledger, name: str) -> Result:
-        """Another scheduler may be about to publish the update, so the records decide which of the two holds."""
+        """The update's result. If it has none, record it as abandoned, so that no other scheduler can publish it."""
         while (result := ledger.result_of(name)) is None:
             with suppress(Overtaken):
                 ledger.commit(Abandoned(folder=name))
         return result
 
     def _expire(self) -> None:
+        """Remove the files of the versions that `keep` no longer covers, unless another model still uses them."""
         store, last = self._store, self._store.last()
-        if self._expired is None or self._expired >= (last.standing.oldest_kept if last else 1):  # It was restored.
+        if self._expired is None or self._expired >= (last.standing.oldest_kept if last else 1):  # The store went back.
             self._expired = store.read(_EXPIRED, int) or 0
         if self._spared is None:
             self._spared = store.read(_SPARED, list[int]) or []
@@ -111,28 +117,30 @@ class Upkeep:
         for label in filter(_LABEL.fullmatch, store.files.list("candidates")):
             if last.standing.keeps(label):
                 continue
-            # It is later than `last`, or than a backup that was restored.
             if int(label.lstrip("r")) > (last.standing.last_version if label.isdecimal() else last.number):
-                continue
-            record, closing = store.record_of(label, last), store.closing_record(label, last)
-            folder, live = getattr(record.change, "folder", None), closing and closing.standing.live
-            if folder and not (live and store.version(live, last).folder == folder):
-                store.files.remove(folder.rpartition("/")[0])
+                continue  # It was made after `last` was read.
+            # A restored backup may have links whose labels have since gone to other kinds of record.
+            change, closing = store.record_of(label, last).change, store.closing_record(label, last)
+            if isinstance(change, Candidate if label.isdecimal() else Rejection) and change.folder and closing:
+                live = closing.standing.live
+                if live is None or store.version(live, last).folder != change.folder:
+                    store.files.remove(change.folder.rpartition("/")[0])
             store.files.remove(f"candidates/{label}")
         self._candidates_checked = last.id
 
-    def _sweep_drafts(self, files: Folder) -> None:
+    def _remove_half_written(self, files: Folder) -> None:
         for folder in (".", "data", "records", "versions", "candidates"):
             for name, written_s in files.list(folder).items():
                 if name.startswith(UNFINISHED) and time.time() - written_s > DRAFT_S:
                     files.remove(f"{folder}/{name}")
 
     def _sweep(self, open_updates: set[str]) -> None:
+        """Clear the updates that were not open at this sweep or the last one, and remove the oldest logs."""
         files = self._store.files
-        strays = files.list("updates").keys() - map(safe, open_updates)
-        for name in strays & self._strays:
+        leftovers = files.list("updates").keys() - map(safe, open_updates)
+        for name in leftovers & self._leftovers:
             self._clear(name)
-        self._strays = strays - self._strays
+        self._leftovers = leftovers - self._leftovers
         logs = {name: at_s for name, at_s in files.list("logs").items() if _OWN_LOG.fullmatch(name)}
         trials = {name for name in logs if name.startswith(TRIAL_PREFIX)}
         for kind in (trials, logs.keys() - trials):

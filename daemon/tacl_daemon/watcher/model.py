@@ -231,7 +231,9 @@ class ModelWatch:
         amount, oldest_s = self._unrequested(now_s, firing=False)
         alerts = self.appraisal.alerts if self.appraisal else []
         if rejections >= REJECTIONS_TO_ALERT:
-            alerts.append(f'the gate has rejected {rejections} updates in a row; see "tacl versions {self.name}"')
+            alerts.append(
+                f'{rejections} updates were rejected, and none went live since; see "tacl versions {self.name}"'
+            )
         if warning := exclusions.warning_of(self.ledger, self.ledger.standing.live):
             standing = self.ledger.standing
             is_replaced = not self.ledger.exclusions.rules_out(standing.head)
@@ -272,6 +274,7 @@ class ModelWatch:
             ignored=report.ignored.first,
             waits_for=f'"tacl submit {self.name}"' if sources is None and waits_for == "new data" else waits_for,
             rejections_in_a_row=rejections,
+            has_live_version=self.ledger.standing.live is not None,
             waiting=self._waiting_candidates(),
             canary_progress=self._canary.progress,
             alerts=(*alerts, *report.alerts),
