@@ -14,6 +14,7 @@ from tacl.actions import requests
 from tacl.actions.context import Context, Name, Names, Waits, WaitSeconds
 from tacl.actions.lookup import few, find_update, full_id, is_model
 from tacl.bus.messages import message
+from tacl.core.backoff import backoff_s
 from tacl.core.domain import Outcome
 from tacl.core.events import Cancelled, Drained, Paused
 from tacl.errors import NotFound, TaclError, Unreachable
@@ -220,9 +221,10 @@ def _confirm(context: Context, has_acted: Callable[[State], bool]) -> Waits[None
 
 def _wait_until(context: Context, condition: Callable[[State], bool], wait_s: float = CONFIRM_S) -> Waits[bool]:
     """Return whether the scheduler's state met the condition in time."""
-    give_up_s, pause_s = time.monotonic() + wait_s, 0.01
+    give_up_s, polls = time.monotonic() + wait_s, 0
     while not condition(context.history().state):
         if time.monotonic() >= give_up_s:
             return False
-        yield (pause_s := min(1.5 * pause_s, requests.LONGEST_POLL_S))
+        polls += 1
+        yield backoff_s(polls, 0.015, requests.LONGEST_POLL_S, factor=1.5)
     return True

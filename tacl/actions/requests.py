@@ -13,6 +13,7 @@ from tacl.actions.context import Context, Name, Waits, WaitSeconds
 from tacl.bus import keys
 from tacl.bus.log import Log
 from tacl.bus.messages import Quality, message, new_id
+from tacl.core.backoff import backoff_s
 from tacl.core.domain import Outcome
 from tacl.core.events import Requested
 from tacl.core.outcomes import ended_well
@@ -83,7 +84,7 @@ def wait(context: Context, request: Name, wait_s: WaitSeconds = 0) -> Waits[Requ
     """Say how a request ended, or that it is still open. A wait lasts through an outage of Redis."""
     if ":" in request:  # The id of a request with a key begins with its model.
         context.require_access(re.split("[:@]", request)[:1])
-    bus, give_up_s, pause_s = context.bus, time.monotonic() + wait_s, 0.01
+    bus, give_up_s, polls = context.bus, time.monotonic() + wait_s, 0
     recheck_s = min(time.monotonic() + RECHECK_S, give_up_s)
     while True:
         try:
@@ -100,8 +101,8 @@ def wait(context: Context, request: Name, wait_s: WaitSeconds = 0) -> Waits[Requ
                 raise
         if (left_s := give_up_s - time.monotonic()) <= 0:
             return RequestState(request)
-        yield min(pause_s, left_s)
-        pause_s = min(1.2 * pause_s, LONGEST_POLL_S)
+        polls += 1
+        yield min(backoff_s(polls, 0.01, LONGEST_POLL_S, factor=1.2), left_s)
 
 
 def scheduler(context: Context) -> SchedulerState:

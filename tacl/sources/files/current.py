@@ -5,6 +5,8 @@ import posixpath
 from collections.abc import Iterator
 from zlib import crc32
 
+from cachetools import LRUCache
+
 from tacl.config.data import SourceConfig
 from tacl.sources import times
 from tacl.sources.files.inventory import NO_CONTRIBUTION, Contribution, Inventory
@@ -16,7 +18,7 @@ from tacl.views.data import Amount, Extent
 class CurrentData:
     def __init__(self, files: Inventory, ledger: Ledger, config: SourceConfig) -> None:
         self._files, self._ledger, self._config, self._window_s = files, ledger, config, config.window_s
-        self._extents: dict[tuple[float | None, int], Extent] = {}
+        self._extents: LRUCache[tuple[float | None, int], Extent] = LRUCache(4)
         # The source's extent after the first scan. It stands in for that of a live version that recorded none.
         self._baseline: Extent | None = None
 
@@ -51,8 +53,6 @@ class CurrentData:
                 own = self._files.contribution(path) if source_of(path) == self._config.name else NO_CONTRIBUTION
                 held = min(sum(each.rows_through - each.rows_before for each in ranges), own.rows or 0)
                 all_rows, rows = all_rows - held, rows - int(held * times.share_since(own.first_s, own.last_s, since_s))
-            if len(self._extents) > 4:
-                self._extents.clear()
             self._extents[key] = Extent(max(rows, 0), files, all_rows, since_s, f"{files:x}.{marks:x}")
         return self._extents[key]
 
