@@ -25,7 +25,7 @@ class Overtaken(Exception):
 
 
 class History:
-    """No call's cost grows faster than the logarithm of the number of records, except reading them all."""
+    """Reads and adds a model's records. Finding one record or version takes a logarithmic number of reads."""
 
     def __init__(self, files: Files, name: str, witness: Witness | None = None) -> None:
         self.files, self.name, self._witness = files, name, witness
@@ -42,7 +42,7 @@ class History:
         self.files.put(key, [records.encode(body)], exclusive=exclusive)
 
     def write_pieces(self, key: str, pieces: Iterable[Piece]) -> Listing | None:
-        """Store pieces, of which those of one file follow each other. None, and nothing stored, if there are none."""
+        """Store a list of pieces, which must be grouped by file. With no pieces, store nothing and return None."""
         counter = PieceCounter()
         lines = (msgspec.json.encode(piece) + b"\n" for piece in counter.count_each(pieces))
         if (first := next(lines, None)) is None:
@@ -65,7 +65,7 @@ class History:
         return found
 
     def last(self) -> Record | None:
-        """With a witness, it raises StoreLost if a record that any daemon has seen is gone."""
+        """The latest record. With a witness, it raises StoreLost if a record that any daemon has seen is gone."""
         # Search in doubling steps from the last number known, which is gone if the store was restored from a backup.
         if self._witness:
             known = self._witnessed(self._witness)
@@ -95,13 +95,13 @@ class History:
         return record
 
     def records(self, after: int = 0) -> Iterator[Record]:
-        """Oldest first."""
+        """The records after the one numbered `after`, oldest first."""
         last = self.last()
         for number in range(after + 1, last.number + 1 if last else 0):
             yield self.record(number)
 
     def missing_records(self) -> list[int]:
-        """The gaps in the history. It lists all the records."""
+        """The numbers of the records that are missing among later ones. It lists the whole folder, so it is slow."""
         numbers = {int(stem) for name in self.files.list("records") if (stem := name.removesuffix(".json")).isdecimal()}
         return [
             number for number in range(1, min(max(numbers, default=0), len(numbers) + 100)) if number not in numbers
@@ -112,7 +112,7 @@ class History:
         return self.version(last.standing.live, last) if last and last.standing.live else None
 
     def version(self, version: int, last: Record | None = None) -> Version:
-        """It may be a `Candidate`, whatever has become of that."""
+        """The version of this number. It may be a `Candidate` that waits, was promoted or was rejected."""
         last = last or self.last()
         if last is None or not 1 <= version <= last.standing.last_version:
             latest = last.standing.last_version if last else 0
@@ -142,7 +142,7 @@ class History:
         return self.record(bisect_left(numbers, True, first, key=lambda at: not self.record(at).standing.keeps(label)))
 
     def was_live(self, version: Version, last: Record) -> bool:
-        """False for a candidate that has not been promoted."""
+        """Whether the version has ever been live. Only a candidate that was never promoted has not."""
         if not isinstance(version, Candidate):
             return True
         closing = self.closing_record(str(version.version), last)
@@ -162,7 +162,7 @@ class History:
         try:
             self.write(_key(number), record, exclusive=True)
         except FileExistsError:
-            # A client that retries may have been answered by its own first try.
+            # If the S3 client has retried, the record that exists may be this one.
             if self.record(number).id != record.id:
                 raise Overtaken from None
         return record
@@ -219,20 +219,26 @@ class History:
             return record
 
     def _live_before(self, live: Version, last: Record) -> Version:
-        """Its nearest ancestor that has been live. That is its parent, unless a promotion skipped candidates."""
-        ancestor = live
-        while ancestor.parent:
-            if self.was_live(ancestor := self.version(ancestor.parent, last), last):
-                return ancestor
+        """The version that it replaced when it first went live: its parent, unless a promotion skipped candidates."""
+        label = str(live.version)
+        first = self.closing_record(label, last) if isinstance(live, Candidate) else self.record_of(label, last)
+        if live.parent and first and (replaced := self.record(first.number - 1).standing.live):
+            return self.version(replaced, last)
         which = "parent that has been live" if live.parent else "parent"
         raise TaclError(f'version {live.version} of "{self.name}" has no {which} to go back to')
 
     def path(self, start: int | None, end: int | None, last: Record) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The versions from `start` back to the ancestor that both share, and those from `end`; without that one."""
+        """The versions that only `start` descends from, and those that only `end` does; each with itself first."""
         leaving, entering = [start or 0], [end or 0]
+        # A parent was the head just before its child was made, so as of that record it is found without a search.
+        as_of: dict[int, Record] = {}
         while leaving[-1] != entering[-1]:
             later = leaving if leaving[-1] > entering[-1] else entering
-            later.append(self.version(later[-1], last).parent or 0)
+            made = self.record_of(str(later[-1]), as_of.get(later[-1], last))
+            assert isinstance(made.change, Version)
+            later.append(parent := made.change.parent or 0)
+            if parent:
+                as_of[parent] = self.record(made.number - 1)
         return tuple(leaving[:-1]), tuple(entering[:-1])
 
 

@@ -15,7 +15,7 @@ from tacl.store.records import AnyChange, Listing, Record, Repeat, Standing
 from tacl.store.scratch import AMOUNT, COLUMNS, SLOTS, scratch_database
 from tacl.views.data import Amount, Extent, Hold
 
-# A file with more pieces than this has their ranges kept at hand, so that a long history costs an update nothing.
+# A file with more pieces than this has its ranges cached, so that a long history does not slow an update.
 MANY_PIECES = 8
 # A start reads the summary, and about this many records at most.
 SUMMARY_RECORDS = 100
@@ -42,7 +42,9 @@ def _of_versions(versions: Iterable[int]) -> str:
 
 
 class Ledger:
-    """As of record `last`. For one thread at a time. Its `listeners` are told each path whose entries change.
+    """An index of a model's data, built from its records up to `last`. For one thread at a time.
+
+    Each entry is a piece of a file with its state. The `listeners` are given the paths whose entries change.
 
     "Learnt" means learnt by the head or an ancestor of it. The head is the newest waiting candidate, or else the live
     version.
@@ -58,7 +60,7 @@ class Ledger:
         self._taken: dict[str, list[RowRange]] = {}
         self.last: Record | None = None
         self._summarised, self._sizes = 0, summary.Sizes()
-        # While it is so, no file needs looking up.
+        # While the ledger is empty, look-ups skip the database.
         self._is_empty = True
 
     @property
@@ -86,7 +88,7 @@ class Ledger:
 
     @property
     def accepted(self) -> dict[str, Extent]:
-        """What was left of such a source when a person let it pass, since the last version."""
+        """By source, what was left of it when a person accepted its loss of rows. A new head clears it."""
         return self._sizes.accepted
 
     @property
@@ -94,16 +96,18 @@ class Ledger:
         return self._sizes.exclusions
 
     def refresh(self) -> None:
-        head = self.history.last()
-        if head == self.last:
+        latest = self.history.last()
+        if latest == self.last:
             return
-        if self.last and (head is None or head.number < self.number or self.history.record(self.number) != self.last):
-            self._tell("1")  # The store was restored from a backup.
+        if self.last and (
+            latest is None or latest.number < self.number or self.history.record(self.number) != self.last
+        ):
+            self._invalidate("1")  # The store was restored from a backup.
             self._start_over()
-        if head and self.last is None and head.number >= SUMMARY_RECORDS:
-            self._take_summary()
-        for number in range(self.number + 1, head.number + 1 if head else 0):
-            record = head if head and number == head.number else self.history.record(number)
+        if latest and self.last is None and latest.number >= SUMMARY_RECORDS:
+            self._load_summary()
+        for number in range(self.number + 1, latest.number + 1 if latest else 0):
+            record = latest if latest and number == latest.number else self.history.record(number)
             try:
                 self._apply(record)
             except BaseException:
@@ -117,14 +121,14 @@ class Ledger:
             summary.save(self.history, summary.Heading(self.last, _SCHEMA, self._sizes), self._db)
             self._summarised = self.number
 
-    def _take_summary(self) -> None:
+    def _load_summary(self) -> None:
         if found := summary.load(self.history, _SCHEMA, self._db):
             self.last, self._sizes, self._summarised = found.last, found.sizes, found.last.number
             self._is_empty = False
-            self._tell("1")
+            self._invalidate("1")
 
     def commit(self, change: AnyChange, *, keep: int | None = None) -> Record:
-        """Add a record that was decided on this state, or catch up and raise Overtaken."""
+        """Add the record after `last`. If another writer was first, read its record and raise Overtaken."""
         try:
             return self.history.commit(self.last, change, keep=keep)
         finally:
@@ -150,7 +154,7 @@ class Ledger:
         return piece.without(() if self._is_empty else (each.range for each in self._pieces(where, piece.path)))
 
     def furthest(self, path: str, *, firm: bool = False) -> Piece | None:
-        """The entry that vouches for most of a file. `firm` leaves out data that its owner may mend in place."""
+        """The entry whose fingerprint covers most of a file. `firm` leaves out data that may be corrected in place."""
         if self._is_empty:
             return None
         mendable = "hold IN (SELECT id FROM holds WHERE reason IN ('failed', 'rejected', 'rollback'))"
@@ -158,11 +162,11 @@ class Ledger:
         return next(self._pieces(f"path = ? {which} ORDER BY checked DESC LIMIT 1", path), None)
 
     def before(self, path: str, checked: int) -> list[Piece]:
-        """The last few entries of a file that vouch for no more bytes than that."""
+        """The last three entries of a file whose fingerprints cover at most `checked` bytes."""
         return list(self._pieces("path = ? AND checked <= ? ORDER BY checked DESC LIMIT 3", path, checked))
 
     def alike(self, lead: str) -> list[str]:
-        """The latest few files that began so."""
+        """The latest few files whose first rows have the digest `lead`."""
         query = "SELECT path FROM pieces WHERE lead = ? AND rows_before = 0 ORDER BY rowid DESC LIMIT 8"
         return [] if self._is_empty else [path for (path,) in self._db.execute(query, (lead,))]
 
@@ -186,7 +190,7 @@ class Ledger:
         return any(self._paths("path = ? AND hold IN (SELECT id FROM holds WHERE reason = ?)", path, reason))
 
     def withheld(self) -> dict[str, list[RowRange]]:
-        """By file, what no update may have. Rejected data is not among it, as it joins the next."""
+        """By file, the held and dropped ranges, which no update gets. Rejected data is left out: it joins the next."""
         self._db.execute("CREATE INDEX IF NOT EXISTS dropped ON pieces (path) WHERE state = 'dropped'")
         found: dict[str, list[RowRange]] = {}
         for where in ("hold IN (SELECT id FROM holds WHERE reason != 'rejected')", "state = 'dropped'"):
@@ -195,11 +199,11 @@ class Ledger:
         return found
 
     def written_before(self, path: str, since_s: float) -> list[RowRange]:
-        """The parts of a file that were learnt, and had been written, by then."""
+        """The learnt parts of a file that were written before `since_s`."""
         return [each.range for each in self._pieces("path = ? AND written_s < ? AND state = 'learnt'", path, since_s)]
 
     def added_since(self, number: int) -> Iterator[Piece]:
-        """The entries of the records after that one, the latest first."""
+        """The entries that the records after record `number` added, the latest first."""
         for row in self._db.execute(f"SELECT {COLUMNS}, record FROM pieces ORDER BY rowid DESC"):
             if row[-1] <= number:
                 return
@@ -222,7 +226,7 @@ class Ledger:
         return (path for (path,) in self._db.execute(query, (folder + "/", folder + "0")))
 
     def files(self) -> Iterator[tuple[Piece, bool]]:
-        """Each known file's furthest entry, and whether the file holds no news while it has that entry's stamp."""
+        """Each known file's furthest entry, and whether that covers all of it, so an unchanged file has no new data."""
         is_whole = "count(*) = 1 AND rows_before = 0 AND \"end\" = checked AND state NOT IN ('released', 'repeat')"
         query = f"SELECT {COLUMNS}, max(checked), {is_whole} FROM pieces WHERE {_AT_A_PATH} GROUP BY path"
         return ((Piece(*row[:-2]), bool(row[-1])) for row in self._db.execute(query))
@@ -236,7 +240,7 @@ class Ledger:
         return self._pieces(f"hold = ? AND {_AT_A_PATH} ORDER BY path, start", hold)
 
     def holds(self) -> list[Hold]:
-        """Oldest first. One whose files have all been replaced since is left out."""
+        """The holds, oldest first. A hold whose files have all been replaced is left out."""
         found = []
         query = f"SELECT hold, {AMOUNT} FROM pieces WHERE hold IS NOT NULL AND {_AT_A_PATH} GROUP BY hold"
         for hold, *amount in self._db.execute(query).fetchall():
@@ -265,7 +269,7 @@ class Ledger:
             return [found[hold] for hold in wanted]
 
     def result_of(self, update: str, since_s: float = 0.0) -> records.Result | None:
-        """How an update ended, if it has a record since then. It may be named by its id or by its folder."""
+        """How an update ended, if that was recorded since `since_s`. `update` is its id, or its folder's name."""
         query = "SELECT record FROM updates WHERE name IN (?, ?) AND at_s >= ?"
         found = self._db.execute(query, (records.safe(update), update, since_s)).fetchone()
         change = self.history.record(found[0]).change if found else None
@@ -277,7 +281,7 @@ class Ledger:
         return number
 
     def version_with(self, request: str, since_s: float) -> int | None:
-        """The version that has published a request since then."""
+        """The latest version or candidate made since `since_s` that answers this request."""
         query = "SELECT max(version) FROM requests WHERE id = ? AND at_s >= ?"
         version: int | None = self._db.execute(query, (request, since_s)).fetchone()[0]
         return version
@@ -293,13 +297,13 @@ class Ledger:
             self._db.execute("INSERT OR IGNORE INTO updates VALUES (?, ?, ?)", ended)
         if isinstance(change, records.Trained):
             for hold in change.joined:
-                self._tell("hold = ?", hold)
+                self._invalidate("hold = ?", hold)
                 if isinstance(change, records.Rejection):  # A rejected candidate can still be promoted.
                     self._set("released", None, f"hold = {hold} AND version IS NOT NULL")
                 self._db.execute("DELETE FROM pieces WHERE hold = ?", (hold,))
         elif isinstance(change, records.Noticed):
-            self._notice(change)
-        self._note_sizes(record)
+            self._apply_renames(change)
+        self._apply_extents(record)
         match change:
             case records.Version():
                 self._add(change.data, number, "learnt", version=change.version)
@@ -326,7 +330,7 @@ class Ledger:
                 self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, 'repeat', NULL, NULL, ?, ?)", rows)
                 self._taken.clear()
                 self._is_empty = False
-                self._on_change([change.path])
+                self._notify([change.path])
             case records.Rollback():
                 hold = self._hold(number, "rollback", f"back to version {change.version}")
                 self._set("held", hold, _of_versions(change.undone))
@@ -336,7 +340,7 @@ class Ledger:
                 state = {"release": "released", "drop": "dropped", "ignore": "learnt"}[change.decision]
                 self._set(state, None, f"hold IN ({', '.join(map(str, change.holds))})")
 
-    def _note_sizes(self, record: Record) -> None:
+    def _apply_extents(self, record: Record) -> None:
         change, sizes = record.change, self._sizes
         sizes.exclusions.note(record)
         if isinstance(change, records.Excluded) and record.standing.head in change.versions:
@@ -366,7 +370,7 @@ class Ledger:
     def _trim_holds(self, number: int) -> None:
         """A rejected candidate has been promoted, so its data leaves the holds of rejected and failed updates."""
         which = "version IS NULL AND hold IN (SELECT id FROM holds WHERE reason IN ('rejected', 'failed'))"
-        self._tell(which)
+        self._invalidate(which)
         for row, hold, *values in self._db.execute(
             f"SELECT rowid, hold, {COLUMNS} FROM pieces WHERE {which}"
         ).fetchall():
@@ -375,7 +379,7 @@ class Ledger:
                 rows = ((*astuple(part), hold, number) for part in rest)
                 self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, 'held', NULL, ?, ?, NULL)", rows)
 
-    def _notice(self, change: records.Noticed) -> None:
+    def _apply_renames(self, change: records.Noticed) -> None:
         for path in change.mended:
             if firm := self.furthest(path, firm=True):
                 self._db.execute("DELETE FROM pieces WHERE path = ? AND checked > ?", (path, firm.checked))
@@ -388,7 +392,7 @@ class Ledger:
             self._db.execute("UPDATE pieces SET origin = ? WHERE origin = ?", (new, old))
         if paths := [path for path in chain(change.mended, *change.moves) if not path.startswith("/")]:
             self._taken.clear()
-            self._on_change(paths)
+            self._notify(paths)
 
     def _hold(self, number: int, reason: str, detail: str) -> int:
         self._db.execute("INSERT INTO holds VALUES (?, ?, ?)", (number, reason, detail))
@@ -407,22 +411,22 @@ class Ledger:
             before = self._db.execute("SELECT ifnull(max(rowid), 0) FROM pieces").fetchone()[0]
             self._db.executemany(f"INSERT INTO pieces VALUES ({SLOTS}, ?, ?, ?, ?, NULL)", rows(data.key))
             self._is_empty = False
-            self._announce("rowid > ?", before)
+            self._notify_where("rowid > ?", before)
 
     def _set(self, state: str, hold: int | None, where: str) -> None:
-        self._tell(where)
+        self._invalidate(where)
         self._db.execute(f"UPDATE pieces SET state = ?, hold = ? WHERE {where}", (state, hold))
 
-    def _tell(self, where: str, *values: object) -> None:
-        """Entries are about to change."""
+    def _invalidate(self, where: str, *values: object) -> None:
+        """Tell the listeners of the entries that are about to change, and drop the cached ranges."""
         self._taken.clear()
-        self._announce(where, *values)
+        self._notify_where(where, *values)
 
-    def _announce(self, where: str, *values: object) -> None:
+    def _notify_where(self, where: str, *values: object) -> None:
         for listener in self.listeners:
             listener(self._paths(where, *values))
 
-    def _on_change(self, paths: list[str]) -> None:
+    def _notify(self, paths: list[str]) -> None:
         for listener in self.listeners:
             listener(paths)
 

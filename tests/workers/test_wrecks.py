@@ -115,8 +115,9 @@ def test_every_candidate_is_scored_and_a_live_version_may_have_no_score(rig, liv
     ],
 )
 def test_a_gate_that_breaks_lets_nothing_through(rig, gate, cause):
-    rig.give(base=rig.folder)
     rig.start(command=WRITE, gate={"command": gate})
+    rig.store.files.put("first/model", [b"weights"])
+    rig.store.commit(None, Version(version=1, folder="first", update="first", parent=None))
     assert cause in rig.end(rig.leg()).error
 
 
