@@ -91,6 +91,13 @@ def test_each_kind_of_export_gives_the_same_prices_across_the_autumn_change(tmp_
     assert hourly(tariff, "2021-10-30 22:00", 6) == pytest.approx([gap, 0.0105, -0.002, 0.03, 0.04, gap])
 
 
+def test_a_unit_in_wide_brackets_is_read_and_one_in_the_cells_is_named(tmp_path):
+    text = "start,price \uff08EUR/MWh\uff09\n2027-01-13T00:00Z,5\n"
+    assert load(tmp_path, "2027-01-13 00:00", text).unit == "EUR"
+    with pytest.raises(TaclError, match=r"line 2: .*€5' has no price"):
+        load(tmp_path, "2027-01-13 00:00", text.replace(",5", ",€5"))
+
+
 def test_the_hour_that_spring_skips_is_no_gap(tmp_path):
     text = "Time (CET/CEST),EUR/kWh\n31.03.2024 01:00,1\n31.03.2024 02:00,\n31.03.2024 03:00,3\n"
     assert hourly(load(tmp_path, "2024-03-31 00:00", text), "2024-03-31 00:00", 2) == [1, 3]
@@ -139,7 +146,8 @@ def test_known_prices_stand_and_no_gap_is_free(cells, step_s):
         ("UTC,EUR/kWh\n2024-01-01 00:00 IST,1", {}, "is not a time"),
         ("UTC,EUR/kWh\n2024-01-01 00:00,0,25", {}, "3 values under 2 columns"),
         ("t,EUR/kWh\n2024-03-31 02:00,1", {"timezone": "Europe/Paris"}, "skip 2024-03-31 02:00"),
-        ("UTC,EUR/kWh\n2024-01-01 00:00,-", {}, "no rows with a date"),
+        ("UTC,EUR/kWh\n2024-01-01 00:00,-", {}, "line 2: .* has no price"),
+        ("UTC,EUR/kWh\nsoon,1", {}, "no rows with a date"),
     ],
 )
 def test_what_is_wrong_or_left_open_is_named(tmp_path, text, keys, message):

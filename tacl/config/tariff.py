@@ -1,6 +1,7 @@
 """The `[tariff]` table: what a kWh costs, in money or in carbon."""
 
 import re
+import unicodedata
 from datetime import time
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -43,7 +44,7 @@ def unit_name(text: str) -> str:
 
 
 def _find_unit(text: str) -> re.Match[str] | None:
-    return _UNIT.search(text[:200].casefold().replace("_", " "))
+    return _UNIT.search(unicodedata.normalize("NFKC", text[:200]).casefold().replace("_", " "))
 
 
 class TariffConfig(Section, frozen=True, kw_only=True):

@@ -18,11 +18,10 @@ from tacl.config.tariff import TariffConfig, unit_factor, unit_name
 from tacl.core.domain import Tariff
 from tacl.core.tariff import between, from_schedule, from_series
 from tacl.errors import TaclError
-from tacl.tables import HEAD_ROWS, Row, Table, column_key, read_table
+from tacl.tables import DAY_AND_MONTH, HEAD_ROWS, Row, Table, column_key, day_order, read_table
 
 DAY_S, AHEAD_S = 86_400, 35 * 86_400
 
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)\b")
 _DATE = re.compile(
     r"\d{4}[./-]\d\d?[./-]\d|\d\d?[./-]\d\d?[./-](\d{4}|\d\d)\b|(\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?,?)[ -]\d\d",
     re.IGNORECASE,
@@ -121,6 +120,10 @@ class _Sheet:
         self.dated = [at for at in sorted(dated) if 2 * dated[at] > max(dated.values())]
         data = [n for n, row in enumerate(table.rows) if dated and _DATE.match(_cell(row, self.dated[0]))]
         first = next((n for n in data if any(map(table.is_number, table.rows[n].cells))), None)
+        if first is None and data:
+            row = table.rows[data[-1]]
+            cells = table.delimiter.join(row.cells)[:80]
+            raise table.error(row.line, f"{cells!r} has no price, nor has any other row; write plain numbers")
         if first is None:
             raise TaclError(f"{table.path} has no rows with a date, such as 2024-03-31 13:00, and a price")
         # Rows before the first price may be unpublished ones, but a dated title is apart from the rest.
@@ -198,7 +201,7 @@ class _Sheet:
                 raise ValueError(text)
             # dateutil would read "GMT+1" as an hour behind.
             start = parser.parse(
-                re.sub(r"(UTC|GMT)(?=[-+])", "", text), dayfirst=day_first and bool(_DAY_AND_MONTH.match(text))
+                re.sub(r"(UTC|GMT)(?=[-+])", "", text), dayfirst=day_first and bool(DAY_AND_MONTH.match(text))
             )
             if not 1970 < start.year < 3000:
                 raise ValueError(text)
@@ -208,14 +211,12 @@ class _Sheet:
         return start + timedelta(days)
 
     def _day_first(self, at: int) -> bool:
-        dates = [date for row in self.rows if (date := _DAY_AND_MONTH.match(_cell(row, at)))]
-        proven = {True for date in dates if int(date[1]) > 12 or date[2] == "."}
-        proven |= {False for date in dates if int(date[3]) > 12}
+        proven, unclear = day_order(_cell(row, at) for row in self.rows)
         if self.config.day_first is not None:
             proven.add(self.config.day_first)
         if len(proven) > 1:
             raise TaclError(f'{self.table.path}: the dates, or "day_first", disagree on whether the day comes first')
-        if not proven and (unclear := next((date[0] for date in dates if int(date[1]) != int(date[3])), None)):
+        if not proven and unclear:
             raise self._left_open(f"whether the day comes first in {unclear}", '"day_first" to true or false')
         return True in proven
 

@@ -9,10 +9,10 @@ from functools import lru_cache
 from dateutil import parser
 
 from tacl.errors import TaclError
+from tacl.tables import DAY_AND_MONTH, day_order
 
 DAY_S = 86_400.0
 
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)\b")
 _YEAR = r"((?:19|20)\d\d)"
 # The most precise pattern comes first. Each captures the year, and any of month, day and hour.
 _PARTITIONS = [
@@ -49,10 +49,8 @@ def partition_s(folder: str, window_s: float) -> float | None:
 
 def seconds(values: Sequence[object], column: str) -> list[float]:
     """Each value as a Unix time. An empty value is infinity, so that its row is in every window."""
-    dates = [found for value in values if isinstance(value, str) and (found := _DAY_AND_MONTH.match(value.strip()))]
-    day_first = {True for found in dates if int(found[1]) > 12 or found[2] == "."}
-    day_first |= {False for found in dates if int(found[3]) > 12}
-    if len(day_first) != 1 and (unclear := next((found[0] for found in dates if found[1] != found[3]), None)):
+    day_first, unclear = day_order(value.strip() for value in values if isinstance(value, str))
+    if len(day_first) != 1 and unclear:
         raise TaclError(f'column "{column}" does not show whether the day comes first in {unclear}; write 2027-01-31')
     known: dict[object, float] = {}
     try:
@@ -81,8 +79,8 @@ def _seconds(value: object, day_first: bool) -> float:
         try:
             value = datetime.fromisoformat(text)
         except ValueError:
-            if not re.search(r"\d{4}\D", text + " ") and not _DAY_AND_MONTH.match(text) or text.isdecimal():  # noqa: RUF021
+            if not re.search(r"\d{4}\D", text + " ") and not DAY_AND_MONTH.match(text) or text.isdecimal():  # noqa: RUF021
                 raise
-            value = parser.parse(text, dayfirst=day_first and bool(_DAY_AND_MONTH.match(text)))
+            value = parser.parse(text, dayfirst=day_first and bool(DAY_AND_MONTH.match(text)))
     moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

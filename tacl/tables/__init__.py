@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -28,6 +28,8 @@ DELIMITERS = "\t;|,"
 _DIGITS = r"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)?(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
 # A number's pattern for each decimal mark. The other mark may then separate thousands.
 _NUMBER = {mark: re.compile(_DIGITS.format(mark=mark, group=group)) for mark, group in (".,", ",.")}
+# A date that starts with its day and month, in either order.
+DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)\b")
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 
 R = TypeVar("R", bound=msgspec.Struct)
@@ -159,6 +161,17 @@ def parse_table(text: str, path: Path) -> Table:
 def column_key(name: str) -> str:
     """A column's name without case and punctuation, so that spellings compare equal: "Arrival (s)" is "arrival_s"."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def day_order(texts: Iterable[str]) -> tuple[set[bool], str | None]:
+    """What a column's dates prove: True that the day comes first, False that the month does, or both or neither.
+
+    The second value is the first date for which the order matters, if there is one.
+    """
+    dates = [date for text in texts if (date := DAY_AND_MONTH.match(text))]
+    proven = {True for date in dates if int(date[1]) > 12 or date[2] == "."}
+    proven |= {False for date in dates if int(date[3]) > 12}
+    return proven, next((date[0] for date in dates if int(date[1]) != int(date[3])), None)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:

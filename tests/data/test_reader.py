@@ -64,6 +64,8 @@ def count(*arguments, **options):
         (b"", b"1,2.5\n3,4\n"),
         (b"", b"alice,1\nbob,2\n"),
         (b"name,2020,2021\n", b"a,1,2\nb,3,4\n"),
+        (b"shop,mass,price\n,kg,$\n", b"a,1,2\nb,3,4\n"),
+        (b"Details,,,Values\nid,day,shop,price\n", b"1,2027-01-01,a,2\n2,2027-01-02,b,4\n"),
         (b"a;b\n", b"1,5;2,5\n3,5;4,5\n"),
         (b"a,b\n", b"1,x\0y\n3,4\n"),
         (b"", b"2024-03-01 10:00,2.5\n2024-03-01T11:00Z,4\n"),
@@ -249,6 +251,28 @@ def test_ranges_subtract_and_join_as_sets_of_rows_do(whole, taken):
 )
 def test_a_last_row_of_totals_is_no_data(tmp_path, content, expected):
     assert count(tmp_path, "a.csv", content) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"shop,price\na,unknown\nb,4\nc,5\n",
+        b"mass,price\nNA,NA\n3,4\n5,6\n",
+        b",shop,price\nx,a,unknown\ny,b,4\nz,c,5\n",
+        b"text\nhello\n42\n43\n",
+        b"a,b\nx,y\n1,z\nw,2\n",
+    ],
+)
+def test_a_first_row_without_numbers_is_no_row_of_units(tmp_path, content):
+    assert count(tmp_path, "a.csv", content) == 3
+
+
+def test_json_lines_may_have_nan_as_python_writes_it():
+    layout = rows.Layout("json")
+    assert layout.judge_last(line := b'{"at": 1800000000, "x": NaN}') == "whole"
+    assert layout.times_s([line], "at") == [1_800_000_000]
+    with pytest.raises(TaclError, match="starts '# a note'"):
+        layout.times_s([b"# a note"], "at")
 
 
 @given(st.binary(min_size=1, max_size=100))

@@ -1,6 +1,7 @@
 """Where the rows of a data file end, and how many there are. Nothing here changes a byte of them."""
 
 import codecs
+import json
 import math
 import re
 from collections import Counter, defaultdict
@@ -10,8 +11,6 @@ from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Literal
-
-import msgspec
 
 from tacl.errors import TaclError
 from tacl.sources import times
@@ -23,6 +22,7 @@ HEAD_BYTES, CHUNK_BYTES, MAX_ROW_BYTES = 1 << 16, 4 << 20, 64 << 20
 # A header with no row under it yet is looked for in this many lines.
 MOST_TITLES = 10
 
+_MISSING = {"na", "n/a", "#n/a", "nan", "nat", "null", "none", "?"}
 _TOTALS = re.compile(rb'[\s,;|"]*(grand )?(totals?|sum|summe|gesamt|totale|totaal):?[ "]*[\t,;|]', re.IGNORECASE)
 _TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4}([T ][-+\d:.Z ]+)?|\d\d?:\d\d[\d:.]*")
 
@@ -115,10 +115,7 @@ class Layout:
     def times_s(self, rows: list[bytes], column: str) -> list[float]:
         """Each row's value in this column, as a Unix time."""
         if self.kind == "json":
-            try:
-                return times.seconds([msgspec.json.decode(row, type=dict)[column] for row in rows], column)
-            except (ValueError, RecursionError, KeyError):
-                raise TaclError(f'a line is not a JSON object with the key "{column}"') from None
+            return times.seconds([_json_value(row, column) for row in rows], column)
         keys = [column_key(name) for name in self.names]
         if column_key(column) not in keys:
             raise TaclError(f'there is no column "{column}"; the columns are {", ".join(self.names[:20]) or "unnamed"}')
@@ -133,7 +130,7 @@ class Layout:
         """
         if self.kind == "json":
             try:
-                return "whole" if isinstance(msgspec.json.decode(line), dict | list) else "perhaps"
+                return "whole" if isinstance(json.loads(line), dict | list) else "perhaps"
             except (ValueError, RecursionError):
                 return "torn"
         if not self.split(line + b"\n"):
@@ -163,7 +160,9 @@ def layout_of(head: bytes, kind: Kind, has_header: bool | None) -> Layout:
         has_header = (numbered and len(names.cells) > 2) or _are_names(names.cells)
     if not has_header:
         return layout
-    above = mark + sum(map(len, lines[: names.line - 1]))
+    last_row = _second_header_row(table, names) or names
+    names = max(names, last_row, key=lambda row: sum(map(bool, row.cells)))
+    above = mark + sum(map(len, lines[: last_row.line - 1]))
     row = layout.split(head[above:])[:1] or [head[above:]]
     spelt = (name.encode("latin-1").decode(errors="replace") for name in names.cells)
     return replace(layout, header=above + len(row[0]), names=tuple(spelt))
@@ -199,6 +198,32 @@ def next_row(file: IO[bytes], offset: int) -> int:
         if end := re.search(rb"\r\n?|\n", chunk):
             return file.tell() - len(chunk) + end.end()
     return file.tell()
+
+
+def _json_value(row: bytes, key: str) -> object:
+    """The standard library's parser takes the NaN that Python programs write, and msgspec's does not."""
+    try:
+        return json.loads(row)[key]
+    except (ValueError, RecursionError, KeyError, TypeError):
+        start = row.strip()[:40].decode(errors="replace")
+        raise TaclError(f'the line that starts {start!r} is not a JSON object with the key "{key}"') from None
+
+
+def _second_header_row(table: Table, first: Row) -> Row | None:
+    """The row under the first header row, if it has the columns\' units, or their names under the names of groups."""
+    second, *below = [row for row in table.rows if row.line > first.line][:10] or [first]
+    if (
+        len(below) < 2
+        or len(first.cells) < 2
+        or _has_value(second)
+        or any(cell.lower() in _MISSING for cell in second.cells)
+    ):
+        return None
+    cells = [(at, _is_value(cell)) for row in below for at, cell in enumerate(row.cells) if cell]
+    of_values = {at for at, is_value in cells if is_value} - {at for at, is_value in cells if not is_value}
+    filled = {at for at, cell in enumerate(second.cells) if cell}
+    has_names = bool(of_values) and of_values <= filled and len(filled) > sum(map(bool, first.cells)) + 1
+    return second if has_names or filled <= of_values else None
 
 
 def _column_names(table: Table) -> Row:
