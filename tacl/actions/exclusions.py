@@ -109,6 +109,18 @@ def warning_of(ledger: Ledger, version: int | None) -> str | None:
     return f"version {version} lacks data that is no longer excluded" if exclusions.rules_out(version) else None
 
 
+def alert_of(ledger: Ledger) -> str | None:
+    """The warning about the live version, if there is one, with the way to replace that version."""
+    standing, name = ledger.standing, ledger.history.name
+    if (warning := warning_of(ledger, standing.live)) is None:
+        return None
+    if not ledger.exclusions.rules_out(standing.head):
+        return f'{warning}; "tacl promote {name} {standing.head}" replaces it'
+    if owed_request(ledger):
+        return f'{warning}; an update has been asked for, and "tacl explain {name}" says how that goes'
+    return f'{warning}; "tacl submit {name}" replaces it'
+
+
 def learnt_warning(version: int | None, paths: list[str]) -> str:
     some = ", ".join(paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
     return f"version {version} learnt data that is now excluded ({some})"

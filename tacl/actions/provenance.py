@@ -57,11 +57,14 @@ class SourceDetails(Struct, kw_only=True):
     # Where its window began, and a Delta table's own version.
     since_s: float | None = None
     table_version: int | None = None
+    # Whether any of it was excluded at the time. A table's amounts still count the excluded rows.
+    has_exclusions: bool = False
 
     @property
     def summary(self) -> str:
         if self.table_version is not None:
-            return f"{self.given.rows:,} rows of the table's version {self.table_version}"
+            less = ", less the excluded ones" * self.has_exclusions
+            return f"{self.given.rows:,} rows of the table's version {self.table_version}{less}"
         return str(self.given) + f", of which {self.new.rows:,} new" * (0 < self.new.rows < self.given.rows)
 
 
@@ -188,6 +191,7 @@ def _sources(store: ModelStore, version: Version) -> list[SourceDetails]:
     found = []
     for name in sorted(given.keys() | version.extents.keys(), key=lambda name: (name != MAIN, name)):
         found.append(own := SourceDetails(name=name, given=given.get(name, Amount()), new=new.get(name, Amount())))
+        own.has_exclusions = name in map(source_of, version.provenance.excluded if version.provenance else ())
         if extent := version.extents.get(name):
             own.since_s, own.table_version = extent.since_s, extent.version
             if extent.digest and (extent.since_s is not None or extent.version is not None or not version.provenance):

@@ -234,11 +234,8 @@ class ModelWatch:
             alerts.append(
                 f'{rejections} updates were rejected, and none went live since; see "tacl versions {self.name}"'
             )
-        if warning := exclusions.warning_of(self.ledger, self.ledger.standing.live):
-            standing = self.ledger.standing
-            is_replaced = not self.ledger.exclusions.rules_out(standing.head)
-            way_out = f'"tacl promote {self.name} {standing.head}"' if is_replaced else f'"tacl submit {self.name}"'
-            alerts.append(f"{warning}; {way_out} replaces it")
+        if excluded := exclusions.alert_of(self.ledger):
+            alerts.append(excluded)
         if self._unannounced:
             alerts.append(f"on_publish fails, and is tried again: {self._unannounced}")
         if held:

@@ -6,7 +6,7 @@ Only the command in this machine's tacl.toml is ever run. The store gives data a
 import selectors
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -46,6 +46,13 @@ class Reproduction(Struct, kw_only=True):
     files: dict[str, Verdict]
     # How this run is known to have differed from the original, a sentence each.
     notes: list[str]
+
+
+class _NoCache(Cache):
+    """A single run gains nothing from a cache, whose every file is synced to disk."""
+
+    def keep(self, key: str, path: Path, write: Callable[[Path], None]) -> None:
+        write(path)
 
 
 class _AsPinned(ModelStore):
@@ -103,7 +110,7 @@ def reproduce(config: Config, name: str, number: int, *, anyway: bool = False, o
         folder = trainer.LegFolder(Path(scratch, "leg"))
         folder.make()
         try:
-            data = fetch_data(store, version.update, model, folder.root / "inputs", Cache(Path(scratch, "cache")))
+            data = fetch_data(store, version.update, model, folder.root / "inputs", _NoCache(Path(scratch)))
             base = _fetch_base(store, folder.root / "base")
             upstream = _fetch_upstream(stores, model, version, folder.root / "upstream")
         except (Outdated, FileNotFoundError) as error:

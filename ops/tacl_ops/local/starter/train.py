@@ -52,6 +52,9 @@ for inputs, _ in examples:
     for name, value in inputs.items():
         squares[name] = squares.get(name, 1e-12) + value * value / len(examples)
 
+# With a seed, "tacl reproduce" can make this version again, byte for byte.
+random.seed(os.environ["TACL_UPDATE_ID"])
+
 # A plain `range` would do. With this line, tacl can pause the training and move it to another worker.
 for _ in tacl.epochs(save=save, load=load):
     for inputs, target in random.sample(examples, len(examples)):
