@@ -10,7 +10,7 @@ import pytest
 
 from conftest import RedisServer
 from daemons import Pool
-from operate.conftest import browser, page, tacl  # noqa: F401
+from operate.conftest import tacl  # noqa: F401
 from support import eventually
 from tacl import config
 from tacl.actions import tokens

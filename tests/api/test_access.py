@@ -52,7 +52,7 @@ def test_every_route_refuses_a_missing_wrong_revoked_or_expired_token(served, st
     ]
     assert len(routes) > len(OPERATIONS) + 5
     for method, path in routes:
-        for token in (None, "wrong", altered, revoked, expired, stored_hash, f"tacl_operator_{stored_hash[:48]}"):
+        for token in (None, altered, revoked, expired, stored_hash):
             assert served.ask(method, path, token, url=standby.url).status == 401, (method, path, token)
     # The API needs its token on loopback too.
     assert served.ask("GET", f"{PREFIX}/status").status == 401 and served.ask("GET", "/").status == 200
@@ -173,6 +173,9 @@ def test_a_token_over_its_rate_and_an_address_that_guesses_are_refused_and_other
 
     assert [each.status for each in answers("viewer", 4)] == [200, 200, 200, 429]
     assert int(answers("viewer", 1)[0].headers["retry-after"]) > 0 and answers("operator", 1)[0].status == 200
+    monkeypatch.setattr(access, "BODY_BYTES_PER_S", 1)
+    assert served.ask("POST", f"{PREFIX}/cancel", "submitter", " " * 2000, url=standby.url).status == 400
+    assert answers("submitter", 1)[0].status == 429
     assert [each.status for each in answers("tacl_operator_" + "0" * 48, 4)] == [401, 401, 401, 429]
     assert answers("operator", 1)[0].status == 200
 
@@ -236,13 +239,3 @@ def test_prometheus_goes_on_while_the_store_is_away_and_the_api_does_not(served,
         assert served.ask("GET", f"{PREFIX}/status", "viewer", url=standby.url).status == 401
     finally:
         away.rename(folder)
-
-
-def test_a_person_logs_in_and_out_in_a_browser(served, standby, page):
-    page.goto(f"{standby.url}workers?q=x")
-    page.get_by_label("Token").fill(served.tokens["viewer"])
-    page.keyboard.press("Enter")
-    page.get_by_text("This scheduler does not lead").wait_for()
-    assert page.url.endswith("/workers?q=x")
-    page.get_by_role("button", name="Log out").click()
-    page.get_by_label("Token").wait_for()

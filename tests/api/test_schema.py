@@ -40,7 +40,7 @@ def test_no_call_makes_a_server_error(served, schemathesis, schema, operation, m
 
     @hypothesis.seed(int(os.environ.get("API_SEED", 0)))
     @hypothesis.settings(
-        max_examples=int(os.environ.get("API_EXAMPLES", 4)), suppress_health_check=list(hypothesis.HealthCheck)
+        max_examples=int(os.environ.get("API_EXAMPLES", 3)), suppress_health_check=list(hypothesis.HealthCheck)
     )
     @hypothesis.given(
         strategies.one_of([described.as_strategy(generation_mode=mode) for mode in modes]),

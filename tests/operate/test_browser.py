@@ -1,6 +1,7 @@
 """The status page in a real browser. With SCREENSHOTS set to a folder, the tests leave pictures there."""
 
 import re
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from daemons import Pool
 from operate.told import Told
 from support import eventually
 from tacl import config
+from tacl.actions import tokens
 from tacl.config.data import SourceConfig
 from tacl.core.domain import Hardware, Reading, WorkerInfo
 from tacl.core.events import Cancelled, Drained, Paused, Ticked, WorkerJoined
@@ -16,6 +18,8 @@ from tacl.sources.files.reader import FileReader, FileState
 from tacl.sources.files.tree import Tree
 from tacl.views.data import Amount, DataView
 from tacl_daemon.scheduler import live_versions
+from tacl_daemon.web import Site
+from tacl_daemon.web.backend import Backend
 from tacl_workers import simulated
 
 NASTY = "</title></svg><img src=x onerror=document.title=1>\"'&"
@@ -281,3 +285,23 @@ def test_a_phone_has_state_trouble_and_bound_beside_each_name(site, page, width,
     }.items():
         for text in texts:
             assert row(page, name).get_by_text(text).first.is_visible()
+
+
+def test_a_person_logs_in_and_out_and_a_revoked_token_ends_the_login(page, tmp_path):
+    def log_in():
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        page.get_by_text("tacl is starting").wait_for()
+
+    (tmp_path / "tacl.toml").write_text("")
+    settings = config.load(tmp_path / "tacl.toml")
+    token = tokens.create(settings, "ada", "viewer", None, None, "tests")
+    with closing(Site(hosts=("tacl.example.org",), backend=Backend(lambda: settings, bus=None))) as site:
+        site.open("127.0.0.1:0")
+        page.goto(f"{site.url}workers?q=x")
+        log_in()
+        assert page.url.endswith("/workers?q=x")
+        page.get_by_role("button", name="Log out").click()
+        log_in()
+        tokens.revoke(settings, "ada")
+        page.get_by_text("Your login has ended").wait_for()

@@ -18,7 +18,7 @@ from tacl.errors import TaclError
 TRUSTED_S = 1.0
 STORE_PATIENCE_S = 3.0
 LOGIN_S = 7 * 86_400
-CALLS_PER_S, WRONG_TOKENS_PER_S = 100, 5
+CALLS_PER_S, BODY_BYTES_PER_S, WRONG_TOKENS_PER_S = 100, 1_000_000, 5
 # So many seconds' worth of calls may come at once.
 BURST_S = 5.0
 # The share of a core that one token's calls may take from the scheduler's process.
@@ -55,8 +55,9 @@ class Access:
         self._known: dict[str, tuple[float, StoredToken]] = {}
         self._threads = CapacityLimiter(2)
         self._guesses = RateLimit("too many wrong tokens have come from this address")
-        self.calls = RateLimit(
-            f"this token is over its limit of {CALLS_PER_S} calls a second, or of {CPU_SHARE:.0%} of a core"
+        self._calls = RateLimit(
+            f"this token is over its limit of {CALLS_PER_S} calls or {BODY_BYTES_PER_S:,} bytes a second, "
+            f"or of {CPU_SHARE:.0%} of a core"
         )
 
     async def check_token(self, secret: str, address: str, *, even_without_store: bool = False) -> StoredToken:
@@ -75,8 +76,12 @@ class Access:
 
     def admit(self, token: Token) -> None:
         """Count a call against the token's rate."""
-        self.calls.check(token.name)
-        self.calls.charge(token.name, 1 / CALLS_PER_S)
+        self._calls.check(token.name)
+        self._calls.charge(token.name, 1 / CALLS_PER_S)
+
+    def charge(self, name: str, *, body_bytes: int = 0, cpu_s: float = 0.0) -> None:
+        """Count what a call has sent, or the processor time that it has taken, against its token's rate."""
+        self._calls.charge(name, body_bytes / BODY_BYTES_PER_S + cpu_s / CPU_SHARE)
 
     async def _check(
         self, name: str | None, matches: Callable[[StoredToken], bool], address: str, even_without_store: bool

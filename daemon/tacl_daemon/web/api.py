@@ -27,7 +27,7 @@ from tacl.actions.tokens import Token
 from tacl.config import NAME
 from tacl.errors import Denied, NotFound, TaclError, Unreachable
 from tacl_daemon.web import openapi
-from tacl_daemon.web.access import CPU_SHARE, Access, bearer_token
+from tacl_daemon.web.access import Access, bearer_token
 from tacl_daemon.web.backend import Backend, CallContext
 from tacl_daemon.web.replies import AnyRequest, address_of, read_body, reply
 
@@ -68,7 +68,9 @@ class Api:
             context = CallContext(self._backend, Caller(token.name, token.team))
             try:
                 _authorize(operation, token, context, request.path_params.get("model"))
-                arguments = parse(request, await read_body(request))
+                body = await read_body(request)
+                self._access.charge(token.name, body_bytes=len(body))
+                arguments = parse(request, body)
                 kind = MSGPACK if request.headers.get("accept") == MSGPACK else JSON
                 return reply(await self._call(operation, context, arguments, request, kind), kind)
             except (TaclError, OSError) as error:
@@ -108,7 +110,7 @@ class Api:
                 try:
                     result = await to_thread.run_sync(step.run, limiter=threads)
                 finally:
-                    self._access.calls.charge(context.by, step.cpu_s / CPU_SHARE)
+                    self._access.charge(context.by, cpu_s=step.cpu_s)
                 if isinstance(result, bytes):
                     return result
                 await self._sleep(max(result, self._waits / WAIT_STEPS_PER_S if is_wait else 0), request)
