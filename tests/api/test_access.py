@@ -14,7 +14,7 @@ from tacl import Client
 from tacl.actions import tokens
 from tacl.actions.operations import OPERATIONS, PREFIX, ROLES
 from tacl.bus import Bus
-from tacl_daemon.web import Site, access, api, replies
+from tacl_daemon.web import Site, access, api, replies, server
 from tacl_daemon.web.app import application
 from tacl_daemon.web.backend import Backend
 
@@ -23,8 +23,9 @@ PUBLIC = {"/healthz", "/readyz", "/logout", "/page.css", "/page.js", "/icon.svg"
 
 
 @pytest.fixture
-def standby(served):
+def standby(served, monkeypatch):
     """A scheduler's address with no scheduler behind it, reached by a name, and with limits of its own."""
+    monkeypatch.setattr(server, "STOP_S", 60)
     with closing(Site(hosts=("tacl.example.org",), backend=Backend(lambda: served.config, Bus(served.url)))) as site:
         site.role = "standby"
         site.open("127.0.0.1:0")
