@@ -68,6 +68,7 @@ class Promises:
     def could_not_start(self, leg, error):
         """What a leg needs is in the store, unless that is away, or the leg or its parent is no longer wanted."""
         excused = self.lost_data or any(word in error for word in ("no answer", "out of reach", "base", "outputs"))
+        excused &= not any(f'of "{name}" is damaged' in error for name in self._world.config.models[leg.model].after)
         require(excused or leg.attempt not in self._standing, "a crash costs little", f"{leg} cannot start: {error}")
 
     def on_redis_write(self, process, key, value):
@@ -142,6 +143,8 @@ class Promises:
         candidates = self._world.candidates
         for folder in candidates.kept_folders(model) if key.startswith(("records/", "outputs/")) else ():
             require(self._read(model, folder), "versions are whole", f"the candidate in {folder} after {url}")
+        if key.startswith("outputs/"):
+            self._world.chains.on_output_changed(self._read)
         if key == "current":
             folders = {
                 own.folder for own, _ in self.versions[model].values() if candidates.was_live(model, own.version)
@@ -155,6 +158,7 @@ class Promises:
         self._world.candidates.on_record(process, model, record)
         if record.standing.live:
             self.live[model] = record.standing.live
+        self._world.chains.on_record(model, record)
 
     def _on_version(self, model, version):
         learnt = self._read(model, version.folder)
@@ -203,4 +207,4 @@ class Promises:
                 return f"current of {model} is not version {version.version}"
             if left := world.candidates.unfinished(model, self.versions[model]):
                 return left
-        return None
+        return world.chains.unfinished()

@@ -9,6 +9,8 @@ from tacl.machine import reports, requests
 from tacl.store.files import Bucket
 from tacl.store.history import History
 from tacl.store.ledger import Ledger
+from tacl_daemon.releases import chains
+from tacl_daemon.watcher.upstream import UpstreamWatch
 
 _put, _count_energy = Bucket.put, reports._count_energy
 
@@ -41,4 +43,7 @@ SAFEGUARDS = {
     "published-requests": lambda: patch.object(Ledger, "version_with", lambda *_: None),
     "learnt-data": lambda: patch.object(Ledger, "taken", lambda *_, **__: []),
     "counted-joules": lambda: patch.object(reports, "_count_energy", _count_again),
+    # Chains.
+    "upstream-changes": lambda: patch.object(UpstreamWatch, "cause", lambda *_: ""),
+    "spared-versions": lambda: patch.object(chains, "needed_downstream", lambda *_: set()),
 }

@@ -20,7 +20,7 @@ from tacl.system import remote
 from tacl_daemon import scheduler, watcher
 from tacl_daemon.releases import upkeep
 from tacl_daemon.scheduler import leadership, live_config, planning
-from tacl_daemon.watcher import model, offers
+from tacl_daemon.watcher import model, offers, upstream
 from tacl_workers import link, worker
 from tacl_workers.sharing import load, probe
 
@@ -29,6 +29,7 @@ PACES = [
     (leadership, {"PERIODIC_S": 1.5, "SNAPSHOT_ENTRIES": 40, "SNAPSHOT_RETRY_S": 5.0, "TEND_S": 6.0}),
     (upkeep, {"LEFTOVER_S": 5.0}),
     (offers, {"FIRST_PAUSE_S": 2.0, "LONGEST_PAUSE_S": 8.0}),
+    (upstream, {"FIRST_PAUSE_S": 2.0, "LONGEST_PAUSE_S": 8.0}),
     (model, {"IDLE_S": 2.0, "REMOTE_S": 3.0}),
     (scheduler, {"RETRY_S": 1.5}),
     (live_config, {"RELOAD_S": 1.5}),

@@ -27,6 +27,7 @@ def test_the_promises_hold(first):
             "upgrades",
             "packed",
             "pools",
+            "versions with an upstream",
             "promotions by a person",
             "promotions by a canary",
         )
@@ -34,7 +35,9 @@ def test_the_promises_hold(first):
 
 
 def test_a_seed_replays_the_same_run():
-    first, second = (re.sub(r"/\S*tmp\w+|[\d.]+ s of one core", "", simulate("--seed", 19).stdout) for _ in range(2))
+    # A provenance file is named after its content, which has the run's temporary folder in it.
+    varying = r"/\S*tmp\w+|provenance/\w+|[\d.]+ s of one core"
+    first, second = (re.sub(varying, "", simulate("--seed", 19).stdout) for _ in range(2))
     assert first == second and "FAULT" in first and "Version(" in first
 
 

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from faults import stdlib
+from faults import chains, stdlib
 from faults.kernel import kernel
 from tacl.bus import Bus
 from tacl.bus.messages import new_id
@@ -109,6 +109,8 @@ class LegRun(legs.LegRun):
             base, resume = self._transfers.run("fetch the inputs", self._fetch)
             known = _read(base)["rows"] if base and self._model.train_on == "new" else []
             model = _read(resume) if resume else {"epochs": [], "rows": known + self._rows()}
+            given = chains.given_upstream(self._upstream_env, _read)
+            chains.require(model.setdefault("upstream", given) == given, f"{leg} resumes with {given}")
         except TaclError as error:
             world.promises.could_not_start(leg, str(error))
             raise
@@ -199,9 +201,8 @@ def _read(folder):
 def serve(world, name, hardware, neighbours, stop, identity=None):
     """What the agent does, for one worker and no devices."""
     config, room = world.config, {"neighbours": neighbours, "most_legs": kernel.random.choice([1, 2, 32, 32])}
-    worker = LocalWorker(
-        Slot(name, hardware, world), None, Store(config.store), world.folder, config.models.get, **room
-    )
+    scratch = world.folder / "legs"  # The data cache lies beside it, and must go with the world.
+    worker = LocalWorker(Slot(name, hardware, world), None, Store(config.store), scratch, config.models.get, **room)
     rental = identity.rental if identity else ""
     worker.link = Link(
         Bus.of(config),

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-from faults import stdlib, trainer
+from faults import chains, stdlib, trainer
 from faults.candidates import GATES, Candidates
 from faults.cluster import Cluster
 from faults.kernel import START_S, Process, kernel
@@ -52,7 +52,7 @@ settle = 0
 poll = "3s"
 checkpoint_every = "1s"
 retries = {{retries}}
-keep = 3
+keep = {{keep}}
 gate = {{{{ metric = "score", at_least = 1{{gate}} }}}}
 {{epochs}}
 """
@@ -87,6 +87,7 @@ class World:
         self.faults, self.mishap_rate, self.epoch_s = Counter(), 0.0, draw.choice([0.2, 1.0, 3.0])
         self.planner = Planner if seed % REAL_PLANNER_EVERY == REAL_PLANNER_EVERY - 1 else RandomPlanner
         self.promises, self.candidates = Promises(self), Candidates(self)
+        self.chains = chains.ChainPromises(self, self.promises)
         self.redis = Redis(self.note, self.promises.on_redis_write)
         self.s3 = S3(self.note, self.promises.on_store_change)
         text = _HEAD.format(folder=folder)
@@ -98,9 +99,12 @@ class World:
             train_on, epochs = draw.choice(["new", "new", "all"]), draw.choice(["", "epochs = 3", "epochs = 6"])
             terms = {"within": draw.choice(['within = "20s"', 'within = "20s"', 'within = "5m"', ""])}
             terms["gate"] = draw.choice(GATES)
+            terms["keep"] = chains.keep(seed)
             terms["workers"] = 2 if gangs and (name == "a" or draw.random() < 0.3) else 1
             epochs = "epochs = 6" if shares and draw.random() < 0.7 else epochs
             text += _MODEL.format(name=name, train_on=train_on, retries=draw.randint(0, 2), epochs=epochs, **terms)
+            text += chains.model_keys(seed, name)
+        text += chains.team_tables(seed, workers=1 + gangs) if self.planner is Planner else ""
         rents = self.planner is Planner and seed // REAL_PLANNER_EVERY % POOL_EVERY == 0
         self.cluster = Cluster(self) if rents else None
         (folder / "tacl.toml").write_text(text + (self.cluster.table if rents else ""))
@@ -153,6 +157,10 @@ class World:
         deeds += [self._write] * (6 if self.kind == "packing" else 0)
         people = [stdlib.Thread(deed, (self._any_model(),), after_s=draw.random() * STORM_S) for deed in deeds]
         people += [stdlib.Thread(self._know, (name,)) for name in self.config.models if self.kind == "packing"]
+        # Every upstream gets data, or the models after it would rightly wait for ever.
+        upstreams = sorted({name for model in self.config.models.values() for name in model.after})
+        people += [stdlib.Thread(self._write, (name,), after_s=draw.random() * STORM_S / 2) for name in upstreams * 2]
+        people += [stdlib.Thread(self._replace_and_roll_back, (name,)) for name in upstreams[:1]]
         people += self.candidates.people(STORM_S)
         for person in people:
             person.start()
@@ -238,6 +246,16 @@ class World:
             Store(self.config.store).model(model).roll_back(kernel.random.choice([None, None, 1, 2, 3]))
             self.note("rollback")
             Bus.of(self.config).append(message(RolledBack(model)))
+
+    def _replace_and_roll_back(self, model):
+        """An upstream gets further versions, and then goes back while the models after it may be training."""
+        for _ in range(kernel.random.choice([0, 2, 4])):
+            before, give_up_s = self.promises.live.get(model), kernel.now_s + STORM_S / 2
+            self._write(model)
+            while self.promises.live.get(model) == before and kernel.now_s < give_up_s:
+                kernel.sleep(1.0)
+        kernel.sleep(8 * kernel.random.random())
+        self._roll_back(model)
 
     def _release(self, model, ledgers=None):
         ledgers = {} if ledgers is None else ledgers
