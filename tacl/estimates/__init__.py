@@ -1,1 +1,1 @@
-"""Profiles, how they are learnt, and the ways to run an update that follow from them."""
+"""Estimates of an update's time, power and memory: the learnt profiles, and the modes that follow from them."""

@@ -1,25 +1,25 @@
-"""The ways to run an update, as plain values."""
+"""A mode is one way to run an update: a class of workers and a power limit, with the time and power that it takes."""
 
 from math import inf
 from typing import NamedTuple
 
 
 class Needs(NamedTuple):
-    """What a leg takes of its worker. Only one that `packs` may run at full speed beside others."""
+    """What a leg takes of its worker. Only a leg that `packs` may run at full speed beside others."""
 
     packs: bool = False
     load: float = 1.0
-    # None is not known. `sample_gb` is what one more sample adds.
+    # None if the memory is not known. `sample_gb` is what one more sample adds.
     memory_gb: float | None = None
     sample_gb: float = 0.0
     cores: float = 0.0
     host_memory_gb: float = 0.0
-    # As a throttled neighbour, its epochs have cost about as little energy as alone.
+    # Its epochs have taken about as little energy as a throttled neighbour as they do alone.
     shares_well: bool = True
 
 
 class Mode(NamedTuple):
-    """One way to run an update, alone. `watts` is one worker's, above idle. `scatter` is its time's relative error."""
+    """One way to run an update alone. `watts` is one worker's, above idle. `scatter` is the time's relative error."""
 
     worker_class: str
     power_limit_w: float | None
@@ -31,9 +31,10 @@ class Mode(NamedTuple):
     # For merging: what one more sample adds to an epoch, and the most samples that fit in memory.
     sample_s: float = 0.0
     max_samples: float = inf
+    # False if the model has no profile for this mode, so that its figures are guesses.
     tried: bool = True
     needs: Needs = Needs()
-    # The time that is lost if the leg must be given up for another way.
+    # The time that is lost if the leg turns out too slow, and must move to another mode.
     risk_s: float = 0.0
 
     def run_s(self, epochs: int, *, resumed: bool) -> float:
@@ -44,5 +45,5 @@ class Mode(NamedTuple):
 
 
 def packed_speed(load: float) -> float:
-    """The speed of each leg, over that alone, on a worker whose packed legs' loads add up to this."""
+    """Each packed leg's speed, as a share of its speed alone, on a worker whose legs' loads add up to `load`."""
     return 1 / max(load, 1.0)

@@ -1,4 +1,4 @@
-"""Where an update can run and what it would take there. These only read the state."""
+"""Where an update can run, and the time, power and memory that it would take there. These only read the state."""
 
 from __future__ import annotations
 
@@ -14,26 +14,26 @@ if TYPE_CHECKING:
     from tacl.machine.state import Attempt, State, Update, WorkerClass
 
 # A leg is given this much more memory than it has been seen to use.
-MEMORY_ROOM = 1.1
-# Packed legs that are this many times slower or faster than predicted have another load than they showed alone.
+MEMORY_HEADROOM = 1.1
+# A model's load is corrected once its packed legs are this many times slower or faster than predicted.
 MISJUDGED_LOAD = 1.25
-# The room, in deviations of the time estimate, that a guaranteed leg keeps before its bound while it has neighbours.
+# A guaranteed leg with neighbours keeps this many standard deviations of its time estimate before its bound.
 NEIGHBOUR_SIGMAS = 2.0
 _UNPROVEN = Accuracy()
 
 
 def is_unknown(state: State, update: Update) -> bool:
-    """Nothing says how long it will take, so waiting might miss its bound."""
+    """Whether no profile says how long the update will take, so that any wait might miss its bound."""
     return not any(mode.tried for mode in modes(state, update))
 
 
 def is_movable(state: State, update: Update) -> bool:
-    """It can stop at an epoch boundary and go on elsewhere."""
+    """Whether the update can stop at an epoch boundary and go on elsewhere."""
     return update.hooked and state.models[update.model].movable and update.workers == 1
 
 
 def kept_epochs(update: Update) -> int:
-    """Those that the plan can count on. A borrowed leg may lose all since its last checkpoint."""
+    """The finished epochs that the plan can count on. A borrowed leg may lose all since its last checkpoint."""
     if update.attempt and update.attempt.borrowed:
         return update.checkpoint.epoch if update.checkpoint else 0
     return update.epochs_done
@@ -44,7 +44,7 @@ def profile_of(state: State, name: str, hardware: str, power_limit_w: float | No
 
 
 def pace(state: State, update: Update, timing: Timing | None) -> float | None:
-    """The time of these epochs of the update over its profile's."""
+    """The update's measured epoch time divided by its profile's, or None if either is missing."""
     profile = timing and profile_of(state, update.profile, timing.hardware, timing.power_limit_w)
     if timing and profile and (predicted_s := profile.epoch_s.at(update.samples)) > 1e-12:
         return max(timing.epoch_s / predicted_s, 1e-6)
@@ -52,7 +52,7 @@ def pace(state: State, update: Update, timing: Timing | None) -> float | None:
 
 
 def mismatch(state: State, update: Update, workers: WorkerClass) -> str | None:
-    """Why the class may not run the update, however many workers it has and whatever its profiles say."""
+    """Why the class may not run the update, apart from its size and the profiles. None if it may."""
     policy, hardware = state.models[update.model].policy, workers.hardware
     if state.models[update.model].paused:
         return "may not run a paused model"
@@ -77,7 +77,7 @@ def mismatch(state: State, update: Update, workers: WorkerClass) -> str | None:
 
 
 def shortage(state: State, update: Update, workers: WorkerClass) -> str | None:
-    """Why the class is too small for the update."""
+    """Why the class has too few workers for the update. None if it has enough."""
     most = state.most_workers(workers)
     together = max(workers.sites.values(), default=1) if workers.example.site or len(workers.sites) > 1 else most
     if min(most, together) >= update.workers:
@@ -86,44 +86,47 @@ def shortage(state: State, update: Update, workers: WorkerClass) -> str | None:
 
 
 def obstacle(state: State, update: Update, workers: WorkerClass) -> str | None:
-    """Why the class may not run the update, whatever its profiles say."""
+    """Why the class cannot run the update now, apart from the profiles. None if it can."""
     if (why := mismatch(state, update, workers)) or update.workers == 1:
         return why
     pool = state.pools.get(workers.pool or "")
     if pool and state.now_s < pool.retry_s and pool.rented < update.workers:
-        return pool.trouble or "may start no worker just now"  # So a gang gives back those that it has.
+        return pool.trouble or "may start no worker just now"  # The gang then gives back the workers that it has.
     return shortage(state, update, workers)
 
 
 def needs(
     state: State, update: Update, workers: WorkerClass, power_limit_w: float | None, samples: float | None = None
 ) -> Needs:
-    """What it takes of one of these workers. A trial goes by its model."""
+    """The load, memory and cores that the update takes of one of these workers. A trial uses its model's profile."""
     declared_gb, hardware = state.models[update.model].policy.memory_gb, workers.hardware
     profiles = state.profiles.get(update.model if update.trial else update.profile, {}).get(hardware.name, ())
     samples = update.samples if samples is None else samples
     lines = [each.memory_gb for each in profiles if each.memory_gb.points]
     line = max(lines, key=lambda each: each.at(samples), default=None)
-    memory_gb = max(declared_gb, MEMORY_ROOM * line.at(samples)) if line else declared_gb or None
+    memory_gb = max(declared_gb, MEMORY_HEADROOM * line.at(samples)) if line else declared_gb or None
     own = next((each for each in profiles if each.power_limit_w == power_limit_w), None)
     if own is None:
         return Needs(memory_gb=memory_gb)
-    sociable = update.workers == 1 and not (update.solitary or update.trial)
+    may_share = update.workers == 1 and not (update.solitary or update.trial)
     correction = min(max(1.0, own.packed_pace / MISJUDGED_LOAD), own.packed_pace * MISJUDGED_LOAD)
     load = 1.0 if own.load is None else min(own.load * correction, 1.0)
     return Needs(
-        packs=sociable and own.load is not None and memory_gb is not None,
+        packs=may_share and own.load is not None and memory_gb is not None,
         load=load,
         memory_gb=memory_gb,
-        sample_gb=MEMORY_ROOM * line.per_sample if line else 0.0,
+        sample_gb=MEMORY_HEADROOM * line.per_sample if line else 0.0,
         cores=own.cores,
-        host_memory_gb=MEMORY_ROOM * own.host_memory_gb,
+        host_memory_gb=MEMORY_HEADROOM * own.host_memory_gb,
         shares_well=own.shared_energy <= 1 + TOLERANCE,
     )
 
 
 def modes(state: State, update: Update, samples: float | None = None) -> list[Mode]:
-    """The ways to run the update, or a merged one of `samples`, at the pace that it has shown so far."""
+    """The modes in which the update can run, at the pace that it has shown so far.
+
+    With `samples`, they are for a merged update of that size.
+    """
     samples = update.samples if samples is None else samples
     by_hardware, only_on = state.profiles.get(update.profile, {}), update.requests[0].only_on
     own_pace, tried, untried, too_large = pace(state, update, update.timing), list[Mode](), [], list[Mode]()
@@ -142,25 +145,28 @@ def modes(state: State, update: Update, samples: float | None = None) -> list[Mo
             else:
                 mode = _tried(state, update, workers, profile, samples, own_pace)
                 (tried if samples <= mode.max_samples else too_large).append(mode)
-    # A memory figure is an estimate. It steers towards larger workers, and leaves no single update without a place.
+    # Memory figures are estimates, so an unmerged update that seems to fit nowhere gets the largest workers.
     if too_large and not tried and samples == update.samples:
         largest_gb = max(state.classes[mode.worker_class].hardware.memory_gb for mode in too_large)
         largest = (mode for mode in too_large if state.classes[mode.worker_class].hardware.memory_gb == largest_gb)
         tried = [mode._replace(max_samples=samples) for mode in largest]
     if tried:
         movable = is_movable(state, update)
-        found = tried + [guesses.untried(state, update, *way, tried, movable=movable) for way in untried]
+        found = tried + [guesses.untried(state, update, *option, tried, movable=movable) for option in untried]
     else:
         found = [
             mode._replace(needs=needs(state, update, state.classes[mode.worker_class], mode.power_limit_w))
-            for mode in guesses.blind(state, update, untried)
+            for mode in guesses.without_profile(state, update, untried)
         ]
     found = [mode for mode in found if _has_time(state, update, mode)]
     return _without_stalled_pools(state, update, found) if state.pools and update.phase == "waiting" else found
 
 
 def _without_stalled_pools(state: State, update: Update, found: list[Mode]) -> list[Mode]:
-    """Nothing says when an overdue start will come. An update with another way waits for it for half of its slack."""
+    """Drop the modes on pools whose starts are overdue, once the update has waited for half of its slack.
+
+    They stay if the update has no other mode.
+    """
     others, needs_s = list[Mode](), NEVER
     for mode in found:
         workers = state.classes[mode.worker_class]
@@ -183,20 +189,20 @@ def mode_on(
 
 
 def lead_s(update: Update, attempt: Attempt, mode: Mode) -> float:
-    """What a running leg takes before its next epoch begins."""
+    """The start-up or handover time that a running leg still needs before its next epoch begins."""
     if update.epochs_done > attempt.leg.first_epoch:
         return 0.0
     return mode.handover_s if attempt.leg.resume else mode.startup_s
 
 
 def neighbours_risk_bound(state: State, update: Update, attempt: Attempt) -> bool:
-    """Being slowed by a neighbour might cost a guaranteed leg a bound that it can still meet."""
-    leg, ways = attempt.leg, modes(state, update)
-    own = next((mode for mode in ways if mode[:2] == (attempt.worker_class, leg.power_limit_w)), None)
+    """Whether being slowed by a neighbour might cost a guaranteed leg a bound that it can still meet."""
+    leg, options = attempt.leg, modes(state, update)
+    own = next((mode for mode in options if mode[:2] == (attempt.worker_class, leg.power_limit_w)), None)
     if not leg.guaranteed or own is None:
         return leg.guaranteed
     here_s = (leg.until_epoch - update.epochs_done) * own.epoch_s
-    later_s = (update.epochs - leg.until_epoch) * min(mode.epoch_s for mode in ways)
+    later_s = (update.epochs - leg.until_epoch) * min(mode.epoch_s for mode in options)
     needs_s = lead_s(update, attempt, own) + here_s + (later_s and later_s + own.handover_s)
     least_s = attempt.progress_s + needs_s / (1 + TOLERANCE)
     most_s = attempt.progress_s + needs_s * (1 + TOLERANCE + NEIGHBOUR_SIGMAS * own.scatter) + state.costs.overhead_s
@@ -206,6 +212,7 @@ def neighbours_risk_bound(state: State, update: Update, attempt: Attempt) -> boo
 def _tried(
     state: State, update: Update, workers: WorkerClass, profile: Profile, samples: float, own_pace: float | None
 ) -> Mode:
+    """The mode that follows from a profile."""
     accuracy, timing = state.accuracy.get(update.profile, _UNPROVEN), update.timing
     own_needs = needs(state, update, workers, profile.power_limit_w, samples)
     if own_pace is None or timing is None:

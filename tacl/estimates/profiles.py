@@ -1,17 +1,17 @@
-"""How long, how hungry and how large a model's training is on some hardware, learnt from the legs that ran there."""
+"""A profile is the time, power and memory of a model's training on some hardware, learnt from its legs there."""
 
 from math import inf, sqrt
 
 from msgspec import Struct, field
 
-# Each leg counts this much less with every later one, so that a profile follows change within a few updates.
-MEMORY = 0.7
-# The relative errors assumed until they have been measured: of a profile, and of a pace that an update has shown.
+# A leg's weight is multiplied by this with every later leg, so that a profile follows change within a few updates.
+DECAY = 0.7
+# The relative errors assumed until they are measured: of a profile, and of the pace that an update has shown.
 FIRST_SCATTER, FIRST_DRIFT = 0.25, 0.1
 
 
 class LinearFit(Struct):
-    """A quantity that is so much per sample, plus a fixed amount. Neither part is ever negative."""
+    """A quantity that is a fixed amount plus an amount per sample. Neither part is ever negative."""
 
     per_sample: float = 0.0
     fixed: float = 0.0
@@ -25,20 +25,21 @@ class LinearFit(Struct):
         self.points = [(samples, value * factor) for samples, value in self.points]
 
     def most_samples(self, limit: float) -> float:
-        """How many samples keep it within the limit, give or take rounding. Negative if none do."""
+        """The most samples that keep the quantity within the limit. Negative if even none would exceed it."""
         if not self.per_sample:
             return inf if self.fixed <= limit else -1.0
         return (limit * (1 + 1e-12) - self.fixed) / self.per_sample
 
     def learn(self, samples: float, value: float, *, fixed_share: float) -> None:
-        """Fit the recent points. While they all have about one size, the line keeps its shape.
+        """Add a measurement, and fit the recent ones.
 
-        A first point has `fixed_share` of its value taken as fixed.
+        While they all have about one size, the fixed part keeps its share of the total. For a first measurement, that
+        is `fixed_share`.
         """
         if not self.points and self.at(samples) > 0:
             self.points = [(samples, self.at(samples))]
         self.points = [*self.points[-11:], (samples, value)]
-        weighted = [(MEMORY**age, x, y) for age, (x, y) in enumerate(reversed(self.points))]
+        weighted = [(DECAY**age, x, y) for age, (x, y) in enumerate(reversed(self.points))]
         total = sum(w for w, _, _ in weighted)
         mean_x = sum(w * x for w, x, _ in weighted) / total
         mean_y = sum(w * y for w, _, y in weighted) / total
@@ -67,22 +68,22 @@ class Profile(Struct):
     # The time of a first leg, and of a later one on another worker, that is not spent in epochs.
     startup_s: float = 0.0
     handover_s: float | None = None
-    # How often it was learnt from. With 0, it rests on the first epochs of a leg that has not ended.
+    # The number of legs that it was learnt from. With 0, it rests on the first epochs of a leg that has not ended.
     legs: int = 0
-    # An update has run both here and in another way, so the ratio between them was measured on the same data.
+    # One update has run with this profile and another, so their ratio was measured on the same data.
     linked: bool = False
-    # The share of its worker that it keeps busy. None: not known, so it is packed with nothing.
+    # The share of its worker that a leg keeps busy. While that is not known, the model's legs are not packed.
     load: float | None = None
     cores: float = 0.0
     host_memory_gb: float = 0.0
-    # The time of its recent packed legs, over what this profile and their company's loads predicted.
+    # The time of recent packed legs, divided by what this profile and the loads on their workers predicted.
     packed_pace: float = 1.0
-    # An epoch's energy as a throttled neighbour, over that alone. It fades with each leg alone.
+    # An epoch's energy as a throttled neighbour, divided by its energy alone. Each leg alone moves it towards 1.
     shared_energy: float = 1.0
 
 
 class Timing(Struct):
-    """An update's epochs on one kind of hardware at one power limit, less the time that packed company cost."""
+    """An update's epoch times on one kind of hardware at one power limit, less the time lost to packing."""
 
     hardware: str
     power_limit_w: float | None
@@ -107,7 +108,7 @@ class Timing(Struct):
 class Scatter(Struct):
     """How far predictions have been off: the running mean of the squared relative error."""
 
-    # The error that is assumed at first. A few lucky predictions prove little, so it fades only as they add up.
+    # The error that is assumed at first. A few lucky predictions prove little, so it shrinks only as they add up.
     assumed: float
     mean_square: float = 0.0
     count: int = 0
@@ -138,4 +139,5 @@ def find(
 
 
 def moving_average(average: float | None, value: float) -> float:
-    return value if average is None else MEMORY * average + (1 - MEMORY) * value
+    """The average after one more value. With no average yet, it is the value."""
+    return value if average is None else DECAY * average + (1 - DECAY) * value

@@ -1,1 +1,1 @@
-"""When retraining pays: the policy of the automatic trigger, and the budget that it spends. All of it is pure."""
+"""The automatic trigger: its policy for when retraining pays, and the account of its budget. All of it is pure."""

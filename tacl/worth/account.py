@@ -1,6 +1,7 @@
-"""What a budget has spent and promised. Automatic work is sent only once its cost is reserved here.
+"""What a budget has spent and reserved. The automatic trigger sends a request only once its cost is reserved here.
 
-Amounts are in the budget's unit. All other work is called fixed: it is charged too, but never refused.
+Amounts are in the budget's unit. Work that the automatic trigger did not ask for is called fixed: it is charged too,
+but never refused.
 """
 
 from collections.abc import Collection, Iterable
@@ -20,7 +21,7 @@ class BudgetReservation(Value, frozen=True):
 
 
 class BudgetAccount(Value, frozen=True):
-    # The budget's kind and period. When they change, the period is added up again.
+    # The budget's kind and period. When they change, the period's spending is added up again.
     terms: str = ""
     start_s: float = 0.0
     end_s: float = 0.0
@@ -28,11 +29,11 @@ class BudgetAccount(Value, frozen=True):
     fixed: float = 0.0
     # What fixed work took in the period before, if that is known.
     fixed_before: float | None = None
-    # In a budget of money: the rent of the last update on rented workers, for each of its joules.
+    # For a budget of money: the rent per joule of the last update on rented workers.
     rent_per_j: float = 0.0
-    # By request.
+    # By request id.
     reserved: dict[str, BudgetReservation] = {}
-    # Legs that ended before this time are charged, and so are these attempts, which ended at it.
+    # The legs that ended before `until_s` have been charged. So have `last_attempts`, which ended exactly then.
     until_s: float = 0.0
     last_attempts: tuple[str, ...] = ()
 
@@ -42,7 +43,7 @@ class BudgetAccount(Value, frozen=True):
 
 
 class Charge(NamedTuple):
-    """A leg that has ended. One that `is_cut_short` may have taken more than its worker could report."""
+    """The cost of a leg that has ended. One that `is_cut_short` may have used more than its worker could report."""
 
     attempt: str
     request: str
@@ -52,7 +53,10 @@ class Charge(NamedTuple):
 
 
 def in_period(account: BudgetAccount, terms: str, start_s: float, end_s: float) -> BudgetAccount:
-    """A clock that is behind does not open an old period again. Reservations count in the period in which they end."""
+    """The account for this period, with the spending reset if the period is new.
+
+    A clock that is behind does not reopen an old period. A reservation counts in the period in which its work ends.
+    """
     if terms != account.terms:
         return BudgetAccount(terms, start_s, end_s, until_s=start_s)
     if start_s <= account.start_s:
@@ -71,20 +75,22 @@ def expected_fixed(account: BudgetAccount, now_s: float) -> float:
 
 
 def unspent(account: BudgetAccount, limit: float, now_s: float) -> float:
-    """What is left for automatic work, that under way included."""
+    """What is left for automatic work, including what is reserved."""
     return limit * (1 - HELD_BACK) - account.spent - expected_fixed(account, now_s)
 
 
 def available(account: BudgetAccount, limit: float, now_s: float) -> float:
+    """What is left for automatic work and not reserved."""
     return unspent(account, limit, now_s) - sum(each.amount for each in account.reserved.values())
 
 
 def reserve(
     account: BudgetAccount, request: str, least: float, most: float, limit: float, now_s: float
 ) -> BudgetAccount:
-    """As much as can be had between the two, or else nothing.
+    """Reserve as much as is available up to `most`, or nothing if that is under `least`.
 
-    A request that has a reservation already is being sent again, so what it took the first time is not known.
+    A request that already has a reservation is being sent again. Its first cost is unknown, so that reservation is
+    charged in full.
     """
     account = settle(account, (), account.until_s, ended=(), lost=[request])
     if (amount := min(most, available(account, limit, now_s))) < least:
@@ -95,9 +101,10 @@ def reserve(
 def settle(
     account: BudgetAccount, charges: Iterable[Charge], until_s: float, *, ended: Collection[str], lost: Collection[str]
 ) -> BudgetAccount:
-    """Charge what is new in a history that reaches `until_s`, and holds all legs of the reservations that have ended.
+    """Charge the legs that are not charged yet, and close the reservations of `ended` and `lost` requests.
 
-    Where the cost of a request is not known, as for one that Redis has `lost`, its whole reservation is charged.
+    `charges` must reach until `until_s`, and hold all legs of the ended requests. A request whose cost is unknown, such
+    as one that Redis has lost, is charged its whole reservation.
     """
     closed = {request: 0.0 for request in account.reserved if request in ended or request in lost}
     doubted, fixed, last = set(lost), account.fixed, set(account.last_attempts if until_s <= account.until_s else ())

@@ -1,4 +1,4 @@
-"""What is kept of one model's scores and updates, in its part of the store."""
+"""The automatic trigger's record of one model's scores and updates, as it is kept in the model's store."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ KEPT_SCORES, KEPT_CHANGES = 500, 200
 
 
 class VersionScore(Struct, frozen=True, array_like=True):
-    """Of a version while it was live, on data that it had not learnt."""
+    """A live version's score on data that it had not learnt."""
 
     at_s: float
     version: int
@@ -19,7 +19,7 @@ class VersionScore(Struct, frozen=True, array_like=True):
 
 
 class VersionChange(Struct):
-    """A version went live. `gains` are those on its predecessor, each on the same later data."""
+    """A version went live. Each of `gains` compares it with its predecessor on the same later data."""
 
     at_s: float
     version: int
@@ -28,7 +28,7 @@ class VersionChange(Struct):
 
 
 class SentRequest(Struct, frozen=True):
-    """A request that was sent. For scoring, `listing` names the data that is scored once it has ended."""
+    """A request that was sent. For scoring, `listing` names the data that counts as scored once it has ended."""
 
     request: str
     at_s: float
@@ -37,18 +37,18 @@ class SentRequest(Struct, frozen=True):
 
 
 class ScoreJournal(Struct):
-    # The last of the model's records that it has taken in.
+    # The number of the model's last store record that has been read into this journal.
     record: int = 0
     belief: Belief | None = None
-    # The energy of the last update, and of the last scoring. None is not known.
+    # The energy of the last update and of the last scoring, or None if it is not known.
     update_j: float | None = None
     scoring_j: float | None = None
     update: SentRequest | None = None
     scoring: SentRequest | None = None
-    # The listing of the unlearnt data that has been scored, and the position of the last report that has counted.
+    # The listing of the unlearnt data that has been scored, and the position of the last score report read.
     scored: str = ""
     reports_at: str = "0"
-    # Scores compare only while the model's `score` stays the same.
+    # The model's `score` setting. Scores are comparable only while it stays the same.
     scored_by: str = ""
     scores: list[VersionScore] = []
     changes: list[VersionChange] = []

@@ -1,1 +1,1 @@
-"""What tacl, or another policy, would do on a cluster that a folder of tables describes."""
+"""Simulates tacl, or another policy, on a cluster and requests that a folder of tables describes."""

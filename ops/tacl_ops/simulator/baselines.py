@@ -21,13 +21,13 @@ def thriftiest(pool: Snapshot) -> None:
 
 
 def deferrable(pool: Snapshot) -> None:
-    """Merge a model's requests once their summed, weighted waiting equals the seconds that a run takes with no data."""
+    """Hold and merge a model's requests until their summed, weighted waiting time equals a run's fixed time."""
     for job in pool.ready():
         if not any(pool.free.values()):
             return
         group = [job, *pool.behind(job)]
-        if job.model and (ripe_s := _ripe_s(pool, group)) > pool.now_s:
-            pool.wake_at(ripe_s)
+        if job.model and (start_s := _start_s(pool, group)) > pool.now_s:
+            pool.wake_at(start_s)
             continue
         while not (modes := pool.modes(job, sum(each.samples for each in group))):
             group.pop()  # Together they would fit no worker's memory.
@@ -35,7 +35,7 @@ def deferrable(pool: Snapshot) -> None:
             pool.start(job, _any_worker(pool, modes), merge=len(group) - 1)
 
 
-def _ripe_s(pool: Snapshot, group: list[Job]) -> float:
+def _start_s(pool: Snapshot, group: list[Job]) -> float:
     fixed_s = max(job.epochs for job in group) * fmean(mode.epoch_s for mode in pool.modes(group[0], 0.0))
     weight = sum(job.weight for job in group)
     return (fixed_s + sum(job.weight * job.arrival_s for job in group)) / weight if weight and fixed_s else 0.0

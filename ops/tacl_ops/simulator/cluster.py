@@ -1,4 +1,4 @@
-"""A scenario's workers. They alone know how long an epoch really takes, and the ledger is what they report."""
+"""A scenario's simulated workers. Only they know how long an epoch really takes, and they write the ledger."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ ALONE = Split()
 
 @dataclass(slots=True)
 class _RunningAttempt:
-    """An attempt under way on one worker. Its epochs are counted in `row`, and its speed is as of `since_s`."""
+    """An attempt on one worker. Its epochs are counted in `row`, and it has had its present speed since `since_s`."""
 
     row: LedgerRow
     slowdown: float
@@ -30,7 +30,7 @@ class _RunningAttempt:
     until_epoch: int
     since_s: float
     split: Split = ALONE
-    # Its row as of its last epoch.
+    # The row's end_s, held_s and spared_j after its last whole epoch.
     kept: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
     def catch_up(self, now_s: float) -> None:
@@ -40,13 +40,13 @@ class _RunningAttempt:
 
 
 class Cluster:
-    """Unless `hooked`, its trainers run whole and report no epochs."""
+    """The workers of one run. Unless `hooked`, their trainers run whole and report no epochs."""
 
     def __init__(self, scenario: Scenario, on_report: Callable[[Report, float], None], *, hooked: bool) -> None:
         self.scenario, self._on_report, self._hooked = scenario, on_report, hooked
         self.ledger, self._rules = SimulationLedger(), SPOT_RULES if scenario.availability else RULES
         standing = [each for each in scenario.workers.values() if each.hardware.name not in scenario.pools]
-        self._pool = SimulatedWorkers(standing, self._pace, self._heard, split_of=self._split)
+        self._pool = SimulatedWorkers(standing, self._pace, self._on_reports, split_of=self._split)
         # The workers that have been started and not stopped.
         self._up: dict[str, Uptime] = {}
         self._now_s = 0.0
@@ -54,11 +54,11 @@ class Cluster:
         self._runs: dict[tuple[str, str], _RunningAttempt] = {}
         # The last row of each paused update, by its requests.
         self._paused: dict[str, LedgerRow] = {}
-        # What the workers with a place for a neighbour have yet to report.
+        # The load reports that workers with room for a neighbour have yet to send.
         self._loads: dict[str, Loaded] = {}
 
     def advance(self, limit_s: float) -> float | None:
-        """Pass the next instant at which a worker does anything, and return it; None if none comes by `limit_s`."""
+        """Run the workers' next events, and return their time. Returns None if there are none until `limit_s`."""
         now_s = self._pool.wake_s
         if now_s > limit_s or now_s == NEVER:
             return None
@@ -98,7 +98,7 @@ class Cluster:
         self._pool.add(self.scenario.workers[worker])
 
     def shut_down(self, worker: str, now_s: float) -> None:
-        """A leg that this cuts short ends with its last whole epoch."""
+        """Stop a worker. A leg that this cuts short ends with its last whole epoch."""
         for key in [key for key in self._runs if key[0] == worker]:
             run = self._runs.pop(key)
             if run.row.epochs and run.kept[0]:
@@ -137,7 +137,7 @@ class Cluster:
             self._loads[worker.id] = Loaded(worker.id, (leg.attempt,), utilisation, free_gb)
         return splits
 
-    def _heard(self, worker: str, reports: list[Report], gone: bool) -> None:
+    def _on_reports(self, worker: str, reports: list[Report], gone: bool) -> None:
         now_s = self._now_s
         for report in reports:
             if type(report) is EpochDone:

@@ -16,8 +16,8 @@ from tacl_ops.simulator.cluster import Cluster
 from tacl_ops.simulator.ledger import SimulationLedger
 from tacl_ops.simulator.scenario import Scenario
 
-# At one instant, a policy is asked again at most this often without starting anything.
-FRUITLESS_ROUNDS = 20
+# At one instant, a policy is asked again at most this often while its proposals start nothing.
+MOST_FAILED_ROUNDS = 20
 # With nothing running, a policy may put off its start this often in a row.
 IDLE_WAKES = 20_000
 # Workers that take neighbours report their utilisation this often.
@@ -28,11 +28,11 @@ Step = Callable[[State, Entry], list[Instruction]]
 
 class Policy(Protocol):
     def propose(self, state: State, changed: set[str] | None) -> Sequence[Proposal]:
-        """What to do now. `changed` holds the updates with news since the last call; None means everything."""
+        """What to do now. `changed` holds the updates that changed since the last call. None means all."""
 
     @property
     def wake_s(self) -> float:
-        """When it next wants to be asked, even if there is no news."""
+        """When the policy next wants to be asked, even if nothing changes."""
 
 
 def simulate(
@@ -46,7 +46,7 @@ def simulate(
     """Run until every request is served. The policy sees no request before it arrives.
 
     A policy that only ever starts whole updates needs no epoch reports, and runs much faster with `hooked=False`.
-    A `step` that wraps the machine's `apply` can look on, and set the pace.
+    Pass a `step` that wraps the machine's `apply` to watch the run, or to slow it down.
     """
     return _Simulation(scenario, policy, on_served, hooked, step).run()
 
@@ -60,11 +60,11 @@ class _Simulation:
         self.state = State()
         self.cluster = Cluster(scenario, self._apply, hooked=hooked)
         self._changed: set[str] | None = None
-        self._news = True
+        self._needs_replan = True
         self._entry_ids = map(str, count())
-        # A heap of what the engines will report: workers that have booted, and changes in what can be had.
+        # A heap of the engines' future events: workers that finish booting, and changes in a pool's availability.
         self._order, self._rentals = count(), dict[str, str]()
-        self._outside: list[tuple[float, int, WorkerJoined | PoolLimited]] = [
+        self._engine_events: list[tuple[float, int, WorkerJoined | PoolLimited]] = [
             (row.start_s, next(self._order), PoolLimited(row.worker_class, row.count)) for row in scenario.availability
         ]
 
@@ -75,28 +75,28 @@ class _Simulation:
         arrivals = list(reversed(scenario.requests.values()))
         wake_s, idle_wakes = NEVER, 0
         while arrivals or state.updates:
-            outside_s = min(arrivals[-1].arrival_s if arrivals else NEVER, wake_s)
-            outside_s = min(outside_s, self._outside[0][0]) if self._outside else outside_s
+            next_s = min(arrivals[-1].arrival_s if arrivals else NEVER, wake_s)
+            next_s = min(next_s, self._engine_events[0][0]) if self._engine_events else next_s
             loads_s = (state.now_s // READING_S + 1) * READING_S if cluster.has_loads else NEVER
-            now_s = self._train_until(min(outside_s, loads_s))
+            now_s = self._train_until(min(next_s, loads_s))
             idle_wakes = idle_wakes + 1 if not arrivals and not state.attempts else 0
             if now_s == NEVER or idle_wakes > IDLE_WAKES:
                 raise self._stuck()
-            while self._outside and self._outside[0][0] <= now_s:
-                self._hear_of_engine(heappop(self._outside)[2], now_s)
+            while self._engine_events and self._engine_events[0][0] <= now_s:
+                self._apply_engine_event(heappop(self._engine_events)[2], now_s)
             while arrivals and arrivals[-1].arrival_s <= now_s:
                 self._apply(scenario.requested(arrivals.pop()), now_s)
             if state.now_s < now_s:
                 self._apply(Ticked(), now_s)
             for load in cluster.loads() if now_s == loads_s else ():
                 self._apply(load, now_s)
-            self._ask()
+            self._ask_policy()
             wake_s = self.policy.wake_s if self.policy.wake_s > now_s else NEVER
         for worker in list(state.rentals):
             cluster.shut_down(worker, state.now_s)
         return cluster.ledger
 
-    def _hear_of_engine(self, event: WorkerJoined | PoolLimited, now_s: float) -> None:
+    def _apply_engine_event(self, event: WorkerJoined | PoolLimited, now_s: float) -> None:
         self._apply(event, now_s)
         if isinstance(event, PoolLimited):
             for worker, rental in list(self.state.rentals.items()):
@@ -104,16 +104,16 @@ class _Simulation:
                     self._apply(RentalEnded(worker, rental.id, preempted=True), now_s)
 
     def _train_until(self, limit_s: float) -> float:
-        """Apply the workers' reports up to `limit_s`, or to the first instant with news, and return that time."""
-        self._news = False
+        """Apply the workers' reports until `limit_s` or until one calls for a new plan, and return that time."""
+        self._needs_replan = False
         while (now_s := self.cluster.advance(limit_s)) is not None:
-            if self._news:
+            if self._needs_replan:
                 return now_s
         return limit_s
 
-    def _ask(self) -> None:
-        fruitless = 0
-        while fruitless < FRUITLESS_ROUNDS:
+    def _ask_policy(self) -> None:
+        failed_rounds = 0
+        while failed_rounds < MOST_FAILED_ROUNDS:
             changed, self._changed = self._changed, set()
             running = len(self.state.attempts), len(self.state.rentals)
             proposals = self.policy.propose(self.state, changed)
@@ -121,7 +121,7 @@ class _Simulation:
                 return
             for proposal in proposals:
                 self._apply(proposal, self.state.now_s)
-            fruitless += (len(self.state.attempts), len(self.state.rentals)) == running
+            failed_rounds += (len(self.state.attempts), len(self.state.rentals)) == running
 
     def _apply(self, event: Event, at_s: float) -> None:
         if instructions := self._step(self.state, Entry(next(self._entry_ids), at_s, event)):
@@ -132,7 +132,7 @@ class _Simulation:
         for instruction in instructions:
             match instruction:
                 case Replan(update):
-                    self._news = True
+                    self._needs_replan = True
                     if update is None:
                         self._changed = None
                     elif self._changed is not None:
@@ -146,7 +146,9 @@ class _Simulation:
                     self.cluster.boot(worker, state.now_s)
                     self._rentals[worker] = rental
                     joined = WorkerJoined(replace(self.scenario.workers[worker], session=rental, rental=rental))
-                    heappush(self._outside, (state.now_s + self.scenario.pools[pool].boot_s, next(self._order), joined))
+                    heappush(
+                        self._engine_events, (state.now_s + self.scenario.pools[pool].boot_s, next(self._order), joined)
+                    )
                 case StopWorker(worker, rental):
                     if self._rentals.get(worker) == rental:
                         self.cluster.shut_down(worker, state.now_s)

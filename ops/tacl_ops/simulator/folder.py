@@ -1,4 +1,4 @@
-"""A scenario's folder, read and checked, or written."""
+"""Reads and checks a scenario's folder, or writes one."""
 
 import csv
 from collections.abc import Callable, Hashable, Iterable
@@ -56,11 +56,13 @@ def read_scenario(folder: Path) -> Scenario:
         lambda row: (row.profile, row.worker_class, row.power_limit_w),
         lambda row: _profile_problem(row, classes),
     )
-    ways: dict[str, list[ProfileRow]] = {}
+    rows_by_profile: dict[str, list[ProfileRow]] = {}
     for row in profiles.values():
-        ways.setdefault(row.profile, []).append(row)
+        rows_by_profile.setdefault(row.profile, []).append(row)
     path = file("requests.csv")
-    requests = _keyed(path, RequestRow, "id", lambda row: row.id, lambda row: _request_problem(row, ways, classes))
+    requests = _keyed(
+        path, RequestRow, "id", lambda row: row.id, lambda row: _request_problem(row, rows_by_profile, classes)
+    )
     if len(requests) > MAX_OPEN_REQUESTS:
         raise TaclError(f"{path} is over the limit of {MAX_OPEN_REQUESTS:,} requests")
     requests = dict(sorted(requests.items(), key=lambda item: item[1].arrival_s))
@@ -89,7 +91,7 @@ def write_scenario(scenario: Scenario, folder: Path) -> None:
 
 
 def write_rows(path: Path, kind: type[R], rows: Iterable[R], columns: int | None = None) -> None:
-    """Write all the columns, or so many of the first."""
+    """Write a CSV file with all the rows' columns, or only the first `columns`."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(kind.__struct_encode_fields__[:columns])
@@ -99,6 +101,7 @@ def write_rows(path: Path, kind: type[R], rows: Iterable[R], columns: int | None
 def _keyed(
     path: Path, kind: type[R], what: str, key: Callable[[R], K], problem: Callable[[R], str | None] = lambda row: None
 ) -> dict[K, R]:
+    """A table's rows by `key`, which must be unique. `what` names the key in errors, and `problem` checks a row."""
     table, rows, lines = read_table(path), dict[K, R](), dict[K, int]()
     for line, row in table.records(kind):
         if lines.setdefault(key(row), line) != line:
@@ -122,18 +125,18 @@ def _profile_problem(row: ProfileRow, classes: dict[str, ClassRow]) -> str | Non
 
 
 def _request_problem(
-    request: RequestRow, ways: dict[str, list[ProfileRow]], classes: dict[str, ClassRow]
+    request: RequestRow, rows_by_profile: dict[str, list[ProfileRow]], classes: dict[str, ClassRow]
 ) -> str | None:
     name = f'request "{request.id}"'
-    if request.profile not in ways:
-        return f'{name} names profile "{request.profile}", but profiles.csv has only {", ".join(ways)}'
-    staffed = [row for row in ways[request.profile] if classes[row.worker_class].count]
-    if not staffed:
+    if request.profile not in rows_by_profile:
+        return f'{name} names profile "{request.profile}", but profiles.csv has only {", ".join(rows_by_profile)}'
+    with_workers = [row for row in rows_by_profile[request.profile] if classes[row.worker_class].count]
+    if not with_workers:
         return f'{name} fits no worker: every class that can run "{request.profile}" has a count of 0'
-    if (most := max(classes[row.worker_class].count for row in staffed)) < request.workers:
+    if (most := max(classes[row.worker_class].count for row in with_workers)) < request.workers:
         return f"{name} needs {request.workers} workers, but the largest class that can run it has {most}"
-    staffed = [row for row in staffed if classes[row.worker_class].count >= request.workers]
-    best = min(staffed, key=lambda row: row.needs_gb(request.samples) - classes[row.worker_class].memory_gb)
+    with_workers = [row for row in with_workers if classes[row.worker_class].count >= request.workers]
+    best = min(with_workers, key=lambda row: row.needs_gb(request.samples) - classes[row.worker_class].memory_gb)
     needs_gb, has_gb = best.needs_gb(request.samples), classes[best.worker_class].memory_gb
     if needs_gb > has_gb:
         where = f"it needs {needs_gb:g} GB on {best.worker_class}, which has {has_gb:g}"

@@ -1,4 +1,4 @@
-"""The ledger of a run: which legs ran where, and what they came to."""
+"""The ledger of a simulated run, which says which legs ran where, and the figures that follow from it."""
 
 import math
 from collections.abc import Iterable
@@ -23,11 +23,11 @@ class LedgerRow(Struct):
     start_s: float
     end_s: float
     epochs: int
-    # Only where legs share or gang: the seconds of it that went to its company, its kind at its end, and its rank.
+    # Only for legs that share a worker or form a gang: the seconds lost to sharing, its kind at its end, and its rank.
     held_s: float = 0.0
     guaranteed: bool = True
     rank: int = 0
-    # The joules that it was spared, since its worker drew its awake watts once for all its packed legs.
+    # The joules that packing saved it, since a worker draws its awake watts once for all its legs.
     spared_j: float = 0.0
 
     @property
@@ -52,7 +52,7 @@ class SimulationLedger(list[LedgerRow]):
 
 
 class Figures(Struct, frozen=True):
-    """Energy is above idle, except on workers that are started and stopped.
+    """A run's results. Energy is above idle, except on workers that are started and stopped.
 
     `bill` is `energy_cost` plus `rent`, and `cost` is that plus the weighted penalties.
     """
@@ -75,7 +75,7 @@ class Figures(Struct, frozen=True):
 
 
 def write_ledger(path: Path, ledger: SimulationLedger) -> None:
-    """Write the legs there, and any uptime beside them."""
+    """Write the legs to `path`, and any uptime to uptime.csv beside it."""
     plain = all(row.guaranteed and not (row.held_s or row.rank) for row in ledger)
     write_rows(path, LedgerRow, sorted(ledger, key=lambda row: row.start_s), PLAIN_COLUMNS if plain else ALL_COLUMNS)
     if ledger.uptime:
@@ -104,8 +104,10 @@ def ends_s(ledger: list[LedgerRow]) -> dict[str, float]:
     return {request: end_s for names, end_s in last.items() for request in names.split("+")}
 
 
-def late_s(request: RequestRow, end_s: float) -> float:
-    return end_s - request.due_s if end_s > request.due_s + BOUND_SLACK_S else 0.0
+def late_requests(scenario: Scenario, ledger: list[LedgerRow]) -> list[tuple[RequestRow, float]]:
+    """The requests that missed their bounds, each with its lateness in seconds."""
+    served = ((scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items())
+    return [(request, end_s - request.due_s) for request, end_s in served if end_s > request.due_s + BOUND_SLACK_S]
 
 
 def measure(scenario: Scenario, ledger: SimulationLedger) -> Figures:
@@ -117,7 +119,7 @@ def measure(scenario: Scenario, ledger: SimulationLedger) -> Figures:
     priced_s = np.append(0, np.cumsum(np.diff(edges_s) * scenario.tariff.prices))
     energy_cost = float(kw @ (np.interp(to_s, edges_s, priced_s) - np.interp(from_s, edges_s, priced_s))) / 3600
     served = [(scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items()]
-    late = [(request, over_s) for request, end_s in served if (over_s := late_s(request, end_s))]
+    late = late_requests(scenario, ledger)
     count, updates = len(served), len({row.requests for row in ledger})
     return Figures(
         requests=count,

@@ -16,14 +16,14 @@ from tacl_ops.simulator.scenario import Scenario
 
 
 def plan_once(scenario: Scenario, budget_s: float, *, whole: bool = False, seed: int = 0) -> SimulationLedger:
-    """The budget is wall time for the search, including the first placing of the requests, which always finishes."""
+    """Plan for `budget_s` seconds of wall time. That includes inserting the requests, which always finishes."""
     if gang := next((request for request in scenario.requests.values() if request.workers > 1), None):
         raise TaclError(
             f'request "{gang.id}" is a gang, which gathers its workers as they come free; use "tacl simulate"'
         )
     if scenario.pools:
         raise TaclError(f'the workers of "{next(iter(scenario.pools))}" are started as work comes; use "tacl simulate"')
-    # Each leg has a worker to itself, and all is known.
+    # Each leg gets a worker to itself, and every profile is known.
     profiles = {key: structs.replace(row, load=None) for key, row in scenario.profiles.items()}
     scenario = replace(scenario, profiles=profiles, settings=structs.replace(scenario.settings, profiles_known=True))
     warm_up()

@@ -15,10 +15,10 @@ from tacl.core.domain import Costs, GangSize, Hardware, ModelPolicy, Penalty, Sh
 from tacl.core.pools import PoolPolicy
 
 PenaltyKind = Literal["default", "indicator", "linear", "exponential"]
-# Bounded so that a hundredth of a second still counts in a float.
+# Seconds, bounded so that a float still resolves a hundredth of one.
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 MAX_WORKERS = 1_000_000
-# So many legs may be packed on a worker of a class whose profiles have loads.
+# The most legs that may be packed on a worker of a class whose profiles have loads.
 MOST_LEGS = 32
 
 
@@ -44,7 +44,7 @@ class ClassRow(Struct, frozen=True, kw_only=True):
     memory_gb: NotNegative
     idle_watts: NotNegative = 0.0
     awake_watts: NotNegative = 0.0
-    # With this, its workers are started and stopped.
+    # If this is given, the class's workers are started and stopped.
     boot_s: Time | None = None
     hourly_price: NotNegative = 0.0
 
@@ -79,7 +79,10 @@ class ProfileRow(Struct, frozen=True, kw_only=True):
 
 
 class PairRow(Struct, frozen=True, kw_only=True):
-    """A row of pairs.csv: a profile's speed beside an unthrottled neighbour, over that alone. 0: they do not fit."""
+    """A row of pairs.csv: a profile's speed beside an unthrottled neighbour, as a share of its speed alone.
+
+    A speed of 0 means that the two do not fit on one worker.
+    """
 
     worker_class: str = field(name="class")
     profile: str
@@ -88,7 +91,7 @@ class PairRow(Struct, frozen=True, kw_only=True):
 
 
 class AvailabilityRow(Struct, frozen=True, kw_only=True):
-    """A row of availability.csv: from then on, only the class's first `count` workers can be had."""
+    """A row of availability.csv: from `start_s` on, only the class's first `count` workers are available."""
 
     worker_class: str = field(name="class")
     start_s: Time

@@ -1,4 +1,4 @@
-"""What a policy that is a plain function gets to see and do. docs/simulator.md describes it for users."""
+"""The view and the actions that a user's policy function is given. docs/simulator.md describes them."""
 
 import math
 from bisect import bisect_right
@@ -44,7 +44,7 @@ class Snapshot:
         self.now_s: float = state.now_s
         self.tariff: Tariff = state.tariff
         self.rng = rng
-        # Idle workers by class, less those that `start` has spoken for.
+        # The number of idle workers by class, less those that `start` has taken.
         self.free = {name: len(workers.idle) for name, workers in state.classes.items()}
         self._taken: set[str] = set()
         self.proposals: list[Proposal] = []
@@ -71,7 +71,7 @@ class Snapshot:
         return [_job(update) for update in takewhile(lambda update: updates.can_merge(first, update), later)]
 
     def modes(self, job: Job, samples: float | None = None) -> list[Mode]:
-        """The ways to run the job, or a merged one of `samples`, that fit in memory. Their workers may be busy."""
+        """The modes in which the job, or a merged one of `samples`, fits in memory. Their workers may be busy."""
         return predictions.modes(self._state, self._state.updates[job.id], samples)
 
     def start(self, job: Job, mode: Mode, *, until_epoch: int | None = None, merge: int = 0) -> None:
@@ -80,11 +80,11 @@ class Snapshot:
         until_epoch = max(each.epochs for each in (job, *merged)) if until_epoch is None else int(until_epoch)
         names = tuple(each.id for each in merged)
         idle = self._state.classes[mode.worker_class].idle if mode.worker_class in self._state.classes else {}
-        # Where it last ran, its files are still at hand.
+        # The worker where the job last ran still has its files.
         last = self._state.updates[job.id].last_worker
         options = chain([last] if last in idle and last else [], (name for name in idle if name != last))
         workers = tuple(islice((name for name in options if name not in self._taken), job.workers))
-        # A gang that lacks some keeps the free ones from others, and is started when the policy next asks for it.
+        # A gang that lacks workers keeps the free ones from other jobs, and starts when the policy next asks for it.
         if len(workers) == job.workers or job.workers == 1:
             self._taken.update(workers)
             self.proposals.append(StartProposed(job.id, workers, mode.power_limit_w, until_epoch, names))
@@ -96,7 +96,7 @@ class Snapshot:
             self.proposals.append(ResizeProposed(job.id, int(until_epoch), power_limit_w))
 
     def wake_at(self, time_s: float) -> None:
-        """Be called again by then, even if nothing happens."""
+        """Have the policy called again by that time, even if nothing happens."""
         self.wake_s = min(self.wake_s, max(time_s, math.nextafter(self.now_s, NEVER)))
 
 

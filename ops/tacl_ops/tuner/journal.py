@@ -1,4 +1,4 @@
-"""A search's question and its trials, as the store keeps them, and what follows from them."""
+"""A search's settings and trials as they are kept in the store, and the goal that ranks the trials."""
 
 import hashlib
 import json
@@ -17,20 +17,20 @@ EPOCHS = "epochs"
 
 
 class TrialRecord(Struct):
-    """One trial. `params` are its changes to the current recipe, so that recipe's own trial has none."""
+    """One trial. `params` are its changes to the current recipe, so the current recipe's trial has none."""
 
     request: str
     params: Params
     status: str = "open"
     metric: float | None = None
-    # All that it took, and what a run of its recipe takes: that without the attempts that were lost.
+    # `spent` is all the trial's energy. `joules` leaves out lost attempts, so it is what one run of the recipe takes.
     spent: Energy = Energy()
     joules: float = 0.0
     reason: str = ""
 
 
 class SearchSubject(Struct):
-    """What must stay the same for trials to compare. The space, the algorithm and `reach` may change."""
+    """What must stay the same for trials to be comparable. The space, the algorithm and `reach` may change."""
 
     command: str
     env: str
@@ -44,7 +44,7 @@ class SearchSubject(Struct):
         current = msgspec.json.decode(
             msgspec.json.encode(model.params | ({EPOCHS: model.epochs} if model.epochs else {}))
         )
-        # These may hold secrets.
+        # The command, environment and data may hold secrets, so only their digests are kept.
         return cls(
             _digest(model.command), _digest(model.env), _digest(model.data), model.train_on, current, tune.metric
         )
@@ -58,11 +58,15 @@ class SearchJournal(Struct):
     trials: list[TrialRecord] = []
 
     def changes(self, params: Params) -> Params:
+        """The params that differ from the current recipe."""
         current = self.subject.current
         return {name: value for name, value in params.items() if not is_same(value, current.get(name))}
 
     def open(self, params: Params) -> TrialRecord:
-        """The id follows from the recipe, so that the scheduler too runs it once. Only a cancelled one comes again."""
+        """Add a trial. Its id is derived from its recipe, so the scheduler runs a recipe only once.
+
+        A recipe whose trial was cancelled gets a new id.
+        """
         stem = f"{TRIAL_PREFIX}{self.id}-{_digest(params)}"
         before = sum(entry.request.startswith(stem) for entry in self.trials)
         self.trials.append(TrialRecord(f"{stem}-{before}" if before else stem, params))
@@ -100,13 +104,13 @@ class Goal(Struct, frozen=True):
         return Score(-math.log(max(entry.joules, 1e-9)), self.sign * (entry.metric - self.target))
 
     def best(self, entries: list[TrialRecord]) -> TrialRecord | None:
-        """Among those that reach the target. Of equal metrics, the one for less energy."""
+        """The best trial among those that reach the target. Ties go to the one that took less energy."""
         scored = [(score.value, entry) for entry in entries if (score := self.score(entry)) and score.margin >= 0]
         return max(scored, key=lambda pair: (pair[0], -pair[1].joules))[1] if scored else None
 
 
 def is_same(one: object, other: object) -> bool:
-    """As a trainer sees them: 1 is neither 1.0 nor true."""
+    """Whether a trainer would see two values as equal: 1 is neither 1.0 nor true."""
     return one == other and type(one) is type(other)
 
 

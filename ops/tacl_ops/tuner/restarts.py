@@ -1,4 +1,4 @@
-"""Runs an evolutionary algorithm on real trials: none twice, and with no population size to choose."""
+"""Runs an evolutionary algorithm on real trials, with no recipe tried twice and no population size to choose."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from tacl_ops.tuner.evolution.population import WAIT, Population
 from tacl_ops.tuner.space import FAILED, Recipe, Score, Scores, Space
 
 SMALLEST, LARGEST = 8, 256
-# A population that offers this many known recipes in a row, for each member, has nothing more to say.
+# A population has converged once it offers this many known recipes in a row for each member.
 PATIENCE = 10
 
 
@@ -45,7 +45,7 @@ class _PopulationRun:
 
 
 class Restarts:
-    """When no population has a new recipe to offer, one of twice the size joins them, unless a barrier holds."""
+    """When no population offers a new recipe, one of twice the size is added. Synchronous algorithms wait instead."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Restarts:
 
 
 def _fitness(score: Score) -> float:
-    """One number in the order of `merit`, for values of any size."""
+    """A score as one number that ranks as `Score.merit` does, for values of any size."""
     if score == FAILED:
         return -1e9
     return math.asinh(score.value) if score.margin >= 0 else math.asinh(score.margin) - 1000

@@ -86,7 +86,7 @@ def summary(result: SearchResult) -> str:
 
 
 def alternatives(result: SearchResult) -> list[TrialRecord]:
-    """The trials nearest to the winner that no other beats in both the metric and the energy."""
+    """The trials nearest to the winner on the Pareto front of metric and energy."""
     front, sign = list[TrialRecord](), result.goal.sign
     best = -math.inf
     scored = [(each.joules, -sign * each.metric, each) for each in result.trials if each.metric is not None]
@@ -137,7 +137,7 @@ def _figures(entry: TrialRecord, goal: Goal) -> str:
 
 
 def _toml(name: str, model: ModelConfig, changes: Params) -> str:
-    """The model's other `params` are repeated, since the line takes the place of theirs."""
+    """The lines of tacl.toml that select a recipe. They repeat the model's other `params`, which they replace."""
     lines, params = [f"[models.{_key(name)}]"], model.params | changes
     if model.epochs and EPOCHS in changes:
         lines.append(f"{EPOCHS} = {changes[EPOCHS]}")

@@ -37,7 +37,7 @@ class TaclSampler(BaseSampler):
         self._subject: tuple[str, dict[str, BaseDistribution]] | None = None
         self._values: dict[str, list[Any]] = {}
         self._search: Search | None = None
-        # By trial number: what was handed out here, and whose end the search has heard of.
+        # By trial number: the recipes handed out here, and the trials whose results the search has been told.
         self._asked: dict[int, Recipe] = {}
         self._told: set[int] = set()
 
@@ -80,7 +80,7 @@ class TaclSampler(BaseSampler):
         return self._random.sample_independent(study, trial, param_name, param_distribution)
 
     def _catch_up(self, search: Search, study: Study, space: dict[str, BaseDistribution]) -> None:
-        """The study's storage is the truth, so trials of other processes and of earlier runs count too."""
+        """Tell the search of the study's trials, including those of other processes and of earlier runs."""
         sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
         for trial in study.get_trials(deepcopy=False):
             if trial.number in self._told:

@@ -54,11 +54,11 @@ class Search:
         return recipe
 
     def expect(self, recipe: Recipe) -> None:
-        """The recipe is being tried, although this search was not asked for it."""
+        """Record that a recipe is being tried, although it did not come from `ask`."""
         self.scores.setdefault(recipe, None)
 
     def tell(self, recipe: Recipe, score: Score | None) -> None:
-        """None, or a score that is not finite, is a failure."""
+        """Record a recipe's score. None, or a score that is not finite, is a failure."""
         self.scores[recipe] = score if score and np.isfinite(score).all() else FAILED
 
 

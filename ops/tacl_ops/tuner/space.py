@@ -1,4 +1,4 @@
-"""The recipes that a search may try, and what it hears of each."""
+"""The recipes that a search may try, and their scores. A recipe gives each tuned setting one of its values."""
 
 import math
 from collections.abc import Container, Iterator, Sequence
@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from tacl_ops.tuner.evolution.population import Array
 
-# For each setting, the number of its value.
+# For each setting, the index of its value.
 Recipe = tuple[int, ...]
 
 
@@ -23,7 +23,7 @@ class Space:
 
     @classmethod
     def of(cls, choices: Sequence[Sequence[object]]) -> "Space":
-        """Numbers in rising or falling order are ordered."""
+        """The space of these choices. A setting is ordered if its values are numbers in rising or falling order."""
         return cls([len(values) for values in choices], [_is_ordered(values) for values in choices])
 
     def all(self) -> Iterator[Recipe]:
@@ -33,7 +33,7 @@ class Space:
         return rng.integers(self.levels, size=(count, len(self.levels)))
 
     def untried(self, tried: Container[Recipe], rng: Generator) -> Recipe:
-        """One drawn uniformly. There must be one."""
+        """A uniformly drawn recipe that is not in `tried`. At least one must exist."""
         while (recipe := tuple(self.sample(1, rng)[0].tolist())) in tried:
             pass
         return recipe
@@ -47,7 +47,7 @@ class Score(NamedTuple):
 
     @property
     def merit(self) -> tuple[float, float]:
-        """What scores are compared by."""
+        """The key by which scores are ranked: first the shortfall of the margin, and then the value."""
         return min(self.margin, 0.0), self.value
 
 
@@ -58,7 +58,7 @@ Scores = dict[Recipe, Score | None]
 
 class Strategy(Protocol):
     def propose(self, scores: Scores) -> Recipe | None:
-        """A recipe that is not in `scores`, of which there is one; or None to wait for a score."""
+        """A recipe that is not in `scores`, or None to wait for a score. At least one such recipe exists."""
 
 
 def _is_ordered(values: Sequence[object]) -> bool:

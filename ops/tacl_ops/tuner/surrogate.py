@@ -21,7 +21,7 @@ CANDIDATES, PARENTS = 1024, 8
 REFIT = 1.25
 # The means and deviations of the priors on the logarithms of a setting's weight, the signal and the noise.
 WEIGHT_PRIOR, SIGNAL_PRIOR, NOISE_PRIOR = (1.0, 1.5), (0.0, 1.0), (-4.0, 1.5)
-# The share of the signal that settings add each on its own, and how many length scales an ordered one spans there.
+# The additive kernel's share of the signal, and how many of its length scales an ordered setting spans.
 ADDITIVE_SHARE, ADDITIVE_SPAN = 0.6, 3.0
 ROOT_5 = math.sqrt(5)
 
@@ -36,7 +36,7 @@ class GaussianProcess:
         self._logs, self._fitted = self._prior, 0
 
     def predict(self, known: Array, values: Array, pending: Array, at: Array) -> tuple[Array, Array]:
-        """Means and deviations. Recipes that are `pending` are taken to score as predicted, which removes doubt."""
+        """The means and deviations at `at`. `pending` recipes count as scoring their means, which lowers deviations."""
         if len(values) >= REFIT * self._fitted:
             self._fit(known, values)
         rows, count = np.vstack([known, pending]), len(known)
@@ -69,7 +69,7 @@ class GaussianProcess:
         return ADDITIVE_SHARE / len(self._space.levels) * total
 
     def _fit(self, known: Array, values: Array) -> None:
-        """The most probable weights, signal and noise."""
+        """Set the settings' weights, the signal and the noise to their most probable values."""
         space, count = self._space, len(values)
         gaps = known[:, None] - known
         squares = np.where(space.ordered, (gaps / np.maximum(space.levels - 1, 1)) ** 2, gaps != 0)
@@ -113,34 +113,34 @@ class Surrogate:
         under_way = [recipe for recipe, score in scores.items() if not score]
         pending = np.array(under_way[-MOST_SCORES:], int).reshape(-1, known.shape[1])
         candidates = self._candidates(known[:PARENTS], scores)
-        promise = self._promise(known, [score for _, _, score in ranked], pending, candidates)
-        return tuple(candidates[promise.argmax()].tolist())
+        acquisition = self._acquisition(known, [score for _, _, score in ranked], pending, candidates)
+        return tuple(candidates[acquisition.argmax()].tolist())
 
     def _novel(self, scores: Scores) -> Recipe:
-        """It has few values in common with, or near to, those of any earlier recipe."""
+        """A random recipe that has few values equal or close to those of earlier recipes."""
         space, earlier = self._space, np.array(list(scores)[-MOST_SCORES:], int).reshape(-1, len(self._space.levels))
         drawn = [space.untried(scores, self._rng) for _ in range(FIRST_DRAWS)]
         gaps = np.abs(np.array(drawn)[:, None] - earlier)
         reach = np.where(space.ordered, np.maximum(space.levels / max(len(earlier), 1), 1), 1)
         return drawn[int((np.maximum(1 - gaps / reach, 0).sum(axis=2) ** 2).sum(axis=1).argmin())]
 
-    def _promise(self, known: Array, scores: list[Score], pending: Array, candidates: Array) -> Array:
+    def _acquisition(self, known: Array, scores: list[Score], pending: Array, candidates: Array) -> Array:
         """The logarithm of the expected improvement, times the chance of reaching the margin."""
         values, margins = np.array(scores).T
-        promise, ran = np.zeros(len(candidates)), np.isfinite(values)
+        acquisition, ran = np.zeros(len(candidates)), np.isfinite(values)
         if (margins < 0).any():
             normal = _normal(np.append(margins, -1e-300))
             mean, deviation = self._margin.predict(known, normal[:-1], pending, candidates)
-            promise += log_ndtr((mean - normal[-1]) / deviation)
+            acquisition += log_ndtr((mean - normal[-1]) / deviation)
         if margins[0] >= 0:
             normal = _normal(values[ran])
             mean, deviation = self._value.predict(known[ran], normal, pending, candidates)
             lead = np.maximum((mean - normal[0]) / deviation, -30)
-            promise += np.log(deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi)))
-        return promise
+            acquisition += np.log(deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi)))
+        return acquisition
 
     def _candidates(self, parents: Array, scores: Scores) -> Array:
-        """All of a small space. Else random recipes, and near or far mutants of the best."""
+        """All untried recipes of a small space. In a large one, random recipes and mutants of the best."""
         space, rng = self._space, self._rng
         if space.size <= CANDIDATES:
             return rng.permutation(np.array([recipe for recipe in space.all() if recipe not in scores]))

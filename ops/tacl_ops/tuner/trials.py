@@ -1,4 +1,4 @@
-"""Carries out a search: recipes go to the scheduler as trials, and each step is in the store before it is taken."""
+"""Runs a search: it submits recipes to the scheduler as trials, and records each step in the store first."""
 
 import math
 import secrets
@@ -24,14 +24,14 @@ from tacl_ops.tuner.space import Recipe, Space
 
 JOURNAL = "search.json"
 MOST_TRIALS = 10_000
-POLL_S, LOOK_S = 0.1, 3.0
+POLL_S, CHECK_S = 0.1, 3.0
 # How long the outcomes of cancelled trials, with their energy, are waited for.
 CANCEL_S = 5.0
 LONGEST_REASON = 500
 
 
 class SearchBudget(NamedTuple):
-    """Trials and joules count over the whole search, and seconds from this start."""
+    """Trials and joules count over the whole search, and seconds only from the start of this run."""
 
     trials: int = MOST_TRIALS
     seconds: float = math.inf
@@ -50,7 +50,7 @@ def tune_of(config: Config, name: str) -> TuneConfig:
 
 
 class Tuner:
-    """Goes on with the model's search, or with `fresh` begins another. `say` gets a line when it is held up."""
+    """Resumes the model's search, or with `fresh` begins a new one. `say` is told when the search has to wait."""
 
     def __init__(
         self, config: Config, name: str, say: Callable[[str], None], *, fresh: bool = False, seed: int | None = None
@@ -58,7 +58,7 @@ class Tuner:
         self.tune, self._name, self._say = tune_of(config, name), name, say
         self._bus, self._store = Bus.of(config), Store(config.store).model(name)
         self._hooked, self._values = config.model(name).epochs is not None, self.tune.values()
-        self._said, self._pool = "", Counter[str]()
+        self._said, self._workers = "", Counter[str]()
         # What open trials had used when they were last seen.
         self._used_j: dict[str, float] = {}
         subject, journal = SearchSubject.of(config.model(name), self.tune), self._store.read(JOURNAL, SearchJournal)
@@ -83,33 +83,33 @@ class Tuner:
     def use(self, hardware: str) -> None:
         if self.journal.hardware not in (None, hardware) and self.journal.counted():
             raise TaclError(f'the search runs on "{self.journal.hardware}"; --fresh begins one on "{hardware}"')
-        if (pool := _pool_of(self._view())) and hardware not in pool:
+        if (pool := _workers_by_hardware(self._view())) and hardware not in pool:
             raise TaclError(f'no worker is of the class "{hardware}"; there are: {", ".join(pool)}')
         self.journal.hardware = hardware
 
     def run(
         self, budget: SearchBudget, parallel: int | None, stop: threading.Event, ended: Callable[[TrialRecord], None]
     ) -> None:
-        """Return when the budget or the space is used up, or at `stop`, which leaves the open trials to go on."""
+        """Run until the budget or the space is used up, or until `stop` is set, which leaves open trials running."""
         journal, until_s = self.journal, time.monotonic() + budget.seconds
-        search, look_s = None, 0.0
+        search, check_s = None, 0.0
         while not stop.is_set():
             try:
-                if time.monotonic() >= look_s:
-                    self._look()
-                    look_s = time.monotonic() + LOOK_S
+                if time.monotonic() >= check_s:
+                    self._check_scheduler()
+                    check_s = time.monotonic() + CHECK_S
                 for entry in self._collect():
                     ended(entry)
                     if search and (recipe := self._recipe(entry)):
                         search.tell(recipe, self.goal.score(entry))
                 under_way_j = sum(self._used_j.get(entry.request, 0.0) for entry in self._open())
                 if time.monotonic() >= until_s or journal.spent.total_j + under_way_j >= budget.joules:
-                    self._wind_up(ended)
+                    self._cancel_and_wait(ended)
                     return
                 if journal.baseline is None:
                     self._submit(journal.open({}))
                 elif journal.baseline.status != "open":
-                    workers = parallel or self._pool[journal.hardware or ""] or 1
+                    workers = parallel or self._workers[journal.hardware or ""] or 1
                     search = search or self._resume(workers)
                     while self._has_room(budget, workers) and (recipe := search.ask()):
                         self._submit(journal.open(self._params(recipe)))
@@ -118,15 +118,15 @@ class Tuner:
             except Unreachable as error:
                 if time.monotonic() >= until_s:
                     return
-                self._held_up(str(error))
-                look_s = 0.0
+                self._report_wait(str(error))
+                check_s = 0.0
             stop.wait(POLL_S)
 
     def _open(self) -> list[TrialRecord]:
         return [entry for entry in self.journal.trials if entry.status == "open"]
 
     def _has_room(self, budget: SearchBudget, workers: int) -> bool:
-        """An open trial is expected to take what the others took on average."""
+        """Whether the budget allows another trial, if each open one takes the mean energy of the finished ones."""
         trials, under_way = self.journal.counted(), len(self._open())
         expected_j = self.journal.spent.total_j * (len(trials) + 1) / (len(trials) - under_way)
         return under_way < workers and len(trials) < budget.trials and expected_j <= budget.joules
@@ -161,7 +161,7 @@ class Tuner:
         return self.journal.changes({name: values[gene] for (name, values), gene in pairs})
 
     def _recipe(self, entry: TrialRecord) -> Recipe | None:
-        """None if it lies outside the space, as the current recipe may, or one from before the space changed."""
+        """A trial's recipe. None if it is outside the space, as the current recipe or an older space's may be."""
         params = self.journal.subject.current | entry.params
         genes = [
             next((gene for gene, value in enumerate(values) if is_same(value, params.get(name))), -1)
@@ -179,8 +179,8 @@ class Tuner:
         request = Requested(entry.request, self._name, cause="tune", epochs=epochs, params=entry.params, trial=trial)
         self._bus.append(message(request))
 
-    def _look(self) -> None:
-        """Send again what Redis never got or has lost, and say what holds the search up."""
+    def _check_scheduler(self) -> None:
+        """Resend the requests that Redis never got or has lost, and report what the search is waiting for."""
         for entry in self._open():
             if not self._bus.knows(entry.request):
                 self._request(entry)
@@ -189,12 +189,12 @@ class Tuner:
         self._used_j = {update.id: update.energy.total_j for update in updates}
         waits = [update.why for update in updates]
         if not Log(self._bus.connection).has_leader():
-            self._held_up("no scheduler is running; the search goes on when one does")
+            self._report_wait("no scheduler is running; the search goes on when one does")
         else:
-            self._held_up(waits[0] if waits and all(waits) else "")
-        self._pool = _pool_of(view)
+            self._report_wait(waits[0] if waits and all(waits) else "")
+        self._workers = _workers_by_hardware(view)
 
-    def _held_up(self, why: str) -> None:
+    def _report_wait(self, why: str) -> None:
         if why and why != self._said:
             self._say(f"waiting: {why}")
         self._said = why
@@ -203,10 +203,10 @@ class Tuner:
         return self._bus.views(["scheduler"], SchedulerView).get("scheduler")
 
     def _collect(self) -> list[TrialRecord]:
-        """The trials that have just ended. One that could not start at all is no fault of its recipe's."""
+        """The trials that have just ended. One that could not start raises, since its recipe is not at fault."""
         entries = self._open()
         outcomes = self._bus.outcomes([entry.request for entry in entries]) if entries else {}
-        ended = [self._note(entry, outcomes[entry.request]) for entry in entries if entry.request in outcomes]
+        ended = [self._record_outcome(entry, outcomes[entry.request]) for entry in entries if entry.request in outcomes]
         if ended:
             self._store.write(JOURNAL, self.journal)
         for entry in ended:
@@ -214,7 +214,7 @@ class Tuner:
                 raise TaclError(f'a trial of "{self._name}" could not start: {entry.reason}')
         return ended
 
-    def _note(self, entry: TrialRecord, outcome: Outcome) -> TrialRecord:
+    def _record_outcome(self, entry: TrialRecord, outcome: Outcome) -> TrialRecord:
         run, name = outcome.trial, self.tune.metric
         entry.status = outcome.status if run and run.hardware else "cancelled"
         cause, _, last_words = outcome.reason.strip().partition("\n")
@@ -234,7 +234,7 @@ class Tuner:
         if entries:
             self._bus.append(*(message(Cancelled(entry.request)) for entry in entries))
 
-    def _wind_up(self, ended: Callable[[TrialRecord], None]) -> None:
+    def _cancel_and_wait(self, ended: Callable[[TrialRecord], None]) -> None:
         self._cancel(self._open())
         give_up_s = time.monotonic() + CANCEL_S
         while self._open() and time.monotonic() < give_up_s:
@@ -243,7 +243,7 @@ class Tuner:
                 ended(entry)
 
 
-def _pool_of(view: SchedulerView | None) -> Counter[str]:
+def _workers_by_hardware(view: SchedulerView | None) -> Counter[str]:
     """Workers by hardware."""
     pool = Counter[str]()
     for each in view.classes if view else ():

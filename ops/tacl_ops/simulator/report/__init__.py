@@ -1,4 +1,4 @@
-"""What a simulated or planned run leaves behind: its ledger, its figures, and a page that shows them."""
+"""Writes a simulated or planned run's results: its ledger, its figures, and a page that shows them."""
 
 import textwrap
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from tacl.core.units import show_duration, show_energy
 from tacl.views.charts import environment
 from tacl.views.charts.axes import Axis, elapsed_axis
 from tacl.views.charts.plots import Plot, colour
-from tacl_ops.simulator.ledger import Figures, SimulationLedger, ends_s, late_s, measure, write_ledger
+from tacl_ops.simulator.ledger import Figures, SimulationLedger, late_requests, measure, write_ledger
 from tacl_ops.simulator.report import charts, timeline
 from tacl_ops.simulator.scenario import RequestRow, Scenario
 
 SUMMARY_FORMAT = 1
-# For each policy, late requests in its table. Then the bars in the first policy's timeline, and in all the others'.
+# The most late requests listed for a policy, and the most bars in the first policy's timeline (and in all others).
 MOST_LISTED, MOST_BARS = 200, 6000
 
 # Each column's title, and its value and text for a policy.
@@ -90,9 +90,7 @@ def _page(scenario: Scenario, ledgers: dict[str, SimulationLedger], figures: dic
 
 
 def _policy_view(scenario: Scenario, ledger: SimulationLedger, clock: Axis, most_bars: int) -> _PolicyView:
-    served = ((scenario.requests[name], end_s) for name, end_s in ends_s(ledger).items())
-    late = [(request, over_s) for request, end_s in served if (over_s := late_s(request, end_s))]
-    late.sort(key=lambda each: -each[1])
+    late = sorted(late_requests(scenario, ledger), key=lambda each: -each[1])
     groups = timeline.timeline(scenario, ledger, {request.id for request, _ in late}, clock, most_bars)
     return _PolicyView(late, charts.busy(scenario, ledger, clock), groups)
 

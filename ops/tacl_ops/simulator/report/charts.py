@@ -35,7 +35,7 @@ def busy(scenario: Scenario, ledger: SimulationLedger, clock: Axis) -> Plot:
 
 
 def lateness(scenario: Scenario, ledgers: dict[str, SimulationLedger]) -> Plot:
-    """The share of requests served within so much of their bound, up to twice the bound."""
+    """The share of requests served, against their latency as a share of their bound, up to twice the bound."""
     x, served = value_axis(0.0, 2.0, "{:.0%}".format), {}
     for name, rows in ledgers.items():
         requests = [(scenario.requests[request], end_s) for request, end_s in ends_s(rows).items()]

@@ -28,7 +28,7 @@ def tournament(fitness: Array, group: int, count: int, rng: Generator) -> Array:
 
 
 class Breeder(Population):
-    """A subclass says how a child is made."""
+    """A population with selection. A subclass implements `breed`, which makes one child."""
 
     def select_by(self, generational: bool, group: int) -> None:
         """Generational selection holds tournaments of `group` among the population and as many offspring."""
@@ -36,7 +36,7 @@ class Breeder(Population):
         self.pool = np.zeros((2 * self.size, len(self.levels)), np.uint8)
         self.pool_fitness = np.zeros(2 * self.size)
         self.pooled, self.told = 0, 0
-        # Whether the member is a first one that still waits for its fitness.
+        # Whether each member is of the first generation and still waits for its fitness.
         self.unevaluated = np.ones(self.size, np.bool_)
 
     def breed(self, child: Array) -> None:

@@ -15,7 +15,7 @@ def swap(one: Array, other: Array, start: int, end: int) -> None:
 
 
 def mutate(child: Array, levels: Array, rng: Generator) -> None:
-    """Give each of the L positions another value with probability 1/L. The gaps between them are drawn."""
+    """Change each of the L positions with probability 1/L, by drawing the gaps between the changed positions."""
     scale = 1 / math.log(1 - 1 / len(child)) if len(child) > 1 else 0.0
     position = int(math.log(1 - rng.random()) * scale)
     while position < len(child):

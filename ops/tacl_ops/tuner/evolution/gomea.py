@@ -8,7 +8,7 @@ from numpy.random import Generator
 from tacl_ops.tuner.evolution.linkage import linkage_tree
 from tacl_ops.tuner.evolution.population import WAIT, Array, Population, below, copy
 
-# What a member's job is doing.
+# The phases of a member's job, which is one round of mixing and, if that fails, of forced improvement.
 IDLE, MIXING, FORCING = 0, 1, 2
 
 
@@ -33,7 +33,7 @@ def mix(donors: Array, order: Array, subset: Array, into: Array, rng: Generator)
 
 
 class Gomea(Population):
-    """Each slot works through its own member's job. With `immediate` (a/i), others see a kept change at once."""
+    """Each slot works through its own member's job. With `immediate`, other jobs see an accepted change at once."""
 
     def __init__(self, levels: Array, size: int, rng: Generator, synchronous: bool, immediate: bool) -> None:
         self.populate(levels, size, rng, synchronous)
@@ -41,9 +41,10 @@ class Gomea(Population):
         self.tree = np.zeros((max(2 * len(levels) - 2, 1), len(levels) + 1), np.uint8)
         self.elitist, self.elitist_fitness = self.genes[:1].copy(), -math.inf
         self.jobs, self.order = 0, np.arange(size)
-        # Slots whose job has ended, and that wait for the barrier or for news.
+        # Slots whose job has ended, and that wait for the generation's end or for another slot's result.
         self.resting, self.rested = np.zeros(size, np.int64), 0
-        # Each job's own view and progress. `kept` is its solution without the change on offer.
+        # Each job's own copy of the tree and the population, and its progress. `kept` is its solution before the
+        # change.
         self.trees = np.zeros((size, len(self.tree), len(levels) + 1), np.uint8)
         self.snapshots = np.zeros((size, size, len(levels)), np.uint8)
         self.kept = self.genes.copy()
@@ -109,7 +110,7 @@ class Gomea(Population):
         self.evaluated[slot] = self.changed[slot] = self.improved[slot] = False
 
     def advance(self, slot: int) -> bool:
-        """Put the job's next change on offer, or else say that the job is over."""
+        """Put the job's next change in `offered`. Returns False if the job is over."""
         tree, offered, step = self.trees[slot], self.offered[slot], self.step
         if self.phase[slot] == MIXING:
             while step[slot] < len(tree):

@@ -1,4 +1,4 @@
-"""Which positions belong together, judged by entropy."""
+"""Finds which positions of a solution depend on each other, from their entropy in the population."""
 
 import math
 

@@ -43,9 +43,9 @@ class Population:
                 self.genes[member, position] = below(rng, levels[position])
         self.fitness = np.full(size, -np.inf)
         self.offered = self.genes.copy()
-        # Whether the slot still holds the first member of its number.
+        # Whether each slot still holds its member of the first generation.
         self.initial = np.ones(size, np.bool_)
-        # A ring of the slots that can be offered, first come first served.
+        # A ring buffer of the slots that can be offered, first come first served.
         self.ready = np.arange(size)
         self.head, self.queued = 0, size
 
