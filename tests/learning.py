@@ -17,12 +17,12 @@ from tacl.sources.protocol import Outdated
 from tacl.store import Store
 from tacl.store.ledger import Ledger
 from tacl_daemon.releases import Releases
+from tacl_daemon.watcher.folder_events import FolderEvents
 from tacl_daemon.watcher.model import ModelWatch
-from tacl_daemon.watcher.notifications import Notifications
 from tacl_daemon.watcher.offers import Offer
 from tacl_workers.leg.data import Cache, fetch_data
 
-NOTIFICATIONS = Notifications()
+NOTIFICATIONS = FolderEvents()
 
 
 def table(*rows):

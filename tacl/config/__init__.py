@@ -110,12 +110,12 @@ class Config:
 
     @property
     def socket_note(self) -> Path:
-        """Where `tacl up` writes its Redis's address. A copy of the project looks under another name."""
+        """The file with the private Redis's address. Its name depends on the folder, so that a copy has its own."""
         return self.home / f"socket-{zlib.crc32(os.fsencode(self.home.resolve())):08x}"
 
     @property
     def has_redis(self) -> bool:
-        """Not so while a private Redis is stopped. It has then archived its log, so the store has all."""
+        """False while the private Redis of `tacl up` is stopped. Its whole log is then in the store's archive."""
         return bool(self.redis) or self.socket_note.exists()
 
     def redis_url(self) -> str:
@@ -135,7 +135,7 @@ class Config:
         return self.models[name]
 
     def event(self) -> Configured:
-        """The policy in it, as the scheduler's machine takes it."""
+        """The event that gives the scheduler's state machine this config's policies, without commands or paths."""
         own = self.scheduler
         costs = Costs(own.miss_cost, own.late_cost_per_hour, float(own.handover), OVERHEAD_S)
         pools = {name: pool.policy() for name, pool in self.pools.items()}
@@ -213,7 +213,7 @@ def _pool(file: Path, name: str, table: object) -> PoolConfig:
 
 
 class Reloader:
-    """Follows edits. A bad one raises TaclError once. `config` then stays as it was, and `error` says why."""
+    """Reloads an edited config. A bad edit raises TaclError once, leaves `config` as it was, and sets `error`."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.error = config, ""
@@ -221,7 +221,7 @@ class Reloader:
         self._handled: list[tuple[Path, int, int]] = []
 
     def poll(self) -> bool:
-        """Say whether `config` has just changed. An edit counts once it has stood still from one call to the next."""
+        """Return whether `config` has changed. An edit is read once the files are the same in two calls in a row."""
         old = self.config
         stamps = list(map(_stamp, (old.path, *_included(old.path, old.include))))
         steady, self._stamps = stamps == self._stamps, stamps
@@ -252,7 +252,7 @@ class Reloader:
 
 
 def _included(path: Path, patterns: tuple[str, ...]) -> list[Path]:
-    """A file that is named without a wildcard is among them even if it is missing."""
+    """The files that the patterns name. One without a wildcard is listed even if it is missing."""
     files: dict[Path, None] = {}
     for pattern in patterns:
         names = glob.glob(pattern, root_dir=path.parent, recursive=True) if glob.has_magic(pattern) else [pattern]

@@ -1,4 +1,4 @@
-"""The `[budget]` table: what the automatic trigger may spend, for the pool and for teams."""
+"""The `[budget]` table: what the automatic trigger may spend, for the whole installation and for each team."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -11,7 +11,7 @@ _CALENDAR = ("day", "week", "month")
 
 
 class Budget(Section, frozen=True, kw_only=True):
-    """One of `energy`, `money` and `carbon`."""
+    """A limit for each period, in one of `energy`, `money` and `carbon`."""
 
     energy: Joules | None = None
     money: Positive | None = None
@@ -41,7 +41,7 @@ class Budget(Section, frozen=True, kw_only=True):
 
     @property
     def limit(self) -> float:
-        """In joules, the tariff's money, or kilograms."""
+        """The limit in joules, in the tariff's currency or in kilograms; 0 if there is none."""
         return float(self.energy or self.money or self.carbon or 0.0)
 
     def period_s(self, now_s: float) -> tuple[float, float]:
@@ -58,7 +58,7 @@ class Budget(Section, frozen=True, kw_only=True):
 
 
 class BudgetConfig(Budget, frozen=True, kw_only=True):
-    """The pool's budget covers the models whose team has none."""
+    """The shared budget, which covers every model whose team has none of its own, and the teams' budgets."""
 
     teams: dict[str, Budget] = {}
 
@@ -69,7 +69,7 @@ class BudgetConfig(Budget, frozen=True, kw_only=True):
                 raise ValueError(f'teams: {team!r} needs a name, and one of "energy", "money" and "carbon"')
 
     def owner(self, team: str | None) -> str | None:
-        """Whose budget covers a model of this team: the team's, the POOL's, or nobody's."""
+        """The owner of the budget that covers a team's models: the team, POOL for the shared one, or None."""
         return team if team in self.teams else POOL if self.limit else None
 
     def of(self, owner: str) -> Budget:

@@ -40,7 +40,7 @@ class _Import(NamedTuple):
     parts: tuple[str, ...]
 
 
-class _File(NamedTuple):
+class _CodeFile(NamedTuple):
     sha256: str
     imports: tuple[_Import, ...] = ()
     # The words of a shell script.
@@ -97,7 +97,7 @@ class Recipes:
 
 class _Search:
     def __init__(self, workdir: Path, python_path: str) -> None:
-        self.found: dict[Path, _File] = {}
+        self.found: dict[Path, _CodeFile] = {}
         self._folder = workdir
         # Where Python would look for a top-level module.
         self._roots = [workdir, workdir / "src", *(workdir / each for each in python_path.split(os.pathsep) if each)]
@@ -173,7 +173,7 @@ def _name(file: Path, workdir: Path) -> str:
     return os.fsencode(os.path.relpath(file, workdir)).decode(errors="replace")
 
 
-def _read(file: Path) -> _File | None:
+def _read(file: Path) -> _CodeFile | None:
     with suppress(OSError):
         if S_ISREG((stat := file.stat()).st_mode):
             parse = _parsed if abs(time.time() - stat.st_ctime) > SETTLED_S else _parsed.__wrapped__
@@ -182,7 +182,7 @@ def _read(file: Path) -> _File | None:
 
 
 @lru_cache(maxsize=20_000)
-def _parsed(file: Path, *stamp: int) -> _File:
+def _parsed(file: Path, *stamp: int) -> _CodeFile:
     """`stamp` only keys the cache."""
     with file.open("rb") as opened:
         sha256 = hashlib.file_digest(opened, "sha256").hexdigest()
@@ -190,10 +190,10 @@ def _parsed(file: Path, *stamp: int) -> _File:
         first_line = opened.readline(200)
     interpreter = first_line if first_line.startswith(b"#!") else b""
     if file.suffix == ".py" or b"python" in interpreter:
-        return _File(sha256, imports=_imports(file.read_bytes()))
+        return _CodeFile(sha256, imports=_imports(file.read_bytes()))
     if file.suffix in SHELL_SUFFIXES or re.search(rb"sh\b", interpreter):
-        return _File(sha256, words=_words(file.read_text(errors="replace")))
-    return _File(sha256)
+        return _CodeFile(sha256, words=_words(file.read_text(errors="replace")))
+    return _CodeFile(sha256)
 
 
 def _imports(source: bytes | str) -> tuple[_Import, ...]:

@@ -34,7 +34,7 @@ class Sql(Section, frozen=True, kw_only=True):
             raise ValueError('give either a "table" or a "query"')
 
     def __repr__(self) -> str:
-        """Without the login and the options, either of which may hold a password."""
+        """The table and the server, without the login and the options, either of which may hold a password."""
         scheme, _, rest = self.sql.partition("://")
         return f"{self.table or 'the query'} in {scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
 
@@ -47,7 +47,7 @@ class Input(Section, frozen=True, kw_only=True):
     table: str | None = None
     query: str | None = None
     cursor: str | None = None
-    # None: the model's.
+    # None: the same as the model's.
     train_on: str | None = None
     time: str | None = None
     marker: Marker | None = None
@@ -70,7 +70,7 @@ class Input(Section, frozen=True, kw_only=True):
 
 
 class SourceConfig(Section, frozen=True, kw_only=True):
-    """All that concerns one source, put together from the model's keys. `name` is MAIN, or an input's."""
+    """The settings of one source, collected from the model's keys. `name` is MAIN, or the name of an input."""
 
     data: str | Sql
     name: str = MAIN
@@ -89,7 +89,7 @@ class SourceConfig(Section, frozen=True, kw_only=True):
 
     @property
     def shown(self) -> str:
-        """Its place, without any password."""
+        """The source's path or URL, without any password."""
         return remote.shown(self.data) if isinstance(self.data, str) else repr(self.data)
 
     @property
@@ -102,7 +102,7 @@ class SourceConfig(Section, frozen=True, kw_only=True):
         return window_s(self.train_on)
 
     def since_s(self, now_s: float) -> float | None:
-        """When its window starts. That moves in small steps, so that the window need not be worked out at each look."""
+        """The start of the `train_on` window, or None. It is rounded, so that it does not change at every scan."""
         if not (length_s := self.window_s):
             return None
         step_s = min(60.0, length_s / 1000)
@@ -128,7 +128,7 @@ def check_place(place: str | Sql | None) -> None:
 
 
 def anchored(place: str | Sql, locate: Callable[[str], str]) -> str | Sql:
-    """With a relative path made absolute, also that of an SQLite file."""
+    """The same place with an absolute path, also where that is inside an SQLite URL."""
     if isinstance(place, str):
         return locate(place)
     if found := re.fullmatch(r"(sqlite(?:\+\w+)?:///)((?!file:)[^?]+)(.*)", place.sql):

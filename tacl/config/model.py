@@ -42,7 +42,7 @@ class QualityTrigger(Section, frozen=True, kw_only=True):
 
 
 class Trigger(Section, frozen=True, kw_only=True):
-    """Any one of these fires. With none, any new data does."""
+    """When to retrain. Any one condition is enough, and with none the trigger fires on any new data."""
 
     rows: AtLeastOne | None = None
     files: AtLeastOne | None = None
@@ -78,13 +78,13 @@ class Trigger(Section, frozen=True, kw_only=True):
         if self.cron is None:
             return NEVER
         zone = UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
-        # In the hour that comes twice in autumn, a fixed time of day means its first coming, which may be past.
+        # When the clocks go back, a fixed time means the first of its two occurrences, which may be past.
         ticks_s = (tick.timestamp() for tick in CronSim(self.cron, datetime.fromtimestamp(after_s, zone)))
         return next(tick_s for tick_s in ticks_s if tick_s > after_s)
 
 
 def _check_steps(cron: str) -> None:
-    """A step counts within its own field, so a longer one would fire once in each round of that field."""
+    """Refuse a step that is longer than its field, such as */90 for minutes: cron would fire that every hour."""
     spans = {"days of the week": 7, "months": 12, "days": 31, "hours": 24, "minutes": 60, "seconds": 60}
     for field, (unit, span) in zip(reversed(cron.split()), spans.items(), strict=False):
         if any(int(step) > span for step in re.findall(r"/(\d+)", field)):
@@ -223,7 +223,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     start_from: str | None = None
     gate: Gate | None = None
     on_publish: Command | None = None
-    # How many of the latest versions keep their files. The live one and its parent always do.
+    # How many of the latest versions keep their files. The live one, its parent and any in use downstream always do.
     keep: AtLeastOne = 20
 
     tune: TuneConfig | None = None
@@ -266,7 +266,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
 
     @property
     def scoring(self) -> Scoring | None:
-        """An automatic trigger takes the gate's command if there is no `score`."""
+        """How its versions are scored: by `score`, or else under an automatic trigger by the gate's command."""
         if self.score is None and self.trigger.auto and self.data and self.gate and self.gate.command:
             return Scoring(command=self.gate.command, better=self.gate.better)
         return self.score
@@ -304,7 +304,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
 
     @property
     def sources(self) -> list[SourceConfig]:
-        """Its `data` first, and then its `inputs`."""
+        """The settings of each source: first the model's `data`, and then its `inputs`."""
         if self.data is None:
             return []
         own = Input(data=self.data, time=self.time, marker=self.marker, header=self.header, lines=self.lines)
@@ -327,7 +327,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
         ]
 
     def recipe_digest(self) -> str:
-        """Of the keys that say how it is trained. Versions keep it, so no release may compute it differently."""
+        """A hash of the keys that say how it is trained. Versions store it, so its computation may never change."""
         keys = {"command": self.command, "epochs": self.epochs, "params": self.params, "train_on": self.train_on}
         return hashlib.sha256(msgspec.json.encode(keys, order="sorted")).hexdigest()[:16]
 

@@ -24,7 +24,7 @@ class Scoring(Section, frozen=True, kw_only=True):
             raise ValueError('"best" must be a finite number')
 
     def loss(self, score: float) -> float:
-        """How far it is from the best. It is negative if `best` is wrong."""
+        """How far a score is from the best possible one. It is negative if `best` is set wrongly."""
         if self.better == "higher":
             return (1.0 if self.best is None else self.best) - score
         return score - (self.best or 0.0)

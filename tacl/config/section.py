@@ -1,4 +1,4 @@
-"""One table of tacl.toml, checked, with errors that name the key."""
+"""Turns TOML tables into checked structs, with errors that name the file and the key."""
 
 import tomllib
 from collections.abc import Callable, Collection, Sequence
@@ -21,7 +21,7 @@ AtLeastOne = Annotated[int, msgspec.Meta(ge=1, le=10**15)]
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Base of the tables. `__post_init__` raises ValueError for what types cannot say."""
+    """Base of the config's tables. A `__post_init__` raises ValueError for a mistake that types cannot catch."""
 
 
 S = TypeVar("S", bound=Section)
@@ -29,7 +29,7 @@ _type_info = cache(inspect.type_info)
 
 
 def read(file: Path, kind: type[S], *, if_missing: str) -> S:
-    """A whole TOML file. `if_missing` is the way out when there is none."""
+    """Read and check a TOML file. `if_missing` is the advice in the error for a file that does not exist."""
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise TaclError(f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes")

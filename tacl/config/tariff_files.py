@@ -37,7 +37,7 @@ _UNPUBLISHED = {"", "-", "–", "--", "n/a", "#n/a", "n/e", "na", "nan", "null",
 
 
 def load_tariff(config: TariffConfig, folder: Path, now_s: float) -> Tariff:
-    """The prices from today until five weeks on. The answer is equal all day, unless the file or the config changes."""
+    """The prices for five weeks from today. They stay the same all day, unless the file or the config changes."""
     today_s = now_s // DAY_S * DAY_S
     if config.file is None:
         return _stated(config, today_s, today_s + AHEAD_S)
@@ -70,7 +70,7 @@ def _stated(config: TariffConfig, from_s: float, to_s: float) -> Tariff:
 
 @lru_cache(maxsize=4)
 def _load_file(path: Path, stamp: tuple[int, ...], config: bytes, today_s: float) -> Tariff | str:
-    """The tariff or what is wrong with the file, so that a bad file too is read only once."""
+    """The file's tariff, or its error. The error is returned so that it is cached, and a bad file is read once."""
     try:
         series, unit = read_series(path, msgspec.json.decode(config, type=TariffConfig))
     except TaclError as error:

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from tacl.config.section import Section
 
-# A gene is one byte, and so is the number of a position.
+# The evolutionary algorithms keep the index of a setting, and the index of its value, in one byte each.
 MOST_VALUES, MOST_SETTINGS = 255, 64
 
 Algorithm = Literal["gp", "gomea", "gomea-ae", "gomea-sync", "ecga", "ecga-sync", "ga", "ga-sync", "random"]

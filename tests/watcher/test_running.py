@@ -13,7 +13,7 @@ from tacl.config import load
 from tacl.errors import Unreachable
 from tacl.views.data import DataView
 from tacl_daemon import watcher
-from tacl_daemon.watcher import pool
+from tacl_daemon.watcher import job_pool
 from tacl_daemon.watcher.model import ModelWatch
 from tacl_daemon.watcher.offers import Offer
 
@@ -114,7 +114,7 @@ def test_threads_and_descriptors_do_not_grow_with_the_models(start, tmp_path, re
 
 
 def test_sources_that_hang_hold_up_no_other(start, tmp_path, fake_redis_url, monkeypatch):
-    monkeypatch.setattr(pool, "STALL_S", 0.1)
+    monkeypatch.setattr(job_pool, "STALL_S", 0.1)
     step, over = ModelWatch.step, threading.Event()
     monkeypatch.setattr(ModelWatch, "step", lambda self, *args: (self.name == "z" or over.wait()) and step(self, *args))
     bus = start(fake_redis_url, *"abcdef", "z")

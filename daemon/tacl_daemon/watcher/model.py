@@ -1,4 +1,4 @@
-"""One model's watch: its source, its trigger and its offers, a step at a time."""
+"""Watches one model: scans its sources, checks its trigger, makes requests, and describes it for `tacl status`."""
 
 import time
 from collections.abc import Callable
@@ -18,29 +18,30 @@ from tacl.system import remote
 from tacl.views.data import REJECTIONS_TO_ALERT, Amount, DataView, Hold, Waiting
 from tacl_daemon.releases import announcer
 from tacl_daemon.watcher.canary import CanaryWatch
-from tacl_daemon.watcher.notifications import Notifications
+from tacl_daemon.watcher.folder_events import FolderEvents
 from tacl_daemon.watcher.offers import Offers
 from tacl_daemon.watcher.triggers import Triggers
 from tacl_daemon.watcher.upstream import AllModels, UpstreamWatch
-from tacl_daemon.watcher.worth.appraisal import Appraisal
+from tacl_daemon.watcher.worth.auto_trigger import AutoTrigger
 from tacl_daemon.watcher.worth.budgets import Budgets
 
 log = structlog.get_logger()
 
-# The least pause between looks when nothing is under way, and between readings of a store on S3.
+# The shortest pause between an idle model's steps, and between readings of a store on S3.
 IDLE_S, REMOTE_S = 1.0, 5.0
-# All models together take this many looks a second: those that nothing can wake, and those that are only checked on.
+# Steps a second for all models together: for those that must poll, and for those that file events wake.
+# LONGEST_QUIET_S is the longest pause for the second kind.
 POLLING_LOOKS, QUIET_LOOKS, LONGEST_QUIET_S = 100, 3, 150.0
 # A trigger waits this long for files that are about to be complete, and this long for a backlog of them.
 GATHER_S, BACKLOG_S = 1.0, 600.0
 # With this many requests open, new data gathers until one of them ends.
 MOST_OPEN = 500
-# Each request for a source that is given whole lists all its files, so fewer of those may be open.
+# Under `train_on = "all"` or a window, each request lists all files. Open requests may list this many together.
 MOST_LISTED_FILES = 1_000_000
 
 
 class ModelWatch:
-    """For one thread. `step` does what is due, and says when to call it again."""
+    """Call `step` from one thread at a time. It does what is due, and returns when to call it again."""
 
     def __init__(
         self,
@@ -48,23 +49,23 @@ class ModelWatch:
         model: ModelConfig,
         store: Store,
         bus: Bus,
-        notifications: Notifications,
+        folder_events: FolderEvents,
         wake: Callable[[], None],
         budgets: Budgets | None = None,
         all_models: AllModels = dict,
     ) -> None:
         self.name, self.model, self._store, self._bus = name, model, store.model(name), bus
-        self._notifications, self._wake, self._hears_records = notifications, wake, False
+        self._folder_events, self._wake, self._is_told_of_records = folder_events, wake, False
         self.ledger = Ledger(self._store)
         self.ledger.refresh()
         self.sources = (
-            SourceSet(model, self._store, self.ledger, store.url, notifications, wake) if model.data else None
+            SourceSet(model, self._store, self.ledger, store.url, folder_events, wake) if model.data else None
         )
         is_scored = model.trigger.auto or model.scoring
-        self.appraisal = (
-            Appraisal(self._store, self.ledger, self.sources, bus, budgets) if budgets and is_scored else None
+        self.auto_trigger = (
+            AutoTrigger(self._store, self.ledger, self.sources, bus, budgets) if budgets and is_scored else None
         )
-        self.offers = Offers(self._store, bus, self.sources, self.appraisal.admit if self.appraisal else None)
+        self.offers = Offers(self._store, bus, self.sources, self.auto_trigger.admit if self.auto_trigger else None)
         self._upstream = UpstreamWatch(name, store, bus, all_models) if model.after else None
         self._upstream_folders = [store.model(each).files.url("records") for each in model.upstreams.values()]
         self._obstacle = ""
@@ -75,19 +76,19 @@ class ModelWatch:
         self._refreshed_s, self._quality_at = 0.0, "0"
         self._ready_s: float | None = None
         self._holds: tuple[int, list[Hold]] = (-1, [])
-        self._unannounced: str | None = None
+        self._on_publish_error: str | None = None
         self._canary = CanaryWatch(self._store, self.ledger, bus)
         self._waiting: tuple[int, Waiting | None] = (-1, None)
 
     @property
     def awaited(self) -> tuple[str, ...]:
-        """The requests whose ends should wake it."""
-        scoring = self.appraisal.journal.scoring if self.appraisal else None
+        """The open requests. The end of any of them should wake this watch."""
+        scoring = self.auto_trigger.journal.scoring if self.auto_trigger else None
         return (*self.offers.open, *([scoring.request] if scoring else []))
 
-    def take(self, model: ModelConfig) -> bool:
-        """Go on under a changed config, unless that means starting over."""
-        if model.sources != self.model.sources or bool(model.trigger.auto or model.scoring) != bool(self.appraisal):
+    def reconfigure(self, model: ModelConfig) -> bool:
+        """Take up changed settings. Return False if the change needs a new `ModelWatch`."""
+        if model.sources != self.model.sources or bool(model.trigger.auto or model.scoring) != bool(self.auto_trigger):
             return False
         if model.after != self.model.after:
             return False
@@ -97,27 +98,27 @@ class ModelWatch:
         return True
 
     def close(self) -> None:
-        self._notifications.forget(self)
+        self._folder_events.forget(self)
         if self.sources:
             self.sources.close()
 
     def step(self, now_s: float, models: int = 1) -> float:
-        """`models` is how many this process watches."""
+        """`models` is the number of models that this process watches. With more of them, each polls less often."""
         polling_s, notified_s = (
             max(models / POLLING_LOOKS, IDLE_S),
             min(max(models / QUIET_LOOKS, IDLE_S), LONGEST_QUIET_S),
         )
-        if self.ledger.number and not self._refresh_s and not self._hears_records:
+        if self.ledger.number and not self._refresh_s and not self._is_told_of_records:
             records = self._store.files.url("records")
-            self._hears_records = self._notifications.listen(records, self, lambda *_: self._wake())
+            self._is_told_of_records = self._folder_events.listen(records, self, lambda *_: self._wake())
         if not self._refresh_s:
-            folders, listen = self._upstream_folders, self._notifications.listen
+            folders, listen = self._upstream_folders, self._folder_events.listen
             self._upstream_folders = [each for each in folders if not listen(each, self, lambda *_: self._wake())]
         sources, offers, open_before = self.sources, self.offers, len(self.offers.open)
         if is_refreshed := now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
             live_since = self.ledger.standing.live_since
-            self._unannounced = announcer.failure(self._store, live_since) if self.model.on_publish else None
+            self._on_publish_error = announcer.failure(self._store, live_since) if self.model.on_publish else None
             self._refreshed_s = now_s
         self._canary.step(now_s, self.model)
         if offers.open or offers.failed or not offers.is_synced:
@@ -133,12 +134,12 @@ class ModelWatch:
         return min(self._due_s(now_s, polling_s, notified_s), sources.due_s if sources else NEVER)
 
     def _due_s(self, now_s: float, polling_s: float, notified_s: float) -> float:
-        """New data, a new record in a local store and the end of a request wake it before that."""
+        """When the next step is due. New data, a new record in a local store or a request's end may bring it on."""
         if self._ready_s and not self._obstacle:
             return now_s + GATHER_S / 4
         if self.ledger.standing.canary or self._upstream:
             return now_s + polling_s
-        if self._triggers is None or self.model.trigger.quality or self.offers.failed or self.appraisal:
+        if self._triggers is None or self.model.trigger.quality or self.offers.failed or self.auto_trigger:
             return now_s + polling_s
         trigger_s = self._triggers.due_s(now_s, self._unrequested(now_s)[1])
         return min(now_s + (polling_s * 5 if self.offers.open else notified_s), max(trigger_s, now_s + GATHER_S / 4))
@@ -160,9 +161,9 @@ class ModelWatch:
             fired_s = max((offer.offered_s for offer in self.offers.open.values()), default=trained_s or -NEVER)
             self._triggers = Triggers(self.model.trigger, since_s=max(since_s, fired_s), fired_s=fired_s)
         self._follow_quality(self._triggers)
-        if self.appraisal:
-            self._triggers.pays = self.appraisal.step(now_s, self.model, amount, busy=bool(self.offers.open))
-        # Only a source that is given whole can be trained on again.
+        if self.auto_trigger:
+            self._triggers.pays = self.auto_trigger.step(now_s, self.model, amount, busy=bool(self.offers.open))
+        # Only a model that trains on all its data, or on a window, can be retrained without new data.
         needs_data = self.sources is not None and not (self.model.train_on != "new" and self.sources.size(now_s))
         cause = self._triggers.cause(now_s, amount, oldest_s, needs_data=needs_data, busy=bool(self.offers.open))
         upstream_cause = "" if cause else self._upstream_cause(now_s, self._triggers)
@@ -197,8 +198,8 @@ class ModelWatch:
         listed = sum(extent.files for offer in self.offers.open.values() for extent in offer.extents.values())
         return len(self.offers.open) < 2 or (len(self.offers.open) < MOST_OPEN and listed < MOST_LISTED_FILES)
 
-    def _standing_holds(self) -> list[Hold]:
-        """One whose files are all deleted stays in the ledger, in case they come back."""
+    def _current_holds(self) -> list[Hold]:
+        """The holds that still have a file. The ledger keeps the others too, in case their files come back."""
         if self._holds[0] != self.ledger.number:
             self._holds = self.ledger.number, self.ledger.holds()
         if (sources := self.sources) is None:
@@ -219,25 +220,25 @@ class ModelWatch:
             triggers.forget_quality()
         while self.model.trigger.quality and (reports := self._bus.quality_after(self.name, self._quality_at)):
             for self._quality_at, report in reports:
-                # One that names no version is taken to be of the version that was live when it came.
+                # A report that names no version counts for the version that was live when it came.
                 is_recent = int(self._quality_at.partition("-")[0]) / 1000 >= (self._live_s or 0)
                 if report.version == standing.live or (report.version is None and is_recent):
                     triggers.report(report.metrics)
 
     def view(self, now_s: float) -> DataView:
         sources, offers, rejections = self.sources, self.offers, self.ledger.standing.rejections_in_a_row
-        holds, report = self._standing_holds(), sources.report() if sources else SourceReport()
+        holds, report = self._current_holds(), sources.report() if sources else SourceReport()
         held = sum((hold.amount for hold in holds if hold.reason not in ("rejected", "shrunk")), Amount())
         amount, oldest_s = self._unrequested(now_s, firing=False)
-        alerts = self.appraisal.alerts if self.appraisal else []
+        alerts = self.auto_trigger.alerts if self.auto_trigger else []
         if rejections >= REJECTIONS_TO_ALERT:
             alerts.append(
                 f'{rejections} updates were rejected, and none went live since; see "tacl versions {self.name}"'
             )
         if excluded := exclusions.alert_of(self.ledger):
             alerts.append(excluded)
-        if self._unannounced:
-            alerts.append(f"on_publish fails, and is tried again: {self._unannounced}")
+        if self._on_publish_error:
+            alerts.append(f"on_publish fails, and is tried again: {self._on_publish_error}")
         if held:
             alerts.append(f'held from training: {held}; see "tacl held {self.name}"')
         for hold in holds:

@@ -1,4 +1,9 @@
-"""A model's open requests, and what becomes of their data when they end."""
+"""Tracks the requests that the watcher makes for a model, and retries the data of those that fail.
+
+An offer is such a request together with the watcher's notes on it. Offers are kept in Redis, so that another watcher
+can take over. If training fails on an offer's data but succeeds on other data, the watcher bisects that data to find
+the bad file, and holds only that file.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,46 +27,48 @@ from tacl_daemon.releases.chains import FOR_UPSTREAM
 log = structlog.get_logger()
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 15.0, 3600.0
-# With no sign that the trainer works, failed data is halved only until it is in this many parts.
-MOST_BLIND_PARTS = 4
+# Until another update has shown that the trainer works, failed data is split into at most this many offers.
+MOST_UNPROVEN_PARTS = 4
+# When more offers than that have failed, one of them is retried this often.
 PROBE_S = 300.0
 # An outcome is kept for days, so an offer this old that has none is sent again, which is harmless.
 RESEND_S = 86_400.0
 
-# Gives a request as it is to be sent at this time, or None if its budget has no room for it.
+# Takes a request and the time. Returns the request with its energy allowance, or None if its budget is used up.
 Admit = Callable[[Requested, float], Requested | None]
 
 
 class Offer(Value, frozen=True):
-    """The watcher's note on a request, in Redis."""
+    """A request of the watcher's, with what is needed to retry it."""
 
     request: Requested
     offered_s: float
     failures: int = 0
-    # The model's last version when this data failed before, and whether a later one came before this try.
+    # `failed_after` is the model's latest version when this data last failed. The data is `suspect` if a later
+    # version was trained before this try, so that another failure is the data's fault.
     failed_after: int | None = None
     suspect: bool = False
-    # What the sources that are given whole held, and whether to train on that even if nothing has changed.
+    # What each source that is trained on as a whole held, and whether to train even if that has not changed.
     extents: dict[str, Extent] = {}
     forced: bool = False
 
 
 @dataclass
-class _Setback:
+class _FailedOffer:
     offer: Offer
     retry_s: float
     error: str
 
 
 class Offers:
-    """What it decides is done here first, and sent by `sync` until Redis has it."""
+    """A model's open and failed offers. Changes are made in memory first, and `sync` repeats them in Redis."""
 
     def __init__(self, store: ModelStore, bus: Bus, sources: SourceSet | None, admit: Admit | None = None) -> None:
         self._admit = admit or (lambda request, _: replace(request, most_j=None))
         self._store, self._bus, self._sources = store, bus, sources
         self._unlearnt = sources.unlearnt if sources else Unlearnt()
         self.open: dict[str, Offer] = {}
-        self.failed: dict[str, _Setback] = {}
+        self.failed: dict[str, _FailedOffer] = {}
         self._ended: set[str] = set()
         # Offers from before this watcher started, which may have failed long ago.
         self._inherited: set[str] = set()
@@ -69,24 +76,24 @@ class Offers:
         self.is_synced = False
 
     def amount(self, *, failed: bool) -> Amount:
-        offers = [setback.offer for setback in self.failed.values()] if failed else self.open.values()
+        offers = [failure.offer for failure in self.failed.values()] if failed else self.open.values()
         return sum(map(self._amount, offers), Amount())
 
     def _amount(self, offer: Offer) -> Amount:
-        """One for a change to a source that is given whole may have no pieces."""
+        """The offer's data. An offer for deleted or changed rows has no new pieces, and counts as one file."""
         changed = Amount(1, int(offer.request.samples or 0)) if offer.extents and not offer.forced else Amount()
         return self._unlearnt.amount(offer.request.id) or changed
 
     @property
     def retry_s(self) -> float | None:
         """When failed data is next offered again, if nothing else happens."""
-        soonest_s = min((setback.retry_s for setback in self.failed.values()), default=None)
-        return soonest_s and max(soonest_s, self._probe_s if len(self.failed) > MOST_BLIND_PARTS else 0.0)
+        soonest_s = min((failure.retry_s for failure in self.failed.values()), default=None)
+        return soonest_s and max(soonest_s, self._probe_s if len(self.failed) > MOST_UNPROVEN_PARTS else 0.0)
 
     @property
     def asked(self) -> dict[str, Extent] | None:
         """What the sources held for the latest request that is not over."""
-        offers = [*(setback.offer for setback in self.failed.values()), *self.open.values()]
+        offers = [*(failure.offer for failure in self.failed.values()), *self.open.values()]
         return max(reversed(offers), key=lambda offer: offer.offered_s).extents if offers else None
 
     def make(
@@ -104,7 +111,7 @@ class Offers:
         self._open(Offer(request, now_s, forced=not news and not for_upstream), UNREQUESTED, news.rows)
 
     def sync(self, now_s: float) -> None:
-        """Take in outcomes and others' offers, and send what Redis lacks: it is new, or Redis has forgotten."""
+        """Read outcomes and other watchers' offers, retry failed offers, and send those that Redis does not have."""
         model = self._store.name
         noted = self._bus.offers(model, Offer)
         adopted = noted.keys() - self.open.keys() - self.failed.keys() - self._ended
@@ -112,7 +119,7 @@ class Offers:
             self._adopt(name, noted[name], now_s)
         outcomes = self._bus.outcomes(list(self.open))
         if self._sources and outcomes:
-            self._sources.ledger.refresh()  # It is then at least as recent as they are.
+            self._sources.ledger.refresh()  # The ledger must include the records behind these outcomes.
         for name, outcome in outcomes.items():
             self._conclude(name, outcome, now_s)
         self._inherited.clear()
@@ -181,50 +188,52 @@ class Offers:
         offer = replace(offer, failures=offer.failures + 1, failed_after=after)
         if outcome.status != "failed":
             offer = replace(offer, failed_after=None, suspect=False)
-        self.failed[name] = _Setback(offer, now_s + pause_s, outcome.reason)
+        self.failed[name] = _FailedOffer(offer, now_s + pause_s, outcome.reason)
         self._unlearnt.failed_offers.add(name)
         if not offer.suspect:
             log.warning("data will be offered again", model=outcome.model, request=name, in_s=round(pause_s))
 
     def _reconsider(self, name: str, now_s: float, *, forgotten: bool) -> None:
-        """Failed data is at fault if it failed again after other data was learnt, which shows the trainer works."""
+        """Decide what to do with a failed offer: leave it, retry it, split it in two, or hold its one file."""
         assert self._sources is not None
         if self._sources.scanned_s is None or self._sources.backlog_s == 0:
             return  # Its files may have changed.
-        setback, files = self.failed[name], self._unlearnt.amount(name).files
-        offer, mended = setback.offer, name in self._unlearnt.changed_offers
-        at_fault = offer.suspect and not mended
+        failure, files = self.failed[name], self._unlearnt.amount(name).files
+        offer, has_changed = failure.offer, name in self._unlearnt.changed_offers
+        at_fault = offer.suspect and not has_changed
         proven = offer.failed_after is not None and self._sources.ledger.standing.last_version > offer.failed_after
         if at_fault and files == 1:
-            if not self._hold(name, setback.error):
+            if not self._hold(name, failure.error):
                 return
-        elif files or self._is_last_word(offer):
+        elif files or self._is_only_offer_for_change(offer):
             if self._sources.obstacle(now_s):
                 return
-            if not (at_fault or proven or mended or forgotten or self._may_probe(setback, now_s)):
+            if not (at_fault or proven or has_changed or forgotten or self._may_probe(failure, now_s)):
                 return
-            blind = offer.failures > 1 and len(self.failed) + len(self.open) < MOST_BLIND_PARTS
-            halve = files > 1 and (at_fault or (blind and not proven and not mended and offer.failed_after is not None))
-            again = replace(offer, offered_s=now_s, suspect=proven and not at_fault and not mended)
+            may_split = offer.failures > 1 and len(self.failed) + len(self.open) < MOST_UNPROVEN_PARTS
+            halve = files > 1 and (
+                at_fault or (may_split and not proven and not has_changed and offer.failed_after is not None)
+            )
+            again = replace(offer, offered_s=now_s, suspect=proven and not at_fault and not has_changed)
             for part in (files // 2, -1) if halve else (-1,):
                 request = replace(offer.request, id=new_id(), cause="retry")
                 self._open(replace(again, request=request), name, offer.request.samples or 0, files=part)
         del self.failed[name]
         self._end(name)
 
-    def _is_last_word(self, offer: Offer) -> bool:
-        """Whether an offer without new pieces, as for deleted files, still stands for a change that no other has."""
+    def _is_only_offer_for_change(self, offer: Offer) -> bool:
+        """Whether this offer, which has no new pieces, is the only one for a change such as deleted files."""
         assert self._sources is not None
         is_latest = bool(offer.extents) and self.asked is offer.extents and not offer.forced
         return is_latest and any(
             self._sources.changed(source, None) for source in offer.extents if source in self._sources.catalogs
         )
 
-    def _may_probe(self, setback: _Setback, now_s: float) -> bool:
-        """Many failed requests point to the trainer, so they take turns: one that succeeds sets all the others off."""
-        if now_s < setback.retry_s:
+    def _may_probe(self, failure: _FailedOffer, now_s: float) -> bool:
+        """Whether to retry now. Many failures suggest a broken trainer, so the offers then retry one at a time."""
+        if now_s < failure.retry_s:
             return False
-        if len(self.failed) + len(self.open) > MOST_BLIND_PARTS:
+        if len(self.failed) + len(self.open) > MOST_UNPROVEN_PARTS:
             if now_s < self._probe_s:
                 return False
             self._probe_s = now_s + PROBE_S

@@ -1,4 +1,4 @@
-"""Keeps one model's watch going on the shared threads, through any error, and shows its view."""
+"""Runs one model's `ModelWatch` on the shared threads, restarts it after errors, and sends its view to Redis."""
 
 import time
 from collections.abc import Mapping
@@ -14,55 +14,55 @@ from tacl.core.units import show_duration
 from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.views.data import DataView
+from tacl_daemon.watcher.folder_events import FolderEvents
+from tacl_daemon.watcher.job_pool import JobPool
 from tacl_daemon.watcher.model import ModelWatch
-from tacl_daemon.watcher.notifications import Notifications
-from tacl_daemon.watcher.pool import Pool
 from tacl_daemon.watcher.worth.budgets import Budgets
 
 log = structlog.get_logger()
 
 RETRY_S, START_OVER_S = 2.0, 10.0
-# A burst of notifications gets this long to gather.
+# After a wake-up, the step waits this long, so that a burst of file events causes one step.
 GATHER_S = 0.05
 # A step that takes this long is reported, since its source or the store may hang.
 STUCK_S = 120.0
 
 
 @dataclass
-class Shared:
+class WatcherResources:
     """What all the models of a process share."""
 
     store: Store
     bus: Bus
     budgets: Budgets | None = None
-    pool: Pool = field(default_factory=Pool)
-    notifications: Notifications = field(default_factory=Notifications)
-    # The open requests of those models that have any. Each is woken when one of its own ends.
-    awaited: dict["Runner", tuple[str, ...]] = field(default_factory=dict)
+    pool: JobPool = field(default_factory=JobPool)
+    folder_events: FolderEvents = field(default_factory=FolderEvents)
+    # Each runner's open requests. The runner is woken when one of them ends.
+    awaited: dict["WatchRunner", tuple[str, ...]] = field(default_factory=dict)
     models: int = 1
     # Every model of the current config, also those that other watchers hold.
     all_models: Mapping[str, ModelConfig] = field(default_factory=dict)
 
 
-class Runner:
-    def __init__(self, name: str, shared: Shared) -> None:
+class WatchRunner:
+    def __init__(self, name: str, shared: WatcherResources) -> None:
         self.name, self.view_name, self._shared = name, f"watcher:{name}", shared
         self._model: ModelConfig | None = None
         self._watch: ModelWatch | None = None
         self._view: DataView | None = None
-        self._is_shown, self._next_view_s, self._trouble = False, 0.0, ""
+        self._is_shown, self._next_view_s, self._problem = False, 0.0, ""
 
     def reconfigure(self, model: ModelConfig | None) -> None:
-        """None stops it."""
+        """Use these settings from the next step on. None stops the watch."""
         if model != self._model:
             self._model = model
             self._shared.pool.wake(self._step)
 
     def wake(self) -> None:
-        self._shared.pool.wake(self._step, RETRY_S if self._trouble else GATHER_S)
+        self._shared.pool.wake(self._step, RETRY_S if self._problem else GATHER_S)
 
     def view(self) -> DataView | None:
-        """Its last view, dated now. For any thread."""
+        """The model's latest view, with the current time on it. Any thread may call this."""
         if (view := self._view) is None:
             return None
         if (busy_s := self._shared.pool.busy_s(self._step)) > STUCK_S:
@@ -75,13 +75,13 @@ class Runner:
             self._close()
             return NEVER
         try:
-            again_s, self._trouble = self._look(model), ""
+            again_s, self._problem = self._look(model), ""
         except (TaclError, OSError) as error:
-            again_s, self._trouble = time.time() + max(RETRY_S, self._shared.models / 100), str(error)
+            again_s, self._problem = time.time() + max(RETRY_S, self._shared.models / 100), str(error)
         except Exception as error:
             log.exception("watch started over", model=self.name)
             self._close()
-            again_s, self._trouble = time.time() + START_OVER_S, repr(error)
+            again_s, self._problem = time.time() + START_OVER_S, repr(error)
         if self._watch and (awaited := self._watch.awaited):
             self._shared.awaited[self] = awaited
         else:
@@ -90,7 +90,7 @@ class Runner:
 
     def _look(self, model: ModelConfig) -> float:
         shared = self._shared
-        if self._watch and self._watch.model is not model and not self._watch.take(model):
+        if self._watch and self._watch.model is not model and not self._watch.reconfigure(model):
             self._close()
         if self._watch is None:
             self._watch = ModelWatch(
@@ -98,7 +98,7 @@ class Runner:
                 model,
                 shared.store,
                 shared.bus,
-                shared.notifications,
+                shared.folder_events,
                 self.wake,
                 shared.budgets,
                 lambda: shared.all_models,
@@ -112,7 +112,7 @@ class Runner:
         self._shared.awaited.pop(self, None)
 
     def _show(self) -> float:
-        """Show the view if it has changed. Return when to come back for that, if it cannot be done now."""
+        """Send the view to Redis if it has changed. If that cannot be done now, return when to try again."""
         now_s, began_s, before = time.time(), time.thread_time(), self._view or DataView(self.name, 0.0)
         if now_s < self._next_view_s:
             return self._next_view_s
@@ -120,7 +120,7 @@ class Runner:
             view = self._watch.view(now_s) if self._watch else DataView(self.name, now_s)
             # Adding up a large backlog takes a while, so it is done seldom.
             self._next_view_s = now_s + 20 * (time.thread_time() - began_s)
-            self._view = view = replace(view, alerts=(*view.alerts, *filter(None, [self._trouble])))
+            self._view = view = replace(view, alerts=(*view.alerts, *filter(None, [self._problem])))
             for alert in view.alerts:
                 if alert not in before.alerts:
                     log.warning("needs attention", model=self.name, what=alert)

@@ -1,4 +1,4 @@
-"""When a model's trigger fires. Time and amounts come in as arguments."""
+"""Decides when a model's trigger fires. It reads no clock and no data: both come in as arguments."""
 
 from collections import deque
 from math import isfinite
@@ -17,12 +17,12 @@ class Triggers:
     """A cause that arises during the cooldown, or while there is nothing to train on, is kept until it can fire."""
 
     def __init__(self, trigger: Trigger, *, since_s: float, fired_s: float = -NEVER) -> None:
-        """A time of the schedule after `since_s` has not fired yet."""
+        """`since_s` is the time up to which the cron schedule has fired, and `fired_s` that of the last firing."""
         self.trigger, self.fired_s = trigger, fired_s
         self.tick_s = trigger.next_tick_s(since_s)
         # Until a version is live nobody can report on it, so a trigger on quality alone takes any data.
         self.has_version = False
-        # Whether the last firing had no new data. Poor quality then waits for some, as a third try would not help.
+        # Whether the last firing had no new data. If quality is still poor, the next one waits for new data.
         self.has_retried = False
         # Under an automatic trigger: the cause of an update that pays now, if one does.
         self.pays = ""
@@ -33,12 +33,12 @@ class Triggers:
             self._quality.add(metrics)
 
     def forget_quality(self) -> None:
-        """Another version is live, so what was reported no longer holds."""
+        """Drop the quality reports so far, as when another version goes live."""
         if self._quality:
             self._quality = QualityWatch(self._quality.rule)
 
     def cause(self, now_s: float, amount: Amount, oldest_s: float | None, *, needs_data: bool, busy: bool) -> str:
-        """Why it fires now, or "". While an update is on its way (`busy`), poor quality is already being answered."""
+        """The reason to fire now, or "". Poor quality does not fire while a request is open (`busy`)."""
         rule = self.trigger
         self.fired_s = min(self.fired_s, now_s)  # It may come from another machine's clock, which is ahead.
         if needs_data and not amount and now_s >= self.tick_s:
@@ -100,7 +100,7 @@ class Triggers:
 
 
 class QualityWatch:
-    """Follows one version's reports. `alarm` says what went wrong."""
+    """Follows the quality reports on one version. `alarm` is empty, or describes how its quality has fallen."""
 
     def __init__(self, rule: QualityTrigger) -> None:
         self.rule, self.alarm = rule, ""

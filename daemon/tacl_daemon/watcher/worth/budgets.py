@@ -1,4 +1,4 @@
-"""Keeps each budget's account up with history, and finds the threshold that its models share."""
+"""Charges finished legs to each budget, and works out what an update must gain to be worth a share of it."""
 
 import threading
 import time
@@ -36,22 +36,22 @@ STOP_AT = 0.9
 
 
 class Budgets:
-    """All of a watcher's budgets. For any thread."""
+    """The `BudgetTracker` of each budget in the config. Any thread may use it."""
 
     def __init__(self, config: Config, bus: Bus, reader: Callable[[Config], Reader] = Reader) -> None:
         self.config, self.bus, self.lock = config, bus, threading.Lock()
         self._open_reader = reader
         self._reader: Reader | None = None
-        self._purses: dict[str, Purse] = {}
+        self._trackers: dict[str, BudgetTracker] = {}
 
-    def of(self, model: str) -> "Purse | None":
+    def of(self, model: str) -> "BudgetTracker | None":
         with self.lock:
             own = self.config.models.get(model)
             if own is None or (owner := self.config.budget.owner(own.team)) is None:
                 return None
-            if owner not in self._purses or self._purses[owner].config is not self.config:
-                self._purses[owner] = Purse(self, owner)
-            return self._purses[owner]
+            if owner not in self._trackers or self._trackers[owner].config is not self.config:
+                self._trackers[owner] = BudgetTracker(self, owner)
+            return self._trackers[owner]
 
     def history(self) -> Reader:
         self._reader = self._reader or self._open_reader(self.config)
@@ -63,8 +63,8 @@ class Budgets:
             self._reader.bus.close()
 
 
-class Purse:
-    """One budget, under one config. Its calls raise TaclError or OSError while the account cannot be kept."""
+class BudgetTracker:
+    """Tracks one budget until the config changes. Calls raise TaclError or OSError if its account is out of reach."""
 
     def __init__(self, budgets: Budgets, owner: str) -> None:
         self._budgets, self._bus, self._owner, self.config = budgets, budgets.bus, owner, budgets.config
@@ -75,7 +75,7 @@ class Purse:
         self._stored = StoredAccount(self.config.store, self.config.namespace, owner)
         self._account, self._tariff = BudgetAccount(), Tariff()
         # Each model's update cost and demand, and their sums.
-        self._bids: dict[str, tuple[float, float]] = {}
+        self._cost_and_demand: dict[str, tuple[float, float]] = {}
         self._costs = self._demands = 0.0
         self._pause_s = SETTLE_S if remote.local_path(self.config.store) else REMOTE_SETTLE_S
         self._own: set[str] = set()
@@ -83,7 +83,7 @@ class Purse:
 
     @property
     def _now_s(self) -> float:
-        """On Redis's clock, as history is."""
+        """The time on Redis's clock, which is the one that history uses."""
         return time.time() + self._offset_s
 
     @property
@@ -113,16 +113,16 @@ class Purse:
         rent = self._account.rent_per_j
         return now / J_PER_KWH + rent, mean / J_PER_KWH + rent, highest / J_PER_KWH + rent
 
-    def bid(
+    def update_demand(
         self, model: str, belief: policy.Belief, terms: policy.ModelCosts, now_s: float
     ) -> tuple[policy.SharedBudget, float]:
-        """Bring the belief up to now. Return the market that its demand is part of, and that demand."""
+        """Advance a model's belief to now. Return the state of the shared budget, and the model's demand on it."""
         with self._budgets.lock:
             limit, account = self.budget.limit, self._account
             self._own.add(model)
-            self._note(model, terms.update_cost, self._bids.get(model, (0.0, 0.0))[1])
+            self._note(model, terms.update_cost, self._cost_and_demand.get(model, (0.0, 0.0))[1])
             # Models that have not been heard from count as average ones.
-            scale = max(len(self._automatic) / len(self._bids), 1.0)
+            scale = max(len(self._automatic) / len(self._cost_and_demand), 1.0)
             plain_s = policy.plain_period_s([self._costs * scale], limit, self._period_s)
             policy.advance(belief, now_s, plain_s)
             self._note(model, terms.update_cost, demand := policy.demand(belief, terms, plain_s))
@@ -138,7 +138,7 @@ class Purse:
         return accounts.available(self._account, self.budget.limit, self._now_s) >= joules * self.prices()[2] / STOP_AT
 
     def reserve(self, request: str, least_j: float, most_j: float) -> float | None:
-        """The joules that the request may take, which are then in the store. None: there are too few left."""
+        """Reserve energy for a request in the stored account. Return the joules, or None if too few are left."""
         self.refresh()
         with self._budgets.lock:
             price, now_s = self.prices()[2] / STOP_AT, self._now_s
@@ -154,8 +154,8 @@ class Purse:
         return BudgetView(self._owner, self._tariff.unit, self.budget.limit, *spent, *to_come)
 
     def _note(self, model: str, cost: float, demand: float) -> None:
-        old_cost, old_demand = self._bids.get(model, (0.0, 0.0))
-        self._bids[model] = cost, demand
+        old_cost, old_demand = self._cost_and_demand.get(model, (0.0, 0.0))
+        self._cost_and_demand[model] = cost, demand
         self._costs, self._demands = self._costs + cost - old_cost, self._demands + demand - old_demand
 
     def _settle(self) -> None:
@@ -193,7 +193,7 @@ class Purse:
 
 
 def _tariff(config: Config, budget: Budget, now_s: float) -> Tariff:
-    """What a kWh takes of the budget."""
+    """The price of a kWh in the budget's own unit: joules, money or carbon."""
     if budget.kind == "energy":
         return Tariff(prices=(J_PER_KWH,))
     key = "carbon" if budget.kind == "carbon" else "cost"

@@ -17,7 +17,7 @@ from tacl.store import ModelStore
 from tacl.store.records import Pinning
 from tacl.worth.journal import SentRequest
 
-# The data that has been scored is listed under one of these, and that which is being scored under the other.
+# These two files take turns: one lists the data that has been scored, and the other the data being scored.
 _LISTINGS = ("worth-a.jsonl", "worth-b.jsonl")
 
 
@@ -54,7 +54,7 @@ def pin(request: str, sources: SourceSet, store: ModelStore, scored: str) -> str
 
 
 def send(asked: SentRequest, model: str, versions: Sequence[int], bus: Bus) -> None:
-    """It takes a tuning trial's way: it runs on what updates leave over, and publishes nothing."""
+    """Ask for the versions to be scored. Like a tuning trial, that uses spare capacity and publishes nothing."""
     params, trial = {"versions": list(versions)}, Trial(f"{model}/scoring")
     request = Requested(asked.request, model, cause="score", params=params, trial=trial, workers=1, most_j=asked.most_j)
     bus.append(message(request))
@@ -65,7 +65,7 @@ def reported(bus: Bus, model: str, metric: str, after: str, live: int, live_s: f
     values = defaultdict[int, list[float]](list)
     while reports := bus.quality_after(model, after):
         for after, report in reports:
-            # One that names no version is taken to be of the version that was live when it came.
+            # A report that names no version counts for the version that was live when it came.
             version = report.version or (live if int(after.partition("-")[0]) / 1000 >= live_s else None)
             if version and isfinite(value := report.metrics.get(metric, float("nan"))):
                 values[version].append(value)

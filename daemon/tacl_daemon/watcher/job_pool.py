@@ -1,4 +1,4 @@
-"""A fixed number of threads that take turns at any number of jobs."""
+"""A few threads that run any number of recurring jobs, each when it is due or woken."""
 
 import threading
 import time
@@ -14,38 +14,38 @@ THREADS, MOST_THREADS = 4, 64
 STALL_S = 3.0
 SHORTEST_SLEEP_S, LONGEST_SLEEP_S = 0.005, 1.0
 
-# Does a step, and returns the seconds until the next. NEVER: not until it is woken.
+# A job does one step, and returns the seconds until its next. With NEVER, it waits until it is woken.
 Job = Callable[[], float]
 
 
-class Pool:
+class JobPool:
     """A job never runs on two threads at once. `run_until` hands out the jobs that are due, on its caller's thread."""
 
     def __init__(self) -> None:
         self._changed, self._work = threading.Condition(), threading.Condition()
         self._due_s: dict[Job, float] = {}
-        # May also hold times that were since brought forward.
+        # A heap of due times. It may hold stale entries for jobs that have since been woken earlier.
         self._timers: list[tuple[float, int, Job]] = []
         self._order = count()
         self._ready: deque[Job] = deque()
-        # Ready or running, each with when it was handed out.
+        # The jobs that are ready or running, with the time at which each was handed out.
         self._out_s: dict[Job, float] = {}
         self._is_changed = self._is_closed = False
         self._threads, self._moved_s = 0, 0.0
 
     def wake(self, job: Job, after_s: float = 0.0) -> None:
-        """Have it run by then. For any thread."""
+        """Make the job run within `after_s` seconds. Any thread may call this."""
         with self._changed:
             if (due_s := time.monotonic() + after_s) < self._due_s.get(job, NEVER):
                 self._due_s[job] = due_s
                 self._set_timer(job)
 
     def busy_s(self, job: Job) -> float:
-        """For how long its present step has been under way."""
+        """How long the job's current step has been queued or running, or 0."""
         return time.monotonic() - self._out_s.get(job, time.monotonic())
 
     def run_until(self, end_s: float, stop: threading.Event) -> None:
-        """`end_s` is on the monotonic clock."""
+        """Hand out the jobs that come due until `end_s`, which is on the monotonic clock."""
         while (now_s := time.monotonic()) < end_s and not stop.is_set():
             with self._changed:
                 due = []
@@ -62,7 +62,7 @@ class Pool:
                 self._changed.wait_for(lambda: self._is_changed, sleep_s)
 
     def close(self, patience_s: float) -> None:
-        """Steps that are under way get this long to end, and no other starts."""
+        """Start no more steps, and wait up to `patience_s` for those that are running."""
         with self._work:
             self._is_closed = True
             self._work.notify_all()
@@ -103,7 +103,7 @@ class Pool:
                 self._set_timer(job)
 
     def _take(self) -> Job | None:
-        """None ends the thread. One that was started for a stall ends when there is nothing to do."""
+        """Wait for a job. None ends the thread: the pool is closed, or the thread is a spare one with no work."""
         with self._work:
             self._work.wait_for(lambda: self._ready or self._is_closed or self._threads > THREADS + len(self._out_s))
             if self._ready and not self._is_closed:

@@ -1,4 +1,7 @@
-"""One model's scores and, under an automatic trigger, whether an update pays now."""
+"""Gets a model's versions scored and, under an automatic trigger, decides whether an update is worth its cost now.
+
+The plain period is the time between updates if the budget were shared out evenly on a fixed schedule.
+"""
 
 from contextlib import suppress
 from math import isfinite
@@ -26,26 +29,26 @@ from tacl.worth import policy
 from tacl.worth.journal import ScoreJournal, SentRequest, VersionChange, VersionScore
 from tacl.worth.policy import Belief, ModelCosts, SharedBudget
 from tacl_daemon.watcher.worth import scores
-from tacl_daemon.watcher.worth.budgets import Budgets, Purse
+from tacl_daemon.watcher.worth.budgets import Budgets, BudgetTracker
 
 log = structlog.get_logger()
 
 CAUSE = "auto"
 _PAYS = "an update pays, and is asked for unless its cooldown holds it back"
-# Work is sent if the budget has the first multiple of its last energy, and may take up to the second.
+# As multiples of the energy that such work last took: what the budget must have left, and the most it may use.
 LEAST_ROOM, MOST_ROOM = 1.25, 4.0
 # A model that has just got this trigger learns its costs and its versions from so many records.
 FIRST_RECORDS = 50
 # Scoring that finds no worker is given up after a plain period, but no sooner than this.
 LEAST_PATIENCE_S = 60.0
-# A plain period has so many means of reports, and so many tries after scoring gave nothing.
+# How often in a plain period servers' reports are averaged, and scoring that gave no result is tried again.
 LOOKS_A_PERIOD = 12
 # Without a budget, nothing is weighed against a cost. Scores are then taken as often as this period allows.
 _NO_BUDGET = SharedBudget(plain_s=600.0, threshold=0.0)
 
 
-class Appraisal:
-    """For the thread of the model's watch. Its journal is written before any request that it names is sent."""
+class AutoTrigger:
+    """Only the model's `ModelWatch` calls it. It saves its journal before it sends a request that is named there."""
 
     def __init__(
         self, store: ModelStore, ledger: Ledger, sources: SourceSet | None, bus: Bus, budgets: Budgets
@@ -55,7 +58,7 @@ class Appraisal:
         self.journal = store.read(journals.KEY, ScoreJournal) or ScoreJournal(max(ledger.number - FIRST_RECORDS, 0))
         self._written = msgspec.json.encode(self.journal)
         self.view = WorthView("it waits for its first look at the data")
-        self._trouble, self._error, self._shown_s, self._retry_s = "", "", 0.0, 0.0
+        self._problem, self._error, self._shown_s, self._retry_s = "", "", 0.0, 0.0
         # The new data and the record at which nothing was found left to score.
         self._all_scored: tuple[Amount, int] | None = None
         # A model ages as its data comes. So an update is asked for soon after a delivery, and not just before the next.
@@ -63,7 +66,7 @@ class Appraisal:
 
     @property
     def alerts(self) -> list[str]:
-        return list(filter(None, [self._trouble, self._error, self.view.budget.alert if self.view.budget else ""]))
+        return list(filter(None, [self._problem, self._error, self.view.budget.alert if self.view.budget else ""]))
 
     def step(self, now_s: float, model: ModelConfig, news: Amount, *, busy: bool) -> str:
         """Return the cause of an update that pays now, or "". It raises nothing that would hold up a fixed trigger.
@@ -82,43 +85,43 @@ class Appraisal:
             self._news_s = now_s
         self._news = news
         self._follow_records(model)
-        purse = self._budgets.of(self._name) if model.trigger.auto else None
-        if purse:
-            purse.refresh()
+        budget = self._budgets.of(self._name) if model.trigger.auto else None
+        if budget:
+            budget.refresh()
         self._follow_update()
-        costs, shared, demand = self._model_costs(model, purse), _NO_BUDGET, 0.0
-        if (belief := journal.belief) and purse and journal.update_j is not None:
-            shared, demand = purse.bid(self._name, belief, costs, self._news_s)
+        costs, shared, demand = self._model_costs(model, budget), _NO_BUDGET, 0.0
+        if (belief := journal.belief) and budget and journal.update_j is not None:
+            shared, demand = budget.update_demand(self._name, belief, costs, self._news_s)
         elif belief:
             policy.advance(belief, self._news_s, shared.plain_s)
         if belief and model.scoring:
             self._collect(now_s, model, costs, shared, busy=busy)
             if not (busy or journal.scoring) and now_s >= self._retry_s:
-                self._score(now_s, model, news, costs, shared, purse)
+                self._score(now_s, model, news, costs, shared, budget)
         self._save()
         has_news = bool(news) or self._sources is None
-        return purse is not None and self._decide(now_s, has_news, costs, shared, demand, purse, busy=busy)
+        return budget is not None and self._decide(now_s, has_news, costs, shared, demand, budget, busy=busy)
 
     def admit(self, request: Requested, now_s: float) -> Requested | None:
-        """Call it each time before a request is sent. An automatic one gets its allowance, or None if there is none."""
-        purse = self._budgets.of(self._name)
-        if (request.cause != CAUSE and request.most_j is None) or purse is None:
+        """Add the energy allowance to an automatic request that is about to be sent. None: its budget is used up."""
+        budget = self._budgets.of(self._name)
+        if (request.cause != CAUSE and request.most_j is None) or budget is None:
             return replace(request, most_j=None)
-        purse.refresh()
-        if (most_j := purse.reserve(request.id, *self._room_j(purse))) is None:
+        budget.refresh()
+        if (most_j := budget.reserve(request.id, *self._room_j(budget))) is None:
             return None
         self.journal.update = SentRequest(request.id, now_s, most_j)
         self._save()
         return replace(request, most_j=most_j)
 
-    def _room_j(self, purse: Purse) -> tuple[float, float]:
+    def _room_j(self, budget: BudgetTracker) -> tuple[float, float]:
         """The least and the most to reserve for an update."""
         if (known_j := self.journal.update_j) is None:
-            return purse.share_j() / 100, purse.share_j()
-        return LEAST_ROOM * known_j, max(MOST_ROOM * known_j, purse.share_j() / 10)
+            return budget.share_j() / 100, budget.share_j()
+        return LEAST_ROOM * known_j, max(MOST_ROOM * known_j, budget.share_j() / 10)
 
-    def _model_costs(self, model: ModelConfig, purse: Purse | None) -> ModelCosts:
-        price, journal, rule = purse.prices()[1] if purse else 1.0, self.journal, model.trigger
+    def _model_costs(self, model: ModelConfig, budget: BudgetTracker | None) -> ModelCosts:
+        price, journal, rule = budget.prices()[1] if budget else 1.0, self.journal, model.trigger
         go_back = rule.go_back and model.scoring is not None and model.scoring.command is not None
         return ModelCosts(
             (journal.update_j or 1.0) * price, (journal.scoring_j or 0.0) * price, rule.importance, go_back
@@ -140,7 +143,7 @@ class Appraisal:
                 belief.predecessor = None
             if (scored_by := msgspec.json.encode(model.scoring).decode()) != journal.scored_by:
                 journal.scored_by, journal.scores, journal.scored = scored_by, [], ""
-                belief.usual, belief.latest, belief.scorings, belief.scored_s, self._trouble = None, None, 0, None, ""
+                belief.usual, belief.latest, belief.scorings, belief.scored_s, self._problem = None, None, 0, None, ""
 
     def _take_record(self, record: records.Record) -> None:
         journal, change, live = self.journal, record.change, record.standing.live
@@ -160,13 +163,13 @@ class Appraisal:
         elif isinstance(change, records.Promotion):
             policy.retrained(belief, live, self._store.record_of(str(live), record).at_s)
         elif isinstance(change, records.Rollback) and belief.live != live:
-            # A person has done this, so the version that was live, and those that it undid, are no rivals.
+            # A person rolled back, so tacl must not go back by itself to the versions that this undid.
             rejected = belief.live, *change.undone
             policy.went_back(belief, live, None)
             belief.rivals = [version for version in belief.rivals if version not in rejected]
 
     def _follow_update(self) -> None:
-        """An update that was stopped at its allowance needs more than that."""
+        """If the last update was stopped at its energy allowance, raise the estimate of what an update takes."""
         journal, asked = self.journal, self.journal.update
         if asked and asked.most_j and (outcome := self._bus.outcomes([asked.request]).get(asked.request)):
             if outcome.code == "over_budget":
@@ -180,7 +183,7 @@ class Appraisal:
         news: Amount,
         costs: ModelCosts,
         shared: SharedBudget,
-        purse: Purse | None,
+        budget: BudgetTracker | None,
     ) -> None:
         journal, sources, belief = self.journal, self._sources, self.journal.belief
         assert belief and model.scoring
@@ -197,17 +200,17 @@ class Appraisal:
         if sources is None or not news or self._all_scored == (news, journal.record) or sources.obstacle(now_s):
             return
         versions = policy.to_score(belief, costs, shared)
-        if not versions or (purse is None and belief.scorings >= policy.PAIRS):
+        if not versions or (budget is None and belief.scorings >= policy.PAIRS):
             return
         if next(scores.unscored(sources, self._store, journal.scored), None) is None:
             self._all_scored = news, journal.record
             return
         request, most_j = scores.new_request(), None
-        if purse:
-            least_j, most_j = self._room_j(purse)
+        if budget:
+            least_j, most_j = self._room_j(budget)
             if known_j := journal.scoring_j:
                 least_j, most_j = 2 * LEAST_ROOM * known_j, 2 * MOST_ROOM * known_j
-            if not purse.affords(least_j) or (most_j := purse.reserve(request, least_j, most_j)) is None:
+            if not budget.affords(least_j) or (most_j := budget.reserve(request, least_j, most_j)) is None:
                 return
         journal.scoring = SentRequest(request, now_s, most_j, scores.pin(request, sources, self._store, journal.scored))
         self._save()
@@ -231,7 +234,7 @@ class Appraisal:
             journal.scoring_j = outcome.trial.energy.total_j or None
         values = {int(version): value for version, value in outcome.metrics.items() if isfinite(value)}
         if outcome.status == "failed":
-            self._trouble = f"its scoring fails, so it goes by its age: {outcome.reason.partition(chr(10))[0]}"
+            self._problem = f"its scoring fails, so it goes by its age: {outcome.reason.partition(chr(10))[0]}"
             self._retry_s = now_s + shared.plain_s
         elif not values:  # The labels may yet come, so the data stays unscored.
             self._retry_s = now_s + shared.plain_s * max(1 / LOOKS_A_PERIOD, costs.scoring_cost / costs.update_cost * 4)
@@ -246,10 +249,10 @@ class Appraisal:
         assert belief and scoring
         losses = {version: scoring.loss(value) for version, value in values.items()}
         if wrong := [values[version] for version, loss in losses.items() if loss < 0]:
-            self._trouble = f'a score of {wrong[0]:.6g} is better than "best"; mend "best" or "better" under "score"'
+            self._problem = f'a score of {wrong[0]:.6g} is better than "best"; mend "best" or "better" under "score"'
             self._retry_s = now_s + 60.0
             return
-        self._trouble = ""
+        self._problem = ""
         if belief.live not in losses:
             return
         journal.scores.append(VersionScore(now_s, belief.live, values[belief.live]))
@@ -259,11 +262,12 @@ class Appraisal:
             self._go_back(better, losses[better], model)
 
     def _go_back(self, number: int, loss: float, model: ModelConfig) -> None:
-        """Unlike a person's rollback, it holds no data: nothing is wrong with what the later versions learnt."""
+        """Make an earlier version live because it scores better. Unlike a person's rollback, this holds no data."""
         belief, version = self.journal.belief, self._store.version(number)
         assert belief
         with suppress(Overtaken, Damaged):
             is_usable = _has_todays_recipe(version, model) and not self._ledger.exclusions.rules_out(number)
+            is_usable = is_usable and version.upstream == self._store.version(belief.live).upstream
             if is_usable and self._ledger.standing.head == belief.live:
                 self._store.check_version(version)
                 self._ledger.commit(records.Rollback(version=number, undone=()))
@@ -281,21 +285,21 @@ class Appraisal:
         costs: ModelCosts,
         shared: SharedBudget,
         demand: float,
-        purse: Purse,
+        budget: BudgetTracker,
         *,
         busy: bool,
     ) -> bool:
         journal, belief, payoff = self.journal, self.journal.belief, None
         if belief and journal.update_j is not None:
             # An hour in which energy is cheap or clean makes an update pay sooner.
-            payoff = policy.payoff(belief, costs._replace(update_cost=journal.update_j * purse.prices()[0]), shared)
+            payoff = policy.payoff(belief, costs._replace(update_cost=journal.update_j * budget.prices()[0]), shared)
         # After an update that came to nothing, the next is not asked for at each new row.
         has_failed = journal.update and journal.update.at_s > (belief.trained_s if belief else 0.0)
         rest_s = journal.update.at_s + shared.plain_s / 2 - now_s if journal.update and has_failed else 0.0
         if busy:
             verdict = "an update is on its way"
-        elif not purse.affords(self._room_j(purse)[0]):
-            verdict = f"it waits for {purse.view().name}, which has too little left for an update"
+        elif not budget.affords(self._room_j(budget)[0]):
+            verdict = f"it waits for {budget.view().name}, which has too little left for an update"
         elif not has_news:
             verdict = "it waits for new data"
         elif journal.scoring:
@@ -306,7 +310,7 @@ class Appraisal:
             verdict = "it waits a while, since its last update came to nothing"
         else:
             verdict = _PAYS
-        view = WorthView(verdict, purse.view())
+        view = WorthView(verdict, budget.view())
         if belief and payoff is not None:
             view = replace(view, payoff=payoff, update_cost=costs.update_cost, demand=demand, plain_s=shared.plain_s)
             measured = sum(bool(change.gains) for change in journal.changes)
@@ -320,13 +324,15 @@ class Appraisal:
         return verdict == _PAYS
 
     def _save(self) -> None:
-        """Time that has merely passed is not written: after a restart it is added up again."""
+        """Write the journal, unless only time has passed: a restart works out that part again."""
         self.journal.trim()
         belief = self.journal.belief
-        essence = msgspec.json.encode(replace(self.journal, belief=belief and replace(belief, at_s=0.0, regret=0.0)))
-        if essence != self._written:
+        significant = msgspec.json.encode(
+            replace(self.journal, belief=belief and replace(belief, at_s=0.0, regret=0.0))
+        )
+        if significant != self._written:
             self._store.write(journals.KEY, self.journal)
-            self._written = essence
+            self._written = significant
 
 
 def _has_todays_recipe(version: records.Version, model: ModelConfig) -> bool:

@@ -1,4 +1,4 @@
-"""The kernel's word of changes in local folders: one descriptor and one thread for all the models of a process."""
+"""File change events from inotify, with one descriptor and one thread for all the models of a process."""
 
 import os
 import sys
@@ -16,8 +16,8 @@ log = structlog.get_logger()
 GATHER_MS, LINGER_MS = 20, 1000
 
 
-class Notifications:
-    """Linux only. Elsewhere, and when the kernel has no watch left to give, `listen` says no."""
+class FolderEvents:
+    """`listen` returns False on systems other than Linux, and when the kernel's limit on watches is reached."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -28,7 +28,7 @@ class Notifications:
         self._has_warned = False
 
     def listen(self, folder: str, owner: object, listener: Listener) -> bool:
-        """To the folder itself, not to those in it. It replaces the owner's earlier listener to that folder."""
+        """Report changes in the folder, but not in its subfolders. This replaces the owner's earlier listener."""
         if sys.platform != "linux":
             return False
         from inotify_simple import INotify, flags
@@ -63,7 +63,7 @@ class Notifications:
                         self._inotify.rm_watch(watch)
 
     def close(self) -> None:
-        """The thread then ends, and closes the descriptor."""
+        """Drop all listeners. The reading thread then ends, and closes the descriptor."""
         with self._lock:
             self._inotify, self._listeners, self._watches = None, {}, {}
 
