@@ -13,7 +13,7 @@ from structlog.testing import capture_logs
 from support import eventually
 from tacl.core.domain import Checkpoint
 from tacl.core.events import Checkpointed, EpochDone, LegEnded, WorkerJoined, WorkerLeft
-from tacl.core.instructions import StopLeg
+from tacl.core.instructions import PauseLeg, StopLeg
 from tacl.errors import TaclError, Unreachable
 from tacl.store import ModelStore
 from tacl_workers import agent
@@ -96,6 +96,19 @@ def test_a_running_leg_is_extended_or_cut_short(rig, first, then, result, monkey
     eventually(lambda: any(getattr(event, "leg", None) == leg for event in heard))
     rig.release(1)
     assert (rig.end(leg).result, rig.end(leg).epoch) == (result, then)
+
+
+def test_a_leg_that_is_asked_to_pause_saves_after_the_epoch_under_way(rig, monkeypatch):
+    heard, apply = [], machine.apply
+    monkeypatch.setattr(machine, "apply", lambda *given: (apply(*given), heard.append(given[1]))[0])
+    rig.start(command=python(HOOKED))
+    rig.hold(1)
+    leg = rig.leg(6)
+    eventually(lambda: rig.events(EpochDone, leg))
+    rig.send(order := PauseLeg(leg.attempt))
+    eventually(lambda: order in heard)
+    rig.release(1)
+    assert (rig.end(leg).result, rig.end(leg).epoch) == ("paused", 2)
 
 
 def test_a_new_attempt_replaces_one_that_was_given_up(rig):

@@ -146,7 +146,7 @@ Event = (
 Instruction = Launch | Answer | StoreCheckpoint | SetLimit | Kill | Report
 
 
-class RunningLeg(Struct):
+class ActiveLeg(Struct):
     leg: Leg
     settings: LegSettings
     started_s: float
@@ -173,7 +173,7 @@ class RunningLeg(Struct):
 
 
 class LegState(Struct):
-    run: RunningLeg | None = None
+    run: ActiveLeg | None = None
     # The leg that starts once the running one, which is being killed, has exited.
     waiting: Ordered | None = None
     ended: dict[str, LegEnded] = {}
@@ -248,7 +248,7 @@ def _on_ordered(state: LegState, event: Ordered, now_s: float) -> list[Instructi
         state.waiting = event
         return _kill(run, "interrupted")
     first = leg.first_epoch
-    state.run = RunningLeg(
+    state.run = ActiveLeg(
         leg, event.settings, now_s, now_s, now_s, now_s, first, first, first, first, leg.power_limit_w
     )
     return [Launch(leg)] if leg.power_limit_w is None else [SetLimit(leg.power_limit_w), Launch(leg)]
@@ -265,7 +265,7 @@ def _on_leaving(state: LegState, event: Leaving, now_s: float) -> list[Instructi
     return _kill(run, "interrupted") if run.phase == "starting" else []
 
 
-def _on_said(state: LegState, run: RunningLeg, event: TrainerSaid, now_s: float, energy: Energy) -> list[Instruction]:
+def _on_said(state: LegState, run: ActiveLeg, event: TrainerSaid, now_s: float, energy: Energy) -> list[Instruction]:
     leg, took_s = run.leg, now_s - run.answered_s
     if run.phase == "pausing":
         return [Answer("exit")]
@@ -309,7 +309,7 @@ def _on_said(state: LegState, run: RunningLeg, event: TrainerSaid, now_s: float,
     return [*todo, Answer("go")]
 
 
-def _on_ticked(state: LegState, run: RunningLeg, event: Tick, now_s: float, energy: Energy) -> list[Instruction]:
+def _on_ticked(state: LegState, run: ActiveLeg, event: Tick, now_s: float, energy: Energy) -> list[Instruction]:
     run.throttled_s, run.recently_throttled_s = (
         run.throttled_s + event.throttled_s,
         run.recently_throttled_s + event.throttled_s,
@@ -337,7 +337,7 @@ def _on_ticked(state: LegState, run: RunningLeg, event: Tick, now_s: float, ener
     return []
 
 
-def _on_exited(state: LegState, run: RunningLeg, event: Exited, now_s: float, energy: Energy) -> list[Instruction]:
+def _on_exited(state: LegState, run: ActiveLeg, event: Exited, now_s: float, energy: Energy) -> list[Instruction]:
     result, cause = event.result, event.cause
     if run.phase == "pausing" and run.stored_epoch == run.epoch:
         result = "paused"
@@ -358,7 +358,7 @@ def _on_exited(state: LegState, run: RunningLeg, event: Exited, now_s: float, en
     return todo + _on_ordered(state, waiting, now_s) if waiting else todo
 
 
-def _kill(run: RunningLeg, result: LegEnd, cause: str = "") -> list[Instruction]:
+def _kill(run: ActiveLeg, result: LegEnd, cause: str = "") -> list[Instruction]:
     if run.kill_reason:
         return []
     run.kill_reason = result, cause
