@@ -28,7 +28,7 @@ class Bound(NamedTuple):
     penalty: Penalty
 
 
-class RunningLeg(NamedTuple):
+class LegProgress(NamedTuple):
     """A planned leg that is running, at `speed` times the speed of its mode. Its epoch should end at `boundary_s`."""
 
     mode: Mode
@@ -75,7 +75,7 @@ class UpdateInfo(NamedTuple):
     unknown: bool
     sealed: bool
     waiting: bool
-    running: RunningLeg | None = None
+    running: LegProgress | None = None
     gaps_s: tuple[float, ...] = ()
     # The number of workers that it needs at once.
     width: int = 1
@@ -247,11 +247,11 @@ def _own_mode(update: Update, attempt: Attempt, modes: list[Mode]) -> Mode:
     return Mode(*key, epoch_s, watts=0.0, startup_s=0.0, handover_s=0.0, scatter=0.0)
 
 
-def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> RunningLeg:
+def _running(update: Update, attempt: Attempt, modes: list[Mode]) -> LegProgress:
     mode = _own_mode(update, attempt, modes)
     worked_s = attempt.slowed_at_s - attempt.progress_s - attempt.slowed_s
     left_s = predictions.lead_s(update, attempt, mode) + mode.epoch_s - worked_s
-    return RunningLeg(mode, attempt.leg.until_epoch, attempt.slowed_at_s + left_s / attempt.speed, attempt.speed)
+    return LegProgress(mode, attempt.leg.until_epoch, attempt.slowed_at_s + left_s / attempt.speed, attempt.speed)
 
 
 def _placement(state: State, update: Update, attempt: Attempt, modes: list[Mode]) -> Placement:

@@ -8,7 +8,7 @@ from tacl.estimates.modes import Mode
 from tacl.planner import penalties
 from tacl.planner.kernels.arrays import DEPARTURE, INF, JOB, NONE, WORKER, Plan, Row, Table, allocate
 from tacl.planner.merging import ArrivalGaps
-from tacl.planner.observation import ClusterInfo, RunningLeg, UpdateInfo
+from tacl.planner.observation import ClusterInfo, LegProgress, UpdateInfo
 from tacl.planner.options import Options
 from tacl.planner.rates import leg_rates, worker_share
 
@@ -139,7 +139,7 @@ class PlanTable:
         return max(int(WORKER * min(share, capacity)), 1)
 
     def _put_running(
-        self, entry: Row, running: RunningLeg, boundary_epoch: int, update: UpdateInfo, now_s: float
+        self, entry: Row, running: LegProgress, boundary_epoch: int, update: UpdateInfo, now_s: float
     ) -> None:
         """Write a running leg's progress. `boundary_epoch` is the first epoch after which it could stop."""
         mode, until_epoch, boundary_s, speed = running
