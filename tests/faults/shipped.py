@@ -82,7 +82,7 @@ def staged():
         (planning, {"Planner": lambda *args, **options: stage.world.planner(*args, **options)}),
         (planning, {"forecasts_of": lambda *_: {}}),
         (scheduler, {"Metrics": Nothing, "Site": Nothing()}),
-        (leadership, {"StatusPublisher": Nothing(), "Scene": Nothing()}),
+        (leadership, {"StatusPublisher": Nothing(), "LeaderState": Nothing()}),
         (worker, {"LegRun": trainer.LegRun, "Usage": trainer.Usage}),
     ]
     stand_ins, logger = {id(real): own for real, own in stdlib.STAND_INS}, type(structlog.get_logger())

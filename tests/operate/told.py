@@ -12,7 +12,7 @@ from tacl.views.history.chronicle import Chronicle
 from tacl.views.live import LiveVersion, StoreView
 from tacl.views.scheduler import survey
 from tacl.views.status import Health, Reports, assess
-from tacl_daemon.web.scene import Scene
+from tacl_daemon.web.leader_state import LeaderState
 
 
 class Told(Driver):
@@ -62,6 +62,6 @@ class Told(Driver):
 
     def show(self, site, config=None):
         """Let the site show how things stand."""
-        if site.scene is None:
-            site.scene = Scene(self.state, self.chronicle, threading.Lock(), lambda: self.now_s, config)
-        site.scene.readings, site.scene.reports = self.readings, self.reports()
+        if site.leader is None:
+            site.leader = LeaderState(self.state, self.chronicle, threading.Lock(), lambda: self.now_s, config)
+        site.leader.readings, site.leader.reports = self.readings, self.reports()

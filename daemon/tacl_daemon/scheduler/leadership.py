@@ -47,7 +47,7 @@ from tacl_daemon.scheduler.planning import Planning
 from tacl_daemon.scheduler.status_publisher import StatusPublisher
 from tacl_daemon.scheduler.store_tasks import StoreTasks
 from tacl_daemon.web import Site
-from tacl_daemon.web.scene import Scene
+from tacl_daemon.web.leader_state import LeaderState
 
 PERIODIC_S, TEND_S = 1.0, 10.0
 # An update gives its worker up when its data has not been pinned after this long.
@@ -87,14 +87,14 @@ class Leadership:
         self._heartbeat_monitor = HeartbeatMonitor()
         self._answers: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._planning = Planning(self._now_s, self._logged_state.changes, self._append, metrics)
-        self._scene = Scene(
+        self._leader = LeaderState(
             self._state, self._logged_state.chronicle, self._logged_state.lock, self._now_s, live_config.config
         )
-        self._scene.copy = self._logged_state.copy
+        self._leader.copy = self._logged_state.copy
         self._pools = Pools(self._answers.put, lease.confirm, self._in_background)
         live_versions = LiveVersions(Store(live_config.config.store))
         self._notifier = NotificationService(
-            bus, lambda: live_config.config, live_versions.views, self._now_s, lambda: self._scene.reports
+            bus, lambda: live_config.config, live_versions.views, self._now_s, lambda: self._leader.reports
         )
         self._registrar = Registrar(lambda: live_config.config, live_versions.views)
         self._status = StatusPublisher(
@@ -105,7 +105,7 @@ class Leadership:
             self._pools,
             self._logged_state,
             metrics,
-            self._scene,
+            self._leader,
             self._site.url,
             live_versions,
             lambda: self._notifier.problems + self._registrar.problems,
@@ -119,7 +119,7 @@ class Leadership:
     def lead(self, stop: threading.Event) -> None:
         state = self._state
         log.info("leading", open_requests=len(state.requests), page=self._site.url)
-        self._site.role, self._site.scene = "leading", self._scene
+        self._site.role, self._site.leader = "leading", self._leader
         try:
             self._append(self._live_config.events_for(state, self._now_s()))
             self._in_background(partial(self._planning.run, self._over))
@@ -138,7 +138,7 @@ class Leadership:
             self._pools.close()
             self._registrar.close()
             self._answers.put(None)
-            self._site.scene = None
+            self._site.leader = None
             self._metrics.step_down()
 
     def _leave_snapshot(self) -> None:
@@ -206,7 +206,7 @@ class Leadership:
             if isinstance(event, WorkerLeft):
                 log.warning("worker lost", worker=event.worker)
                 self._metrics.workers_lost.inc()
-        self._scene.readings, self._scene.config = found.readings, live_config.config
+        self._leader.readings, self._leader.config = found.readings, live_config.config
         if clock_s >= self._tend_s:
             self._tend_s = clock_s + TEND_S
             open_updates = defaultdict(set)

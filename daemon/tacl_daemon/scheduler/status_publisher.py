@@ -21,7 +21,7 @@ from tacl_daemon.scheduler.live_versions import LiveVersions
 from tacl_daemon.scheduler.logged_state import LoggedState
 from tacl_daemon.scheduler.planning import Planning
 from tacl_daemon.scheduler.store_tasks import StoreTasks
-from tacl_daemon.web.scene import WANTED_S, Scene
+from tacl_daemon.web.leader_state import WANTED_S, LeaderState
 
 SOONEST_S, LATEST_S = 0.1, 3.0
 # Publishing may take this share of the scheduler's thread.
@@ -42,7 +42,7 @@ class StatusPublisher:
         pools: Pools,
         logged_state: LoggedState,
         metrics: Metrics,
-        scene: Scene,
+        leader: LeaderState,
         url: str | None,
         live_versions: LiveVersions,
         other_problems: Callable[[], list[str]],
@@ -54,9 +54,9 @@ class StatusPublisher:
             pools,
         )
         self._live_versions, self._other_problems = live_versions, other_problems
-        self._health = Health(scene.now_s())
+        self._health = Health(leader.now_s())
         self._digested: Config | None = None
-        self._bus, self._planning, self._metrics, self._scene, self._url = bus, planning, metrics, scene, url
+        self._bus, self._planning, self._metrics, self._leader, self._url = bus, planning, metrics, leader, url
         self._shown_s, self._pause_s = 0.0, SOONEST_S
         self._stuck: dict[str, str] = {}
         self._differing_workers = DifferingWorkers()
@@ -65,7 +65,7 @@ class StatusPublisher:
     @property
     def due_s(self) -> float:
         """When `renew` should next be called, on the monotonic clock."""
-        changed = self.changed or self._scene.forecasts is not self._planning.forecasts
+        changed = self.changed or self._leader.forecasts is not self._planning.forecasts
         return self._shown_s + (self._pause_s if changed else min(QUIET_PAUSES * self._pause_s, LATEST_S))
 
     def follow_store(self, over: threading.Event) -> None:
@@ -73,16 +73,16 @@ class StatusPublisher:
         self._live_versions.run(over)
 
     def renew(self) -> None:
-        began_s, scene = time.monotonic(), self._scene
-        self.changed, scene.forecasts, now_s = False, self._planning.forecasts, scene.now_s()
-        view = survey(scene.state, now_s, scene.forecasts, scene.readings, self._asked(now_s))
-        view.url, view.store = self._url, scene.config.store if scene.config else None
+        began_s, leader = time.monotonic(), self._leader
+        self.changed, leader.forecasts, now_s = False, self._planning.forecasts, leader.now_s()
+        view = survey(leader.state, now_s, leader.forecasts, leader.readings, self._asked(now_s))
+        view.url, view.store = self._url, leader.config.store if leader.config else None
         self._log_stuck(view.updates)
-        self._planning.watch([*(update.id for update in view.updates), *scene.wanted()])
+        self._planning.watch([*(update.id for update in view.updates), *leader.wanted()])
         self._live_versions.note(
             {name: (own.tally.outcomes, self._logged_state.rollbacks.get(name)) for name, own in view.models.items()}
         )
-        watched = self._bus.views([f"watcher:{name}" for name in scene.state.models], DataView)
+        watched = self._bus.views([f"watcher:{name}" for name in leader.state.models], DataView)
         data = {each.model: each for each in watched.values()}
         config, last = self._live_config.config, self._health
         watches = watches_of(config, last.watches, data, now_s)
@@ -91,11 +91,11 @@ class StatusPublisher:
         if config is not self._digested:
             self._digested, digests = config, {name: model.recipe_digest() for name, model in config.models.items()}
         problems = self._live_config.problems + self._logged_state.problems(now_s) + self._pools.problems
-        problems += self._other_problems() + self._differing_workers.problems(scene.state, now_s)
-        self._health = Health(last.leading_since_s, problems, watches, store_errors, digests, recipe_ids(scene.state))
+        problems += self._other_problems() + self._differing_workers.problems(leader.state, now_s)
+        self._health = Health(last.leading_since_s, problems, watches, store_errors, digests, recipe_ids(leader.state))
         self._bus.show({"scheduler": view, "health": self._health})
-        scene.reports = Reports(view, self._health, data, self._live_versions.views)
-        self._metrics.show(scene.reports, config.models)
+        leader.reports = Reports(view, self._health, data, self._live_versions.views)
+        self._metrics.show(leader.reports, config.models)
         self._shown_s = time.monotonic()
         self._pause_s = min(max(SOONEST_S, (self._shown_s - began_s) / TIME_SHARE), LATEST_S)
 

@@ -95,7 +95,7 @@ def _page(site: Site, pages: Pages, login: PageLogin, path: str) -> HTTPRouteHan
                 why = "your login has ended" if error.status_code == HTTPStatus.UNAUTHORIZED else error.detail
                 return login.form(error.status_code, target, "" if is_new else why)
         asked = {key: request.query_params[key][:LONGEST_VALUE] for key in KEYS if request.query_params.get(key)}
-        status, body = await to_thread.run_sync(pages.answer, path, asked, site.scene, site.role)
+        status, body = await to_thread.run_sync(pages.answer, path, asked, site.leader, site.role)
         return reply(body, "text/html", status)
 
     return page

@@ -42,13 +42,13 @@ class ModelRow(NamedTuple):
 
 class PageContents:
     def __init__(self, data: PageData, query: Mapping[str, str]) -> None:
-        self._data, self._scene, self._query = data, data.scene, query
-        reports = data.scene.reports
+        self._data, self._leader, self._query = data, data.leader, query
+        reports = data.leader.reports
         assert reports is not None and reports.view is not None
         self._reports, self._view = reports, reports.view
-        self._past, self._now_s = data.past(query.get("id", "")), data.scene.now_s()
-        with self._scene.lock:
-            self._hardware = {name: each.hardware.name for name, each in self._scene.state.classes.items()}
+        self._past, self._now_s = data.past(query.get("id", "")), data.leader.now_s()
+        with self._leader.lock:
+            self._hardware = {name: each.hardware.name for name, each in self._leader.state.classes.items()}
         self._colours = drawing.colours_of({leg.hardware for leg in self._past.legs}, self._hardware)
 
     def shared(self) -> Values:
@@ -56,7 +56,7 @@ class PageContents:
         return {"view": self._view, "whole": assess(self._reports, self._now_s, ()), "colours": self._colours}
 
     def overview(self) -> Values:
-        scene, view, statuses = self._scene, self._view, list(assess(self._reports, self._now_s).models.values())
+        leader, view, statuses = self._leader, self._view, list(assess(self._reports, self._now_s).models.values())
         ranks = {condition: rank for rank, condition in enumerate(LEVELS)}
         statuses.sort(key=lambda each: (ranks[each.condition] if each.needs_attention else inf, name_order(each.name)))
         running_on = defaultdict[str, list[str]](list)
@@ -67,9 +67,9 @@ class PageContents:
         found = filtered(statuses, typed, lambda each: (each.name, *each.conditions, *running_on[each.name]), LEVELS)
         shown = page_of(found, self._query.get("page", ""), MODELS_A_PAGE)
         axis, span = self._axis(self._past.requests)
-        with scene.lock:
-            few = len(scene.state.workers) <= MOST_SQUARES
-            workers = worker_views(scene.state, scene.readings) if few else []
+        with leader.lock:
+            few = len(leader.state.workers) <= MOST_SQUARES
+            workers = worker_views(leader.state, leader.readings) if few else []
         classes = sorted(sorted(view.classes, key=lambda each: -each.workers)[:SHOWN_CLASSES], key=lambda c: c.name)
         readings, counts = [each.watts for each in view.classes], Counter(c for e in statuses for c in e.conditions)
         so_far = axis_around(self._now_s, drawing.SPANS_S[span], thirds_ahead=0)
@@ -82,11 +82,11 @@ class PageContents:
             "legend": self._legend(),
             "classes": [(each, [one for one in workers if one.worker_class == each.name]) for each in classes],
             "watts": None if None in readings else sum(filter(None, readings)),
-            "power": drawing.power(self._past.legs, scene.readings, so_far, self._colours),
+            "power": drawing.power(self._past.legs, leader.readings, so_far, self._colours),
         }
 
     def model(self) -> Values | None:
-        name, config = self._query.get("name", ""), self._scene.config
+        name, config = self._query.get("name", ""), self._leader.config
         if name not in self._view.models:
             return None
         status = assess(self._reports, self._now_s, [name]).models[name]
@@ -122,13 +122,13 @@ class PageContents:
         return {"made": made} if made else None
 
     def update(self) -> Values | None:
-        scene = self._scene
+        leader = self._leader
         requests, legs = story_of(self._query.get("id", ""), self._past.legs, self._past.requests)
         if not requests:
             return None
-        scene.want([requests[0].update])
-        with scene.lock:
-            told = explain(scene.state, requests, legs, self._now_s, scene.forecasts.get(requests[0].update))
+        leader.want([requests[0].update])
+        with leader.lock:
+            told = explain(leader.state, requests, legs, self._now_s, leader.forecasts.get(requests[0].update))
         ends_s = [told.due_s, told.end_s or self._now_s, *(leg.end_s for leg in told.planned)]
         from_s = min(each.arrival_s for each in requests)
         axis = elapsed_axis(from_s, max(filter(None, ends_s)), origin="request", margin=1 / 20)._replace(
@@ -150,8 +150,8 @@ class PageContents:
         }
 
     def workers(self) -> Values:
-        with self._scene.lock:
-            everyone, drained = list(self._scene.state.workers), list(self._scene.state.drained)
+        with self._leader.lock:
+            everyone, drained = list(self._leader.state.workers), list(self._leader.state.drained)
         names = sorted(everyone, key=name_order)
         if typed := self._query.get("q"):
             names = [each.id for each in filtered(self._worker_views(names), typed, _terms_of, WORKER_STATES)]
@@ -175,10 +175,10 @@ class PageContents:
 
     def _worker_views(self, names: Iterable[str]) -> list[WorkerView]:
         """Make views of only these workers, so that a page costs no more than the rows that it shows."""
-        with self._scene.lock:
-            state = self._scene.state
+        with self._leader.lock:
+            state = self._leader.state
             some = {name: state.workers[name] for name in names if name in state.workers}
-            return worker_views(replace(state, workers=some), self._scene.readings)
+            return worker_views(replace(state, workers=some), self._leader.readings)
 
     def _entries(self, name: str) -> list[VersionEntry]:
         stored = (self._reports.stored or {}).get(name)
@@ -196,20 +196,20 @@ class PageContents:
         return found[-1:]
 
     def _model_rows(self, statuses: Sequence[ModelStatus], axis: Axis) -> list[ModelRow]:
-        scene, bars = self._scene, {status.name: list[Bar]() for status in statuses}
+        leader, bars = self._leader, {status.name: list[Bar]() for status in statuses}
         firsts, ends_s, within_s, wanted = {}, {}, {}, []
-        with scene.lock:
-            state = scene.state
+        with leader.lock:
+            state = leader.state
             for name in bars.keys() & state.models.keys():
                 within_s[name] = state.models[name].policy.within_s
                 for update in (state.updates[each] for each in state.models[name].lane[:PLANS_A_ROW]):
                     wanted.append(update.id)
                     if name not in firsts:
-                        firsts[name] = update_view(state, update, self._now_s, scene.forecasts.get(update.id))
-                    for leg in remaining(state, update, self._now_s, scene.forecasts.get(update.id)):
+                        firsts[name] = update_view(state, update, self._now_s, leader.forecasts.get(update.id))
+                    for leg in remaining(state, update, self._now_s, leader.forecasts.get(update.id)):
                         bars[name].append(drawing.plan_bar(leg, update.id, self._colours))
                         ends_s[update.id] = leg.end_s
-        scene.want(sorted(wanted))
+        leader.want(sorted(wanted))
         for request in self._past.requests:
             if request.model in bars and not request.trial:
                 will_be_late = is_past(ends_s.get(request.update), request.due_s)

@@ -17,7 +17,7 @@ from tacl.views.history.rates import currency_of, rates_of
 from tacl.views.history.records import Digest, LegRecord, RentalRecord, RequestRecord, joined
 from tacl.views.history.totals import Rates
 from tacl.worth.journal import KEY, ScoreJournal
-from tacl_daemon.web.scene import Scene
+from tacl_daemon.web.leader_state import LeaderState
 from tacl_daemon.web.versions import VersionEntry
 
 T = TypeVar("T")
@@ -39,24 +39,24 @@ class RecentHistory(NamedTuple):
 class PageData:
     """It lasts as long as this scheduler leads. A read that fails adds its error to `problems`, for the page."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene, self.problems = scene, list[str]()
-        self._store = Store(scene.config.store) if scene.config else None
+    def __init__(self, leader: LeaderState) -> None:
+        self.leader, self.problems = leader, list[str]()
+        self._store = Store(leader.config.store) if leader.config else None
         # By key: for how long it is kept, the value, and the error of a failed read.
         self._kept: TLRUCache[Hashable, tuple[float, Any, str]] = TLRUCache(MOST_KEPT, _expiry_s)
         self._earlier: Digest | None = None
 
     def past(self, also: str) -> RecentHistory:
         """The last week's history. Of a very long queue it has only the oldest updates, and the one `also` names."""
-        scene = self.scene
+        leader = self.leader
         if self._earlier is None:
             self._earlier = self._cached("archive", 0.0, self._read_archive, None)
-        with scene.lock:
-            now_s, chronicle = scene.now_s(), scene.chronicle
+        with leader.lock:
+            now_s, chronicle = leader.now_s(), leader.chronicle
             own = Digest(0.0, list(chronicle.recent_legs), list(chronicle.recent_requests))
             own.rentals, rented = list(chronicle.recent_rentals), chronicle.open_rentals(now_s)
-            running, updates = chronicle.running_legs(now_s), dict(islice(scene.state.updates.items(), RECENT))
-            if named := scene.state.updates.get(scene.state.requests.get(also, also)):
+            running, updates = chronicle.running_legs(now_s), dict(islice(leader.state.updates.items(), RECENT))
+            if named := leader.state.updates.get(leader.state.requests.get(also, also)):
                 updates[named.id] = named
         whole = joined([self._earlier, own]) if self._earlier and self._earlier.requests else own
         legs, requests = whole.legs[-RECENT:], whole.requests[-RECENT:]
@@ -65,9 +65,9 @@ class PageData:
         return RecentHistory(from_s, legs + running, requests, whole.rentals + rented)
 
     def rates(self, past: RecentHistory) -> Rates:
-        config, now_s = self.scene.config, self.scene.now_s()
+        config, now_s = self.leader.config, self.leader.now_s()
         if config is None:
-            return self.scene.rates or Rates(currency=currency_of(past.legs))
+            return self.leader.rates or Rates(currency=currency_of(past.legs))
         span_s = now_s - HISTORY_S, now_s + 86_400
         key = "rates", msgspec.json.encode(config.report)
         rates = self._cached(key, RATES_S, lambda: rates_of(config, (), *span_s), Rates())
@@ -117,8 +117,8 @@ class PageData:
 
     def _read_archive(self) -> Digest:
         digests, count = [], 0
-        config = self.scene.config
-        for digest in Archive(config).digests(self.scene.now_s() - HISTORY_S) if config else ():
+        config = self.leader.config
+        for digest in Archive(config).digests(self.leader.now_s() - HISTORY_S) if config else ():
             digests.append(digest)
             if (count := count + max(len(digest.legs), len(digest.requests))) >= 2 * RECENT:
                 break

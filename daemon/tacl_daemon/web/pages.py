@@ -20,8 +20,8 @@ from tacl.views.alternatives import label
 from tacl.views.conditions import LEVELS
 from tacl_daemon.web import drawing
 from tacl_daemon.web.contents import PageContents
+from tacl_daemon.web.leader_state import LeaderState
 from tacl_daemon.web.page_data import PageData
-from tacl_daemon.web.scene import Scene
 from tacl_daemon.web.site import ROLES, Role
 
 PAGES = {"/": "overview", "/model": "model", "/update": "update", "/version": "version", "/workers": "workers"}
@@ -52,9 +52,9 @@ class Pages:
         self._kept = _page_cache()
         self._rested_s = 0.0
 
-    def answer(self, path: str, query: dict[str, str], scene: Scene | None, role: Role) -> Page:
-        """Without a scene, the page only says the scheduler's `role`."""
-        if scene is None or scene.reports is None:
+    def answer(self, path: str, query: dict[str, str], leader: LeaderState | None, role: Role) -> Page:
+        """While this scheduler does not lead, the page only says the scheduler's `role`."""
+        if leader is None or leader.reports is None:
             self._data, self._kept = None, _page_cache()
             role = "starting" if role == "leading" else role
             values: dict[str, object] = {"role": ROLES[role], "starting": role == "starting"}
@@ -66,7 +66,7 @@ class Pages:
             if (kept := self._kept.get(key)) is None:
                 time.sleep(max(self._rested_s - time.monotonic(), 0))
                 began_s = time.thread_time()
-                page = self._make(path, query, scene)
+                page = self._make(path, query, leader)
                 took_s, clock_s = time.thread_time() - began_s, time.monotonic()
                 kept = self._kept[key] = clock_s + min(max(KEPT_FOR * took_s, LEAST_KEPT_S), LONGEST_KEPT_S), page
                 self._rested_s = clock_s + REST * took_s
@@ -74,24 +74,24 @@ class Pages:
         finally:
             self._lock.release()
 
-    def _make(self, path: str, query: dict[str, str], scene: Scene) -> Page:
-        data = self._data = self._data if self._data and self._data.scene is scene else PageData(scene)
+    def _make(self, path: str, query: dict[str, str], leader: LeaderState) -> Page:
+        data = self._data = self._data if self._data and self._data.leader is leader else PageData(leader)
         data.problems.clear()
         contents = PageContents(data, query)
         values = getattr(contents, PAGES[path])()
         name, status = ("missing", HTTPStatus.NOT_FOUND) if values is None else (PAGES[path], HTTPStatus.OK)
         shared = contents.shared() | {"unread": list(dict.fromkeys(data.problems))[:5]}
-        return Page(status, self._render(name, path, query, scene, shared | (values or {})))
+        return Page(status, self._render(name, path, query, leader, shared | (values or {})))
 
     def _render(
-        self, name: str, path: str, query: dict[str, str], scene: Scene | None, values: dict[str, object]
+        self, name: str, path: str, query: dict[str, str], leader: LeaderState | None, values: dict[str, object]
     ) -> bytes:
-        now_s = scene.now_s() if scene else time.time()
+        now_s = leader.now_s() if leader else time.time()
 
         def here(**changes: object) -> str:
             return drawing.link(path[1:], **{key: str(value) for key, value in (query | changes).items() if value})
 
-        shared: dict[str, object] = {"scene": scene, "asked": query, "here": here, "now_s": now_s}
+        shared: dict[str, object] = {"leader": leader, "asked": query, "here": here, "now_s": now_s}
         page = self._templates.get_template(f"{name}.html").render(shared | values, moment=partial(_moment, now_s))
         return page.encode(errors="replace")
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import structlog
 
 from tacl.errors import TaclError
-from tacl_daemon.web.scene import Scene
+from tacl_daemon.web.leader_state import LeaderState
 
 if TYPE_CHECKING:
     from tacl_daemon.web.backend import Backend
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 
 class Site:
-    """The scheduler keeps `role` up to date, and sets `scene` while it leads.
+    """The scheduler keeps `role` up to date, and sets `leader` while it leads.
 
     `metrics` gives the body of /metrics. `hosts` are the domain names that lead here. With no `backend`, there is no
     API and no token is valid.
@@ -39,12 +39,12 @@ class Site:
         self, metrics: Callable[[], bytes] = bytes, hosts: tuple[str, ...] = (), backend: "Backend | None" = None
     ) -> None:
         self.role: Role = "starting"
-        self.scene: Scene | None = None
+        self.leader: LeaderState | None = None
         self.url: str | None = None
         self.metrics, self.is_loopback = metrics, True
         self.backend, self.closing = backend, threading.Event()
         if backend:
-            backend.copy_of_leader = lambda: scene.copy() if (scene := self.scene) else None
+            backend.copy_of_leader = lambda: leader.copy() if (leader := self.leader) else None
         self.proxy_hosts = {name.lower() for name in hosts}
         self._hosts = set(self.proxy_hosts)
         self._stop: Callable[[], None] | None = None

@@ -28,7 +28,7 @@ from tacl.views.scheduler import survey
 from tacl.views.status import HUNG_S, Health, Reports
 from tacl_daemon.scheduler.forecasts import forecasts_of
 from tacl_daemon.web import Site
-from tacl_daemon.web.scene import Scene
+from tacl_daemon.web.leader_state import LeaderState
 from tacl_ops.simulator import reference
 from tacl_ops.simulator.engine import simulate
 from tacl_ops.simulator.scenario import RequestRow, Scenario
@@ -104,48 +104,53 @@ class _Playback:
     def __init__(self, site: Site, stop: threading.Event, from_s: float, on_ready: Callable[[], None]) -> None:
         self.policy = planner.AnnealingPolicy()
         self._site, self._stop, self._from_s, self._on_ready = site, stop, from_s, on_ready
-        self._scene: Scene | None = None
+        self._leader: LeaderState | None = None
         self._began_s, self._next_s, self._renew_s = math.inf, 0.0, 0.0
 
     def step(self, state: State, entry: Entry) -> list[Instruction]:
-        if self._scene is None:
+        if self._leader is None:
             rates = Rates(carbon=Tariff(prices=(CARBON_KG,), unit=CARBON), currency="EUR")
             notice = f"Simulated at {SPEED}× speed, with made-up models and prices"
-            self._scene = Scene(state, Chronicle(state), threading.Lock(), self._now_s, rates=rates, notice=notice)
+            self._leader = LeaderState(
+                state, Chronicle(state), threading.Lock(), self._now_s, rates=rates, notice=notice
+            )
         self._next_s = entry.at_s
         if entry.at_s > self._from_s:
-            self._wait(self._scene)
+            self._wait(self._leader)
         if self._stop.is_set():
             raise _Stopped
-        with self._scene.lock:
+        with self._leader.lock:
             if instructions := apply(state, entry):
-                self._scene.chronicle.note(entry.event, instructions)
+                self._leader.chronicle.note(entry.event, instructions)
         return instructions
 
     def _now_s(self) -> float:
         return min(self._from_s + SPEED * (time.monotonic() - self._began_s), self._next_s)
 
-    def _wait(self, scene: Scene) -> None:
-        if self._site.scene is None:
+    def _wait(self, leader: LeaderState) -> None:
+        if self._site.leader is None:
             self._began_s = time.monotonic()
-            self._renew(scene)
-            self._site.role, self._site.scene = "leading", scene
+            self._renew(leader)
+            self._site.role, self._site.leader = "leading", leader
             self._on_ready()
         while True:
             if time.monotonic() >= self._renew_s:
-                self._renew(scene)
+                self._renew(leader)
             left_s = (self._next_s - self._now_s()) / SPEED
             if left_s <= 0 or self._stop.wait(min(max(left_s, 0.02), RENEW_S)):
                 return
 
-    def _renew(self, scene: Scene) -> None:
-        state, readings = scene.state, {}
+    def _renew(self, leader: LeaderState) -> None:
+        state, readings = leader.state, {}
         for update in state.updates.values():
             if attempt := update.attempt:
                 profile = predictions.profile_of(state, update.profile, attempt.worker_class, attempt.leg.power_limit_w)
                 readings[attempt.leg.workers[0]] = Reading(profile.watts if profile else None)
-        scene.forecasts, scene.readings = forecasts_of(self.policy.planner, scene.wanted() or state.updates), readings
-        view = survey(state, self._now_s(), scene.forecasts, readings)
+        leader.forecasts, leader.readings = (
+            forecasts_of(self.policy.planner, leader.wanted() or state.updates),
+            readings,
+        )
+        view = survey(state, self._now_s(), leader.forecasts, readings)
         stored = {name: _stored(model.tally) for name, model in view.models.items()}
-        scene.reports = Reports(view, Health(hung_after_s=SPEED * HUNG_S), {}, stored)
+        leader.reports = Reports(view, Health(hung_after_s=SPEED * HUNG_S), {}, stored)
         self._renew_s = time.monotonic() + RENEW_S

@@ -1,4 +1,4 @@
-"""What the status page may look at while this scheduler leads."""
+"""The parts of the leading scheduler's state that the status page and the API may read."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ WANTED_S, MOST_WANTED = 30.0, 1000
 
 
 @dataclass
-class Scene:
+class LeaderState:
     """`state` and `chronicle` change only under `lock`, so copy from them briefly. The rest is replaced whole."""
 
     state: State
