@@ -32,7 +32,7 @@ def configured(driver, limit, count=6, **policy):
     }
     driver.feed(Configured(models))
     for name in models:
-        driver.feed(ProfileGiven(name, CPU.name, None, 0.0, RUN_S, 10.0))
+        driver.feed(ProfileGiven(name, CPU.name, None, 0.0, RUN_S, 300.0))
     return driver
 
 
@@ -41,7 +41,7 @@ def running(driver):
 
 
 def finish(driver, update):
-    driver.feed(LegEnded(update.attempt.leg.attempt, "finished", 1, RUN_S, Energy(10 * RUN_S)))
+    driver.feed(LegEnded(update.attempt.leg.attempt, "finished", 1, RUN_S, Energy(300 * RUN_S)))
     driver.feed(Concluded(update.id, "published", 1))
 
 
@@ -87,6 +87,7 @@ def test_an_update_waits_for_a_lower_price_only_as_long_as_its_teams_queue_can()
     driver.feed(TariffChanged(Tariff((0.0, driver.now_s + 800), (1.0, 0.1))))
     for number in range(6):
         driver.feed(Requested(f"a{number}", f"a{number}", 1))
+        assert number or not running(driver)
     assert run_all(driver, 1) == 0
 
 
