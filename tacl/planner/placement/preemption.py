@@ -60,12 +60,14 @@ def _may_preempt(round_: Round, worker: WorkerState, placed: PlacedLeg, leg: Nex
         stays = worker.info.neighbours and update.may_neighbour and placed.placement.needs.memory_gb is not None
         return bool(leg.late or leg.update.unknown or stays) or now_s - placed.placement.progress_s <= MOST_LOST_S
     # The placed leg has no checkpoints and must restart. That has to save the new leg's bound and keep its own.
-    due_s, end_s = leg.update.due_s, round_.leg_times(placed).end_s
+    if not leg.late or (due_s := leg.update.due_s) >= update.due_s:
+        return False
+    end_s = round_.leg_times(placed).end_s
     if leg.update.unknown:
         saves, takes_s = now_s < due_s and end_s > (now_s + due_s) / 2, due_s - now_s
     else:
         saves = now_s + takes_s <= due_s < end_s + takes_s * (1 + leg.mode.scatter)
-    if not (leg.late and saves and due_s < update.due_s):
+    if not saves:
         return False
     if update.unknown:
         return now_s - placed.placement.saved_s + takes_s <= UNKNOWN_SHARE * (update.due_s - now_s)
