@@ -73,6 +73,22 @@ class Mask:
         return value
 
 
+def unmasked(stored: Any, today: Any, name: str, restored: list[str]) -> Any:
+    """Stored parameters, with today's values in place of the hidden ones, whose names are added to `restored`.
+
+    Raises KeyError with the name of a hidden parameter that `today` lacks.
+    """
+    if isinstance(stored, dict):
+        own = today if isinstance(today, dict) else {}
+        return {key: unmasked(value, own.get(key), f"{name}.{key}", restored) for key, value in stored.items()}
+    if HIDDEN not in str(stored):
+        return stored
+    if today is None:
+        raise KeyError(name)
+    restored.append(name)
+    return today
+
+
 def _named_secrets(text: str) -> Iterator[tuple[int, int]]:
     """Where the values with a secret's name start and end."""
     end = 0

@@ -6,7 +6,7 @@ Only the command in this machine's tacl.toml is ever run. The store gives data a
 import selectors
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -25,7 +25,7 @@ from tacl.sources.protocol import Fetched, Outdated
 from tacl.store import ModelStore, Store, provenance, renames
 from tacl.store.checksums import by_path, checksums_of
 from tacl.store.records import Listing, Pinning, Version
-from tacl.system.masking import HIDDEN, Mask
+from tacl.system.masking import Mask, unmasked
 from tacl.views.data import Amount
 from tacl_workers.leg import trainer
 from tacl_workers.leg.data import Cache, fetch_data
@@ -46,13 +46,6 @@ class Reproduction(Struct, kw_only=True):
     files: dict[str, Verdict]
     # How this run is known to have differed from the original, a sentence each.
     notes: list[str]
-
-
-class _NoCache(Cache):
-    """A single run gains nothing from a cache, whose every file is synced to disk."""
-
-    def keep(self, key: str, path: Path, write: Callable[[Path], None]) -> None:
-        write(path)
 
 
 class _AsPinned(ModelStore):
@@ -105,12 +98,12 @@ def reproduce(config: Config, name: str, number: int, *, anyway: bool = False, o
             f"Put back what it was trained with{commit}, or add --anyway to use today's command and code"
         )
     notes += _other_changes(version, model)
-    params = _unmasked(recipe.params, model.params, "params", notes)
+    params = _params(recipe, model, notes)
     with tempfile.TemporaryDirectory(prefix="tacl-reproduce-") as scratch:
         folder = trainer.LegFolder(Path(scratch, "leg"))
         folder.make()
         try:
-            data = fetch_data(store, version.update, model, folder.root / "inputs", _NoCache(Path(scratch)))
+            data = fetch_data(store, version.update, model, folder.root / "inputs", Cache(Path(scratch, "cache")))
             base = _fetch_base(store, folder.root / "base")
             upstream = _fetch_upstream(stores, model, version, folder.root / "upstream")
         except (Outdated, FileNotFoundError) as error:
@@ -150,17 +143,16 @@ def _other_changes(version: Version, model: ModelConfig) -> Iterator[str]:
             yield f"{source.shown} keeps no history, so its rows are as they are now"
 
 
-def _unmasked(recorded: Any, today: Any, name: str, notes: list[str]) -> Any:
+def _params(recipe: Recipe, model: ModelConfig, notes: list[str]) -> Any:
     """The recorded parameters, with today's values in place of the secrets that were masked."""
-    if isinstance(recorded, dict):
-        own = today if isinstance(today, dict) else {}
-        return {key: _unmasked(value, own.get(key), f"{name}.{key}", notes) for key, value in recorded.items()}
-    if HIDDEN not in str(recorded):
-        return recorded
-    if today is None:
-        raise TaclError(f"{name} looked like a secret, so its value was not recorded; put it in tacl.toml")
-    notes.append(f"{name} looked like a secret, so its value is the one in tacl.toml now")
-    return today
+    restored: list[str] = []
+    try:
+        params = unmasked(recipe.params, model.params, "params", restored)
+    except KeyError as error:
+        name = error.args[0]
+        raise TaclError(f"{name} looked like a secret, so its value was not recorded; put it in tacl.toml") from None
+    notes += (f"{name} looked like a secret, so its value is the one in tacl.toml now" for name in restored)
+    return params
 
 
 def _fetch_base(store: _AsPinned, into: Path) -> Path | None:

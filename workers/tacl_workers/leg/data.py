@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from heapq import merge
 from pathlib import Path
 
@@ -25,15 +26,25 @@ MOST_CACHED_BYTES, CACHED_SHARE = 100 * 10**9, 0.25
 _UNTOUCHED_NS = 10**18
 
 
+@cache
+def _boot_id() -> str:
+    """It changes when the machine restarts. Only Linux has one, so elsewhere it changes with the process."""
+    file = Path("/proc/sys/kernel/random/boot_id")
+    return file.read_text() if os.access(file, os.R_OK) else new_id()
+
+
 class Cache:
-    """Downloaded files, which are hard-linked into a leg's folder. The least recently used are removed first."""
+    """Downloaded files, which are hard-linked into a leg's folder. The least recently used are removed first.
+
+    Files are not synced to disk, so a power cut may leave wrong bytes in them. None is used after a restart.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._is_used = folder, False
 
     def keep(self, key: str, path: Path, write: Callable[[Path], None]) -> None:
         """Link the file cached under `key` to `path`. On a miss, call `write(path)` and cache the result."""
-        kept, self._is_used = self._folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32], True
+        kept, self._is_used = self._folder / hashlib.sha256(os.fsencode(_boot_id() + key)).hexdigest()[:32], True
         with suppress(OSError):
             if kept.stat().st_mtime_ns == _UNTOUCHED_NS:
                 os.utime(kept, ns=(int(time.time() * 1e9), _UNTOUCHED_NS))
@@ -43,8 +54,6 @@ class Cache:
         write(path)
         with suppress(OSError):
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            with path.open("rb") as file:
-                os.fsync(file.fileno())  # Without this, a power cut could leave a cached file with wrong bytes.
             os.utime(path, ns=(int(time.time() * 1e9), _UNTOUCHED_NS))
             os.link(path, kept)
 

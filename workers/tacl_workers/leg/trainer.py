@@ -18,7 +18,8 @@ from tacl.config.model import ModelConfig
 from tacl.core.domain import Leg
 from tacl.core.pools import IDENTITY_VARIABLES
 from tacl.errors import TaclError
-from tacl.system.masking import Mask
+from tacl.store.model import CheckpointMissing
+from tacl.system.masking import Mask, unmasked
 
 KEPT_PARAMS = "tacl-params.json"
 LAST_LINES, LAST_BYTES = 20, 4000
@@ -59,13 +60,24 @@ class LegFolder:
         return self.data if source == MAIN else self.root / f"data-{source.lower()}.txt"
 
     def write_inputs(self, data: Mapping[str, list[str]], params: Mapping[str, object], resume: Path | None) -> None:
-        """Write the lists of data and the parameters. A resumed leg keeps the parameters that its update began with."""
+        """Write the lists of data and the parameters.
+
+        A resumed leg keeps the parameters that its update began with. Its checkpoint has no secrets, so those are
+        taken from `params`.
+        """
         self.data.touch()
         for source, names in data.items():
             if torn := next((name for name in names if "\n" in name), None):
                 raise TaclError(f"the data file {torn!r} has a line break in its name; rename it")
             self.data_of(source).write_bytes(b"".join(os.fsencode(name) + b"\n" for name in names))
-        self._params = (resume / KEPT_PARAMS).read_text() if resume else json.dumps(params, default=str)
+        if resume:
+            try:
+                params = unmasked(json.loads((resume / KEPT_PARAMS).read_text()), params, "params", [])
+            except KeyError as error:
+                raise CheckpointMissing(
+                    f"{error.args[0]} has been removed since its checkpoint, so it starts again from the first epoch"
+                ) from None
+        self._params = json.dumps(params, default=str)
         self.params.write_text(self._params)
 
     def take_checkpoint(self, epoch: int) -> Path:
@@ -74,7 +86,7 @@ class LegFolder:
             raise TaclError('the trainer said "saved", but TACL_CHECKPOINT is empty')
         taken = self.checkpoint.rename(self.root / f"checkpoint-{epoch}")
         self.checkpoint.mkdir()
-        (taken / KEPT_PARAMS).write_text(self._params)
+        (taken / KEPT_PARAMS).write_text(json.dumps(self.mask.params(json.loads(self._params))))
         return taken
 
     def log_to_keep(self) -> Path:
