@@ -127,7 +127,7 @@ class Placer:
             result.deferred |= dispatch.deferred
             result.needs[name] = dispatch.workers_needed
         queued.sort(key=lambda leg: (not leg.late, leg.start_s))
-        others = [leg for leg in queued[:MOST_PREEMPTING] if not preemption.preempt(round_, leg)]
+        others = preemption.preempt_for(round_, queued[:MOST_PREEMPTING])
         for leg in others[:MOST_BORROWING]:
             borrowing.borrow_for_update(round_, leg)
         waiting = {leg.mode.worker_class for leg in legs if leg.name in result.deferred} | {

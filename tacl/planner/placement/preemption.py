@@ -25,7 +25,25 @@ def timely_modes(round_: Round, leg: NextLeg) -> list[Mode]:
     return [leg.mode, *sorted((mode for mode in timely if mode != leg.mode), key=lambda mode: mode.epoch_s)]
 
 
-def preempt(round_: Round, leg: NextLeg) -> bool:
+def preempt_for(round_: Round, legs: list[NextLeg]) -> list[NextLeg]:
+    """Start those of the waiting legs that may preempt others. Returns the rest."""
+    # Only a late leg may preempt a guaranteed one, so in a long queue most legs need not look at any worker.
+    has_opportunistic = {
+        name: any(
+            placed.placement.kind == "opportunistic"
+            for worker in newest(round_.allocation.classes[name].preemptible)
+            for placed in worker.planned.values()
+        )
+        for name in {leg.mode.worker_class for leg in legs}
+    }
+    return [
+        leg
+        for leg in legs
+        if not (leg.late or leg.update.unknown or has_opportunistic[leg.mode.worker_class]) or not _preempt(round_, leg)
+    ]
+
+
+def _preempt(round_: Round, leg: NextLeg) -> bool:
     """Start the leg in place of a worker's legs, if they may all be preempted. Returns whether it started."""
     update = leg.update
     urgent = leg.late or update.unknown
