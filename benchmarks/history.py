@@ -11,7 +11,7 @@ from tacl.core.domain import Energy, Hardware, WorkerInfo
 from tacl.machine import State, apply
 from tacl.store.archive import Archive
 from tacl.store.recording import Decision, Line, Segment
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.recorder import Recorder
 
 EPOCHS, SEGMENTS, SPAN_S = 20, 30, 365 * 86_400
 
@@ -27,16 +27,16 @@ def update(number: int, models: int) -> list[events.Event]:
 def write(folder: Path, models: int, updates: int) -> None:
     tables = "".join(f'[models.m{n}]\nwithin = "1h"\nepochs = {EPOCHS}\n' for n in range(models))
     (folder / "tacl.toml").write_text(tables)
-    settings, chronicle, numbers = config.load(folder / "tacl.toml"), Chronicle(State()), count()
+    settings, recorder, numbers = config.load(folder / "tacl.toml"), Recorder(State()), count()
     opening = [settings.event(), events.WorkerJoined(WorkerInfo("w", "s", Hardware("cpu", "cpu", 16.0)))]
     start_s, step_s = time.time() - SPAN_S, SPAN_S / (updates * len(update(0, 1)) + SEGMENTS * len(opening))
     for segment in range(SEGMENTS):
-        snapshot, lines, decisions = encode(chronicle.state), [], []
+        snapshot, lines, decisions = encode(recorder.state), [], []
         own = range(segment * updates // SEGMENTS, (segment + 1) * updates // SEGMENTS)
         for event in [*opening, *(event for each in own for event in update(each, models))]:
             number = next(numbers)
             entry = events.Entry(getattr(event, "update", str(number)), start_s + number * step_s, event)
             lines.append(Line(f"{number}-0", entry.at_s, encode(Message(entry.id, event))))
-            chronicle.note(event, instructions := apply(chronicle.state, entry))
+            recorder.note(event, instructions := apply(recorder.state, entry))
             decisions += filter(None, [Decision.of(lines[-1], instructions)])
-        Archive(settings).add(Segment(snapshot, lines, decisions), chronicle.cut())
+        Archive(settings).add(Segment(snapshot, lines, decisions), recorder.cut())

@@ -40,7 +40,7 @@ def measure(folder: Path, up: psutil.Popen, options: argparse.Namespace) -> None
     store, began_s = Store(str(folder / "models")).model("m"), time.monotonic()
 
     def version() -> int:
-        return last.standing.last_version if (last := store.last()) else 0
+        return last.state.last_version if (last := store.last()) else 0
 
     def until(holds: Callable[[], object]) -> None:
         while not holds():

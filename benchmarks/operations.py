@@ -204,7 +204,7 @@ def versions(folder, size, stack):
         facts = {"update": new_id(), "requests": (new_id(),), "data": store.write_pieces(f"data/{number}", pieces)}
         version = Version(version=number, parent=number - 1 or None, folder=f"outputs/{number}/a", **facts)
         last = store.commit(last, version, keep=model.keep)
-    store.write("expired.json", last.standing.oldest_kept - 1)
+    store.write("expired.json", last.state.oldest_kept - 1)
     store.files.upload(out, version.folder)
 
     def update(releases, batches, about):
@@ -215,7 +215,7 @@ def versions(folder, size, stack):
             releases.publish(Publish(pinned.update, "m", "a", batches, Energy(), {}, None))
         store.save_log(pinned.update, "a", out / "model")
         releases.discard(Discard(pinned.update, "m"))
-        releases.tend("m", set())
+        releases.maintain("m", set())
 
     def offered(name):
         add(name)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Stage = Literal["live", "canary"]
 
 
-class Loaded(NamedTuple, Generic[T]):
+class LoadedVersion(NamedTuple, Generic[T]):
     version: int
     model: T
 
@@ -41,7 +41,7 @@ class Follower(Generic[T]):
             raise TaclError(f'stage must be "live" or "canary", not {stage!r}; shadow servers follow "canary" too')
         self._stage = stage
         self._store, self._load, self._every_s = Store(str(store)).model(model), load, every_s
-        self._loaded: Loaded[T] | None = None
+        self._loaded: LoadedVersion[T] | None = None
         # Versions are told apart by their folders, since a store that was restored may use a number again.
         self._version: Version | None = None
         self._last_record = ""
@@ -50,7 +50,7 @@ class Follower(Generic[T]):
         self.refresh()  # A wrong store or loader shows at once.
         threading.Thread(target=self._follow, daemon=True).start()
 
-    def get(self, wait_s: float = 0.0) -> Loaded[T]:
+    def get(self, wait_s: float = 0.0) -> LoadedVersion[T]:
         """The latest that has loaded. Take it once for each request, so that all of it is answered by one version."""
         if self._loaded is None:
             self._ready.wait(wait_s)
@@ -64,7 +64,7 @@ class Follower(Generic[T]):
             last, before = self._store.last(), self._version
             if last is None or last.id == self._last_record:
                 return False
-            number = (last.standing.canary if self._stage == "canary" else None) or last.standing.live
+            number = (last.state.canary if self._stage == "canary" else None) or last.state.live
             if number is None:
                 if self._stage == "canary":  # The first candidate was rejected, and there is nothing to go back to.
                     self._ready.clear()
@@ -75,7 +75,7 @@ class Follower(Generic[T]):
                 self._last_record = last.id
                 return False
             folder = self._store.fetch_version(live, copies / safe(live.folder))
-            self._loaded = Loaded(live.version, self._load(folder))
+            self._loaded = LoadedVersion(live.version, self._load(folder))
             self._version, self._last_record = live, last.id
             self._ready.set()
             # A request under way may still read the files of the one before.

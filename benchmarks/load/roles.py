@@ -29,7 +29,7 @@ def scheduler() -> None:
 
     releases.Releases.pin = lambda self, pin: Pinned(pin.update)
     releases.Releases.publish = lambda self, publish: Concluded(publish.update, "published", 1)
-    releases.Releases.discard = releases.Releases.tend = lambda *_: None
+    releases.Releases.discard = releases.Releases.maintain = lambda *_: None
     logs.configure("scheduler")
     scheduler.run(config.load("tacl.toml"), threading.Event())
 

@@ -51,15 +51,15 @@ def candidates(config: Config, model: str) -> list[CandidateInfo]:
     store = _open(config, model)
     if (last := store.last()) is None:
         return []
-    standing, found = last.standing, []
-    for label in (*map(str, standing.waiting), *standing.rejected):
+    state, found = last.state, []
+    for label in (*map(str, state.waiting), *state.rejected):
         record = store.record_of(label, last)
         trained = record.change
         assert isinstance(trained, Trained)
         url = store.files.url(getattr(trained, "folder", ""))
         info = CandidateInfo(label, "rejected", record.at_s, trained.parent, trained.metrics, url)
-        if label not in standing.rejected:
-            info.state = "canary" if int(label) == standing.canary else "waiting"
+        if label not in state.rejected:
+            info.state = "canary" if int(label) == state.canary else "waiting"
         found.append(info)
     return found
 
@@ -102,13 +102,13 @@ def _checked(reason: str) -> str:
 
 def _report(config: Config, model: str, record: Record, bus: Bus | None) -> CandidateDecision:
     """If the head has changed, the scheduler is told, so that an update under way starts again at once."""
-    change, standing = record.change, record.standing
+    change, state = record.change, record.state
     assert isinstance(change, Promotion | Version | CandidateRejection)
-    moved_head = standing.head_since == record.number
+    moved_head = state.head_since == record.number
     if moved_head:
         with suppress(TaclError):  # Without Redis, the store turns that update down when it ends.
             (bus or Bus.of(config)).append(message(RolledBack(model)))
-    result = CandidateDecision(model, "promoted", change.version, change.by or "", standing.live, standing.waiting)
+    result = CandidateDecision(model, "promoted", change.version, change.by or "", state.live, state.waiting)
     if isinstance(change, CandidateRejection):
         result.decision, result.withdrawn = "rejected", tuple(sorted(change.withdrawn))
     else:

@@ -21,7 +21,7 @@ from tacl.errors import NotFound, TaclError, Unreachable
 from tacl.machine import State
 from tacl.store.ledger import Ledger
 from tacl.views.data import Hold
-from tacl.views.history.records import CAME_TO_NOTHING
+from tacl.views.history.records import UNSERVED
 
 CONFIRM_S = 10.0
 
@@ -115,7 +115,7 @@ def retry(context: Context, name: Name) -> Waits[Retry]:
     holds = [hold.id for hold in ledger.holds() if hold.reason == "failed"]
     if failed.trial:
         raise TaclError(f"{failed.id} is a tuning trial, and its search has counted it as it ended")
-    if failed.status not in CAME_TO_NOTHING and not (holds and names_model):
+    if failed.status not in UNSERVED and not (holds and names_model):
         how = "is still open" if failed.end_s is None else f"was {failed.status}"
         raise TaclError(
             f"update {failed.update} {how}, so there is nothing to retry; "

@@ -8,6 +8,7 @@ from tacl.bus import Bus
 from tacl.bus.messages import message
 from tacl.config import Config
 from tacl.core.events import Requested, RolledBack
+from tacl.core.units import show_names
 from tacl.errors import TaclError, Unreachable
 from tacl.sources import excluding, patterns
 from tacl.sources.pieces import source_of
@@ -81,10 +82,10 @@ def undo_exclusion(config: Config, model: str, exclusion: int, *, by: str) -> Ex
             raise TaclError(f'model "{model}" has no exclusion {exclusion}; it has: {there}')
         names, described = set(map(source_of, change.paths)), _described(ledger, exclusion)
         # The watcher finds other data by itself: files that were never learnt, and any of a source that is given whole.
-        own, standing = [source for source in sources if source.name in names], ledger.standing
-        since = range(ledger.history.record(exclusion).standing.last_version + 1, standing.last_version + 1)
+        own, state = [source for source in sources if source.name in names], ledger.state
+        since = range(ledger.history.record(exclusion).state.last_version + 1, state.last_version + 1)
         if any(map(excluding.is_table, own)):
-            lacking = {*since, standing.head}  # Rows that came while they were excluded were passed over.
+            lacking = {*since, state.head}  # Rows that came while they were excluded were passed over.
         else:
             lacking = set(since) if change.versions and not all(source.gives_all for source in own) else set()
         with suppress(Overtaken):
@@ -111,18 +112,18 @@ def warning_of(ledger: Ledger, version: int | None) -> str | None:
 
 def alert_of(ledger: Ledger) -> str | None:
     """The warning about the live version, if there is one, with the way to replace that version."""
-    standing, name = ledger.standing, ledger.history.name
-    if (warning := warning_of(ledger, standing.live)) is None:
+    state, name = ledger.state, ledger.history.name
+    if (warning := warning_of(ledger, state.live)) is None:
         return None
-    if not ledger.exclusions.rules_out(standing.head):
-        return f'{warning}; "tacl promote {name} {standing.head}" replaces it'
+    if not ledger.exclusions.rules_out(state.head):
+        return f'{warning}; "tacl promote {name} {state.head}" replaces it'
     if owed_request(ledger):
         return f'{warning}; an update has been asked for, and "tacl explain {name}" says how that goes'
     return f'{warning}; "tacl submit {name}" replaces it'
 
 
 def learnt_warning(version: int | None, paths: list[str]) -> str:
-    some = ", ".join(paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
+    some = show_names(paths, 3)
     return f"version {version} learnt data that is now excluded ({some})"
 
 
@@ -131,8 +132,8 @@ def owed_request(ledger: Ledger) -> Requested | None:
 
     Its id follows from the store, so the command and every watcher ask for the same one, also after Redis is lost.
     """
-    exclusions, standing, name = ledger.exclusions, ledger.standing, ledger.history.name
-    if exclusions.changed_at < standing.head_since or not exclusions.rules_out(standing.head):
+    exclusions, state, name = ledger.exclusions, ledger.state, ledger.history.name
+    if exclusions.changed_at < state.head_since or not exclusions.rules_out(state.head):
         return None
     return Requested(f"exclusion-{exclusions.changed_id}", name, cause="exclusion")
 

@@ -12,9 +12,10 @@ from tacl.errors import Unreachable
 from tacl.estimates import predictions
 from tacl.views import explain as explanations
 from tacl.views.explain import Explanation
+from tacl.views.forecasts import Forecast
 from tacl.views.history.records import RequestRecord
 from tacl.views.history.updates import UpdateRecord, updates_of
-from tacl.views.scheduler import Forecast, Question, SchedulerView, WorkerView, name_order, worker_views
+from tacl.views.scheduler import ListingRequest, SchedulerView, WorkerView, name_order, worker_views
 from tacl.views.worth import WorthView
 
 FORECAST_S, POLL_S = 6.0, 0.1
@@ -123,6 +124,6 @@ def _forecast(context: Context, update_id: str) -> Waits[Forecast | None]:
         if own and not is_listed:  # An update far down a long queue has no plan yet.
             give_up_s, is_listed = min(give_up_s, time.monotonic() + FORECAST_S / 4), True
         if own is None:
-            bus.show({"question": Question(bus.now_s(), [update_id])})
+            bus.show({"question": ListingRequest(bus.now_s(), [update_id])})
         yield POLL_S
     return None

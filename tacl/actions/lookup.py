@@ -9,9 +9,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from tacl.actions.context import Context
-from tacl.core.units import Seconds
+from tacl.core.units import Seconds, show_names
 from tacl.errors import NotFound, TaclError
-from tacl.views.explain import story_of
+from tacl.views.explain import records_of_update
 from tacl.views.history.records import LegRecord, RequestRecord
 
 # Only a random id may be cut short. The start of a key could be another key.
@@ -32,12 +32,12 @@ def find_update(context: Context, name: str) -> tuple[list[RequestRecord], list[
             raise NotFound(
                 f'model "{name}" has had no request yet; "tacl status {name}" says what its trigger waits for'
             )
-        return story_of(past.requests[-1].id, past.legs, past.requests)
+        return records_of_update(past.requests[-1].id, past.legs, past.requests)
     past = reader.find(
         lambda each: (_matches(each.id, name) or _matches(each.update, name)) and context.may_see(each.model), 1
     )
     ids = {own: each.update for each in past.requests for own in (each.id, each.update)}
-    return story_of(full_id(context, name, ids, "request or update"), past.legs, past.requests)
+    return records_of_update(full_id(context, name, ids, "request or update"), past.legs, past.requests)
 
 
 def is_model(context: Context, name: str) -> bool:
@@ -62,8 +62,7 @@ def full_id(context: Context, name: str, ids: dict[str, str], what: str) -> str:
 
 def few(names: Iterable[str]) -> str:
     """The first names, and how many more there are."""
-    listed = list(names)
-    return (", ".join(listed[:8]) or "none") + f" and {len(listed) - 8:,} more" * (len(listed) > 8)
+    return show_names(list(names), 8) or "none"
 
 
 def period_s(since: str | None, until: str | None, now_s: float) -> tuple[float, float]:

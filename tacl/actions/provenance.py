@@ -120,7 +120,7 @@ def show(config: Config, model: str, version: int | None = None, all_files: bool
     config.model(model)
     store = Store(config.store).model(model)
     ledger = ledger_of(store)
-    number = version if version is not None else ledger.standing.live or ledger.standing.head or 1
+    number = version if version is not None else ledger.state.live or ledger.state.head or 1
     details = describe(store, number)
     details.warnings += filter(None, [warning_of(ledger, number)])
     if all_files:
@@ -159,7 +159,7 @@ def describe(store: ModelStore, number: int) -> VersionDetails:
     return VersionDetails(
         model=store.name,
         version=number,
-        live=last.standing.live == number,
+        live=last.state.live == number,
         at_s=store.record_of(str(number), last).at_s,
         update=version.update,
         parent=version.parent,

@@ -15,7 +15,7 @@ from tacl.store import ModelStore
 from tacl.store.files import Folder
 from tacl.store.ledger import Ledger
 from tacl.store.records import Decision, Record, Trained, Version
-from tacl.store.witness import Witness
+from tacl.store.watermarks import Watermarks
 from tacl.views.data import Hold
 
 
@@ -49,7 +49,7 @@ def versions(context: Context, model: str, last: Annotated[int, Meta(ge=1)] = 30
     records = list(map(_without_provenance, store.records(after=max(head.number - last, 0)))) if head else []
     listed = (record.change for record in records if isinstance(record.change, Version))
     states = {each.version: state for each in listed if (state := _state_of(each, records[-1], store))}
-    return VersionHistory(records[-1].standing.live if records else None, records, states)
+    return VersionHistory(records[-1].state.live if records else None, records, states)
 
 
 def rollback(context: Context, model: str, version: int | None = None) -> Record:
@@ -92,19 +92,19 @@ def resync(context: Context, models: Names = ()) -> list[ResyncedModel]:
         context.require_model(name)
     bus, store, resynced = context.bus, context.store, []
     for name in models or context.config.models:
-        own, witness = store.model(name), Witness(bus, store.url)
+        own, watermarks = store.model(name), Watermarks(bus, store.url)
         if gaps := own.missing_records():
             raise TaclError(f'record {gaps[0]} of "{name}" is missing among later ones; restore it from a backup')
         if isinstance(own.files, Folder):
             own.files.root.mkdir(parents=True, exist_ok=True)
-        last, mark = own.last(), witness.mark(name)
+        last, mark = own.last(), watermarks.mark(name)
         went_back = mark.number and (last is None or last.number < mark.number or own.record(mark.number).id != mark.id)
         if went_back:
             bus.forget_quality(name)
-        witness.reset(name, last.number if last else 0, last.id if last else "")
+        watermarks.reset(name, last.number if last else 0, last.id if last else "")
         if went_back:
             bus.append(message(RolledBack(name)))
-        resynced.append(ResyncedModel(name, last.standing.live if last else None))
+        resynced.append(ResyncedModel(name, last.state.live if last else None))
     return resynced
 
 
@@ -123,12 +123,12 @@ def _without_provenance(record: Record) -> Record:
 
 def _state_of(version: Version, last: Record, store: ModelStore) -> str:
     """A word for a version that is live or has never been; nothing for one that was live before."""
-    standing = last.standing
-    if version.version == standing.live:
+    state = last.state
+    if version.version == state.live:
         return "live"
-    if version.version in standing.waiting:
-        return "canary" if version.version == standing.canary else "waiting"
-    if str(version.version) in standing.rejected:
+    if version.version in state.waiting:
+        return "canary" if version.version == state.canary else "waiting"
+    if str(version.version) in state.rejected:
         return "rejected"
     return "" if store.was_live(version, last) else "never live"
 

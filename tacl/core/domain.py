@@ -35,6 +35,7 @@ TRIAL_PREFIX = "trial~"
 SCORING_PREFIX = f"{TRIAL_PREFIX}score~"
 # The reason that is shown for work that was stopped at the energy that a budget allows it.
 OVER_BUDGET = "it used up its part of the budget"
+OutcomeStatus = Literal["published", "candidate", "finished", "failed", "rejected", "cancelled"]
 # Why a request was cancelled, where a program needs to know. The `reason` beside it is only for people.
 CancelCode = Literal["no_new_data", "over_budget"]
 # How much its neighbours may slow a guaranteed leg.
@@ -257,7 +258,7 @@ class Outcome(Value, frozen=True):
 
     request: str
     model: str
-    status: Literal["published", "candidate", "finished", "failed", "rejected", "cancelled"]
+    status: OutcomeStatus
     latency_s: float
     late: bool = False
     update: str = ""

@@ -29,25 +29,25 @@ from tacl.core.pools import PoolPolicy
 MAX_PARAMS_DEPTH = 32
 
 
-class Tagged(Value, tag=True, frozen=True, omit_defaults=True):
+class BaseEvent(Value, tag=True, frozen=True, omit_defaults=True):
     """Base of the events. The class name is the tag on the wire."""
 
 
-class Ticked(Tagged, frozen=True):
+class Ticked(BaseEvent, frozen=True):
     """Time passed, and something was waiting for it."""
 
 
-class Configured(Tagged, frozen=True):
+class Configured(BaseEvent, frozen=True):
     models: dict[str, ModelPolicy]
     costs: Costs = Costs()
     pools: dict[str, PoolPolicy] = {}
 
 
-class TariffChanged(Tagged, frozen=True):
+class TariffChanged(BaseEvent, frozen=True):
     tariff: Tariff
 
 
-class ProfileGiven(Tagged, frozen=True):
+class ProfileGiven(BaseEvent, frozen=True):
     """A profile that was learnt earlier or elsewhere. Later legs correct it like any other. `watts` is above idle."""
 
     profile: str
@@ -62,7 +62,7 @@ class ProfileGiven(Tagged, frozen=True):
     load: Share | None = None
 
 
-class Requested(Tagged, frozen=True):
+class Requested(BaseEvent, frozen=True):
     """A model has data to learn. Fields left at None come from the model's policy."""
 
     id: Name
@@ -113,7 +113,7 @@ def _inside(value: object) -> Iterable[object]:
     raise ValueError(f"params must be JSON, which has no {value!r:.60}")
 
 
-class Cancelled(Tagged, frozen=True):
+class Cancelled(BaseEvent, frozen=True):
     """Cancel a request. If it shares a started update with others, they are queued again."""
 
     request: str
@@ -121,25 +121,25 @@ class Cancelled(Tagged, frozen=True):
     by: str = ""
 
 
-class Paused(Tagged, frozen=True):
+class Paused(BaseEvent, frozen=True):
     """While a model is paused it starts no leg. Its requests gather, and their bounds run on."""
 
     model: str
     paused: bool = True
 
 
-class Drained(Tagged, frozen=True):
+class Drained(BaseEvent, frozen=True):
     """A drained worker ends its leg and is given no other, also after it restarts."""
 
     worker: str
     drained: bool = True
 
 
-class WorkerJoined(Tagged, frozen=True):
+class WorkerJoined(BaseEvent, frozen=True):
     worker: WorkerInfo
 
 
-class WorkerLeft(Tagged, frozen=True):
+class WorkerLeft(BaseEvent, frozen=True):
     """It said goodbye, or it is `lost`: its heartbeats stopped."""
 
     worker: str
@@ -147,7 +147,7 @@ class WorkerLeft(Tagged, frozen=True):
     lost: bool = False
 
 
-class StartProposed(Tagged, frozen=True):
+class StartProposed(BaseEvent, frozen=True):
     """Start an update's next leg on these workers. The id of this entry becomes the attempt.
 
     If the update has borrowed these very workers, its leg goes on, and only its terms change. An opportunistic leg that
@@ -166,7 +166,7 @@ class StartProposed(Tagged, frozen=True):
     evict: tuple[str, ...] = ()
 
 
-class ResizeProposed(Tagged, frozen=True):
+class ResizeProposed(BaseEvent, frozen=True):
     """Stop or extend the running leg, or change its power limit in place, from the next epoch boundary."""
 
     update: str
@@ -174,33 +174,33 @@ class ResizeProposed(Tagged, frozen=True):
     power_limit_w: Amount | None
 
 
-class GuaranteeProposed(Tagged, frozen=True):
+class GuaranteeProposed(BaseEvent, frozen=True):
     """The update's opportunistic leg gives way no more."""
 
     update: str
 
 
-class ReserveProposed(Tagged, frozen=True):
+class ReserveProposed(BaseEvent, frozen=True):
     """The planner keeps these workers for a waiting update, in place of any that it kept before."""
 
     update: str
     workers: tuple[str, ...]
 
 
-class RentProposed(Tagged, frozen=True):
+class RentProposed(BaseEvent, frozen=True):
     """Start a worker of this name from a pool. The id of this entry becomes that of the rental."""
 
     pool: str
     worker: Name
 
 
-class ReturnProposed(Tagged, frozen=True):
+class ReturnProposed(BaseEvent, frozen=True):
     """Stop a pool's worker that is idle or still starting."""
 
     worker: str
 
 
-class RentalEnded(Tagged, frozen=True):
+class RentalEnded(BaseEvent, frozen=True):
     """A pool's worker is gone, or will never come. `error` is the engine's reason why it could not start."""
 
     worker: str
@@ -209,7 +209,7 @@ class RentalEnded(Tagged, frozen=True):
     error: str = ""
 
 
-class StartDelayed(Tagged, frozen=True):
+class StartDelayed(BaseEvent, frozen=True):
     """A pool's worker is overdue. `reason` is what its engine says that it waits for."""
 
     worker: str
@@ -217,14 +217,14 @@ class StartDelayed(Tagged, frozen=True):
     reason: str
 
 
-class PoolLimited(Tagged, frozen=True):
+class PoolLimited(BaseEvent, frozen=True):
     """From now on, only so many of a pool's workers can be had. None lifts the limit."""
 
     pool: str
     workers: Count | None
 
 
-class Loaded(Tagged, frozen=True):
+class Loaded(BaseEvent, frozen=True):
     """A worker that takes neighbours has run these `attempts`, and no others, for a while.
 
     `utilisation` is its mean from 0 to 1, and `free_gb` the least memory that was free. `paced`: its guaranteed leg,
@@ -238,7 +238,7 @@ class Loaded(Tagged, frozen=True):
     paced: bool = True
 
 
-class Measured(Tagged, frozen=True):
+class Measured(BaseEvent, frozen=True):
     """The update's data is listed in the store as `batch`. The amounts are as in Requested."""
 
     update: str
@@ -247,20 +247,20 @@ class Measured(Tagged, frozen=True):
     old_samples: Amount = 0.0
 
 
-class Pinned(Tagged, frozen=True):
+class Pinned(BaseEvent, frozen=True):
     """The store has fixed the update's data and parent. An epoch passes over `samples`, if they can be counted."""
 
     update: str
     samples: Amount | None = None
 
 
-class PinDelayed(Tagged, frozen=True):
+class PinDelayed(BaseEvent, frozen=True):
     """The store or the data is slow to answer, so the update waits for Pinned without a worker."""
 
     update: str
 
 
-class EpochDone(Tagged, frozen=True):
+class EpochDone(BaseEvent, frozen=True):
     """`epoch` epochs of the update are done, the last one in `epoch_s`. `energy` is the attempt's running total."""
 
     attempt: str
@@ -270,14 +270,14 @@ class EpochDone(Tagged, frozen=True):
     power_limit_w: Amount | None = None
 
 
-class Checkpointed(Tagged, frozen=True):
+class Checkpointed(BaseEvent, frozen=True):
     """The store holds, whole, this attempt's checkpoint after `epoch` epochs."""
 
     attempt: str
     epoch: Count
 
 
-class PauseRequested(Tagged, frozen=True):
+class PauseRequested(BaseEvent, frozen=True):
     """A gang's member is leaving. Only the first rank can save the attempt, and only the scheduler can reach it."""
 
     attempt: str
@@ -288,7 +288,7 @@ LegEnd = Literal[
 ]
 
 
-class LegEnded(Tagged, frozen=True):
+class LegEnded(BaseEvent, frozen=True):
     """The worker is free again. `busy_s` and `energy` cover the whole attempt.
 
     finished: the model is in the store. paused: a checkpoint after `epoch` epochs is.
@@ -315,7 +315,7 @@ class LegEnded(Tagged, frozen=True):
     host_memory_gb: Amount | None = None
 
 
-class Concluded(Tagged, frozen=True):
+class Concluded(BaseEvent, frozen=True):
     """The store's answer to Measure, Pin or Publish, if it ends the update.
 
     stale: its parent is no longer live, so it starts again. Pin answers "published" for data that is learnt already.
@@ -329,14 +329,14 @@ class Concluded(Tagged, frozen=True):
     code: CancelCode | None = None
 
 
-class Aborted(Tagged, frozen=True):
+class Aborted(BaseEvent, frozen=True):
     """The scheduler failed on an entry about the update, which therefore fails, whatever it is doing."""
 
     update: str
     reason: str
 
 
-class RolledBack(Tagged, frozen=True):
+class RolledBack(BaseEvent, frozen=True):
     """The parent of the model's started update was rolled back, rejected or replaced, so it must start again."""
 
     model: str

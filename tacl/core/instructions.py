@@ -3,23 +3,23 @@
 from tacl.core.domain import Energy, Leg, Outcome, Value
 
 
-class Tagged(Value, tag=True, frozen=True):
+class BaseInstruction(Value, tag=True, frozen=True):
     """Base of the instructions. The class name is the tag on the wire."""
 
 
-class StopLeg(Tagged, frozen=True):
+class StopLeg(BaseInstruction, frozen=True):
     """Kill the attempt now. Nothing that it saves or reports will be used."""
 
     attempt: str
 
 
-class PauseLeg(Tagged, frozen=True):
+class PauseLeg(BaseInstruction, frozen=True):
     """To a gang's first rank: save after the epoch under way and end the attempt, because another member is leaving."""
 
     attempt: str
 
 
-class Leave(Tagged, frozen=True):
+class Leave(BaseInstruction, frozen=True):
     """To a pool's worker: hand your legs over and go, as after SIGTERM."""
 
 
@@ -27,7 +27,7 @@ LegOrder = Leg | StopLeg | PauseLeg
 Order = LegOrder | Leave
 
 
-class Send(Tagged, frozen=True):
+class Send(BaseInstruction, frozen=True):
     """Put an order in a worker's queue."""
 
     worker: str
@@ -35,7 +35,7 @@ class Send(Tagged, frozen=True):
     order: Order
 
 
-class Measure(Tagged, frozen=True):
+class Measure(BaseInstruction, frozen=True):
     """List the data that the update would get now, while it holds no worker. The answer is Measured or Concluded."""
 
     update: str
@@ -43,7 +43,7 @@ class Measure(Tagged, frozen=True):
     from_scratch: bool = False
 
 
-class Pin(Tagged, frozen=True):
+class Pin(BaseInstruction, frozen=True):
     """Fix the update's parent and data in the store, once. The answer is Pinned or Concluded.
 
     The data is that of `batches`, or with `everything` all that there is, less what the parent has learnt.
@@ -58,7 +58,7 @@ class Pin(Tagged, frozen=True):
     from_scratch: bool = False
 
 
-class Publish(Tagged, frozen=True):
+class Publish(BaseInstruction, frozen=True):
     """Commit the attempt's output as the model's next version, once. The answer is Concluded."""
 
     update: str
@@ -70,14 +70,14 @@ class Publish(Tagged, frozen=True):
     scores: tuple[float, float] | None
 
 
-class Discard(Tagged, frozen=True):
+class Discard(BaseInstruction, frozen=True):
     """The update is over: its checkpoints and unpublished output may go."""
 
     update: str
     model: str
 
 
-class StartWorker(Tagged, frozen=True):
+class StartWorker(BaseInstruction, frozen=True):
     """Have the pool's engine start a worker, once. The answer is WorkerJoined or RentalEnded."""
 
     pool: str
@@ -85,26 +85,26 @@ class StartWorker(Tagged, frozen=True):
     rental: str
 
 
-class StopWorker(Tagged, frozen=True):
+class StopWorker(BaseInstruction, frozen=True):
     """The rental is over: have the engine end whatever is left of it."""
 
     worker: str
     rental: str
 
 
-class Settle(Tagged, frozen=True):
+class Settle(BaseInstruction, frozen=True):
     """Tell whoever waits for a request how it ended."""
 
     outcome: Outcome
 
 
-class Replan(Tagged, frozen=True):
+class Replan(BaseInstruction, frozen=True):
     """The planner's picture of an update is out of date; with None, its picture of everything."""
 
     update: str | None
 
 
-class Notice(Tagged, frozen=True):
+class Notice(BaseInstruction, frozen=True):
     """Something went wrong that a person should hear of now."""
 
     what: str

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 _SECONDS = {
     name: seconds
@@ -96,6 +97,11 @@ def show_moment(at_s: float, now_s: float) -> str:
     away_s = abs(at_s - now_s)
     away = show_duration(round(away_s / 60) * 60 if 600 < away_s < math.inf else away_s)
     return f"in {away}" if at_s > now_s else f"{away} ago"
+
+
+def show_names(names: Sequence[str], most: int) -> str:
+    """The first `most` names and a count of the rest, as in "a, b and 3 more"."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def show_power(watts: float) -> str:

@@ -108,7 +108,7 @@ def needs(
     own = next((each for each in profiles if each.power_limit_w == power_limit_w), None)
     if own is None:
         return Needs(memory_gb=memory_gb)
-    may_share = update.workers == 1 and not (update.solitary or update.trial)
+    may_share = update.workers == 1 and not (update.exclusive or update.trial)
     correction = min(max(1.0, own.packed_pace / MISJUDGED_LOAD), own.packed_pace * MISJUDGED_LOAD)
     load = 1.0 if own.load is None else min(own.load * correction, 1.0)
     return Needs(

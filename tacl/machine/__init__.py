@@ -9,7 +9,7 @@ from typing import Any
 
 from tacl.core import events
 from tacl.core.instructions import Instruction, Replan
-from tacl.machine import applier, learning, occupancy, pool, rentals, reports, requests, updates
+from tacl.machine import applier, learning, membership, occupancy, rentals, reports, requests, updates
 from tacl.machine.state import State
 
 __all__ = ["State", "apply"]
@@ -21,7 +21,7 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
     events.Requested: requests.on_requested,
     events.Cancelled: requests.on_cancelled,
     events.Paused: requests.on_paused,
-    events.Drained: pool.on_drained,
+    events.Drained: membership.on_drained,
     events.ProfileGiven: learning.on_profile_given,
     events.WorkerJoined: rentals.on_worker_joined,
     events.WorkerLeft: rentals.on_worker_left,
@@ -46,7 +46,7 @@ _HANDLERS: dict[type, Callable[[State, Any], list[Instruction]]] = {
 }
 _TIMERS: dict[str, Callable[[State, str], list[Instruction]]] = {
     "bound": requests.on_bound_passed,
-    "retry": updates.on_rested,
+    "retry": updates.on_retry_due,
     "size": requests.on_size_checked,
     "pool": rentals.on_timer,
 }
@@ -67,7 +67,7 @@ def apply(state: State, entry: events.Entry) -> list[Instruction]:
         todo += rentals.on_rent_proposed(state, event, rental=entry.id)
     else:
         todo += _HANDLERS[type(event)](state, event)
-    if state.disturbed:
-        todo += map(Replan, state.disturbed)
-        state.disturbed = []
+    if state.to_replan:
+        todo += map(Replan, state.to_replan)
+        state.to_replan = []
     return todo

@@ -35,13 +35,13 @@ def start(state: State, update: Update, event: StartProposed, attempt: str) -> l
     for worker in map(state.workers.__getitem__, event.workers):
         for other in state.attempts_on(worker):
             if other.leg.update in event.evict and other is not update.attempt:
-                todo += updates.give_way(state, state.updates[other.leg.update])
+                todo += updates.preempt(state, state.updates[other.leg.update])
             elif not (other.borrowed or event.kind == "borrowed" or (other.leg.packed and event.packed)):
                 todo += legs.demote(state, state.updates[other.leg.update], other)
     if update.attempt and update.attempt.leg.workers == event.workers:
         return todo + legs.upgrade(state, update, update.attempt, event)
     if update.attempt:
-        todo += updates.give_way(state, update)
+        todo += updates.preempt(state, update)
     return todo + legs.begin(state, update, attempt, event)
 
 
@@ -82,7 +82,7 @@ def _has_room(state: State, worker: Worker, update: Update, event: StartProposed
     others = [each for each in state.attempts_on(worker) if each.leg.update not in leaving]
     if not others:
         return True
-    if any(each.solitary or each.workers > 1 for each in (update, *(state.updates[o.leg.update] for o in others))):
+    if any(each.exclusive or each.workers > 1 for each in (update, *(state.updates[o.leg.update] for o in others))):
         return False
     packed = [each.leg for each in others if each.leg.packed and event.packed]
     if packed:
@@ -135,7 +135,7 @@ def on_guarantee_proposed(state: State, event: GuaranteeProposed) -> list[Instru
     if update is None or (attempt := update.attempt) is None or attempt.kind != "opportunistic":
         return refuse(state, event.update, "not opportunistic")
     attempt.leg = replace(attempt.leg, guaranteed=True)
-    legs.mind_bound(state, update, attempt)
+    legs.update_hurried(state, update, attempt)
     return [*legs.resend(state, update), Replan(update.id)]
 
 

@@ -8,7 +8,7 @@ from tacl.core.events import EpochDone, LegEnded, ProfileGiven
 from tacl.core.instructions import Instruction, Replan
 from tacl.estimates import predictions
 from tacl.estimates.profiles import Accuracy, LinearFit, Profile, Scatter, Timing, moving_average
-from tacl.machine.state import Attempt, State, Stint, Update
+from tacl.machine.state import Attempt, State, TimedEpochs, Update
 
 # The planner hears of an update's pace again when it has moved by this share.
 PACE_DRIFT = 0.02
@@ -37,20 +37,20 @@ def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone)
     since_s = state.now_s - attempt.progress_s
     if not attempt.epochs_s:
         attempt.lead_s = max(since_s - event.epoch_s, 0.0)
-    stint = attempt.stint
-    if stint is None or stint.timing.power_limit_w != event.power_limit_w:
-        before_s = attempt.lead_s + attempt.epochs_s if stint else 0.0
-        if stint and not attempt.had_company:
-            stale += _learn_stint(state, update, stint, before_s, attempt.progress_j)
-        timing = Timing(state.classes[attempt.worker_class].hardware.name, event.power_limit_w)
-        stint = attempt.stint = Stint(timing, before_s, attempt.progress_j if stint else 0.0, update.timing)
-    timing, attempt.epochs_s = stint.timing, attempt.epochs_s + event.epoch_s
+    timed = attempt.timed
+    if timed is None or timed.timing.power_limit_w != event.power_limit_w:
+        before_s = attempt.lead_s + attempt.epochs_s if timed else 0.0
+        if timed and not attempt.has_shared:
+            stale += _learn_epochs(state, update, timed, before_s, attempt.progress_j)
+        timing = Timing(_hardware(state, attempt), event.power_limit_w)
+        timed = attempt.timed = TimedEpochs(timing, before_s, attempt.progress_j if timed else 0.0, update.timing)
+    timing, attempt.epochs_s = timed.timing, attempt.epochs_s + event.epoch_s
     timing.add(event.epoch_s * (1 - attempt.slowed_by(state.now_s) / since_s if since_s > INSTANT_S else 1.0))
     update.timing = Timing(timing.hardware, timing.power_limit_w, timing.epochs, timing.total_s, timing.squares)
     if timing.epochs <= 2:
-        stint.early_epoch_s = timing.epoch_s
+        timed.early_epoch_s = timing.epoch_s
     profile, accuracy = _profile(state, update, timing), state.accuracy.setdefault(update.profile, Accuracy())
-    if timing.epochs == 1 and profile and profile.legs and stint.earlier is None and not attempt.had_company:
+    if timing.epochs == 1 and profile and profile.legs and timed.earlier is None and not attempt.has_shared:
         accuracy.unpaced.learn(profile.epoch_s.at(update.samples), timing.epoch_s)
     drifted = abs(timing.epoch_s - update.planned_epoch_s) > PACE_DRIFT * update.planned_epoch_s
     # The margin shrinks as the epochs add up, which is worth telling each time that their number has doubled.
@@ -58,15 +58,14 @@ def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone)
     if timing.epochs == 1 or drifted or surer:
         update.planned_epoch_s = timing.epoch_s
         if profile is None or not profile.legs:
-            stale += _draft_profile(state, update, attempt, stint)
+            stale += _draft_profile(state, update, attempt, timed)
         stale.append(update.id)
     return stale
 
 
-def weigh_shared_epoch(state: State, update: Update, attempt: Attempt, joules: float) -> None:
+def learn_throttled_epoch(state: State, update: Update, attempt: Attempt, joules: float) -> None:
     """A throttled epoch says nothing of the model's speed, only of what sharing costs it."""
-    hardware = state.classes[attempt.worker_class].hardware.name
-    profile = predictions.profile_of(state, update.profile, hardware, attempt.leg.power_limit_w)
+    profile = _profile(state, update, Timing(_hardware(state, attempt), attempt.leg.power_limit_w))
     pace = predictions.pace(state, update, update.timing) or 1.0
     if profile and (alone_j := profile.epoch_s.at(update.samples) * pace * profile.watts) > 0:
         profile.shared_energy = moving_average(profile.shared_energy, min(joules / alone_j, LARGEST_FACTOR))
@@ -74,19 +73,19 @@ def weigh_shared_epoch(state: State, update: Update, attempt: Attempt, joules: f
 
 def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -> list[str]:
     """Learn from a leg that ran to its end. Returns the other updates whose plans no longer hold."""
-    if attempt.stint is None and (event.result == "paused" or update.checkpoint):
+    if attempt.timed is None and (event.result == "paused" or update.checkpoint):
         return []
-    stint = attempt.stint or _time_whole_run(state, update, attempt, event)
+    timed = attempt.timed or _time_whole_run(state, update, attempt, event)
     stale = [] if update.alone else state.models[update.model].lane[1:2]
-    if not attempt.had_company:
-        stale += _learn_stint(state, update, stint, event.busy_s, attempt.energy.total_j / update.workers)
-    if (profile := _profile(state, update, stint.timing)) is None:
+    if not attempt.has_shared:
+        stale += _learn_epochs(state, update, timed, event.busy_s, attempt.energy.total_j / update.workers)
+    if (profile := _profile(state, update, timed.timing)) is None:
         return stale
     packed_before = profile.load is not None
-    if not attempt.had_company:
+    if not attempt.has_shared:
         _learn_alone(profile, update, attempt, event)
     elif attempt.leg.packed and (predicted_s := profile.epoch_s.at(update.samples)) > INSTANT_S:
-        profile.packed_pace = moving_average(profile.packed_pace, _bounded(stint.timing.epoch_s / predicted_s))
+        profile.packed_pace = moving_average(profile.packed_pace, _bounded(timed.timing.epoch_s / predicted_s))
     if event.peak_memory_gb is not None:
         profile.memory_gb.learn(update.samples, event.peak_memory_gb, fixed_share=1.0)
     if event.host_memory_gb is not None:
@@ -94,34 +93,33 @@ def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -
     return stale if packed_before or profile.load is None else stale + _updates_like(state, update)
 
 
-def _time_whole_run(state: State, update: Update, attempt: Attempt, event: LegEnded) -> Stint:
+def _time_whole_run(state: State, update: Update, attempt: Attempt, event: LegEnded) -> TimedEpochs:
     """The trainer has no hook, so its whole run is all that was timed."""
     if update.hooked:
         state.models[update.model].movable = False
     attempt.epochs_s = event.busy_s
     alone_s = max(event.busy_s - attempt.slowed_by(state.now_s), 0.0)
-    hardware = state.classes[attempt.worker_class].hardware.name
-    timing = Timing(hardware, attempt.leg.power_limit_w, update.epochs, alone_s)
+    timing = Timing(_hardware(state, attempt), attempt.leg.power_limit_w, update.epochs, alone_s)
     if (profile := _profile(state, update, timing)) and profile.legs:
         predicted_s = profile.epoch_s.at(update.samples) * (profile.packed_pace if attempt.leg.packed else 1.0)
         state.accuracy.setdefault(update.profile, Accuracy()).unpaced.learn(predicted_s, timing.epoch_s)
-    return Stint(timing, 0.0, 0.0, None)
+    return TimedEpochs(timing, 0.0, 0.0, None)
 
 
-def _draft_profile(state: State, update: Update, attempt: Attempt, stint: Stint) -> list[str]:
+def _draft_profile(state: State, update: Update, attempt: Attempt, timed: TimedEpochs) -> list[str]:
     """A first profile from the epochs so far, so that no update need wait for a whole leg to know the hardware."""
-    timing, is_new = stint.timing, _profile(state, update, stint.timing) is None
-    pace = predictions.pace(state, update, stint.earlier)
+    timing, is_new = timed.timing, _profile(state, update, timed.timing) is None
+    pace = predictions.pace(state, update, timed.earlier)
     epoch_s = _first_line(state, update, timing.epoch_s / (pace or 1.0))
     profile = Profile(timing.power_limit_w, epoch_s, LinearFit(), startup_s=attempt.lead_s)
-    profile.watts = _watts(stint, attempt.lead_s + attempt.epochs_s, attempt.energy.total_j)
+    profile.watts = _watts(timed, attempt.lead_s + attempt.epochs_s, attempt.energy.total_j)
     _add_profile(state, update.profile, timing.hardware, profile)
     return _updates_like(state, update) if is_new else []
 
 
-def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, until_j: float) -> list[str]:
+def _learn_epochs(state: State, update: Update, timed: TimedEpochs, until_s: float, until_j: float) -> list[str]:
     """Learn the time and the watts of epochs that ran alone, and that ended so far into their leg."""
-    timing, stale, pace = stint.timing, list[str](), predictions.pace(state, update, stint.earlier)
+    timing, stale, pace = timed.timing, list[str](), predictions.pace(state, update, timed.earlier)
     if (profile := _profile(state, update, timing)) is None:
         profile, stale = Profile(timing.power_limit_w, LinearFit(), LinearFit()), _updates_like(state, update)
         _add_profile(state, update.profile, timing.hardware, profile)
@@ -129,7 +127,7 @@ def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, unt
     if pace is not None and profile.legs:
         accuracy.paced.learn(before_s * pace, timing.epoch_s)
     elif timing.epochs > 2:
-        accuracy.paced.learn(stint.early_epoch_s, timing.epoch_s)
+        accuracy.paced.learn(timed.early_epoch_s, timing.epoch_s)
     if not profile.legs or before_s <= INSTANT_S:
         profile.epoch_s = _first_line(state, update, timing.epoch_s / (pace or 1.0), without=profile)
     elif pace is None:
@@ -137,9 +135,9 @@ def _learn_stint(state: State, update: Update, stint: Stint, until_s: float, unt
     else:
         factor = _bounded(timing.epoch_s / (pace * before_s))
         profile.epoch_s.rescale(moving_average(1.0, factor) if profile.linked else factor)
-    if stint.earlier and (earlier := _profile(state, update, stint.earlier)) and earlier is not profile:
+    if timed.earlier and (earlier := _profile(state, update, timed.earlier)) and earlier is not profile:
         profile.linked = earlier.linked = True
-    profile.watts = moving_average(profile.watts if profile.legs else None, _watts(stint, until_s, until_j))
+    profile.watts = moving_average(profile.watts if profile.legs else None, _watts(timed, until_s, until_j))
     profile.legs += 1
     return stale
 
@@ -200,13 +198,17 @@ def _updates_like(state: State, update: Update) -> list[str]:
     return [name for name in names if name != update.id and state.updates[name].profile == update.profile]
 
 
+def _hardware(state: State, attempt: Attempt) -> str:
+    return state.classes[attempt.worker_class].hardware.name
+
+
 def _profile(state: State, update: Update, timing: Timing) -> Profile | None:
     return predictions.profile_of(state, update.profile, timing.hardware, timing.power_limit_w)
 
 
-def _watts(stint: Stint, until_s: float, until_j: float) -> float:
-    took_s = until_s - stint.before_s
-    return max(until_j - stint.before_j, 0.0) / took_s if took_s > INSTANT_S else 0.0
+def _watts(timed: TimedEpochs, until_s: float, until_j: float) -> float:
+    took_s = until_s - timed.before_s
+    return max(until_j - timed.before_j, 0.0) / took_s if took_s > INSTANT_S else 0.0
 
 
 def _bounded(factor: float) -> float:

@@ -33,7 +33,7 @@ def begin(state: State, update: Update, attempt_id: str, start: StartProposed) -
     state.attempts[attempt_id] = update.id
     teams.count(state, update, 1)
     update.sealed, update.phase = True, "running" if update.pinned else "pinning"
-    _take_terms(state, update, attempt, start)
+    _apply_start(state, update, attempt, start)
     return outstanding(state, update)
 
 
@@ -44,7 +44,7 @@ def upgrade(state: State, update: Update, attempt: Attempt, start: StartProposed
         attempt.leg = replace(attempt.leg, power_limit_w=start.power_limit_w)
     if attempt.epoch_throttled:  # Nothing says how far the epoch under way has come.
         attempt.progress_s = state.now_s
-    _take_terms(state, update, attempt, start)
+    _apply_start(state, update, attempt, start)
     return resend(state, update)
 
 
@@ -54,11 +54,11 @@ def demote(state: State, update: Update, attempt: Attempt) -> list[Instruction]:
     occupancy.leave(state, attempt)
     attempt.borrowed, attempt.leg = True, replace(attempt.leg, packed=False)
     occupancy.enter(state, attempt)
-    state.disturbed.append(update.id)
+    state.to_replan.append(update.id)
     return resend(state, update) if was_packed else []
 
 
-def _take_terms(state: State, update: Update, attempt: Attempt, start: StartProposed) -> None:
+def _apply_start(state: State, update: Update, attempt: Attempt, start: StartProposed) -> None:
     needs = predictions.needs(state, update, state.classes[attempt.worker_class], start.power_limit_w)
     attempt.borrowed, update.reserved = start.kind == "borrowed", ()
     attempt.leg = replace(
@@ -70,13 +70,13 @@ def _take_terms(state: State, update: Update, attempt: Attempt, start: StartProp
         memory_gb=needs.memory_gb or 0.0,
     )
     occupancy.enter(state, attempt)
-    mind_bound(state, update, attempt)
+    update_hurried(state, update, attempt)
 
 
-def mind_bound(state: State, update: Update, attempt: Attempt) -> bool:
+def update_hurried(state: State, update: Update, attempt: Attempt) -> bool:
     """Let a guaranteed leg say whether its neighbours must stand still. Returns whether that has changed."""
-    company = state.attempts_on(state.workers[attempt.leg.workers[0]]) if attempt.had_company else []
-    if not any(each.borrowed for each in company):
+    sharing = state.attempts_on(state.workers[attempt.leg.workers[0]]) if attempt.has_shared else []
+    if not any(each.borrowed for each in sharing):
         return False
     hurried = predictions.neighbours_risk_bound(state, update, attempt)
     if hurried == attempt.leg.hurried:

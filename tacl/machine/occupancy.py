@@ -17,11 +17,11 @@ def enter(state: State, attempt: Attempt) -> None:
         billing.admit(state, worker.info.id, attempt)
         worker.attempts.append(attempt.leg.attempt)
         if len(worker.attempts) > 1:
-            company = sorted(state.attempts_on(worker), key=lambda each: each.borrowed)
-            worker.attempts = [each.leg.attempt for each in company]
-            for each in company:
-                each.had_company = True
-                if company[-1].borrowed and not each.leg.guaranteed:
+            sharing = sorted(state.attempts_on(worker), key=lambda each: each.borrowed)
+            worker.attempts = [each.leg.attempt for each in sharing]
+            for each in sharing:
+                each.has_shared = True
+                if sharing[-1].borrowed and not each.leg.guaranteed:
                     each.throttled = each.epoch_throttled = True
         _note_change(state, worker, attempt)
 
@@ -57,9 +57,9 @@ def _note_change(state: State, worker: Worker, cause: Attempt) -> None:
         if each.speed != speed:
             each.slowed_s, each.slowed_at_s, each.speed = each.slowed_by(state.now_s), state.now_s, speed
             if each is not cause:
-                state.disturbed.append(each.leg.update)
+                state.to_replan.append(each.leg.update)
         elif each is not cause and len(packed) <= 2:  # It may have gained its first company, or lost its last.
-            state.disturbed.append(each.leg.update)
+            state.to_replan.append(each.leg.update)
 
 
 def on_loaded(state: State, event: Loaded) -> list[Instruction]:

@@ -19,8 +19,7 @@ from tacl.core.instructions import Instruction, Notice, Replan, StartWorker, Sto
 from tacl.core.pools import PoolPolicy
 from tacl.estimates import predictions
 from tacl.estimates.profiles import moving_average
-from tacl.machine import applier, billing
-from tacl.machine import pool as members
+from tacl.machine import applier, billing, membership
 from tacl.machine.state import Pool, Rental, State
 
 # After a start has failed, the pool starts no further worker for so long. It doubles with each failure in a row.
@@ -33,7 +32,7 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
     for name in sorted(state.pools.keys() - policies.keys()):
         for worker in [worker for worker, rental in state.rentals.items() if rental.pool == name]:
             todo += _end(state, worker, lost=False)
-        del state.classes[members.class_of_pool(state, name).name], state.pools[name]
+        del state.classes[membership.class_of_pool(state, name).name], state.pools[name]
     changed = {name for name, pool in state.pools.items() if pool.policy != policies[name]}
     for worker, rental in state.rentals.items():
         if rental.pool in changed:
@@ -43,8 +42,8 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
         guess = policy.example or WorkerInfo(name, name, Hardware(name, policy.device, LARGEST), policy.models)
         if name not in state.pools:
             state.pools[name] = Pool(policy)
-            members.open_class(state, name, guess, drained=False, pool=name)
-        pool, workers = state.pools[name], members.class_of_pool(state, name)
+            membership.open_class(state, name, guess, drained=False, pool=name)
+        pool, workers = state.pools[name], membership.class_of_pool(state, name)
         if name in changed:
             pool.policy, pool.failures, pool.retry_s = policy, 0, 0.0
         if not workers.count:
@@ -59,7 +58,7 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
 def on_timer(state: State, name: str) -> list[Instruction]:
     if (pool := state.pools.get(name)) is None:
         return []
-    if not (workers := members.class_of_pool(state, name)).count:
+    if not (workers := membership.class_of_pool(state, name)).count:
         # Its next worker may have commands that its last one lacked, or newer recipes.
         workers.example, workers.recipes = replace(workers.example, models=pool.policy.models), {}
     if pool.delayed:
@@ -93,14 +92,14 @@ def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
     if info.rental != (rental.id if rental else ""):
         # Its rental is over or was lost with Redis; or it stands alone, and has the name of a pool's worker.
         return [StopWorker(info.id, info.rental)] if info.rental else []
-    is_first = rental is not None and not members.class_of_pool(state, rental.pool).count
+    is_first = rental is not None and not membership.class_of_pool(state, rental.pool).count
     if rental and info.id not in state.workers:
         pool = state.pools[rental.pool]
         pool.boot_s = moving_average(pool.boot_s, state.now_s - rental.started_s)
         pool.failures, pool.error, pool.starts = 0, "", pool.starts + 1
         if pool.delayed == info.id:
             pool.delayed = pool.waits_for = ""
-    todo = members.join(state, info)
+    todo = membership.join(state, info)
     for update in state.updates.values() if is_first else ():
         # It may have been waiting for a pool whose size was not known, and which is no larger.
         if update.too_small_gb and not predictions.modes(state, update):
@@ -117,7 +116,7 @@ def on_worker_left(state: State, event: WorkerLeft) -> list[Instruction]:
         lost = event.lost and not pool.policy.spot
         pool.preemptions += not lost and event.worker not in state.drained
         return _end(state, event.worker, lost=lost)
-    return [*members.remove(state, worker, lost=event.lost), Replan(None)]
+    return [*membership.remove(state, worker, lost=event.lost), Replan(None)]
 
 
 def on_rental_ended(state: State, event: RentalEnded) -> list[Instruction]:
@@ -178,8 +177,8 @@ def _end(state: State, name: str, *, lost: bool) -> list[Instruction]:
     pool = state.pools[rental.pool]
     if name in state.workers:
         billing.bill(state, name)
-        todo = members.remove(state, state.workers[name], lost=lost)
-        workers = members.class_of_pool(state, rental.pool)
+        todo = membership.remove(state, state.workers[name], lost=lost)
+        workers = membership.class_of_pool(state, rental.pool)
         own, served = workers.example.models, state.models if pool.policy.models is None else pool.policy.models
         differs = not workers.count and any(state.recipe_difference(workers, model) for model in workers.recipes)
         if not workers.count and (differs or (own is not None and not set(own).issuperset(served))):

@@ -5,7 +5,7 @@ from tacl.core.events import Checkpointed, EpochDone, LegEnded, PauseRequested
 from tacl.core.instructions import Instruction, Notice, PauseLeg, Publish, Replan, Send
 from tacl.estimates import predictions
 from tacl.machine import learning, legs, updates
-from tacl.machine.state import Attempt, State, Stopped, Update
+from tacl.machine.state import Attempt, State, StoppedAttempt, Update
 
 
 def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
@@ -25,13 +25,13 @@ def on_epoch_done(state: State, event: EpochDone) -> list[Instruction]:
         attempt.epoch_throttled = attempt.borrowed or not (attempt.leg.guaranteed or attempt.leg.packed)
         attempt.epoch_throttled &= len(state.workers[attempt.leg.workers[0]].attempts) > 1
         if follows:
-            learning.weigh_shared_epoch(state, update, attempt, epoch_j)
+            learning.learn_throttled_epoch(state, update, attempt, epoch_j)
         todo += [] if attempt.borrowed else [Replan(update.id)]
     elif not update.trial:
         todo += map(Replan, learning.time_epoch(state, update, attempt, event))
     attempt.progress_s = attempt.slowed_at_s = state.now_s
     attempt.progress_j, attempt.slowed_s = attempt.energy.total_j, 0.0
-    if attempt.had_company and legs.mind_bound(state, update, attempt):
+    if attempt.has_shared and legs.update_hurried(state, update, attempt):
         todo += legs.outstanding(state, update)
     return todo
 
@@ -88,7 +88,7 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
         _keep_checkpoint(state, update, attempt, event.epoch)
     elif event.result == "checkpoint_missing":
         update.checkpoint = None
-    update.yields += event.result == "interrupted" and not attempt.leg.guaranteed
+    update.preemptions += event.result == "interrupted" and not attempt.leg.guaranteed
     update.last_worker = attempt.leg.workers[0]
     updates.release_worker(state, update)
     if event.result == "finished":
@@ -100,8 +100,8 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
         todo.append(update.publish)
     elif update.left_j == 0 or (update.left_j is not None and event.result == "over_budget"):
         return todo + updates.end(state, update, "cancelled", reason=OVER_BUDGET, code="over_budget")
-    elif event.result == "out_of_memory" and attempt.had_company and not update.solitary:
-        update.solitary = True
+    elif event.result == "out_of_memory" and attempt.has_shared and not update.exclusive:
+        update.exclusive = True
     elif event.result == "failed" and update.workers > 1 and update.saved_by(attempt):
         pass  # To the others a lost member looks like a failure. One that comes again will have saved nothing new.
     elif event.result == "outdated":
@@ -110,7 +110,7 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
         notice = Notice("data changed", update.model, update.id, event.error.partition("\n")[0])
         return [*todo, notice, *updates.measure_again(state, update, was_started=True)]
     elif event.result in ("failed", "checkpoint_missing", "over_budget") or (
-        event.result == "out_of_memory" and not _outgrow(state, update, attempt)
+        event.result == "out_of_memory" and not _require_more_memory(state, update, attempt)
     ):
         return todo + updates.fail(state, update, event.error)
     return [*todo, Replan(update.id)]
@@ -132,9 +132,9 @@ def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy,
     return more.total_j
 
 
-def _count_last_energy(state: State, stopped: Stopped, event: LegEnded) -> None:
-    more = event.energy.beyond(stopped.unheard.pop(event.rank, event.energy))
-    if not stopped.unheard:
+def _count_last_energy(state: State, stopped: StoppedAttempt, event: LegEnded) -> None:
+    more = event.energy.beyond(stopped.unreported.pop(event.rank, event.energy))
+    if not stopped.unreported:
         del state.stopped[event.attempt]
     if more.total_j > LARGEST or stopped.model not in state.models:
         return
@@ -154,7 +154,7 @@ def _advance_checkpoint(update: Update, checkpoint: Checkpoint) -> bool:
 
 def _keep_checkpoint(state: State, update: Update, attempt: Attempt, epoch: int) -> None:
     if _advance_checkpoint(update, Checkpoint(attempt.leg.attempt, epoch)):
-        attempt.saved_s, attempt.saved_j, update.yields = state.now_s, attempt.energy.total_j, 0
+        attempt.saved_s, attempt.saved_j, update.preemptions = state.now_s, attempt.energy.total_j, 0
 
 
 def _follow_checkpoints(state: State, event: Checkpointed) -> list[Instruction]:
@@ -171,7 +171,7 @@ def _follow_checkpoints(state: State, event: Checkpointed) -> list[Instruction]:
     return [Replan(update.id)]
 
 
-def _outgrow(state: State, update: Update, attempt: Attempt) -> bool:
+def _require_more_memory(state: State, update: Update, attempt: Attempt) -> bool:
     """Rule out the class where it ran out of memory, if that leaves a larger one."""
     before, update.too_small_gb = update.too_small_gb, state.classes[attempt.worker_class].hardware.memory_gb
     if update.too_small_gb > before and predictions.modes(state, update):

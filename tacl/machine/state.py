@@ -55,7 +55,7 @@ class Request(Struct, frozen=True):
     from_scratch: bool = False
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def merge_key(self) -> tuple[object, ...]:
         """Requests merge only where this is the same."""
         return self.profile, self.params, self.workers, self.most_j, self.from_scratch
 
@@ -65,11 +65,11 @@ class Request(Struct, frozen=True):
         return self.due_s + BOUND_SLACK_S
 
 
-class Stint(Struct):
+class TimedEpochs(Struct):
     """The epochs of a leg that ran at one power limit."""
 
     timing: Timing
-    # The leg's seconds and joules before them, and the update's timing from an earlier stint.
+    # The leg's seconds and joules before them, and the update's timing from an earlier timed.
     before_s: float
     before_j: float
     earlier: Timing | None
@@ -77,7 +77,7 @@ class Stint(Struct):
     early_epoch_s: float = 0.0
 
 
-class Attempt(Struct):
+class Attempt(Struct, rename={"timed": "stint", "has_shared": "had_company"}):
     """A leg that is on its workers. `energy` is that of all its ranks."""
 
     leg: Leg
@@ -90,7 +90,7 @@ class Attempt(Struct):
     # Its energy up to its last epoch, and up to its last checkpoint.
     progress_j: float = 0.0
     saved_j: float = 0.0
-    stint: Stint | None = None
+    timed: TimedEpochs | None = None
     # The seconds before its first epoch, and in all its reported epochs.
     lead_s: float = 0.0
     epochs_s: float = 0.0
@@ -101,7 +101,7 @@ class Attempt(Struct):
     slowed_at_s: float = 0.0
     borrowed: bool = False
     # It has shared its worker; it was throttled at some time; and it was in the epoch under way.
-    had_company: bool = False
+    has_shared: bool = False
     throttled: bool = False
     epoch_throttled: bool = False
     # In a gang: the energy of each rank that has ended, and the first rank's end while it waits for the others'.
@@ -129,7 +129,7 @@ class Attempt(Struct):
         return [(rank, name) for rank, name in enumerate(self.leg.workers) if rank not in self.ended]
 
 
-class Stopped(Struct):
+class StoppedAttempt(Struct, rename={"unreported": "unheard"}):
     """An attempt that was stopped, or lost with its worker. `energy` is what has been counted of it."""
 
     update: str
@@ -137,10 +137,10 @@ class Stopped(Struct):
     trial: bool
     energy: Energy
     # The same for each rank whose last report is still out.
-    unheard: dict[int, Energy] = {}
+    unreported: dict[int, Energy] = {}
 
 
-class Update(Struct):
+class Update(Struct, rename={"preemptions": "yields", "exclusive": "solitary"}):
     """One training run. `pinning` and `running` hold a worker; `resting` waits out the pause after a failure."""
 
     id: str
@@ -175,11 +175,11 @@ class Update(Struct):
     ran_on: str | None = None
     lost_j: float = 0.0
     # How often it has given way since its last checkpoint.
-    yields: int = 0
+    preemptions: int = 0
     # While it waits: the workers that the planner keeps for it.
     reserved: tuple[str, ...] = ()
     # It ran out of memory beside another leg, and shares no more.
-    solitary: bool = False
+    exclusive: bool = False
 
     @property
     def workers(self) -> int:
@@ -336,7 +336,7 @@ class Model(Struct):
     trials: Tally = field(default_factory=Tally)
 
 
-class State(Struct):
+class State(Struct, rename={"to_replan": "disturbed"}):
     now_s: float = 0.0
     costs: Costs = Costs()
     tariff: Tariff = Tariff()
@@ -349,7 +349,7 @@ class State(Struct):
     # Attempt to update, for the legs that hold a worker.
     attempts: dict[str, str] = {}
     # Attempts that are over, and whose last report may yet come. Oldest first.
-    stopped: dict[str, Stopped] = {}
+    stopped: dict[str, StoppedAttempt] = {}
     workers: dict[str, Worker] = {}
     classes: dict[str, WorkerClass] = {}
     drained: dict[str, None] = {}
@@ -362,7 +362,7 @@ class State(Struct):
     # The latest profile names that have run in several ways. Their ratios are the first guess for other models.
     compared: list[str] = []
     # Within one event: the updates whose legs have changed speed or kind because their company has.
-    disturbed: list[str] = []
+    to_replan: list[str] = []
     # A heap of (time, kind, id). An item is checked when it comes up, so it may outlive its subject.
     timers: list[tuple[float, Literal["bound", "retry", "size", "pool"], str]] = []
     # When each request ended, so that a repeat is known: this generation of them and the one before.
@@ -372,7 +372,7 @@ class State(Struct):
     # For each team that has a limit, the number of workers that count against it now.
     team_workers: dict[str, int] = {}
 
-    def tally_of(self, work: Request | Update | Stopped) -> Tally:
+    def tally_of(self, work: Request | Update | StoppedAttempt) -> Tally:
         model = self.models[work.model]
         return model.trials if work.trial else model.tally
 
@@ -384,8 +384,8 @@ class State(Struct):
 
     def packed_with(self, attempt: Attempt) -> list[Attempt]:
         """The other packed legs on a packed leg's worker."""
-        company = self.attempts_on(self.workers[attempt.leg.workers[0]]) if attempt.leg.packed else []
-        return [each for each in company if each.leg.packed and each is not attempt]
+        sharing = self.attempts_on(self.workers[attempt.leg.workers[0]]) if attempt.leg.packed else []
+        return [each for each in sharing if each.leg.packed and each is not attempt]
 
     def recipe_difference(self, workers: WorkerClass, model: str) -> str | None:
         """The part of the model's recipe in which any of these workers differs from the scheduler."""

@@ -1,26 +1,23 @@
 """An update's life apart from its legs: it is made, merged, retried, started again and ended."""
 
 from heapq import heappush
-from typing import Literal
 from zlib import crc32
 
 from msgspec.structs import replace
 
 from tacl.core.backoff import backoff_s
-from tacl.core.domain import NEVER, CancelCode, Outcome, TrialRun
+from tacl.core.domain import NEVER, CancelCode, Outcome, OutcomeStatus, TrialRun
 from tacl.core.events import Aborted, Concluded, Measured, PinDelayed, RolledBack
 from tacl.core.instructions import Discard, Instruction, Measure, Notice, Replan, Send, Settle, StopLeg
 from tacl.machine import occupancy, teams
-from tacl.machine.state import Request, State, Stopped, Update
-
-Status = Literal["published", "candidate", "finished", "failed", "rejected", "cancelled"]
+from tacl.machine.state import Request, State, StoppedAttempt, Update
 
 # A repeat is known for at least this many later requests.
 REMEMBERED_REQUESTS = 100_000
 SPARE_TIMERS = 1000
-FIRST_REST_S, LONGEST_REST_S = 1.0, 300.0
+FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 300.0
 # A trial fails once it has given way this often without saving any progress.
-MOST_YIELDS = 20
+MOST_TRIAL_PREEMPTIONS = 20
 # An update whose data has changed under it starts again this often before that counts as a failure.
 MOST_OUTDATED = 3
 # The last report of a stopped attempt is waited for until this many more are.
@@ -34,16 +31,22 @@ def samples_of(requests: list[Request]) -> float:
 
 def can_merge(first: Update, second: Update) -> bool:
     one, other = first.requests[0], second.requests[0]
-    return not (first.sealed or second.sealed or first.measuring or second.measuring) and one.recipe == other.recipe
+    return (
+        not (first.sealed or second.sealed or first.measuring or second.measuring) and one.merge_key == other.merge_key
+    )
+
+
+def update_for(update_id: str, requests: list[Request]) -> Update:
+    """A new, waiting update that serves these requests. It is not added to any state."""
+    first, epochs = requests[0], max(request.epochs or 0 for request in requests)
+    return Update(
+        update_id, first.model, first.profile, requests, epochs or 1, epochs > 0, samples_of(requests), first.alone
+    )
 
 
 def create(state: State, update_id: str, requests: list[Request]) -> Update:
     """Open an update for the requests, in place of any of that id. The caller puts it in its lane."""
-    first = requests[0]
-    epochs = max(request.epochs or 0 for request in requests)
-    update = state.updates[update_id] = Update(
-        update_id, first.model, first.profile, requests, epochs or 1, epochs > 0, samples_of(requests), first.alone
-    )
+    update = state.updates[update_id] = update_for(update_id, requests)
     for request in requests:
         state.requests[request.id] = update_id
     return update
@@ -84,13 +87,15 @@ def release_worker(state: State, update: Update, *, finished: bool = False) -> N
     update.epochs_done = update.checkpoint.epoch if update.checkpoint else 0
 
 
-def give_way(state: State, update: Update) -> list[Instruction]:
+def preempt(state: State, update: Update) -> list[Instruction]:
     """Stop a leg for the sake of another. Its update waits again, from its last checkpoint."""
     todo = stop(state, update)
-    update.yields += bool(todo)
+    update.preemptions += bool(todo)
     release_worker(state, update)
-    if update.trial and update.yields >= MOST_YIELDS:
-        reason = f"it gave way to live updates {MOST_YIELDS} times; add a worker, or checkpoint more often"
+    if update.trial and update.preemptions >= MOST_TRIAL_PREEMPTIONS:
+        reason = (
+            f"it was preempted by live updates {MOST_TRIAL_PREEMPTIONS} times; add a worker, or checkpoint more often"
+        )
         return [*todo, Replan(update.id), *end(state, update, "failed", reason=reason)]
     return [*todo, Replan(update.id)]
 
@@ -100,8 +105,10 @@ def stop(state: State, update: Update, *, gone: str = "") -> list[Instruction]:
     attempt = update.attempt
     if attempt is None or update.phase != "running" or not (ranks := attempt.open_ranks):
         return []
-    unheard = {rank: attempt.energy_of(rank) for rank, _ in ranks}
-    state.stopped[attempt.leg.attempt] = Stopped(update.id, update.model, bool(update.trial), attempt.energy, unheard)
+    unreported = {rank: attempt.energy_of(rank) for rank, _ in ranks}
+    state.stopped[attempt.leg.attempt] = StoppedAttempt(
+        update.id, update.model, bool(update.trial), attempt.energy, unreported
+    )
     if len(state.stopped) > MOST_STOPPED:
         del state.stopped[next(iter(state.stopped))]
     order = StopLeg(attempt.leg.attempt)
@@ -111,7 +118,7 @@ def stop(state: State, update: Update, *, gone: str = "") -> list[Instruction]:
 def settle(
     state: State,
     request: Request,
-    status: Status,
+    status: OutcomeStatus,
     *,
     version: int | None = None,
     reason: str = "",
@@ -151,7 +158,7 @@ def _drop_dead_timers(state: State) -> None:
 def end(
     state: State,
     update: Update,
-    status: Status,
+    status: OutcomeStatus,
     *,
     version: int | None = None,
     reason: str = "",
@@ -189,21 +196,21 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
     return todo + [Replan(update_id) for update_id in changed]
 
 
-def fail(state: State, update: Update, error: str, *, rest: bool = True) -> list[Instruction]:
+def fail(state: State, update: Update, error: str, *, back_off: bool = True) -> list[Instruction]:
     """Count a failed attempt. When none is left, a merged update is halved, to find the data at fault."""
     model = state.models[update.model]
     state.tally_of(update).failed_attempts += 1
     update.failures += 1
     if update.trial:
         # A recipe that fails is a result. Only a lost worker earns it another try.
-        again = not rest and update.failures <= model.policy.retries
+        again = not back_off and update.failures <= model.policy.retries
         return [Replan(update.id)] if again else end(state, update, "failed", reason=error)
     update.error = model.error = error
     if update.failures <= model.policy.retries:
-        if rest:
+        if back_off:
             update.phase = "resting"
-            rest_s = backoff_s(update.failures, FIRST_REST_S, LONGEST_REST_S, factor=4.0)
-            heappush(state.timers, (state.now_s + rest_s, "retry", update.id))
+            pause_s = backoff_s(update.failures, FIRST_RETRY_S, LONGEST_RETRY_S, factor=4.0)
+            heappush(state.timers, (state.now_s + pause_s, "retry", update.id))
         tries = f"attempt {update.failures} of {model.policy.retries + 1}: {error.partition(chr(10))[0]}"
         return [Notice("attempt failed", update.model, update.id, tries), Replan(update.id)]
     if half := len(update.requests) // 2:
@@ -212,7 +219,7 @@ def fail(state: State, update: Update, error: str, *, rest: bool = True) -> list
     return end(state, update, "failed", reason=error)
 
 
-def on_rested(state: State, update_id: str) -> list[Instruction]:
+def on_retry_due(state: State, update_id: str) -> list[Instruction]:
     update = state.updates.get(update_id)
     if update is None or update.phase != "resting":
         return []

@@ -194,11 +194,11 @@ def _update_info(state: State, update: Update) -> UpdateInfo:
     model, attempt = state.models[update.model], update.attempt
     mergeable, unknown = not (update.alone or update.sealed or update.measuring), not any(mode.tried for mode in modes)
     holds_up_a_bound = not update.alone and any(state.updates[other].due_s < NEVER for other in model.lane[1:8])
-    single = update.workers == 1 and not update.solitary
+    single = update.workers == 1 and not update.exclusive
     return UpdateInfo(
         model=None if update.alone else update.model,
         bounds=tuple(Bound(each.arrival_s, each.due_s, each.weight, each.penalty) for each in update.requests),
-        recipe=update.requests[0].recipe,
+        recipe=update.requests[0].merge_key,
         samples=update.requests[0].samples,
         all_samples=update.samples,
         epochs=update.epochs,
@@ -213,7 +213,7 @@ def _update_info(state: State, update: Update) -> UpdateInfo:
         width=update.workers,
         placement=_placement(state, update, attempt, modes) if attempt else None,
         search=update.trial.search if update.trial else None,
-        preemptible=update.workers == 1 and update.yields < MOST_PREEMPTIONS and not holds_up_a_bound,
+        preemptible=update.workers == 1 and update.preemptions < MOST_PREEMPTIONS and not holds_up_a_bound,
         may_host=single and not unknown,
         may_neighbour=single and (update.hooked or model.policy.memory_gb > 0),
         last_worker=update.last_worker,
@@ -261,7 +261,7 @@ def _placement(state: State, update: Update, attempt: Attempt, modes: list[Mode]
     spare = workers[0].spare if workers else None
     if spare and predictions.neighbours_risk_bound(state, update, attempt):
         spare = None
-    switching = attempt.stint is not None and attempt.stint.timing.power_limit_w != leg.power_limit_w
+    switching = attempt.timed is not None and attempt.timed.timing.power_limit_w != leg.power_limit_w
     shares_worker = bool(state.packed_with(attempt))
     names, times_s = tuple(worker.info.id for worker in workers), (attempt.progress_s, attempt.saved_s)
     return Placement(

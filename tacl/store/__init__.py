@@ -6,7 +6,7 @@ from tacl.config import NAME, NAME_RULE
 from tacl.errors import TaclError
 from tacl.store.files import UNFINISHED, files_at
 from tacl.store.model import ModelStore, TrainerLog
-from tacl.store.witness import Witness
+from tacl.store.watermarks import Watermarks
 
 if TYPE_CHECKING:
     from tacl.bus import Bus
@@ -23,13 +23,13 @@ class Store:
     def __init__(self, url: str, bus: "Bus | None" = None) -> None:
         """The daemons give their bus, through which they notice a store that has lost a model's history."""
         self.url = url.rstrip("/")
-        self._witness = Witness(bus, self.url) if bus else None
+        self._watermarks = Watermarks(bus, self.url) if bus else None
         self._own = files_at(f"{self.url}/{RESERVED}")
         self._models: dict[str, ModelStore] = {}
 
     def model(self, name: str) -> ModelStore:
         if name not in self._models:
-            self._models[name] = ModelStore(files_at(f"{self.url}/{_checked(name)}"), name, self._witness)
+            self._models[name] = ModelStore(files_at(f"{self.url}/{_checked(name)}"), name, self._watermarks)
         return self._models[name]
 
     # Plain bytes of tacl's own, such as the log's archive, under keys like "archive/000001".

@@ -37,9 +37,9 @@ class Archive:
 
     def add(self, segment: Segment, digest: Digest | None = None) -> None:
         end_s, own = max((line.at_s for line in segment.lines), default=time.time()), new_id()
-        self._shelve(self._log, end_s, own, pack([segment]), KEPT_S, KEPT_BYTES)
+        self._put_and_prune(self._log, end_s, own, pack([segment]), KEPT_S, KEPT_BYTES)
         if digest is not None:
-            self._shelve(self._history, end_s, own, pack([digest]), DIGESTS_KEPT_S, DIGESTS_KEPT_BYTES)
+            self._put_and_prune(self._history, end_s, own, pack([digest]), DIGESTS_KEPT_S, DIGESTS_KEPT_BYTES)
 
     def segments(self) -> Iterator[Segment]:
         """Oldest first. After a crash between archiving and trimming, the next segment repeats some lines."""
@@ -67,7 +67,7 @@ class Archive:
     def last(self) -> Segment | None:
         return next((segment for file in self._listing(self._log)[-1:] for segment in self._read(file)), None)
 
-    def _shelve(self, folder: str, end_s: float, own: str, data: bytes, kept_s: float, kept_bytes: int) -> None:
+    def _put_and_prune(self, folder: str, end_s: float, own: str, data: bytes, kept_s: float, kept_bytes: int) -> None:
         self._store.put(f"{folder}/{round(end_s * 1000):015d}-{len(data)}-{own}", data)
         total = 0
         for file in reversed(self._listing(folder)[:-1]):

@@ -18,7 +18,16 @@ from tacl.store import records, renames
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.model import ModelStore
-from tacl.store.records import Candidate, CandidateRejection, Promotion, Record, Rejection, Standing, Trained, Version
+from tacl.store.records import (
+    Candidate,
+    CandidateRejection,
+    Promotion,
+    Record,
+    Rejection,
+    Trained,
+    Version,
+    VersionState,
+)
 from tacl.views.data import Waiting
 
 
@@ -45,17 +54,17 @@ def promote(
     while True:
         ledger.refresh()
         last = ledger.last
-        if last is None or not (label in map(str, last.standing.waiting) or (override and last.standing.keeps(label))):
+        if last is None or not (label in map(str, last.state.waiting) or (override and last.state.keeps(label))):
             raise NotWaiting(_why_not(store, label, last))
         record = store.record_of(label, last)
         if label.isdecimal() and ledger.exclusions.learnt_by(int(label)):
             raise LearntExcludedData(f'version {label} of "{store.name}" cannot go live: it has learnt excluded data')
         if record != checked:
-            store.check_version(_as_version(record, last.standing))
+            store.check_version(_as_version(record, last.state))
             checked = record
         with suppress(Overtaken):
             promoted = store.commit(last, _promotion(store, record, last, by, reason), keep=keep)
-            store.mend_current()
+            store.update_links()
             return promoted
 
 
@@ -63,44 +72,44 @@ def reject(store: ModelStore, version: int, *, by: str, reason: str = "") -> Rec
     """Turn down a waiting candidate, and with it the later ones, which were trained from it."""
     while True:
         last = store.last()
-        if last is None or version not in last.standing.waiting:
+        if last is None or version not in last.state.waiting:
             raise NotWaiting(_why_not(store, str(version), last))
-        standing = last.standing
-        next_head = max((each for each in standing.waiting if each < version), default=standing.live)
-        leaving, _ = store.path(standing.head, next_head, last)
+        state = last.state
+        next_head = max((each for each in state.waiting if each < version), default=state.live)
+        leaving, _ = store.path(state.head, next_head, last)
         undone = tuple(each for each in leaving if each <= version)
         withdrawn = tuple(each for each in leaving if each > version)
         with suppress(Overtaken):
             change = CandidateRejection(version=version, by=by, reason=reason, undone=undone, withdrawn=withdrawn)
             rejected = store.commit(last, change)
-            store.mend_current()
+            store.update_links()
             return rejected
 
 
 def waiting(store: ModelStore, last: Record | None) -> Waiting | None:
     """The candidates that wait as of this record, if any do."""
-    if last is None or not (versions := last.standing.waiting):
+    if last is None or not (versions := last.state.waiting):
         return None
-    return Waiting(versions, last.standing.canary, store.record_of(str(versions[0]), last).at_s)
+    return Waiting(versions, last.state.canary, store.record_of(str(versions[0]), last).at_s)
 
 
-def _as_version(record: Record, standing: Standing) -> Version:
+def _as_version(record: Record, state: VersionState) -> Version:
     """A candidate that failed the gate gets the next number, but only once it is promoted."""
     if isinstance(change := record.change, Version):
         return change
     assert isinstance(change, Rejection) and change.folder
     facts = {name: getattr(change, name) for name in Trained.__struct_fields__}
     facts["joined"] = ()  # The rejection has taken that data along already.
-    number = standing.last_version + 1
+    number = state.last_version + 1
     return Version(version=number, folder=change.folder, checksums=change.checksums, overrides=record.number, **facts)
 
 
 def _promotion(store: ModelStore, record: Record, last: Record, by: str, reason: str) -> Promotion | Version:
-    standing, version = last.standing, _as_version(record, last.standing)
-    if version.version in standing.waiting:
+    state, version = last.state, _as_version(record, last.state)
+    if version.version in state.waiting:
         return Promotion(version=version.version, by=by, reason=reason)
     if isinstance(version, Candidate):
-        _, restored = store.path(standing.head, version.version, last)
+        _, restored = store.path(state.head, version.version, last)
         for each in (store.record_of(str(number), last) for number in restored):
             _require_same_data(store, each, last)
         return Promotion(version=version.version, by=by, reason=reason, restored=restored)
@@ -139,17 +148,17 @@ def _require_same_data(store: ModelStore, record: Record, last: Record) -> list[
 
 
 def _why_not(store: ModelStore, label: str, last: Record | None) -> str:
-    standing = last.standing if last else Standing()
-    if last and label.isdecimal() and 1 <= int(label) <= standing.last_version:
+    state = last.state if last else VersionState()
+    if last and label.isdecimal() and 1 <= int(label) <= state.last_version:
         name = f'version {label} of "{store.name}"'
-        if int(label) == standing.live:
+        if int(label) == state.live:
             return f'{name} is live already; "tacl rollback {store.name}" undoes that'
-        if label in standing.rejected:
+        if label in state.rejected:
             return f"{name} has been rejected already"
         if store.was_live(store.version(int(label), last), last):
             return f'{name} is no candidate: it was live before; "tacl rollback {store.name} {label}" makes it so again'
         what = f"{name} is no candidate any more: a later version or a rollback has taken its place"
     else:
         what = f'model "{store.name}" has no candidate {label}'
-    waiting = f"waiting: {', '.join(map(str, standing.waiting))}" if standing.waiting else "none is waiting"
-    return f"{what}; {waiting}" + f"; rejected but kept: {', '.join(standing.rejected)}" * bool(standing.rejected)
+    waiting = f"waiting: {', '.join(map(str, state.waiting))}" if state.waiting else "none is waiting"
+    return f"{what}; {waiting}" + f"; rejected but kept: {', '.join(state.rejected)}" * bool(state.rejected)

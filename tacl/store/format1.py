@@ -97,11 +97,11 @@ def follow(state: State, entry: Entry, message: bytes, decided: list[Instruction
         elif isinstance(each, Send) and isinstance(each.order, StopLeg):
             update = state.updates.get(state.attempts.get(each.order.attempt, ""))
             if update and update.attempt and not update.attempt.closing:
-                todo += updates.give_way(state, update)
+                todo += updates.preempt(state, update)
         elif isinstance(each, Send) and isinstance(each.order, Leg) and not each.order.rank:
             todo += _follow_leg(state, each.order)
-    todo += map(Replan, state.disturbed)
-    state.disturbed = []
+    todo += map(Replan, state.to_replan)
+    state.to_replan = []
     return todo
 
 

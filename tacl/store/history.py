@@ -11,11 +11,10 @@ import msgspec
 from tacl.bus.messages import new_id
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece, PieceCounter
-from tacl.store import records
-from tacl.store import standing as standings
+from tacl.store import records, transitions
 from tacl.store.files import Files, Folder, StoreLost
-from tacl.store.records import AnyChange, Candidate, Listing, Record, Rollback, Standing, Version
-from tacl.store.witness import Mark, Witness
+from tacl.store.records import AnyChange, Candidate, Listing, Record, Rollback, Version, VersionState
+from tacl.store.watermarks import Watermark, Watermarks
 
 T = TypeVar("T")
 
@@ -27,8 +26,8 @@ class Overtaken(Exception):
 class History:
     """Reads and adds a model's records. Finding one record or version takes a logarithmic number of reads."""
 
-    def __init__(self, files: Files, name: str, witness: Witness | None = None) -> None:
-        self.files, self.name, self._witness = files, name, witness
+    def __init__(self, files: Files, name: str, watermarks: Watermarks | None = None) -> None:
+        self.files, self.name, self._watermarks = files, name, watermarks
         self._known = 0
 
     def read(self, key: str, kind: type[T]) -> T | None:
@@ -65,10 +64,10 @@ class History:
         return found
 
     def last(self) -> Record | None:
-        """The latest record. With a witness, it raises StoreLost if a record that any daemon has seen is gone."""
+        """The latest record. With a watermarks, it raises StoreLost if a record that any daemon has seen is gone."""
         # Search in doubling steps from the last number known, which is gone if the store was restored from a backup.
-        if self._witness:
-            known = self._witnessed(self._witness)
+        if self._watermarks:
+            known = self._at_watermark(self._watermarks)
         else:
             known = self.read(_key(self._known), Record) if self._known else None
         there, step = known.number if known else 0, 1
@@ -77,17 +76,17 @@ class History:
         there += bisect_left(range(there + 1, there + step), True, key=lambda at: not self.files.exists(_key(at)))
         self._known = there
         last = known if there == (known.number if known else 0) else self.record(there)
-        if self._witness:
-            self._witness.note(self.name, there, last.id if last else "")
+        if self._watermarks:
+            self._watermarks.note(self.name, there, last.id if last else "")
         return last
 
-    def _witnessed(self, witness: Witness) -> Record | None:
-        def holds(mark: Mark) -> tuple[bool, Record | None]:
+    def _at_watermark(self, watermarks: Watermarks) -> Record | None:
+        def holds(mark: Watermark) -> tuple[bool, Record | None]:
             record = self.read(_key(mark.number), Record) if mark.number else None
             return mark.id == (record.id if record else ""), record
 
-        is_there, record = holds(seen := witness.mark(self.name))
-        if not is_there and (newer := witness.mark_in_redis(self.name)):
+        is_there, record = holds(seen := watermarks.mark(self.name))
+        if not is_there and (newer := watermarks.mark_in_redis(self.name)):
             is_there, record = holds(newer)
         if not is_there:
             what = f'the history of "{self.name}" has vanished or gone back: its record {seen.number} is not in '
@@ -109,13 +108,13 @@ class History:
 
     def live(self) -> Version | None:
         last = self.last()
-        return self.version(last.standing.live, last) if last and last.standing.live else None
+        return self.version(last.state.live, last) if last and last.state.live else None
 
     def version(self, version: int, last: Record | None = None) -> Version:
         """The version of this number. It may be a `Candidate` that waits, was promoted or was rejected."""
         last = last or self.last()
-        if last is None or not 1 <= version <= last.standing.last_version:
-            latest = last.standing.last_version if last else 0
+        if last is None or not 1 <= version <= last.state.last_version:
+            latest = last.state.last_version if last else 0
             there = f"its latest is {latest}" if latest else "it has none"
             raise TaclError(f'model "{self.name}" has no version {version}; {there}')
         found = self.record_of(str(version), last).change
@@ -126,39 +125,39 @@ class History:
         """The record that made a version, as "7", or a rejected update, as "r12". It must exist."""
         if not label.isdecimal():
             return self.record(int(label[1:]))
-        version, standing = int(label), last.standing
-        if since := {standing.head: standing.head_since, standing.live: standing.live_since}.get(version):
+        version, state = int(label), last.state
+        if since := {state.head: state.head_since, state.live: state.live_since}.get(version):
             likely = last if since == last.number else self.record(since)
             if isinstance(likely.change, Version) and likely.change.version == version:
                 return likely
         numbers = range(last.number + 1)
-        return self.record(bisect_left(numbers, version, lo=1, key=lambda at: self.record(at).standing.last_version))
+        return self.record(bisect_left(numbers, version, lo=1, key=lambda at: self.record(at).state.last_version))
 
     def closing_record(self, label: str, last: Record) -> Record | None:
         """The record that promoted a candidate, or after which it could no longer be. None while it still can."""
-        if last.standing.keeps(label):
+        if last.state.keeps(label):
             return None
         numbers, first = range(last.number + 1), self.record_of(label, last).number
-        return self.record(bisect_left(numbers, True, first, key=lambda at: not self.record(at).standing.keeps(label)))
+        return self.record(bisect_left(numbers, True, first, key=lambda at: not self.record(at).state.keeps(label)))
 
     def was_live(self, version: Version, last: Record) -> bool:
         """Whether the version has ever been live. Only a candidate that was never promoted has not."""
         if not isinstance(version, Candidate):
             return True
         closing = self.closing_record(str(version.version), last)
-        return closing is not None and closing.standing.live == version.version
+        return closing is not None and closing.state.live == version.version
 
     def keeps_files(self, version: Version, last: Record) -> bool:
         """Whether the version's files should still be in the store."""
-        standing = last.standing
-        is_recent = version.version >= standing.oldest_kept
-        return standing.keeps(str(version.version)) or (is_recent and self.was_live(version, last))
+        state = last.state
+        is_recent = version.version >= state.oldest_kept
+        return state.keeps(str(version.version)) or (is_recent and self.was_live(version, last))
 
     def commit(self, last: Record | None, change: AnyChange, *, keep: int | None = None) -> Record:
         """Make the record that follows `last`, or raise Overtaken. A version lets all but `keep` versions expire."""
         number = last.number + 1 if last else 1
-        standing = standings.after(last.standing if last else Standing(), change, number, keep)
-        record = Record(number, new_id(), round(time.time(), 3), change, standing)
+        state = transitions.after(last.state if last else VersionState(), change, number, keep)
+        record = Record(number, new_id(), round(time.time(), 3), change, state)
         try:
             self.write(_key(number), record, exclusive=True)
         except FileExistsError:
@@ -167,17 +166,17 @@ class History:
                 raise Overtaken from None
         return record
 
-    def mend_current(self) -> None:
+    def update_links(self) -> None:
         """Point `current` at the live version, and `canary` at the canary or, if there is none, the live version.
 
         It reads the last record again afterwards, in case another writer has made a newer one meanwhile.
         """
         shown: tuple[Version | None, Version | None] = None, None
         while last := self.last():
-            standing = last.standing
-            live = self.version(standing.live, last) if standing.live else None
-            canary = self.version(standing.canary, last) if standing.canary else live
-            if standing.has_canary_link and canary is None:
+            state = last.state
+            live = self.version(state.live, last) if state.live else None
+            canary = self.version(state.canary, last) if state.canary else live
+            if state.has_canary_link and canary is None:
                 self.files.remove("canary")
             if shown == (live, canary):
                 return
@@ -186,43 +185,43 @@ class History:
                 self.files.point("current", f"versions/{live.version}")
             elif live:
                 self.files.point("current", live.folder)
-            if standing.has_canary_link and canary:
+            if state.has_canary_link and canary:
                 self.files.point("canary", canary.folder)
             shown = live, canary
 
     def _roll_back(self, version: int | None, check: Callable[[Version], None], by: str | None = None) -> Record:
         while True:
             last = self.last()
-            if last is None or last.standing.live is None:
+            if last is None or last.state.live is None:
                 raise TaclError(
-                    f'model "{self.name}" has no {"live " * bool(last and last.standing.last_version)}version yet'
+                    f'model "{self.name}" has no {"live " * bool(last and last.state.last_version)}version yet'
                 )
-            standing, live = last.standing, self.version(last.standing.live, last)
+            state, live = last.state, self.version(last.state.live, last)
             target = self._live_before(live, last) if version is None else self.version(version, last)
             name = f'version {target.version} of "{self.name}"'
             if target == live:
                 raise TaclError(f"{name} is live already")
             if not self.was_live(target, last):
-                way_out = f'; "tacl promote {self.name} {version}" makes it so' * standing.keeps(str(version))
+                way_out = f'; "tacl promote {self.name} {version}" makes it so' * state.keeps(str(version))
                 raise TaclError(f"{name} is a candidate that has never been live{way_out}")
-            if target.version < standing.oldest_kept or not self.files.exists(target.folder):
-                raise TaclError(f'the files of {name} are gone; "keep" leaves those from {standing.oldest_kept} on')
+            if target.version < state.oldest_kept or not self.files.exists(target.folder):
+                raise TaclError(f'the files of {name} are gone; "keep" leaves those from {state.oldest_kept} on')
             check(target)
             undone, redone = self.path(live.version, target.version, last)
-            withdrawn, _ = self.path(standing.head, live.version, last)
+            withdrawn, _ = self.path(state.head, live.version, last)
             try:
                 change = Rollback(version=target.version, undone=undone, redone=redone, withdrawn=withdrawn, by=by)
                 record = self.commit(last, change)
             except Overtaken:
                 continue
-            self.mend_current()
+            self.update_links()
             return record
 
     def _live_before(self, live: Version, last: Record) -> Version:
         """The version that it replaced when it first went live: its parent, unless a promotion skipped candidates."""
         label = str(live.version)
         first = self.closing_record(label, last) if isinstance(live, Candidate) else self.record_of(label, last)
-        if live.parent and first and (replaced := self.record(first.number - 1).standing.live):
+        if live.parent and first and (replaced := self.record(first.number - 1).state.live):
             return self.version(replaced, last)
         which = "parent that has been live" if live.parent else "parent"
         raise TaclError(f'version {live.version} of "{self.name}" has no {which} to go back to')

@@ -11,7 +11,7 @@ from tacl.sources.pieces import Piece, RowRange, joined, source_of
 from tacl.store import records, summary
 from tacl.store.exclusions import Exclusions
 from tacl.store.history import History, Overtaken
-from tacl.store.records import AnyChange, Listing, Record, Repeat, Standing
+from tacl.store.records import AnyChange, Listing, Record, Repeat, VersionState
 from tacl.store.scratch import AMOUNT, COLUMNS, SLOTS, scratch_database
 from tacl.views.data import Amount, Extent, Hold
 
@@ -59,7 +59,7 @@ class Ledger:
         self._db = scratch_database(_SCHEMA)
         self._taken: dict[str, list[RowRange]] = {}
         self.last: Record | None = None
-        self._summarised, self._sizes = 0, summary.Sizes()
+        self._summarised, self._sizes = 0, summary.LedgerTotals()
         # While the ledger is empty, look-ups skip the database.
         self._is_empty = True
 
@@ -68,8 +68,8 @@ class Ledger:
         return self.last.number if self.last else 0
 
     @property
-    def standing(self) -> Standing:
-        return self.last.standing if self.last else Standing()
+    def state(self) -> VersionState:
+        return self.last.state if self.last else VersionState()
 
     @property
     def answered(self) -> dict[str, Extent]:
@@ -343,7 +343,7 @@ class Ledger:
     def _apply_extents(self, record: Record) -> None:
         change, sizes = record.change, self._sizes
         sizes.exclusions.note(record)
-        if isinstance(change, records.Excluded) and record.standing.head in change.versions:
+        if isinstance(change, records.Excluded) and record.state.head in change.versions:
             sizes.accepted |= dict.fromkeys(map(source_of, change.paths), Extent())  # These rows are not lost.
         if isinstance(change, records.CandidateRejection):
             sizes.answered = self._extents_of(change.version)
@@ -351,8 +351,8 @@ class Ledger:
             sizes.answered = change.extents
         if isinstance(change, records.Version) and change.extents:
             self._db.execute("INSERT INTO extents VALUES (?, ?)", (change.version, msgspec.json.encode(change.extents)))
-        if record.standing.head != self.standing.head:
-            sizes.live, sizes.accepted = self._extents_of(record.standing.head), {}
+        if record.state.head != self.state.head:
+            sizes.live, sizes.accepted = self._extents_of(record.state.head), {}
         if isinstance(change, records.Shrunk):
             sizes.shrunk.pop(change.source, None)
             if change.lost:

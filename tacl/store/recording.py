@@ -14,7 +14,7 @@ from tacl.core.instructions import Instruction, Replan
 from tacl.errors import TaclError
 from tacl.machine import State, apply
 from tacl.store import format1
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -91,14 +91,14 @@ class Segment(Struct):
     def state_after(self) -> State:
         return self.replay()[0]
 
-    def replay(self, chronicle: Chronicle | None = None) -> tuple[State, Chronicle]:
-        """The state after it, and the history that it holds. Given a chronicle, it goes on from that one's state."""
-        chronicle = chronicle or Chronicle(self.state_before())
-        state = chronicle.state
+    def replay(self, recorder: Recorder | None = None) -> tuple[State, Recorder]:
+        """The state after it, and the history that it holds. Given a recorder, it goes on from that one's state."""
+        recorder = recorder or Recorder(self.state_before())
+        state = recorder.state
         for _, entry, instructions in self.steps(state):
             if instructions:
-                chronicle.note(entry.event, instructions)
-        return state, chronicle
+                recorder.note(entry.event, instructions)
+        return state, recorder
 
 
 class Difference(NamedTuple):

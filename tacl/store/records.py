@@ -14,6 +14,8 @@ from tacl.sources.pieces import Piece
 from tacl.views.data import Amount, Extent
 
 FORMAT = 2
+# A version that was copied from `start_from` has an update id that starts with this.
+IMPORTED_PREFIX = "start_from-"
 
 T = TypeVar("T")
 Decision = Literal["release", "drop", "ignore"]
@@ -71,11 +73,16 @@ class Version(Trained, frozen=True, kw_only=True):
     by: str | None = None
     reason: str = ""
 
+    @property
+    def is_imported(self) -> bool:
+        """Whether it is a copy of the model's `start_from`, and so was not trained by tacl."""
+        return self.update.startswith(IMPORTED_PREFIX)
+
 
 class Candidate(Version, frozen=True, kw_only=True):
     """A version that is not live until it is promoted. The next update starts from it all the same.
 
-    To see whether any record made a version live, check `record.standing.live_since == record.number`.
+    To see whether any record made a version live, check `record.state.live_since == record.number`.
     """
 
     # Servers' reports decide on it.
@@ -86,7 +93,7 @@ class Rejection(Trained, frozen=True, kw_only=True):
     """An update failed the gate, and gets no version number. Its data is held, and joins the next update."""
 
     reason: str
-    # Its files, while `Standing.rejected` lists it. Release 0.1 kept none.
+    # Its files, while `VersionState.rejected` lists it. Release 0.1 kept none.
     folder: str | None = None
     checksums: str | None = None
 
@@ -228,7 +235,7 @@ AnyChange = (
 Result = Version | Rejection | Abandoned
 
 
-class Standing(Value, frozen=True):
+class VersionState(Value, frozen=True):
     """A model's state after a record. Each record has it, so a reader needs only the last one."""
 
     live: int | None = None
@@ -270,7 +277,7 @@ class Record(Value, frozen=True):
     id: str
     at_s: float
     change: AnyChange
-    standing: Standing
+    state: VersionState = msgspec.field(name="standing")
 
 
 class Batch(Value, frozen=True):

@@ -21,7 +21,7 @@ from tacl.views.data import Extent
 KEY = "summary.gz"
 
 
-class Sizes(msgspec.Struct):
+class LedgerTotals(msgspec.Struct):
     """What a ledger keeps beside its tables. `Ledger` explains each."""
 
     answered: dict[str, Extent] = {}
@@ -36,7 +36,7 @@ class Heading(Value, frozen=True):
 
     last: records.Record
     schema: str
-    sizes: Sizes = msgspec.field(default_factory=Sizes)
+    sizes: LedgerTotals = msgspec.field(default_factory=LedgerTotals)
 
 
 def save(history: History, heading: Heading, database: sqlite3.Connection) -> None:

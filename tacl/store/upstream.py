@@ -9,7 +9,7 @@ from tacl.store.records import Pinning, Record, Rollback, Trained
 def live_versions(store: Store, models: Iterable[str]) -> dict[str, int | None]:
     """None for a model that has no live version yet."""
     records = {name: store.model(name).last() for name in models}
-    return {name: last.standing.live if last else None for name, last in records.items()}
+    return {name: last.state.live if last else None for name, last in records.items()}
 
 
 def was_trained_with(result: Trained | None, upstream: Mapping[str, int | None]) -> bool:
@@ -27,7 +27,7 @@ def was_rolled_back(store: ModelStore, version: int) -> bool:
     """Whether a rollback has undone a version since it was last live."""
     last = store.last()
     for record in _backwards(store, last, 0) if last else ():
-        if record.standing.live == version:
+        if record.state.live == version:
             break
         if isinstance(record.change, Rollback) and version in record.change.undone:
             return True
@@ -44,9 +44,9 @@ def versions_in_use(downstream: ModelStore, upstream: str) -> set[int]:
     keys = [f"{folder}/{name}/pin.json" for folder in ("updates", "searches") for name in downstream.files.list(folder)]
     users: list[Pinning | Trained] = [pinning for key in keys if (pinning := downstream.read(key, Pinning))]
     if last := downstream.last():
-        standing = last.standing
-        numbers = set(filter(None, [standing.live, *standing.waiting]))
-        if standing.live and (parent := downstream.version(standing.live, last).parent):
+        state = last.state
+        numbers = set(filter(None, [state.live, *state.waiting]))
+        if state.live and (parent := downstream.version(state.live, last).parent):
             numbers.add(parent)
         users += [downstream.version(number, last) for number in sorted(numbers)]
     return {user.upstream[upstream] for user in users if upstream in user.upstream}

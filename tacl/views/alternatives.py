@@ -23,7 +23,7 @@ ROOM = 1.1
 DAY_S, STEP_S = 86_400, 900
 
 
-class Way(Struct):
+class Alternative(Struct):
     """The whole update on one class. Without `measured`, it has never run there, and there are no figures."""
 
     worker_class: str
@@ -70,32 +70,32 @@ def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
     if own is None or not own.tried:
         return Choice("it had not run there before, so this leg measures it")
     tried = [mode for mode in modes if mode.tried]
-    fastest, thriftiest = min(tried, key=lambda mode: mode.epoch_s), min(tried, key=_epoch_j)
+    fastest, most_efficient = min(tried, key=lambda mode: mode.epoch_s), min(tried, key=_epoch_j)
     # Each request alone would pay again for the part of an epoch that the new samples do not account for.
     new_samples = max(update.samples - update.requests[0].old_samples, 0.0)
     repeated_s = (len(update.requests) - 1) * max(fastest.epoch_s - fastest.sample_s * new_samples, 0.0)
     saves_j = (fastest.epoch_s + repeated_s) * fastest.watts - _epoch_j(own)
     moved = attempt.leg.resume is not None and len(tried) > 1
-    why = _why(state, update, own, fastest, thriftiest, len(modes))
+    why = _why(state, update, own, fastest, most_efficient, len(modes))
     if company := [each.leg.model for each in state.packed_with(attempt)]:
         why = f"{why}; it was packed with {', '.join(sorted(set(company))[:5])}, as the worker had room"
     return Choice(why, saves_j * update.workers, moved * own.handover_s * own.watts)
 
 
-def _why(state: State, update: Update, own: Mode, fastest: Mode, thriftiest: Mode, count: int) -> str:
+def _why(state: State, update: Update, own: Mode, fastest: Mode, most_efficient: Mode, count: int) -> str:
     if count == 1:
         return "no other class can run it"
-    if (rent := _epoch_rent(state, own)) < (dearer := _epoch_rent(state, thriftiest)):
-        return f"it pays {_less(rent, dearer):.0%} less rent here than on {label(*thriftiest[:2])}"
-    if (less := _less(_epoch_j(thriftiest), _epoch_j(own))) < NOTABLE:
+    if (rent := _epoch_rent(state, own)) < (other_rent := _epoch_rent(state, most_efficient)):
+        return f"it pays {_less(rent, other_rent):.0%} less rent here than on {label(*most_efficient[:2])}"
+    if (less := _less(_epoch_j(most_efficient), _epoch_j(own))) < NOTABLE:
         if (less := _less(_epoch_j(own), _epoch_j(fastest))) < NOTABLE:
             return "no class is known to need less energy"
         return f"it needs the least energy here, {less:.0%} less than on {label(*fastest[:2])}"
-    other = f"{label(*thriftiest[:2])} needs {less:.0%} less energy"
-    over_s = state.now_s + _run_s(thriftiest, update.epochs - update.epochs_done) - update.due_s
+    other = f"{label(*most_efficient[:2])} needs {less:.0%} less energy"
+    over_s = state.now_s + most_efficient.run_s(update.epochs - update.epochs_done, resumed=False) - update.due_s
     if over_s > 0:
         return f"{other}, but all of it there would end {show_duration(over_s)} past the bound"
-    if thriftiest.worker_class != own.worker_class and not state.has_spare(thriftiest.worker_class):
+    if most_efficient.worker_class != own.worker_class and not state.has_spare(most_efficient.worker_class):
         return f"{other}, but every such worker was busy"
     return f"{other}, but the plan needed it for other updates, or needed a margin before the bound"
 
@@ -105,14 +105,14 @@ def _epoch_rent(state: State, mode: Mode) -> float:
     return pool.policy.hourly_price * mode.epoch_s / 3600 if pool else 0.0
 
 
-def ways_of(state: State, update: Update) -> list[Way]:
-    """The thriftiest first."""
+def alternatives_of(state: State, update: Update) -> list[Alternative]:
+    """The most_efficient first."""
     ways = []
     for mode in predictions.modes(state, update):
-        run_s = _run_s(mode, update.epochs)
+        run_s = mode.run_s(update.epochs, resumed=False)
         known_s, joules = (run_s, run_s * mode.watts * update.workers) if mode.tried else (None, None)
         idle = len(state.classes[mode.worker_class].idle)
-        ways.append(Way(mode.worker_class, mode.power_limit_w, mode.tried, known_s, joules, idle))
+        ways.append(Alternative(mode.worker_class, mode.power_limit_w, mode.tried, known_s, joules, idle))
         if mode.tried and (pool := state.pools.get(state.classes[mode.worker_class].pool or "")):
             up_s = run_s + pool.expected_boot_s
             ways[-1].rent = pool.policy.hourly_price * update.workers * up_s / 3600 or None
@@ -124,7 +124,9 @@ def savings_of(state: State, update: Update, within_s: float) -> list[Saving]:
     modes = [mode for mode in predictions.modes(state, update) if mode.tried]
     if not modes or within_s == inf:
         return []
-    points = sorted((run_s := _run_s(mode, update.epochs), run_s * mode.watts * update.workers, mode) for mode in modes)
+    points = sorted(
+        (run_s := mode.run_s(update.epochs, resumed=False), run_s * mode.watts * update.workers, mode) for mode in modes
+    )
     least_j = now_j = _least_j(points, within_s, movable=predictions.is_movable(state, update))
     savings = []
     for run_s, joules, mode in points:
@@ -167,10 +169,6 @@ def _least_j(points: list[tuple[float, float, Mode]], within_s: float, *, movabl
 
 def _epoch_j(mode: Mode) -> float:
     return mode.epoch_s * mode.watts
-
-
-def _run_s(mode: Mode, epochs: int) -> float:
-    return mode.startup_s + epochs * mode.epoch_s
 
 
 def _less(smaller: float, larger: float) -> float:

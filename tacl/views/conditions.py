@@ -27,7 +27,7 @@ class Trouble(Struct, frozen=True):
     detail: str
 
 
-class Evidence(NamedTuple):
+class ModelFacts(NamedTuple):
     """All that is known of one model."""
 
     name: str
@@ -49,40 +49,40 @@ class Evidence(NamedTuple):
     upstream: Mapping[str, int | None] = {}
 
 
-def _late(model: Evidence) -> Iterable[str]:
+def _late(model: ModelFacts) -> Iterable[str]:
     if count := model.requests.overdue:
         which = "a request is" if count == 1 else f"{count:,} requests are up to"
         late_by = show_duration(max(model.now_s - (model.requests.due_s or model.now_s), 0.1))
         yield f'{which} {late_by} past the bound; see "tacl explain {model.name}"'
 
 
-def _failing(model: Evidence) -> Iterable[str]:
+def _failing(model: ModelFacts) -> Iterable[str]:
     if model.requests.tally.unmet_s is not None:
         yield model.requests.error or f'a request has failed; see "tacl history {model.name} --trouble"'
 
 
-def _store(model: Evidence) -> Iterable[str]:
+def _store(model: ModelFacts) -> Iterable[str]:
     if model.stored and model.stored.error:
         yield model.stored.error
 
 
-def _unwatched(model: Evidence) -> Iterable[str]:
+def _unwatched(model: ModelFacts) -> Iterable[str]:
     if model.silence_s is not None and model.silence_s >= WATCHER_MISSING_S and not model.starting:
         yield 'no watcher looks after it, so nothing triggers an update; start "tacl watch"'
 
 
-def _at_risk(model: Evidence) -> Iterable[str]:
+def _at_risk(model: ModelFacts) -> Iterable[str]:
     if model.requests.at_risk:
         yield f'an update is planned to end after its bound, or cannot run; see "tacl explain {model.name}"'
 
 
-def _retrying(model: Evidence) -> Iterable[str]:
+def _retrying(model: ModelFacts) -> Iterable[str]:
     own = model.requests
     if own.error and own.open_requests and own.tally.unmet_s is None and not _rejections(model):
         yield own.error
 
 
-def _outdated(model: Evidence) -> Iterable[str]:
+def _outdated(model: ModelFacts) -> Iterable[str]:
     live = model.stored.live if model.stored else None
     what = recipes.difference(live.recipe_id, model.recipe_id) if live else None
     if live and live.recipe_digest and model.recipe_digest not in (None, live.recipe_digest):
@@ -96,7 +96,7 @@ def _outdated(model: Evidence) -> Iterable[str]:
             yield f'v{live.version} was trained {how} "{name}", whose live version is now v{version}'
 
 
-def _candidates(model: Evidence) -> Iterable[str]:
+def _candidates(model: ModelFacts) -> Iterable[str]:
     if model.stored and (waiting := model.stored.waiting):
         yield about_candidates(model.name, waiting, model.data)
 
@@ -115,13 +115,13 @@ def about_candidates(name: str, waiting: Waiting, data: DataView | None) -> str:
     )
 
 
-def _paused(model: Evidence) -> Iterable[str]:
+def _paused(model: ModelFacts) -> Iterable[str]:
     if model.requests.paused:
         yield f'it starts no training until "tacl resume {model.name}"'
 
 
 # The worst first. Each function gives a sentence for every instance of its trouble, and none if all is well.
-TROUBLES: dict[str, tuple[Level, Callable[[Evidence], Iterable[str]]]] = {
+TROUBLES: dict[str, tuple[Level, Callable[[ModelFacts], Iterable[str]]]] = {
     "late": ("error", _late),
     "failing": ("error", _failing),
     "check store": ("error", _store),
@@ -147,7 +147,7 @@ LEVELS: dict[str, Level] = {name: level for name, (level, _) in TROUBLES.items()
 NEEDS_ATTENTION = frozenset(name for name, level in LEVELS.items() if level in ("error", "warning"))
 
 
-def judge(model: Evidence) -> tuple[list[str], list[Trouble]]:
+def judge(model: ModelFacts) -> tuple[list[str], list[Trouble]]:
     """Every state that holds, the worst first, and what is wrong."""
     troubles = [Trouble(name, detail) for name, (_, check) in TROUBLES.items() for detail in check(model)]
     conditions = list(dict.fromkeys(trouble.condition for trouble in troubles))
@@ -159,7 +159,7 @@ def judge(model: Evidence) -> tuple[list[str], list[Trouble]]:
     return conditions, troubles
 
 
-def _progress(model: Evidence) -> str:
+def _progress(model: ModelFacts) -> str:
     """A model is fresh only on evidence: a version is live, and a living watcher has found nothing that it lacks."""
     data = model.data
     if model.requests.open_requests:
@@ -182,5 +182,5 @@ def _progress(model: Evidence) -> str:
     return "fresh"
 
 
-def _rejections(model: Evidence) -> int:
+def _rejections(model: ModelFacts) -> int:
     return model.stored.rejections_in_a_row if model.stored else 0

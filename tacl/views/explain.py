@@ -9,10 +9,13 @@ from tacl.core.domain import Energy
 from tacl.core.units import show_duration, show_moment
 from tacl.estimates import predictions
 from tacl.machine.state import Request, State, Update
-from tacl.views.alternatives import Saving, Way, savings_of, ways_of
-from tacl.views.history.records import LegRecord, RequestRecord
+from tacl.machine.updates import update_for
+from tacl.views.alternatives import Alternative, Saving, alternatives_of, savings_of
+from tacl.views.forecasts import Forecast, ForecastLeg
+from tacl.views.history.records import SERVED, LegRecord, RequestRecord
 from tacl.views.pools import currency_of
-from tacl.views.scheduler import Forecast, Stretch, is_past, update_view
+from tacl.views.scheduler import is_past, update_view
+from tacl.views.waiting import why_unusable
 
 
 class Explanation(Struct):
@@ -28,11 +31,11 @@ class Explanation(Struct):
     due_s: float | None
     requests: list[RequestRecord]
     legs: list[LegRecord]
-    planned: list[Stretch]
+    planned: list[ForecastLeg]
     energy: Energy
     error: str
     # With the profiles and the workers as they are now.
-    ways: list[Way] = []
+    ways: list[Alternative] = []
     obstacles: dict[str, str] = {}
     looser_bounds: list[Saving] = []
     # Its legs' share of their pools' rent, and what that counts in.
@@ -46,7 +49,7 @@ class Explanation(Struct):
         return planned or any(request.late for request in self.requests)
 
 
-def story_of(
+def records_of_update(
     name: str, legs: list[LegRecord], requests: list[RequestRecord]
 ) -> tuple[list[RequestRecord], list[LegRecord]]:
     """The requests and the legs of the latest update that this id names, by itself or by one of its requests."""
@@ -63,9 +66,9 @@ def story_of(
 def explain(
     state: State, requests: list[RequestRecord], legs: list[LegRecord], now_s: float, forecast: Forecast | None
 ) -> Explanation:
-    """Give it what `story_of` found."""
+    """Give it what `records_of_update` found."""
     first = requests[0]
-    told = Explanation(
+    explanation = Explanation(
         at_s=now_s,
         update=first.update,
         model=first.model,
@@ -83,25 +86,25 @@ def explain(
         currency=currency_of(state),
     )
     if update := state.updates.get(first.update) if first.end_s is None else None:
-        _tell_open(told, state, update, forecast)
+        _describe_open(explanation, state, update, forecast)
     else:
-        told.summary = _ending(told, first)
+        explanation.summary = _ending(explanation, first)
         update = (
-            _likeness(requests, legs) if first.profile and first.model in state.models and not first.trial else None
+            _rebuilt_update(requests, legs)
+            if first.profile and first.model in state.models and not first.trial
+            else None
         )
     if update:
-        told.ways = ways_of(state, update)
-        usable = {way.worker_class for way in told.ways}
-        told.obstacles = {
-            name: predictions.obstacle(state, update, workers) or "has too little memory or time"
-            for name, workers in state.classes.items()
-            if name not in usable
+        explanation.ways = alternatives_of(state, update)
+        usable = {way.worker_class for way in explanation.ways}
+        explanation.obstacles = {
+            name: why_unusable(state, update, workers) for name, workers in state.classes.items() if name not in usable
         }
-        told.looser_bounds = savings_of(state, update, update.due_s - first.arrival_s)
-    return told
+        explanation.looser_bounds = savings_of(state, update, update.due_s - first.arrival_s)
+    return explanation
 
 
-def remaining(state: State, update: Update, now_s: float, forecast: Forecast | None) -> list[Stretch]:
+def remaining(state: State, update: Update, now_s: float, forecast: Forecast | None) -> list[ForecastLeg]:
     """The plan from now on, beginning with the rest of the leg that runs. Empty while its times are mere guesses."""
     if forecast is None or predictions.is_unknown(state, update):
         return []
@@ -116,39 +119,43 @@ def remaining(state: State, update: Update, now_s: float, forecast: Forecast | N
         end_s = min(attempt.progress_s + max(left, 1) * mode.epoch_s + mode.handover_s, legs[0].start_s)
         if (legs[0].worker_class, legs[0].power_limit_w) == way and legs[0].start_s <= max(end_s, now_s):
             left, end_s = left + legs[0].epochs, legs.pop(0).end_s
-    return [Stretch(*way, now_s, max(end_s, now_s), max(left, 0)), *legs]
+    return [ForecastLeg(*way, now_s, max(end_s, now_s), max(left, 0)), *legs]
 
 
-def _tell_open(told: Explanation, state: State, update: Update, forecast: Forecast | None) -> None:
-    now_s = told.at_s
+def _describe_open(explanation: Explanation, state: State, update: Update, forecast: Forecast | None) -> None:
+    now_s = explanation.at_s
     view = update_view(state, update, now_s, forecast)
-    told.planned, told.error = remaining(state, update, now_s, forecast), update.error
-    told.start_s, told.end_s = told.start_s or view.start_s, view.end_s and max(view.end_s, now_s)
+    explanation.planned, explanation.error = remaining(state, update, now_s, forecast), update.error
+    explanation.start_s, explanation.end_s = explanation.start_s or view.start_s, view.end_s and max(view.end_s, now_s)
     sentences = [view.doing]
     if view.worker is None and view.start_s is not None and view.start_s > now_s:
-        sentences.append(f"it {'goes on' if told.legs else 'starts'} {show_moment(view.start_s, now_s)}")
-    if told.end_s is not None:
-        sentences.append(f"it should end {show_moment(told.end_s, now_s)}{_against(told.end_s, told.due_s)}")
+        sentences.append(f"it {'goes on' if explanation.legs else 'starts'} {show_moment(view.start_s, now_s)}")
+    if explanation.end_s is not None:
+        margin = _margin_text(explanation.end_s, explanation.due_s)
+        sentences.append(f"it should end {show_moment(explanation.end_s, now_s)}{margin}")
     else:
         if view.overdue_s:
-            sentences.append("its end cannot be told")
+            sentences.append("its end cannot be explanation")
         elif predictions.modes(state, update) and predictions.is_unknown(state, update):
-            sentences.append("its end cannot be told before a first run has been timed")
-        if told.due_s is not None:
-            sentences.append(f"its bound {'is' if told.due_s > now_s else 'passed'} {show_moment(told.due_s, now_s)}")
-    told.summary = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
+            sentences.append("its end cannot be explanation before a first run has been timed")
+        if explanation.due_s is not None:
+            sentences.append(
+                f"its bound {'is' if explanation.due_s > now_s else 'passed'} {show_moment(explanation.due_s, now_s)}"
+            )
+    explanation.summary = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
 
 
-def _ending(told: Explanation, first: RequestRecord) -> str:
-    end_s = first.end_s or told.at_s
+def _ending(explanation: Explanation, first: RequestRecord) -> str:
+    end_s = first.end_s or explanation.at_s
     endings = {"published": f"Published as version {first.version}", "candidate": f"Became candidate {first.version}"}
     what = endings.get(first.status, first.status.capitalize())
-    served = first.status in ("published", "candidate", "finished")
-    after = f"{show_duration(end_s - first.arrival_s)} after its request{_against(end_s, told.due_s) * served}"
-    return f"{what} {show_moment(end_s, told.at_s)}: {after}."
+    served = first.status in SERVED
+    margin = _margin_text(end_s, explanation.due_s) * served
+    after = f"{show_duration(end_s - first.arrival_s)} after its request{margin}"
+    return f"{what} {show_moment(end_s, explanation.at_s)}: {after}."
 
 
-def _against(end_s: float, due_s: float | None) -> str:
+def _margin_text(end_s: float, due_s: float | None) -> str:
     if due_s is None:
         return ""
     if is_past(end_s, due_s):
@@ -156,13 +163,14 @@ def _against(end_s: float, due_s: float | None) -> str:
     return f", {show_duration(due_s - end_s)} before its bound" if due_s - end_s >= 0.05 else ", just in time"
 
 
-def _likeness(requests: list[RequestRecord], legs: list[LegRecord]) -> Update:
+def _rebuilt_update(requests: list[RequestRecord], legs: list[LegRecord]) -> Update:
     """An ended update as it was when it waited, to weigh the ways again."""
     first, again = requests[0], []
     for each in requests:
         due_s, sizes = inf if each.due_s is None else each.due_s, (each.samples, each.old_samples)
         facts = each.weight, each.penalty, *sizes, None, each.epochs, each.profile, each.alone
         again.append(Request(each.id, each.model, each.arrival_s, due_s, *facts, {}, workers=each.workers))
-    epochs = max(each.epochs or 0 for each in requests)
-    samples = legs[-1].samples if legs else first.old_samples + sum(each.samples for each in requests)
-    return Update(first.update, first.model, first.profile, again, epochs or 1, epochs > 0, samples, first.alone)
+    update = update_for(first.update, again)
+    if legs:
+        update.samples = legs[-1].samples
+    return update

@@ -26,10 +26,10 @@ def gains_of(store: ModelStore, model: ModelConfig, from_s: float, to_s: float) 
                 return
             if (
                 record.at_s < to_s
-                and record.standing.live_since == record.number
+                and record.state.live_since == record.number
                 and not isinstance(record.change, Rollback)
             ):
-                scores = store.version(record.standing.live or 0, record).scores or ()
+                scores = store.version(record.state.live or 0, record).scores or ()
                 losses = [scoring.loss(score) for score in scores if score is not None]
                 if len(losses) == 2 and min(losses) >= 0:
                     yield record.at_s, gain(*losses)

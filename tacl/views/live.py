@@ -50,10 +50,10 @@ def store_view(store: Store, name: str) -> StoreView:
         model = store.model(name)
         if (last := model.last()) is None:
             return StoreView()
-        standing, live, waiting = last.standing, None, candidates.waiting(model, last)
-        if standing.live is not None:
-            since = last if standing.live_since == last.number else model.record(standing.live_since)
-            version = model.version(standing.live, last)
+        state, live, waiting = last.state, None, candidates.waiting(model, last)
+        if state.live is not None:
+            since = last if state.live_since == last.number else model.record(state.live_since)
+            version = model.version(state.live, last)
             restored = isinstance(since.change, Rollback)
             live = LiveVersion(version.version, since.at_s, version.metrics, restored, version.recipe_digest)
             live.recipe_id = recipe.id if version.provenance and (recipe := version.provenance.recipe) else ""
@@ -63,7 +63,7 @@ def store_view(store: Store, name: str) -> StoreView:
                 model.check_sizes(version)
         if waiting and isinstance(model.files, Folder):
             model.check_sizes(model.version(waiting.versions[-1], last))
-        return StoreView(live, last.number, standing.rejections_in_a_row, waiting=waiting)
+        return StoreView(live, last.number, state.rejections_in_a_row, waiting=waiting)
     except Damaged as damage:
         return StoreView(live, last.number if last else 0, error=str(damage), waiting=waiting)
     except (OSError, TaclError) as error:

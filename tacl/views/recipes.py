@@ -1,6 +1,7 @@
 """What the status says about recipes: which one each model would be trained with now, and which workers differ."""
 
 from tacl.core import recipes
+from tacl.core.units import show_names
 from tacl.machine import State
 
 # Each process notices an edit in its own time, so a difference is reported only once it has lasted this long.
@@ -38,7 +39,7 @@ class DifferingWorkers:
             if lasting:
                 members = (each for each, worker in state.workers.items() if worker.worker_class == name)
                 which = f"{name} (such as {first})" if (first := next(members, None)) else name
-                models = ", ".join(lasting[:3]) + f" and {len(lasting) - 3:,} more" * (len(lasting) > 3)
+                models = show_names(lasting, 3)
                 found.append(
                     f"the workers of {which} have another recipe than the scheduler for {models}, "
                     "and get no such update; give both the same tacl.toml and code"

@@ -5,24 +5,20 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from heapq import nsmallest
-from itertools import islice
 from math import inf, isfinite
 
 from msgspec import Struct, field
 
 from tacl.core.domain import Energy, Reading
-from tacl.core.tariff import mean_price
 from tacl.core.units import show_duration
 from tacl.estimates import predictions
-from tacl.estimates.modes import Mode
-from tacl.machine import teams
 from tacl.machine.state import BOUND_SLACK_S, State, Tally, Update
+from tacl.views.forecasts import Forecast
 from tacl.views.pools import PoolView, currency_of, pool_views
+from tacl.views.waiting import why_waiting
 
 LISTED_UPDATES = 200
 LEAST_OVERDUE_S = 1.0
-# So many of the models that keep an update waiting are named.
-NAMED_MODELS = 3
 NOT_READ = Reading()
 
 
@@ -36,29 +32,7 @@ def is_past(end_s: float | None, due_s: float | None) -> bool:
     return end_s is not None and due_s is not None and end_s > due_s + BOUND_SLACK_S
 
 
-class Stretch(Struct, frozen=True):
-    """Epochs that are planned for a class. The worker is picked when they start."""
-
-    worker_class: str
-    power_limit_w: float | None
-    start_s: float
-    end_s: float
-    epochs: int
-
-
-class Forecast(Struct, frozen=True):
-    """The plan for an update's remaining work. `leader` is the first of the updates that will merge with it."""
-
-    start_s: float
-    end_s: float
-    worker_class: str
-    legs: tuple[Stretch, ...] = ()
-    leader: str | None = None
-    # It has room, and waits for company or for a spot worker. It starts by `start_s` at the latest.
-    held: bool = False
-
-
-class Question(Struct):
+class ListingRequest(Struct):
     """Somebody wants these updates listed, although they are not among the most urgent."""
 
     at_s: float
@@ -185,7 +159,7 @@ class SchedulerView(Struct):
         return [each.pool for each in self.classes if each.pool]
 
 
-def survey(
+def scheduler_view(
     state: State,
     now_s: float,
     forecasts: Mapping[str, Forecast],
@@ -201,7 +175,7 @@ def survey(
         if update.trial:
             models[update.model].open_trials += 1
             continue
-        model, end_s = models[update.model], _feared_end_s(state, update, forecasts.get(update.id))
+        model, end_s = models[update.model], _late_end_s(state, update, forecasts.get(update.id))
         model.open_requests += len(update.requests)
         for request in update.requests:
             if request.due_s < inf:
@@ -299,7 +273,7 @@ def update_view(state: State, update: Update, now_s: float, forecast: Forecast |
         due_s=update.due_s if isfinite(update.due_s) else None,
         start_s=attempt.started_s if attempt else forecast.start_s if forecast else None,
         end_s=forecast.end_s if forecast and not overdue_s and not predictions.is_unknown(state, update) else None,
-        why=_why_waiting(state, update, now_s, forecast, modes),
+        why=why_waiting(state, update, now_s, forecast, modes),
         energy=update.energy,
         plan=forecast,
         opportunistic=attempt is not None and not attempt.leg.guaranteed,
@@ -323,86 +297,10 @@ def _overdue_s(state: State, update: Update, now_s: float) -> float | None:
     return overdue_s if overdue_s > LEAST_OVERDUE_S + mode.epoch_s * (epochs < left) else None
 
 
-def _feared_end_s(state: State, update: Update, forecast: Forecast | None) -> float:
+def _late_end_s(state: State, update: Update, forecast: Forecast | None) -> float:
     """Its planned end where that is a measured one, never if nothing may run it, and else no reason to worry."""
     if forecast:
         return forecast.end_s if forecast.end_s > update.due_s and not predictions.is_unknown(state, update) else 0.0
     if update.phase != "waiting":
         return 0.0
     return inf if all(predictions.obstacle(state, update, workers) for workers in state.classes.values()) else 0.0
-
-
-def _why_waiting(state: State, update: Update, now_s: float, forecast: Forecast | None, modes: list[Mode]) -> str:
-    if update.measuring:
-        return "its data is being listed"
-    if update.phase == "resting":
-        slow = "the store or its data is slow to answer, so it holds no worker"
-        return slow if update.awaits_pin else f"pausing after failed attempt {update.failures}"
-    if update.phase != "waiting":
-        return ""
-    if state.models[update.model].paused:
-        return "its model is paused"
-    if not state.classes:
-        return 'there is no worker; start "tacl worker"'
-    if not modes:
-        return "no worker can run it: " + "; ".join(
-            f"{name} {predictions.obstacle(state, update, workers) or 'has too little memory or time'}"
-            for name, workers in state.classes.items()
-        )
-    if not update.alone and state.models[update.model].lane[0] != update.id:
-        merging = forecast is not None and forecast.leader not in (None, update.id)
-        return "to merge with its model's earlier update" if merging else "behind its model's earlier update"
-    if update.trial:
-        return "a trial runs only on what live updates leave over"
-    if (limit := teams.limit_of(state, update)) and (forecast is None or teams.is_at_limit(state, update)):
-        why = f'team "{limit[0]}" may use {limit[1]:,} worker{"s" * (limit[1] > 1)} at once, and '
-        in_use = state.team_workers.get(limit[0], 0)
-        return why + (f"uses {in_use:,}" if teams.is_at_limit(state, update) else "its more urgent updates go first")
-    if forecast and forecast.held:
-        return _why_held(state, forecast, modes)
-    if update.reserved and update.workers > 1:
-        return f"its gang has reserved {len(update.reserved)} of {update.workers} workers"
-    if why := _why_no_worker(state, update, modes):
-        return why
-    if forecast is None:
-        return "it has no plan yet"
-    if forecast.start_s <= now_s:
-        return "about to start"
-    if forecast.worker_class in state.classes and not state.has_spare(forecast.worker_class):
-        return f"cheaper on {forecast.worker_class}, which is busy"
-    takes_s = forecast.end_s - forecast.start_s
-    if mean_price(state.tariff, forecast.start_s, forecast.end_s) < mean_price(state.tariff, now_s, now_s + takes_s):
-        return "the tariff is lower later"
-    if len(state.updates) == 1 and not (update.alone or update.sealed):
-        return "a further request may come and share its run"
-    return "a later start is cheaper for the pool"
-
-
-def _why_held(state: State, forecast: Forecast, modes: list[Mode]) -> str:
-    pools = [state.pools.get(state.classes[mode.worker_class].pool or "") for mode in modes]
-    if any(pool and pool.policy.spot and not pool.capacity(state.now_s) for pool in pools):
-        return "for a cheaper spot worker, for as long as its bound allows"
-    return f"for company, since a worker of {forecast.worker_class} costs less when it is full"
-
-
-def _why_no_worker(state: State, update: Update, modes: list[Mode]) -> str:
-    """What blocks it, unless a worker that it could use is free."""
-    classes = [state.classes[name] for name in dict.fromkeys(mode.worker_class for mode in modes)]
-    if any(len(each.idle) >= update.workers for each in classes):
-        return ""
-    pools = {each.pool: (state.pools[each.pool], each) for each in classes if each.pool}
-    for name, (pool, workers) in pools.items():
-        if pool.trouble:
-            return f"pool {name} {pool.trouble}"
-        if pool.rented > workers.count:
-            return f"a worker of pool {name} is starting"
-    if any(state.has_spare(workers.name) for _, workers in pools.values()):
-        return ""
-    if pools and not any(each.count for each in classes):
-        return f'pool {next(iter(pools))} may start no worker; raise its "max"'
-    names = {each.name for each in classes}
-    running = map(state.updates.__getitem__, islice(state.attempts.values(), 10 * LISTED_UPDATES))
-    models = list(dict.fromkeys(each.model for each in running if each.attempt and each.attempt.worker_class in names))
-    named = ", ".join(models[:NAMED_MODELS]) + " and others" * (len(models) > NAMED_MODELS)
-    what = "every worker that can run it is" if update.workers == 1 else "the workers that its gang needs are"
-    return f"{what} busy" + f", with {named}" * bool(named)

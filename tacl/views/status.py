@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from tacl.bus import Bus
 from tacl.bus.log import Log
 from tacl.config import Config
-from tacl.core.units import show_duration
+from tacl.core.units import show_duration, show_names
 from tacl.store import Store
-from tacl.views.conditions import NEEDS_ATTENTION, WATCHER_MISSING_S, Evidence, Trouble, about_candidates, judge
+from tacl.views.conditions import NEEDS_ATTENTION, WATCHER_MISSING_S, ModelFacts, Trouble, about_candidates, judge
 from tacl.views.data import DataView, Waiting
 from tacl.views.live import LiveVersion, StoreView, store_views
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView, UpdateView
@@ -24,7 +24,7 @@ STARTING_S = 20.0
 HUNG_S = 60.0
 
 
-class Watch(Struct, frozen=True):
+class WatcherHeartbeat(Struct, frozen=True):
     """A model that needs a watcher, and when one was last heard. The watcher's own clock may be off."""
 
     has_source: bool
@@ -32,13 +32,15 @@ class Watch(Struct, frozen=True):
     shown_s: float | None = None
     heard_s: float | None = None
 
-    def after(self, data: DataView | None, now_s: float) -> "Watch":
+    def after(self, data: DataView | None, now_s: float) -> "WatcherHeartbeat":
         if data is None:
-            return self if self.shown_s is not None else Watch(self.has_source, shown_s=0.0)
+            return self if self.shown_s is not None else WatcherHeartbeat(self.has_source, shown_s=0.0)
         if data.shown_s == self.shown_s:
             return self
         # A view that was there before anybody listened can only be dated by its own time.
-        return Watch(self.has_source, data.shown_s, min(data.shown_s, now_s) if self.shown_s is None else now_s)
+        return WatcherHeartbeat(
+            self.has_source, data.shown_s, min(data.shown_s, now_s) if self.shown_s is None else now_s
+        )
 
 
 class Health(Struct):
@@ -47,7 +49,7 @@ class Health(Struct):
     leading_since_s: float = 0.0
     # What is wrong with tacl itself, such as a config that cannot be loaded, a sentence each.
     problems: list[str] = []
-    watches: dict[str, Watch] = {}
+    watches: dict[str, WatcherHeartbeat] = {}
     # By model, what the scheduler finds wrong with the store.
     store_errors: dict[str, str] = {}
     recipe_digests: dict[str, str] = {}
@@ -149,14 +151,14 @@ def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = 
 
 
 def watches_of(
-    config: Config | None, known: Mapping[str, Watch], data: Mapping[str, DataView], now_s: float
-) -> dict[str, Watch]:
+    config: Config | None, known: Mapping[str, WatcherHeartbeat], data: Mapping[str, DataView], now_s: float
+) -> dict[str, WatcherHeartbeat]:
     """For the config's models that need a watcher, or with no config for those that are known."""
     if config:
         known = {
             name: known[name]
             if name in known and known[name].has_source == bool(model.data)
-            else Watch(bool(model.data))
+            else WatcherHeartbeat(bool(model.data))
             for name, model in config.models.items()
             if model.data
             or model.after
@@ -188,7 +190,7 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
         status.starting += ["waiting for the watcher to start"] * bool(unwatched)
     else:
         status.problems += ['there is no worker; start "tacl worker"'] * (led and not status.classes)
-        status.problems += [f'no watcher looks after {_few(unwatched)}; start "tacl watch"'] * bool(unwatched)
+        status.problems += [f'no watcher looks after {show_names(unwatched, 5)}; start "tacl watch"'] * bool(unwatched)
     for name in (view.models if view else ()) if names is None else names:
         requests, data = view.models.get(name) if view else None, reports.data.get(name)
         stored = _stored(reports, name, requests)
@@ -197,8 +199,8 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
             has_source = watch is not None and watch.has_source
             silence_s, digest = silences_s.get(name), health.recipe_digests.get(name)
             recipe_id = health.recipe_ids.get(name, "")
-            evidence = Evidence(name, now_s, requests, data, stored, silence_s, has_source, starting, digest, recipe_id)
-            conditions, troubles = judge(evidence._replace(upstream=_upstream(reports, data)))
+            facts = ModelFacts(name, now_s, requests, data, stored, silence_s, has_source, starting, digest, recipe_id)
+            conditions, troubles = judge(facts._replace(upstream=_upstream(reports, data)))
         else:
             conditions, troubles = ["unknown"], _last_known_troubles(requests, data, stored)
         live = stored.live if stored and reports.stored is not None else None
@@ -208,7 +210,7 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
             if not (led and requests):
                 troubles.append(Trouble("candidate", about_candidates(name, stored.waiting, None)))
     if unreadable := [name for name in status.models if (own := (reports.stored or {}).get(name)) and own.error]:
-        status.problems.append(f'the store has a fault in {_few(unreadable)}; see "tacl doctor"')
+        status.problems.append(f'the store has a fault in {show_names(unreadable, 5)}; see "tacl doctor"')
     return status
 
 
@@ -236,7 +238,3 @@ def _stored(reports: Reports, name: str, requests: ModelView | None) -> StoreVie
 def _last_known_troubles(requests: ModelView | None, data: DataView | None, stored: StoreView | None) -> list[Trouble]:
     details = requests.error if requests else "", stored.error if stored else "", *(data.alerts if data else ())
     return [Trouble("unknown", detail) for detail in details if detail]
-
-
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)

@@ -22,7 +22,7 @@ def test_the_audit_finds_what_is_lost_doubled_or_corrupt(tmp_path):
         (folder / "sum").write_text(hashlib.md5(checked or rows).hexdigest())
         facts = {"update": f"u{number}", "parent": number - 1 or None, "requests": requests}
         store.commit(last, Version(version=number, folder=f"outputs/{number}", **facts))
-        store.mend_current()
+        store.update_links()
 
     publish("files", b"a\na\n")
     publish("lines", b"c", checked=b"c\n")

@@ -72,7 +72,7 @@ def regions(project):
 def head(project, name):
     """The model's newest version, live or waiting."""
     store = project.model(name)
-    return store.version(last.standing.head) if (last := store.last()) and last.standing.head else None
+    return store.version(last.state.head) if (last := store.last()) and last.state.head else None
 
 
 def usable_files(project, region):
@@ -114,15 +114,15 @@ def test_the_example_works_as_written(project):
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", (EXAMPLE / "README.md").read_text(), re.S | re.M):
             getattr(reader, language)(block)
         names = ["products", *(f"returns-{region}" for region in regions(project))]
-        standings = {name: project.model(name).last().standing for name in names}
-        counts = {name: each.last_version for name, each in standings.items()}
+        states = {name: project.model(name).last().state for name in names}
+        counts = {name: each.last_version for name, each in states.items()}
         # No model was retrained without a reason.
         assert len(names) == 13 and counts == dict.fromkeys(names, 2) | {
             "returns-at": 3,
             "returns-se": 3,
             "returns-no": 5,
         }
-        database, live = project.folder / "mlflow.db", {name: each.live for name, each in standings.items()}
+        database, live = project.folder / "mlflow.db", {name: each.live for name, each in states.items()}
         eventually(
             lambda: dict(in_mlflow(database, "SELECT name, count(*) FROM model_versions GROUP BY name")) == counts
         )

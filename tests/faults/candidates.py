@@ -19,7 +19,7 @@ PROMISE = "only a decision makes a candidate live"
 
 
 class Candidates:
-    """It works out from each record's change alone what is live and what waits, and compares tacl's standing."""
+    """It works out from each record's change alone what is live and what waits, and compares tacl's state."""
 
     def __init__(self, world):
         self._world = world
@@ -98,12 +98,12 @@ class Candidates:
             waiting[:] = [each for each in waiting if each > change.version and isinstance(change, records.Promotion)]
             self._live[model] = change.version
             self._was_live[model].add(change.version)
-        standing = record.standing
-        agrees = (standing.live, standing.head) == (self._live.get(model), self.head(model))
-        require(agrees and set(standing.waiting) <= set(waiting), PROMISE, f"{record}, but {waiting} wait")
-        require(len(standing.waiting) <= settings.keep + 1, "the store stays bounded", standing)
-        waiting[:] = standing.waiting  # Less those that `keep` has let expire.
-        self._kept[model] = {*map(str, standing.waiting), *standing.rejected}
+        state = record.state
+        agrees = (state.live, state.head) == (self._live.get(model), self.head(model))
+        require(agrees and set(state.waiting) <= set(waiting), PROMISE, f"{record}, but {waiting} wait")
+        require(len(state.waiting) <= settings.keep + 1, "the store stays bounded", state)
+        waiting[:] = state.waiting  # Less those that `keep` has let expire.
+        self._kept[model] = {*map(str, state.waiting), *state.rejected}
 
     def _require_decider(self, process, model, change, reported):
         is_person = process.name == "people" and change.by == "person"

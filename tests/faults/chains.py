@@ -42,9 +42,9 @@ class ChainPromises:
         self._latest, self._was_live, self._brought_back = {}, set(), set()
 
     def on_record(self, model, record):
-        self._was_live.add((model, record.standing.live))
+        self._was_live.add((model, record.state.live))
         change = record.change
-        if record.standing.live_since == record.number:
+        if record.state.live_since == record.number:
             is_new = type(change) is records.Version and change.overrides is None
             (self._brought_back.discard if is_new else self._brought_back.add)(model)
         if not isinstance(change, records.Trained):

@@ -62,10 +62,10 @@ class RandomPlanner:
             free = [info for info, own in placed.items() if not own]
             for info, own in placed.items():
                 placements = [each.placement for each in own.values()]
-                sociable = job.width == 1 and job.may_neighbour and all(each.may_host for each in own.values())
+                may_share = job.width == 1 and job.may_neighbour and all(each.may_host for each in own.values())
                 if packed and 0 < len(own) < info.most_legs and self._packs(mode, placements, info):
                     return StartProposed(name, (info.id,), *terms, kind, packed=True)
-                if sociable and len(own) == 1 and info.neighbours and not (free or job.placement or merge):
+                if may_share and len(own) == 1 and info.neighbours and not (free or job.placement or merge):
                     return StartProposed(name, (info.id,), None, job.epochs, kind="borrowed")
                 # Only borrowed legs are stopped, so that all end some time.
                 if own and not job.search and all(placement.kind == "borrowed" for placement in placements):

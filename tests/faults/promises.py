@@ -156,8 +156,8 @@ class Promises:
         if isinstance(record.change, records.Version):
             self._on_version(model, record.change)
         self._world.candidates.on_record(process, model, record)
-        if record.standing.live:
-            self.live[model] = record.standing.live
+        if record.state.live:
+            self.live[model] = record.state.live
         self._world.chains.on_record(model, record)
 
     def _on_version(self, model, version):

@@ -18,7 +18,7 @@ from tacl.planner.placement import borrowing
 from tacl.sources.files import tree
 from tacl.system import remote
 from tacl_daemon import scheduler, watcher
-from tacl_daemon.releases import upkeep
+from tacl_daemon.releases import cleanup
 from tacl_daemon.scheduler import leadership, live_config, planning
 from tacl_daemon.watcher import model, offers, upstream
 from tacl_workers import link, worker
@@ -26,8 +26,8 @@ from tacl_workers.sharing import load, probe
 
 # Rare work comes often, so that faults meet it, and idle polling seldom, so that a run is quick.
 PACES = [
-    (leadership, {"PERIODIC_S": 1.5, "SNAPSHOT_ENTRIES": 40, "SNAPSHOT_RETRY_S": 5.0, "TEND_S": 6.0}),
-    (upkeep, {"LEFTOVER_S": 5.0}),
+    (leadership, {"PERIODIC_S": 1.5, "SNAPSHOT_ENTRIES": 40, "SNAPSHOT_RETRY_S": 5.0, "MAINTENANCE_S": 6.0}),
+    (cleanup, {"LEFTOVER_S": 5.0}),
     (offers, {"FIRST_PAUSE_S": 2.0, "LONGEST_PAUSE_S": 8.0}),
     (upstream, {"FIRST_PAUSE_S": 2.0, "LONGEST_PAUSE_S": 8.0}),
     (model, {"IDLE_S": 2.0, "REMOTE_S": 3.0}),

@@ -195,8 +195,8 @@ def test_the_store_goes_on_where_it_was(own, samples):
 def test_stored_candidates_can_still_be_decided_on(tmp_path):
     shutil.copytree(SAMPLES / "2/store/c", tmp_path / "c", symlinks=True)
     store = Store(str(tmp_path)).model("c")
-    standing = store.last().standing
-    assert (standing.live, standing.canary, standing.rejected) == (1, 3, ("4", "r10"))
+    state = store.last().state
+    assert (state.live, state.canary, state.rejected) == (1, 3, ("4", "r10"))
     candidates.promote(store, Ledger(store), "r10", by="admin")
     assert (tmp_path / "c/current/rows").read_text() == (tmp_path / "c/canary/rows").read_text() == "a b c d e"
 
@@ -209,7 +209,7 @@ def test_a_store_with_a_newer_record_is_left_as_it_is(own):
     last.write_bytes(newer_json(last.read_bytes()))
     before = contents()
     assert "upgrade tacl" in own.pin(update="next").reason and "upgrade tacl" in own.publish("open").reason
-    for work in (lambda: own.releases.discard(Discard("open", "m")), lambda: own.releases.tend("m", set())):
+    for work in (lambda: own.releases.discard(Discard("open", "m")), lambda: own.releases.maintain("m", set())):
         with pytest.raises(NewerFormat):
             work()
     assert contents() == before

@@ -158,7 +158,7 @@ def fill_a_store(folder):
         own.train(own.pin(*requests, update="given-up").update)
         own.releases.discard(Discard("given-up", "m"))
         own.train(own.pin(*requests, update="open").update)
-        own.releases.tend("m", {"open"})
+        own.releases.maintain("m", {"open"})
     keep(folder, "models/m", "store/m")
 
 
@@ -182,7 +182,7 @@ def fill_a_store_with_candidates(folder):
         candidates.reject(own.config, "m", 4, by="admin", bus=own.bus)
         learn("e", 0.1)
         own.look()
-        own.releases.tend("m", set())
+        own.releases.maintain("m", set())
     keep(folder, "models/m", "store/c")
 
 

@@ -16,8 +16,8 @@ from tacl.core.instructions import Order, Replan
 from tacl.machine import State, apply
 from tacl.planner import Planner, observe
 from tacl.store.recording import Decision, Line
-from tacl.views.history.chronicle import Chronicle
-from tacl.views.scheduler import survey
+from tacl.views.history.recorder import Recorder
+from tacl.views.scheduler import scheduler_view
 
 NUMBERS = [math.nan, math.inf, -math.inf, -1.0, 0.0, 5e-324, 1e-300, 1e18, 1e308, -1, 0, 10**9, 2**63, 2**64 - 1]
 OTHERS = [None, True, "", "x" * 5000, "\0\n../", b"\xff", [], {}, {1: 2}, [[]], Ext(1, b"x")]
@@ -76,7 +76,7 @@ def assert_sound(value, path="state"):
 @pytest.mark.parametrize("seed", range(12))
 def test_poisoned_entries_leave_the_state_sound_and_the_planner_planning(seed):
     draw, state, past, planner = random.Random(seed), State(), [events.Ticked(), *RARE], Planner(seed)
-    chronicle, proposed = Chronicle(state), []
+    recorder, proposed = Recorder(state), []
     for number in range(500):
         event = draw.choice(RARE) if draw.random() < 0.03 else any_event(draw, state, past)
         past.append(event := proposed.pop() if proposed and draw.random() < 0.5 else event)
@@ -86,7 +86,7 @@ def test_poisoned_entries_leave_the_state_sound_and_the_planner_planning(seed):
         if (entry := line.entry()) is None:
             continue
         todo = apply(state, entry)
-        chronicle.note(entry.event, todo)
+        recorder.note(entry.event, todo)
         check(state)
         if decision := Decision.of(line, todo):
             decode(encode(decision), Decision)
@@ -98,7 +98,7 @@ def test_poisoned_entries_leave_the_state_sound_and_the_planner_planning(seed):
             snapshot = encode(state)
             assert encode(decode(snapshot, State)) == snapshot
             assert_sound(msgspec.msgpack.decode(snapshot))
-            view = survey(state, state.now_s, {}, {})
+            view = scheduler_view(state, state.now_s, {}, {})
             msgspec.json.encode(decode(encode(view), type(view)))
 
 

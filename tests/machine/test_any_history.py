@@ -13,8 +13,8 @@ from tacl.core.instructions import Publish, Replan, Settle
 from tacl.core.pools import PoolPolicy
 from tacl.machine import State, apply
 from tacl.planner import AnnealingPolicy
-from tacl.views.history.chronicle import Chronicle
-from tacl.views.scheduler import survey
+from tacl.views.history.recorder import Recorder
+from tacl.views.scheduler import scheduler_view
 
 HARDWARE = [Hardware("small", "cpu", 8.0), Hardware("large", "gpu", 80.0, (100.0,))]
 POOLS = {"p": PoolPolicy(2, hourly_price=1.0, boot_s=5.0)}
@@ -99,7 +99,7 @@ def check(state):
         assert set(workers.idle) == {key for key, w in members.items() if not w.attempts}
     for name, pool in state.pools.items():
         assert pool.rented == sum(each.pool == name for each in state.rentals.values()) <= pool.policy.most
-    assert not state.disturbed
+    assert not state.to_replan
     assert not state.stopped.keys() & state.attempts.keys()
     for name, model in state.models.items():
         assert sorted(model.lane) == sorted(u.id for u in state.updates.values() if u.model == name and not u.alone)
@@ -111,21 +111,21 @@ def check(state):
 @pytest.mark.parametrize("seed", range(30))
 def test_the_rules_hold_and_a_snapshot_decides_the_same(seed):
     draw, state, past, settled, twin = random.Random(seed), State(), [events.Ticked()], Counter(), State()
-    chronicle = Chronicle(state)
+    recorder = Recorder(state)
     for number in range(600):
         past.append(event := any_event(draw, state, past))
         entry = events.Entry(f"e{number}", number + draw.uniform(-3, 3), event)
         todo = apply(state, entry)
         assert apply(twin, entry) == todo
         check(state)
-        chronicle.note(event, todo)
+        recorder.note(event, todo)
         training = {u.attempt.leg.attempt for u in state.updates.values() if u.phase == "running"}
-        assert {leg.attempt for leg in chronicle.running_legs(state.now_s)} == training
+        assert {leg.attempt for leg in recorder.running_legs(state.now_s)} == training
         assert not any(each.update.startswith("t") for each in todo if isinstance(each, Publish))
         settled.update(each.outcome.request for each in todo if isinstance(each, Settle) and each.outcome.update)
         if number % 40 == 0:
             twin = decode(encode(state), State)
-            assert sum(survey(state, state.now_s, {}, {}).phases.values()) == len(state.updates)
+            assert sum(scheduler_view(state, state.now_s, {}, {}).phases.values()) == len(state.updates)
     assert set(settled.values()) == {1} and not settled.keys() & state.requests.keys()
 
 

@@ -21,7 +21,8 @@ from tacl.core.events import (
     WorkerLeft,
 )
 from tacl.core.instructions import Notice, Pin, Publish, Replan, Send, Settle, StopLeg
-from tacl.views.scheduler import Forecast, survey
+from tacl.views.forecasts import Forecast
+from tacl.views.scheduler import scheduler_view
 
 
 def outcomes(todo):
@@ -218,12 +219,12 @@ def test_removing_a_model_cancels_its_requests():
 def test_status_says_when_and_why_not_now():
     d = Driver(device="gpu")
     d.request("a")
-    assert survey(d.state, d.now_s, {}, {}).updates[0].why == "no worker can run it: cpu is not a gpu"
+    assert scheduler_view(d.state, d.now_s, {}, {}).updates[0].why == "no worker can run it: cpu is not a gpu"
     d = Driver()
     d.request("a")
     d.run(d.start("a", until=5))
     d.request("b")
-    first, second = survey(d.state, d.now_s, {"a": Forecast(2000.0, 2010.0, "cpu")}, {}).updates
+    first, second = scheduler_view(d.state, d.now_s, {"a": Forecast(2000.0, 2010.0, "cpu")}, {}).updates
     assert (first.start_s, first.end_s, first.why) == (2000.0, 2010.0, "a later start is cheaper for the pool")
     assert second.why == "behind its model's earlier update"
 

@@ -25,7 +25,7 @@ from tacl.core.instructions import Publish, Send, Settle, StartWorker, StopWorke
 from tacl.core.pools import PoolPolicy
 from tacl.estimates import predictions
 from tacl.planner import observe
-from tacl.views.scheduler import survey, worker_views
+from tacl.views.scheduler import scheduler_view, worker_views
 
 GPU = Hardware("gpu", "gpu", 16.0, (100.0,))
 
@@ -50,7 +50,7 @@ def test_packed_legs_share_a_worker_as_far_as_its_memory_goes():
     d = pool()
     assert [len(legs(start(d, name, packed=True))) for name in "abcd"] == [1, 1, 1, 0]
     assert not legs(start(d, "whole")) and d.state.refusals == {"no room": 2}
-    view = survey(d.state, d.now_s, {}, {})
+    view = scheduler_view(d.state, d.now_s, {}, {})
     assert view.classes[0].packed == 3 and view.updates[0].doing.endswith("packed with m, m")
     assert [each.update for each in worker_views(d.state, {})[0].packed] == ["b", "c"]
 
@@ -151,7 +151,7 @@ def test_views_show_shares_and_utilisation(shared):
     d, _, neighbour = shared
     start(d, "other", ("w1",))
     readings = {"w0": Reading(150.0, 0.9, {neighbour.attempt: 0.25}), "w1": Reading(100.0, 0.5)}
-    view = survey(d.state, d.now_s, {}, readings)
+    view = scheduler_view(d.state, d.now_s, {}, readings)
     [own] = view.classes
     assert (own.utilisation, own.guaranteed, own.opportunistic, own.watts) == (0.7, 2, 1, 250.0)
     assert next(each for each in view.updates if each.id == "b").doing.endswith("opportunistic at a 25% share")
@@ -207,7 +207,7 @@ def test_a_gang_keeps_to_one_site_and_one_too_large_is_rejected():
 def test_no_gang_runs_on_mig_slices():
     d = pool(2, hardware=replace(GPU, sliced=True))
     assert not legs(start(d, "g", ("w0", "w1")))
-    assert "MIG slice" in survey(d.state, d.now_s, {}, {}).updates[0].why
+    assert "MIG slice" in scheduler_view(d.state, d.now_s, {}, {}).updates[0].why
 
 
 @pytest.fixture

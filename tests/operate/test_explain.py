@@ -5,7 +5,7 @@ import pytest
 from operate.told import Told
 from tacl.core import events
 from tacl.core.domain import Hardware, Tariff
-from tacl.views.scheduler import Forecast, Stretch
+from tacl.views.forecasts import Forecast, ForecastLeg
 
 
 def pool(within_s):
@@ -68,9 +68,9 @@ def test_a_looser_bound_would_merge_requests():
 def test_the_plan_goes_on_from_the_running_leg():
     told = pool(300)
     told.start("r", "fast", until=5)
-    later = Stretch("slow", None, 1050.0, 1280.0, 5)
+    later = ForecastLeg("slow", None, 1050.0, 1280.0, 5)
     explained = told.explain("r", Forecast(1000.0, 1280.0, "fast", (later,)))
-    assert explained.planned == [Stretch("fast", None, 1000.0, 1050.0, 5), later]
+    assert explained.planned == [ForecastLeg("fast", None, 1000.0, 1050.0, 5), later]
     assert explained.summary == "Training on w1, 0 of 10 epochs. It should end in 4m40s, 20s before its bound."
 
 

@@ -15,8 +15,8 @@ from tacl.core.domain import CARBON, TRIAL_PREFIX, Energy, Tariff, Trial
 from tacl.core.instructions import Settle
 from tacl.machine import State, apply
 from tacl.planner import AnnealingPolicy
-from tacl.views.explain import explain, story_of
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.explain import explain, records_of_update
+from tacl.views.history.recorder import Recorder
 from tacl.views.history.records import joined
 from tacl.views.history.totals import J_PER_KWH, Rates, add_up, summed
 from tacl.views.history.updates import updates_of
@@ -29,19 +29,19 @@ from tacl_ops.simulator.reference import reference_day
 @pytest.mark.parametrize("seed", range(15))
 def test_any_log_gives_the_same_history_wherever_it_is_cut(seed):
     draw, past, settled, spent_j = random.Random(seed), [events.Ticked()], Counter(), 0.0
-    whole, part, digests = Chronicle(State()), Chronicle(State()), []
+    whole, part, digests = Recorder(State()), Recorder(State()), []
     for number in range(600):
         past.append(event := any_event(draw, whole.state, past))
         tallies = [tally for model in whole.state.models.values() for tally in (model.tally, model.trials)]
         spent_j -= sum(tally.energy.total_j for tally in tallies)
-        for chronicle in (whole, part):
-            if todo := apply(chronicle.state, events.Entry(f"e{number}", number, event)):
-                chronicle.note(event, todo)
+        for recorder in (whole, part):
+            if todo := apply(recorder.state, events.Entry(f"e{number}", number, event)):
+                recorder.note(event, todo)
         spent_j += sum(tally.energy.total_j for tally in tallies)
         settled.update((each.outcome.request, each.outcome.status) for each in todo if isinstance(each, Settle))
         if draw.random() < 0.03 and not part.state.stopped:
             digests += [part.cut()] * draw.randint(1, 2)
-            part = Chronicle(decode(encode(part.state), State))
+            part = Recorder(decode(encode(part.state), State))
     told, pieced = whole.so_far(600), joined([*digests, part.so_far(600)])
     assert Counter((each.id, each.status) for each in told.requests if each.end_s is not None) == settled
     assert sum(leg.energy.total_j for leg in told.legs) == pytest.approx(spent_j)
@@ -51,22 +51,22 @@ def test_any_log_gives_the_same_history_wherever_it_is_cut(seed):
     facts = [{(leg.attempt, leg.result, leg.end_s, leg.energy) for leg in own.legs} for own in (told, pieced)]
     assert facts[0] == facts[1] and len(told.legs) == len(pieced.legs)
     for update in updates_of(told.legs, told.requests):
-        explanation = explain(whole.state, *story_of(update.requests[0], told.legs, told.requests), 600, None)
+        explanation = explain(whole.state, *records_of_update(update.requests[0], told.legs, told.requests), 600, None)
         assert update.requests[0] in [each.id for each in explanation.requests]
         assert explanation.summary in explanation_text(explanation)
 
 
 def test_energy_cost_and_bounds_equal_the_simulators_ledger():
     scenario = replace(reference_day(count=12), tariff=Tariff((0.0, 30_000.0, 60_000.0), (0.3, 0.1, 0.2), "EUR"))
-    chronicles = []
+    recorders = []
 
     def step(state, entry):
-        chronicles[:] = chronicles or [Chronicle(state)]
-        chronicles[0].note(entry.event, todo := apply(state, entry))
+        recorders[:] = recorders or [Recorder(state)]
+        recorders[0].note(entry.event, todo := apply(state, entry))
         return todo
 
     figures = measure(scenario, simulate(scenario, AnnealingPolicy(), step=step))
-    past = chronicles[0].cut()
+    past = recorders[0].cut()
     by_hour = add_up(past.legs, past.requests, Rates(currency="EUR"), range(0, 200_000, 3600))
     total = summed(by_hour.values())
     assert len(by_hour) > 20 and (total.bounds, total.bounds_met) == (12, 12 - figures.late)
@@ -78,7 +78,7 @@ def test_energy_cost_and_bounds_equal_the_simulators_ledger():
 
 
 def totals(told, rates=None):
-    past = told.chronicle.so_far(told.now_s)
+    past = told.recorder.so_far(told.now_s)
     return summed(add_up(past.legs, past.requests, rates or Rates(currency="EUR"), (0, inf)).values())
 
 
@@ -97,7 +97,7 @@ def test_a_trial_that_is_refused_is_no_request_in_a_report():
     d = Told()
     d.feed(events.Requested(f"{TRIAL_PREFIX}1", "unknown", trial=Trial("search")))
     d.feed(events.Configured({}), 10)
-    [record] = d.chronicle.so_far(d.now_s).requests
+    [record] = d.recorder.so_far(d.now_s).requests
     assert record.status == "rejected" and not add_up([], [record], Rates(), (0, inf))
 
 

@@ -23,9 +23,9 @@ from tacl.core.domain import Energy
 from tacl.core.events import Drained, EpochDone, Paused, ProfileGiven, Ticked
 from tacl.views import conditions, status
 from tacl.views.data import Amount, DataView
+from tacl.views.forecasts import Forecast
 from tacl.views.live import LiveVersion, StoreView
-from tacl.views.scheduler import Forecast
-from tacl.views.status import Health, Watch
+from tacl.views.status import Health, WatcherHeartbeat
 from tacl_ops.operate.status_text import status_text
 
 SOME = Amount(1, 5, 50)
@@ -37,7 +37,7 @@ def watched(silence_s=0.0, **data):
     told = Told()
     told.configure(["m"])
     told.data = {"m": DataView("m", told.now_s, **({"scanned_s": told.now_s} | data))}
-    told.health = Health(watches={"m": Watch(True, told.now_s, told.now_s - silence_s)})
+    told.health = Health(watches={"m": WatcherHeartbeat(True, told.now_s, told.now_s - silence_s)})
     return told
 
 
@@ -139,7 +139,7 @@ def test_parts_that_are_still_starting_raise_no_alarm_and_nothing_is_fresh_meanw
     told.configure(["m"])
     told.state.classes.clear()
     told.state.workers.clear()
-    told.health = Health(told.now_s, watches={"m": Watch(True)})
+    told.health = Health(told.now_s, watches={"m": WatcherHeartbeat(True)})
     early = told.status()
     assert (early.problems, len(early.starting), states(told)) == ([], 2, ["unknown"])
     told.now_s += status.STARTING_S
@@ -154,7 +154,7 @@ def test_a_scheduler_that_hangs_vouches_for_nothing():
 
 @pytest.mark.parametrize("skew_s", [-3600, 0, 3600])
 def test_a_watcher_is_timed_on_the_schedulers_clock(skew_s):
-    watch = Watch(True).after(None, 1000)
+    watch = WatcherHeartbeat(True).after(None, 1000)
     for now_s, shown_s in ((1010, 1009), (1020, 1019), (1090, 1019)):
         watch = watch.after(DataView("m", shown_s + skew_s), now_s)
     assert watch.heard_s == 1020

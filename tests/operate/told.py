@@ -1,4 +1,4 @@
-"""The hand-fed machine, with a chronicle looking on."""
+"""The hand-fed machine, with a recorder looking on."""
 
 import threading
 
@@ -7,29 +7,29 @@ from msgspec.structs import replace
 from driver import Driver
 from tacl.core.domain import ModelPolicy
 from tacl.core.events import Concluded, Configured, Pinned, ProfileGiven, Requested, StartProposed, WorkerJoined
-from tacl.views.explain import explain, story_of
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.explain import explain, records_of_update
+from tacl.views.history.recorder import Recorder
 from tacl.views.live import LiveVersion, StoreView
-from tacl.views.scheduler import survey
+from tacl.views.scheduler import scheduler_view
 from tacl.views.status import Health, Reports, assess
 from tacl_daemon.web.leader_state import LeaderState
 
 
 class Told(Driver):
-    chronicle = None
+    recorder = None
 
     def __init__(self, *hardware, **policy):
         self.data, self.stored, self.health, self.readings = {}, {"m": StoreView()}, Health(), {}
         super().__init__(*hardware, **policy)
 
     def feed(self, event, after_s=0.0):
-        self.chronicle = self.chronicle or Chronicle(self.state)
-        self.chronicle.note(event, todo := super().feed(event, after_s))
+        self.recorder = self.recorder or Recorder(self.state)
+        self.recorder.note(event, todo := super().feed(event, after_s))
         return todo
 
     def explain(self, name, forecast=None):
-        past = self.chronicle.so_far(self.now_s)
-        return explain(self.state, *story_of(name, past.legs, past.requests), self.now_s, forecast)
+        past = self.recorder.so_far(self.now_s)
+        return explain(self.state, *records_of_update(name, past.legs, past.requests), self.now_s, forecast)
 
     def configure(self, names, within_s=100.0):
         """Each of these models has a live version."""
@@ -54,7 +54,7 @@ class Told(Driver):
             self.feed(Pinned(name))
 
     def reports(self, forecasts=None):
-        view = survey(self.state, self.now_s, forecasts or {}, self.readings)
+        view = scheduler_view(self.state, self.now_s, forecasts or {}, self.readings)
         return Reports(view, self.health, self.data, self.stored)
 
     def status(self, forecasts=None):
@@ -63,5 +63,5 @@ class Told(Driver):
     def show(self, site, config=None):
         """Let the site show how things stand."""
         if site.leader is None:
-            site.leader = LeaderState(self.state, self.chronicle, threading.Lock(), lambda: self.now_s, config)
+            site.leader = LeaderState(self.state, self.recorder, threading.Lock(), lambda: self.now_s, config)
         site.leader.readings, site.leader.reports = self.readings, self.reports()

@@ -21,7 +21,7 @@ from tacl.core.events import (
 )
 from tacl.core.instructions import Replan, StartWorker, StopWorker
 from tacl.core.pools import PoolPolicy
-from tacl.views.scheduler import survey
+from tacl.views.scheduler import scheduler_view
 from tacl_daemon.scheduler.forecasts import forecasts_of
 
 GPU = Hardware("gpu", "gpu", 16.0)
@@ -55,7 +55,7 @@ def where(d):
 
 
 def why(d, name):
-    view = survey(d.state, d.now_s, forecasts_of(d.policy.planner, [name]), {})
+    view = scheduler_view(d.state, d.now_s, forecasts_of(d.policy.planner, [name]), {})
     return next(each.why for each in view.updates if each.id == name)
 
 
@@ -117,7 +117,7 @@ def test_an_update_with_slack_waits_for_company_and_status_says_so():
     d = gathering()
     for name in "abc":
         assert not legs(ask(d, name))
-    assert why(d, "a").startswith("for company")
+    assert why(d, "a").startswith("for other updates to pack with")
     assert len(legs(ask(d, "d"))) == 4
 
 

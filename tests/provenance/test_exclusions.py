@@ -74,7 +74,7 @@ def test_from_scratch_starts_from_start_from_even_when_that_has_expired(project,
     (tmp_path / "rows").write_text("pretrained")
     own = project(f'start_from = "{tmp_path}/rows"\nkeep = 1')
     learn_each(own, "a", "b", "c")
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     from_scratch(own)
     assert live_files(own) == "abcp"
 
@@ -239,7 +239,7 @@ def test_a_waiting_candidate_that_learnt_excluded_data_is_replaced_and_cannot_go
     assert live_files(own) == "ac"
     learn_each(own, "d")
     exclude(own, "d.csv")
-    assert (own.run()[0].version, own.ledger().standing.waiting) == (4, ())
+    assert (own.run()[0].version, own.ledger().state.waiting) == (4, ())
     learn_each(own, "e")
     candidates.promote(own.config, "m", 6, by="tester")
     assert live_files(own) == "ace"

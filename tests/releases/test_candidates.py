@@ -56,7 +56,7 @@ def labels(own):
 
 
 def outputs(own):
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     return sorted(file.read_text() for file in own.folder.glob("models/m/outputs/*/*/rows"))
 
 
@@ -160,7 +160,7 @@ def test_an_update_that_failed_the_gate_takes_no_number_until_it_is_promoted(pro
     (own.data / "b.csv").rename(own.data / "z.csv")
     own.look()
     assert promote(own, label).version == 2
-    assert (own.look(), own.store.last().standing.rejections_in_a_row) == ([], len(rest))
+    assert (own.look(), own.store.last().state.rejections_in_a_row) == ([], len(rest))
     assert learn(own, "e", **GOOD) == [*rest, "e"]
     assert (own.live_rows(), own.store.live().version, len(outputs(own))) == (list("abcde"), 3, 3)
 
@@ -198,7 +198,7 @@ def test_a_rollback_goes_to_what_was_live_and_gives_up_the_waiting(project):
     learn(own, "d")
     with pytest.raises(TaclError, match="tacl promote m 4"):
         own.store.roll_back(4)
-    assert own.store.roll_back().standing.live == 1
+    assert own.store.roll_back().state.live == 1
     assert (labels(own), [hold.paths for hold in own.ledger().holds()]) == ({}, [("b.csv", "c.csv")])
     assert own.learn() == ["d"]
     own.store.roll_back(3)
@@ -216,7 +216,7 @@ def test_keep_bounds_the_candidates_and_spares_the_live_version(project):
     reject(own, 4)
     assert own.learn() == list("bcde")
     promote(own, 6)
-    assert (outputs(own), own.store.roll_back().standing.live) == (["a", "a b c d e"], 1)
+    assert (outputs(own), own.store.roll_back().state.live) == (["a", "a b c d e"], 1)
 
 
 def test_links_that_a_restored_backup_has_left_remove_nothing(project):
@@ -266,7 +266,7 @@ def test_on_publish_runs_for_a_promotion_and_not_for_a_candidate(project):
     own = project(f"on_publish = 'echo $TACL_VERSION $TACL_EVENT >> said'\n{APPROVE}")
     learn(own, "a", "b", "c")
     promote(own, 2)
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     eventually(lambda: own.store.read("announced.json", int))
     assert (own.folder / "said").read_text() == "2 publish\n"
 
@@ -313,12 +313,12 @@ def test_after_any_decisions_each_row_is_learnt_once_and_only_what_is_kept_has_f
                     own.store.roll_back(draw.choice([None, draw.randint(1, 6)]))
                 case "restart":
                     own.restart()
-        own.releases.tend("m", set())
+        own.releases.maintain("m", set())
         assert len(rows := own.live_rows()) == len(set(rows))
     own.ledger().decide("release", None)
     add_row(GOOD)
     promote(own, max(labels(own), key=int))
     assert sorted(own.live_rows()) == written
     last = own.store.last()
-    versions = [own.store.version(number + 1) for number in range(last.standing.last_version)]
+    versions = [own.store.version(number + 1) for number in range(last.state.last_version)]
     assert len(outputs(own)) == sum(own.store.keeps_files(version, last) for version in versions)

@@ -13,7 +13,7 @@ from support import eventually
 from tacl.core.instructions import Discard
 from tacl.errors import TaclError
 from tacl.store.history import History
-from tacl_daemon.releases import announcer, pinning, upkeep
+from tacl_daemon.releases import cleanup, on_publish, pinning
 
 
 @pytest.fixture
@@ -79,11 +79,11 @@ def test_a_crash_between_the_record_and_current_is_mended(project, monkeypatch):
     own = project()
     learn(own, "a")
     with monkeypatch.context() as patch:
-        patch.setattr(History, "mend_current", lambda self: None)
+        patch.setattr(History, "update_links", lambda self: None)
         learn(own, "b")
     assert current(own) == "a"
     own.restart()
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     assert current(own) == "a b"
 
 
@@ -164,13 +164,13 @@ def test_a_rollback_can_be_taken_back(project):
 
 
 def test_the_store_stays_bounded_and_keeps_the_live_version_and_its_parent(project, monkeypatch):
-    monkeypatch.setattr(upkeep, "LEFTOVER_S", 0)
-    monkeypatch.setattr(upkeep, "KEPT_LOGS", 2)
+    monkeypatch.setattr(cleanup, "LEFTOVER_S", 0)
+    monkeypatch.setattr(cleanup, "KEPT_LOGS", 2)
     own = project("keep = 3")
 
     def kept(folder):
         for _ in range(2):
-            own.releases.tend("m", {"open"})
+            own.releases.maintain("m", {"open"})
         return sorted(own.store.files.list(folder))
 
     learn(own, *"abcde")
@@ -193,12 +193,12 @@ def test_a_reason_shows_no_password_of_the_datas_url(project):
 
 
 def test_logs_that_tacl_did_not_write_stay(project, monkeypatch):
-    monkeypatch.setattr(upkeep, "KEPT_LOGS", 1)
+    monkeypatch.setattr(cleanup, "KEPT_LOGS", 1)
     own = project()
     for name in ("run-1/events", "train.log"):
         own.store.files.put(f"logs/{name}", [b"mine"])
     own.store.save_log("update", "attempt", own.folder / "tacl.toml")
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     assert sorted(own.store.files.list("logs")) == ["run-1", "train.log", "update.attempt.log"]
 
 
@@ -210,17 +210,17 @@ def test_what_a_crash_left_half_written_is_removed_once_it_is_old(project):
         file.touch()
     for file in (*old, own.store.files.root / "records/0000000001.json"):
         os.utime(file, (0, 0))
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     assert list(own.store.files.root.rglob(".unfinished-*")) == [new] and own.store.live().version == 1
 
 
 def test_on_publish_runs_for_each_change_until_it_succeeds(project, monkeypatch):
-    monkeypatch.setattr(announcer, "FIRST_PAUSE_S", 0.01)
+    monkeypatch.setattr(on_publish, "FIRST_PAUSE_S", 0.01)
     command = "echo >> tries; test -e up && echo $TACL_EVENT $TACL_VERSION $(cat $TACL_MODEL/rows) >> told"
     own = project(f'on_publish = "{command}"')
 
     def lines(name):
-        own.releases.tend("m", set())
+        own.releases.maintain("m", set())
         return (own.folder / name).read_text().splitlines() if (own.folder / name).exists() else []
 
     learn(own, "a")
@@ -247,7 +247,7 @@ def test_an_existing_model_becomes_version_1(project, tmp_path):
     assert "there is no model there" in learn(own, "a").reason
     (tmp_path / "old").mkdir()
     (tmp_path / "old/rows").write_text("start")
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     assert current(own) == "start"
     assert (own.run()[0].version, current(own)) == (2, "start a")
 
@@ -274,11 +274,11 @@ def test_rejected_data_that_a_rollback_brings_back_is_not_learnt_twice(project):
 
 
 def test_on_publish_fails_behind_a_pipe_shows_no_secret_and_passes_a_damaged_version_by(project, monkeypatch):
-    monkeypatch.setattr(announcer, "FIRST_PAUSE_S", 0.01)
+    monkeypatch.setattr(on_publish, "FIRST_PAUSE_S", 0.01)
     own = project('env.TOKEN = "hunter2"\non_publish = "(echo $TOKEN; test -e up) | cat; echo $TACL_EVENT >> told"')
 
     def failure(record):
-        return announcer.failure(own.store, record) or ""
+        return on_publish.failure(own.store, record) or ""
 
     learn(own, "a")
     assert eventually(lambda: failure(1)) == "it exited with 1: *******"

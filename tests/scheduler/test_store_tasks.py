@@ -22,7 +22,7 @@ def test_models_whose_data_hangs_hold_up_no_other(tmp_path, monkeypatch):
     try:
         for model in (*stuck, "sound"):
             tasks.carry_out(Pin(model, model, (), True), answers.put, over)
-        eventually(lambda: tasks.tend(stuck[0], set(), over) or not answers.empty())
+        eventually(lambda: tasks.maintain(stuck[0], set(), over) or not answers.empty())
         assert answers.get().update == "sound"
     finally:
         mended.set()

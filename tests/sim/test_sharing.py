@@ -36,11 +36,11 @@ def unbounded(entry):
 def test_a_neighbour_gets_what_the_tolerance_leaves_and_is_upgraded_in_place(scenario_of, tmp_path):
     requests = HEAD + "a,light,0,100,30,5000,1\nb,heavy,10,100,30,6500,1"
     scenario = scenario_of(**pool(1), requests=requests, pairs=pairs(0.9))
-    host, guest = ledger = simulate(scenario, make_policy("tacl", 0))
-    assert (guest.start_s, guest.epochs, guest.guaranteed) == (30, 30, True)
+    host, neighbour = ledger = simulate(scenario, make_policy("tacl", 0))
+    assert (neighbour.start_s, neighbour.epochs, neighbour.guaranteed) == (30, 30, True)
     assert host.end_s == pytest.approx(30 + 2970 * 1.05)
     share = (1 - 1 / 1.05) / 0.1
-    assert guest.end_s == pytest.approx(host.end_s + 3000 - (host.end_s - 30) * share * 0.9)
+    assert neighbour.end_s == pytest.approx(host.end_s + 3000 - (host.end_s - 30) * share * 0.9)
     assert measure(scenario, ledger).kwh == pytest.approx(3000 * 300 / 3.6e6)
     write_ledger(tmp_path / "legs.csv", ledger)
     assert (tmp_path / "legs.csv").read_text().partition("\n")[0].endswith("epochs,held_s,guaranteed,rank")

@@ -17,7 +17,7 @@ from tacl.store import Store, files
 from tacl.store.files import StoreLost
 from tacl.store.model import Damaged
 from tacl.store.records import Moved, Pinning
-from tacl_daemon.releases import Releases, inspection
+from tacl_daemon.releases import Releases, integrity
 from tacl_ops import cli
 
 
@@ -38,7 +38,7 @@ def learn(own, *names):
     ],
 )
 def test_a_damaged_version_is_not_served_trained_on_or_gone_back_to(store_url, tmp_path, monkeypatch, harm, said):
-    monkeypatch.setattr(inspection, "REMOTE_S", 0)
+    monkeypatch.setattr(integrity, "REMOTE_S", 0)
     own = Project(tmp_path, None, "settle = 0", store=store_url)
     learn(own, "a")
     with Follower(store_url, "m", lambda folder: (folder / "rows").read_text(), every_s=600) as follower:
@@ -47,7 +47,7 @@ def test_a_damaged_version_is_not_served_trained_on_or_gone_back_to(store_url, t
         harm(own.store, own.store.live().folder)
         for use in (
             follower.refresh,
-            lambda: own.releases.tend("m", set()),
+            lambda: own.releases.maintain("m", set()),
             lambda: own.store.fetch_base("begun", tmp_path / "in"),
         ):
             with pytest.raises(Damaged, match=said):
@@ -90,7 +90,7 @@ def test_a_lost_history_stops_its_model_until_it_is_back_or_given_up(tmp_path, f
     before = sorted(store.rglob("*"))
     if restarted:
         own.releases = Releases(own.config, bus)
-    for work in (own.pin, lambda: own.publish("u"), lambda: own.releases.tend("m", set())):
+    for work in (own.pin, lambda: own.publish("u"), lambda: own.releases.maintain("m", set())):
         with pytest.raises(StoreLost, match="tacl resync m"):
             work()
     assert sorted(store.rglob("*")) == before

@@ -13,7 +13,7 @@ from tacl.core.domain import Energy
 from tacl.core.events import Checkpointed, LegEnded, WorkerLeft
 from tacl.core.instructions import Discard, Publish, Replan
 from tacl.store.files import UNFINISHED
-from tacl_daemon.releases import Releases, upkeep
+from tacl_daemon.releases import Releases, cleanup
 
 WRITES = ("put", "point", "remove")
 
@@ -56,7 +56,7 @@ def learn_the_rest(own, *names):
     for name in names:
         own.write(f"{name}.csv", table(name))
     assert own.run()[0].status == "published"
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
 
 
 def assert_sound(own, rows):
@@ -76,12 +76,12 @@ def publish_late(deposed):
 
 def sweep_twice(deposed):
     for _ in range(2):
-        deposed.tend("m", set())
+        deposed.maintain("m", set())
 
 
 @pytest.mark.parametrize("clear", [lambda deposed: deposed.discard(Discard("u", "m")), sweep_twice])
 def test_clearing_up_never_takes_the_files_of_a_version(store_url, tmp_path, monkeypatch, clear):
-    monkeypatch.setattr(upkeep, "LEFTOVER_S", 0.0)
+    monkeypatch.setattr(cleanup, "LEFTOVER_S", 0.0)
     answers = []
     for own in at_every_write(store_url, tmp_path, clear, lambda own: answers.append(own.publish("u").status)):
         assert own.live_rows() == {"published": ["a"], "stale": []}[answers[-1]]
@@ -142,7 +142,7 @@ def test_what_a_lost_worker_saves_late_is_never_used_and_is_cleared_away(store_u
     assert own.releases.publish(publish).version == 1
     own.releases.discard(Discard("u", "m"))
     wake_up()
-    monkeypatch.setattr(upkeep, "LEFTOVER_S", 0.0)
+    monkeypatch.setattr(cleanup, "LEFTOVER_S", 0.0)
     sweep_twice(own.releases)
     assert_sound(own, ["a"])
     assert sorted(own.store.files.list("outputs/u")) == [leg.attempt, f"{leg.attempt}.json"]
@@ -160,12 +160,12 @@ def test_an_upload_that_is_tried_again_deletes_nothing_of_its_own(bucket, tmp_pa
 
 def told(own, *schedulers):
     for each in schedulers:
-        each.tend("m", set())
+        each.maintain("m", set())
     return (own.folder / "told").read_text().split() if (own.folder / "told").exists() else []
 
 
 def settled(own):
-    return own.store.read("announced.json", int) == own.store.last().standing.live_since
+    return own.store.read("announced.json", int) == own.store.last().state.live_since
 
 
 def test_a_scheduler_that_leads_again_announces_nothing_that_is_past(tmp_path):

@@ -20,14 +20,14 @@ from tacl.store.records import Moved, Version, safe
 
 def add_version(store, folder, text):
     last = store.last()
-    number = last.standing.last_version + 1 if last else 1
+    number = last.state.last_version + 1 if last else 1
     (out := folder / f"out{number}").mkdir()
     for name in ("one", "two"):
         (out / name).write_text(text)
     store.save_output(f"u{number}", "a", out)
-    parent, key = last and last.standing.live, store.output_key(f"u{number}", "a")
+    parent, key = last and last.state.live, store.output_key(f"u{number}", "a")
     store.commit(last, Version(version=number, folder=key, update=f"u{number}", parent=parent))
-    store.mend_current()
+    store.update_links()
 
 
 def test_only_the_first_writer_makes_a_record(store_url):
@@ -162,7 +162,7 @@ def test_data_and_store_on_s3(bucket, tmp_path, fake_redis_url):
     assert data == [f"{url}/data/b.csv", str(tmp_path / "in/data/day=1/a.csv")]
     own.configure(settings)
     own.run(request)
-    own.releases.tend("m", set())
+    own.releases.maintain("m", set())
     assert own.live_rows() == ["start", "a", "b", "d", "c"]
     assert system.cat(f"{url}/data/models/m/current").decode() == own.store.live().folder
     assert not own.store.files.exists(own.store.version(1).folder)

@@ -8,8 +8,8 @@ from learning import Project, table
 from tacl.core.domain import Energy, Hardware, Trial, TrialRun
 from tacl.core.events import Checkpointed, EpochDone, LegEnded, Pinned, ProfileGiven, Requested, Ticked
 from tacl.core.instructions import Discard, Notice, Pin, Publish, Settle
-from tacl.machine.updates import MOST_YIELDS
-from tacl.views.scheduler import survey
+from tacl.machine.updates import MOST_TRIAL_PREEMPTIONS
+from tacl.views.scheduler import scheduler_view
 
 
 def trial(driver, name="t", hardware=None, search="s"):
@@ -19,7 +19,7 @@ def trial(driver, name="t", hardware=None, search="s"):
 def own(driver):
     """All that the model knows and shows of itself."""
     state = driver.state
-    view = survey(state, driver.now_s, {}, {}).models["m"]
+    view = scheduler_view(state, driver.now_s, {}, {}).models["m"]
     known = [to_builtins(each) for each in (state.models["m"], view)]
     return [each | {"trials": 0, "open_trials": 0} for each in known], to_builtins([state.profiles, state.accuracy])
 
@@ -70,12 +70,12 @@ def test_an_idle_worker_is_taken_before_a_lent_one_and_then_the_newest_trial_giv
 def test_a_trial_that_never_finds_a_gap_ends():
     driver, todo = Planned(), []
     trial(driver)
-    for number in range(MOST_YIELDS):
+    for number in range(MOST_TRIAL_PREEMPTIONS):
         todo += driver.request(name := f"r{number}", alone=True)
         driver.run(driver.leg(name))
         driver.feed(Ticked(), 1)
     [settled] = only(Settle, todo)
-    assert settled.outcome.status == "failed" and "gave way" in settled.outcome.reason
+    assert settled.outcome.status == "failed" and "preempted" in settled.outcome.reason
 
 
 def test_searches_take_turns():
@@ -120,7 +120,7 @@ def test_all_trials_see_the_same_while_the_model_moves_on(tmp_path, train_on, se
         project.append("rows.csv", row)
         assert project.run()[1][-1] == row
     project.restart()
-    project.releases.tend("m", set())
+    project.releases.maintain("m", set())
     assert not project.store.files.exists(project.store.version(2).folder)
     assert run_trial(project, "second") == seen != run_trial(project, "third", search="another")
     assert project.store.live().version == 5

@@ -39,7 +39,7 @@ def report(own, version, *values):
     for value in values:
         own.bus.report_quality("m", Quality({"right": value, "error": value}, version))
     own.look()
-    return own.store.last().standing.live, own.store.last().standing.canary
+    return own.store.last().state.live, own.store.last().state.canary
 
 
 def served(own, follower):

@@ -17,10 +17,10 @@ from tacl.core.instructions import Discard, Pin, Publish
 from tacl.errors import TaclError
 from tacl.machine.state import Tally
 from tacl.store import Store
-from tacl.views.conditions import Evidence, judge
+from tacl.views.conditions import ModelFacts, judge
 from tacl.views.live import store_view
 from tacl.views.scheduler import ModelView
-from tacl_daemon.releases import Releases, upkeep
+from tacl_daemon.releases import Releases, cleanup
 from tacl_daemon.releases.chains import NoUpstreamYet
 from tacl_daemon.watcher.model import ModelWatch
 from tacl_workers.leg.data import Cache, fetch_data
@@ -74,7 +74,7 @@ class Chain:
 
     def states(self, name):
         view, stored = self.view(name), store_view(self.store, name)
-        return judge(Evidence(name, 0.0, ModelView(0, 0, "", Tally()), view, stored, upstream=view.upstream))
+        return judge(ModelFacts(name, 0.0, ModelView(0, 0, "", Tally()), view, stored, upstream=view.upstream))
 
     def pin(self, name, requests=()):
         batches = tuple(request.batch for request in requests if request.batch)
@@ -201,13 +201,13 @@ def test_a_failure_is_tried_again_and_holds_up_no_model_further_down(chain):
 
 
 def test_keep_spares_a_version_for_as_long_as_a_downstream_model_uses_it(chain, monkeypatch):
-    monkeypatch.setattr(upkeep, "SPARED_S", 0.0)
+    monkeypatch.setattr(cleanup, "SPARED_S", 0.0)
     chain = chain(PAIR)
     up = chain.store.model("up")
 
     def kept():
         chain.restart()
-        chain.releases.tend("up", set())
+        chain.releases.maintain("up", set())
         return [number for number in range(1, 6) if up.files.exists(up.version(number).folder)]
 
     chain.submit("up")

@@ -10,7 +10,7 @@ import pytest
 from learning import table
 from support import eventually
 from tacl.sources.files.reader import FileReader
-from tacl_daemon.releases import announcer
+from tacl_daemon.releases import on_publish
 
 
 def reasons(project):
@@ -272,7 +272,7 @@ def test_a_leap_of_the_clock_does_not_pass_an_unfinished_line(project, monkeypat
 
 
 def test_a_failing_on_publish_raises_an_alert_and_has_no_password(project, monkeypatch):
-    monkeypatch.setattr(announcer, "FIRST_PAUSE_S", 0.05)
+    monkeypatch.setattr(on_publish, "FIRST_PAUSE_S", 0.05)
     own = project('on_publish = "echo no registry $TACL_REDIS_PASSWORD; test -e up"')
     monkeypatch.setenv("TACL_REDIS_PASSWORD", "secret")
     own.write("a.csv", table("a"))

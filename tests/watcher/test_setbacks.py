@@ -179,8 +179,8 @@ def test_each_row_is_new_exactly_once_whatever_happens(project, seed):
         return None
 
     def roll_back():
-        standing = own.ledger().standing
-        if others := [version for version in range(1, standing.last_version + 1) if version != standing.live]:
+        state = own.ledger().state
+        if others := [version for version in range(1, state.last_version + 1) if version != state.live]:
             own.store.roll_back(rng.choice(others))
 
     def release():

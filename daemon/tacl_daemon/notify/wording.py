@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from tacl.core.notifications import Notification
+from tacl.core.units import show_names
 
 # The text stays within what Slack shows whole and Discord accepts.
 LONGEST_TEXT = 1800
@@ -50,8 +51,7 @@ def text_of(notifications: Sequence[Notification]) -> str:
         detail = own[-1].detail if len(groups) == 1 else _shortened(own[-1].detail)
         paragraphs.append(f"{name} {_PHRASES[kind]} {when}: {detail}")
     for kind, names in rest.items():
-        more = f" and {len(names) - SHOWN_NAMES:,} more" * (len(names) > SHOWN_NAMES)
-        paragraphs.append(f"Also {kind.replace('_', ' ')}: {', '.join(names[:SHOWN_NAMES])}{more}")
+        paragraphs.append(f"Also {kind.replace('_', ' ')}: {show_names(names, SHOWN_NAMES)}")
     return _without_mentions("\n\n".join(paragraphs))[:LONGEST_TEXT]
 
 

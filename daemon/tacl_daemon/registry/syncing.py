@@ -37,7 +37,7 @@ class Registry:
 
     def sync(self, store: ModelStore, team: str | None) -> bool:
         """Return whether MLflow is now up to date. If not, call it again."""
-        if (last := store.last()) is None or not last.standing.last_version:
+        if (last := store.last()) is None or not last.state.last_version:
             return True
         registered = self._registered_model(name := self._settings.prefix + store.name)
         done = _records_done(registered.tags.get(RECORD_TAG, ""), store, last)
@@ -61,10 +61,10 @@ class Registry:
                 self._client.set_model_version_tag(name, number, key, value)
 
     def _move_aliases(self, registered: Any, store: ModelStore, last: Record, team: str | None) -> None:
-        name, standing = registered.name, last.standing
-        wanted = {self._settings.alias: standing.live, CANDIDATE_ALIAS: max(standing.waiting, default=None)}
-        if standing.has_canary_link:
-            wanted[CANARY_ALIAS] = standing.canary or standing.live
+        name, state = registered.name, last.state
+        wanted = {self._settings.alias: state.live, CANDIDATE_ALIAS: max(state.waiting, default=None)}
+        if state.has_canary_link:
+            wanted[CANARY_ALIAS] = state.canary or state.live
         for alias, version in wanted.items():
             present = registered.aliases.get(alias)
             if version and (number := self._register(name, store, store.version(version, last), team)) != str(present):

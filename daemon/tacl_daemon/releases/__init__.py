@@ -14,9 +14,9 @@ from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.upstream import live_versions
 from tacl_daemon.releases import chains, measuring, pinning, publishing, restarting
-from tacl_daemon.releases.announcer import Announcer
-from tacl_daemon.releases.inspection import Inspection
-from tacl_daemon.releases.upkeep import Upkeep
+from tacl_daemon.releases.cleanup import Cleanup
+from tacl_daemon.releases.integrity import IntegrityCheck
+from tacl_daemon.releases.on_publish import OnPublishRunner
 
 
 class Releases:
@@ -27,15 +27,15 @@ class Releases:
 
     def __init__(self, config: Config, bus: Bus | None = None) -> None:
         self._config, self._store = config, Store(config.store, bus)
-        self._inspections: dict[str, list[Inspection]] = {}
+        self._integrity_checks: dict[str, list[IntegrityCheck]] = {}
         self._ledgers: dict[str, Ledger] = {}
-        self._upkeep: dict[str, Upkeep] = {}
-        self._announcers: dict[str, Announcer] = {}
+        self._cleanups: dict[str, Cleanup] = {}
+        self._on_publish_runners: dict[str, OnPublishRunner] = {}
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
-        for model in [name for name in list(self._announcers) if name not in config.models]:
-            self._announcers.pop(model).stop()
+        for model in [name for name in list(self._on_publish_runners) if name not in config.models]:
+            self._on_publish_runners.pop(model).stop()
 
     def measure(self, measure: Measure) -> Measured | Concluded:
         try:
@@ -57,7 +57,7 @@ class Releases:
         try:
             model, store = self._model(pin.model), self._store.model(pin.model)
             publishing.import_first(store, model)
-            self._require_whole(pin.model)
+            self._require_intact(pin.model)
             upstream = chains.versions_to_pin(self._store, model)
             return pinning.pin(pin, model, store, self._ledger(pin.model), self._store.url, upstream)
         except TaclError as error:
@@ -80,30 +80,30 @@ class Releases:
                     answer = publishing.publish(publish, model, store, self._ledger(publish.model))
                 except Overtaken:
                     continue
-                with suppress(OSError, TaclError):  # The version stands, and `tend` does this again.
-                    self._announcer(publish.model).start_if_due(model)
+                with suppress(OSError, TaclError):  # The version stands, and `maintain` does this again.
+                    self._on_publish_runner(publish.model).start_if_due(model)
                 return answer
         except TaclError as error:
             return Concluded(publish.update, "failed", reason=str(error))
 
     def discard(self, discard: Discard) -> None:
-        self._upkeep_of(discard.model).discard(discard.update)
+        self._cleanup_of(discard.model).discard(discard.update)
 
-    def tend(self, model: str, open_updates: set[str]) -> None:
+    def maintain(self, model: str, open_updates: set[str]) -> None:
         """Mend `current`, start on_publish if it is owed, remove what has expired, and check the live version."""
         if (settings := self._config.models.get(model)) is None:
             return
         store = self._store.model(model)
-        store.mend_current()
-        self._announcer(model).start_if_due(settings)
-        self._upkeep_of(model).tend(open_updates)
+        store.update_links()
+        self._on_publish_runner(model).start_if_due(settings)
+        self._cleanup_of(model).run(open_updates)
         publishing.import_first(store, settings)
-        self._require_whole(model)
+        self._require_intact(model)
 
     def close(self) -> None:
         """End any on_publish command that is running. It runs again after the next start."""
-        for announcer in list(self._announcers.values()):
-            announcer.stop()
+        for runner in list(self._on_publish_runners.values()):
+            runner.stop()
 
     def _model(self, name: str) -> ModelConfig:
         """If a config file has a mistake, a missing model raises OSError, so that its work waits and does not fail."""
@@ -118,23 +118,26 @@ class Releases:
         self._ledgers[model].refresh()
         return self._ledgers[model]
 
-    def _announcer(self, model: str) -> Announcer:
-        if model not in self._announcers:
-            self._announcers[model] = Announcer(self._store.model(model))
-        return self._announcers[model]
+    def _on_publish_runner(self, model: str) -> OnPublishRunner:
+        if model not in self._on_publish_runners:
+            self._on_publish_runners[model] = OnPublishRunner(self._store.model(model))
+        return self._on_publish_runners[model]
 
-    def _require_whole(self, model: str) -> None:
+    def _require_intact(self, model: str) -> None:
         """Raises Damaged for the live version, or for the candidate that the next update would start from."""
-        if model not in self._inspections:
-            self._inspections[model] = [Inspection(store := self._store.model(model)), Inspection(store, "candidate")]
-        for inspection in self._inspections[model]:
-            inspection.require_whole()
+        if model not in self._integrity_checks:
+            self._integrity_checks[model] = [
+                IntegrityCheck(store := self._store.model(model)),
+                IntegrityCheck(store, "candidate"),
+            ]
+        for check in self._integrity_checks[model]:
+            check.require_intact()
 
-    def _upkeep_of(self, model: str) -> Upkeep:
-        if model not in self._upkeep:
-            self._upkeep[model] = Upkeep(
+    def _cleanup_of(self, model: str) -> Cleanup:
+        if model not in self._cleanups:
+            self._cleanups[model] = Cleanup(
                 self._store.model(model),
                 lambda: self._ledger(model),
                 lambda: chains.needed_downstream(self._store, self._config.models, model),
             )
-        return self._upkeep[model]
+        return self._cleanups[model]

@@ -24,7 +24,7 @@ def versions_to_pin(store: Store, model: ModelConfig) -> dict[str, int]:
 
 def has_changed(upstream: Mapping[str, int | None], store: ModelStore, ledger: Ledger) -> bool:
     """Whether there is a version to go on from, and it was trained with other upstream versions than these."""
-    head = ledger.standing.head
+    head = ledger.state.head
     return bool(upstream and head and not was_trained_with(store.version(head, ledger.last), upstream))
 
 

@@ -23,10 +23,10 @@ from tacl.store.ledger import Ledger
 from tacl.store.records import Batch, Listing, Moved, Pinning
 from tacl.system import remote
 from tacl_daemon.releases import chains
-from tacl_daemon.releases.freezing import frozen
 from tacl_daemon.releases.measuring import NothingToLearn, measure
 from tacl_daemon.releases.publishing import conclusion
 from tacl_daemon.releases.restarting import RestartPlan, go_back, must_restart, plan_restart
+from tacl_daemon.releases.searches import pin_search
 
 
 def pin(
@@ -41,10 +41,10 @@ def pin(
     def choose() -> Pinning | Concluded:
         if model.data is None:
             is_only_for_upstream = not pin.everything and set(pin.batches) == {chains.FOR_UPSTREAM}
-            if is_only_for_upstream and ledger.standing.head and not is_due:
-                return conclusion(pin.update, store.version(ledger.standing.head, ledger.last))
+            if is_only_for_upstream and ledger.state.head and not is_due:
+                return conclusion(pin.update, store.version(ledger.state.head, ledger.last))
             plan = plan_restart(model, store, ledger, from_scratch=pin.from_scratch)
-            return Pinning(pin.update, ledger.number, ledger.standing.head, restart=plan.restart if plan else None)
+            return Pinning(pin.update, ledger.number, ledger.state.head, restart=plan.restart if plan else None)
         # Only a search's first trial, or a request from before an upgrade, comes without a batch.
         names = None if pin.everything else tuple(dict.fromkeys(pin.batches))
         while True:
@@ -66,12 +66,12 @@ def pin(
             pin, store.pinning(pin.update) or Concluded(pin.update, "cancelled", reason="its data is gone"), store
         )
     if pin.search is not None:
-        return _store_pinning(pin, frozen(pin.search, model, store, ledger, choose, upstream), store)
+        return _store_pinning(pin, pin_search(pin.search, model, store, ledger, choose, upstream), store)
     if result := ledger.result_of(pin.update, since_s=time.time() - REMEMBER_S):
         return conclusion(pin.update, result)
     found = store.pinning(pin.update)
     # An id may come again once the scheduler has forgotten it. "Stale" makes it draw another.
-    if ledger.result_of(pin.update) or (found and found.parent != ledger.standing.head):
+    if ledger.result_of(pin.update) or (found and found.parent != ledger.state.head):
         return Concluded(pin.update, "stale")
     chosen = found or choose()
     if found is None and isinstance(chosen, Pinning):
@@ -144,7 +144,7 @@ class _DataSelection:
         return Pinning(
             self._update,
             ledger.number,
-            ledger.standing.head,
+            ledger.state.head,
             place and remote.shown(place),
             new,
             old,
@@ -172,9 +172,13 @@ class _DataSelection:
         if base is None or plan.restart.cause == "asked" or self._pin.search:
             return Concluded(self._update, "failed", reason="no data is left to train on: it is excluded or deleted")
         go_back(base, self._store, self._ledger)
-        if base in self._ledger.standing.waiting:
-            return conclusion(self._update, self._store.version(base))
-        return Concluded(self._update, "published", base)
+        return self._served_by(base)
+
+    def _served_by(self, version: int) -> Concluded:
+        """End the update without training, because this live version or waiting candidate already serves it."""
+        if version in self._ledger.state.waiting:
+            return conclusion(self._update, self._store.version(version))
+        return Concluded(self._update, "published", version)
 
     def _read(self, listing: Listing | None) -> Iterator[Piece]:
         return self._store.pieces(listing.key) if listing else iter(())
@@ -233,7 +237,7 @@ class _DataSelection:
             if (
                 live
                 and (live.version or 0) > (own.version or 0)
-                and max(ledger.standing.live_since, ledger.standing.head_since) > batch.after
+                and max(ledger.state.live_since, ledger.state.head_since) > batch.after
             ):
                 raise Outdated("the live version has read a later version of the table")
         for number in range(batch.after + 1, ledger.number + 1):
@@ -271,13 +275,11 @@ class _DataSelection:
 
     def _nothing_new(self) -> Concluded:
         """End an update that has no data: as published if another has learnt that data, and else as cancelled."""
-        head = self._ledger.standing.head
+        head = self._ledger.state.head
         with suppress(FileNotFoundError):
             asked = chain.from_iterable(self._read(batch.new) for batch in self._batches)
             if head and not any(chain.from_iterable(map(self._ledger.unlearnt, asked))):
-                if head in self._ledger.standing.waiting:
-                    return conclusion(self._update, self._store.version(head))
-                return Concluded(self._update, "published", head)
+                return self._served_by(head)
         return Concluded(self._update, "cancelled", reason="its data has been deleted, changed or held since")
 
 

@@ -27,14 +27,14 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     Raises Overtaken if another writer made a record first. Call it again then.
     """
     if result := ledger.result_of(publish.update):
-        store.mend_current()
+        store.update_links()
         return conclusion(publish.update, result)
     # A Redis that has lost data may have a published request again, in an update of another name.
     earlier = {request: ledger.version_with(request, time.time() - REMEMBER_S) for request in publish.requests}
     if earlier and all(earlier.values()):
         return conclusion(publish.update, store.version(max(filter(None, earlier.values()))))
-    pinning, standing = store.pinning(publish.update), ledger.standing
-    if pinning is None or pinning.parent != standing.head or pinning.after > ledger.number:
+    pinning, state = store.pinning(publish.update), ledger.state
+    if pinning is None or pinning.parent != state.head or pinning.after > ledger.number:
         return Concluded(publish.update, "stale")
     since = [store.record(number).change for number in range(pinning.after + 1, ledger.number + 1)]
     pinned = store.pieces(pinning.new.key) if pinning.new else ()
@@ -71,7 +71,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "upstream": pinning.upstream,
     }
     facts |= {"folder": folder, "checksums": store.checksums_key(folder) if checksums else None}
-    gate, version = model.gate, standing.last_version + 1
+    gate, version = model.gate, state.last_version + 1
     if reason := gate and why_gate_fails(gate, publish):
         result = Rejection(reason=reason, **facts)
     elif gate and gate.makes_candidates:
@@ -84,7 +84,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         if data:
             store.files.remove(data.key)
         raise
-    store.mend_current()
+    store.update_links()
     return conclusion(publish.update, result)
 
 
@@ -131,7 +131,7 @@ def why_gate_fails(gate: Gate, candidate: Publish) -> str | None:
 
 def import_first(store: ModelStore, model: ModelConfig) -> None:
     """Make `start_from` version 1, if there is none yet, so that it can be served, compared with and gone back to."""
-    if model.start_from is None or ((last := store.last()) and last.standing.last_version):
+    if model.start_from is None or ((last := store.last()) and last.state.last_version):
         return
     folder = store.output_key("start_from", new_id())
     with tempfile.TemporaryDirectory() as scratch:
@@ -144,11 +144,11 @@ def import_first(store: ModelStore, model: ModelConfig) -> None:
         if not any(file.stat().st_size for file in files.files_in(source).values()):
             raise TaclError(f"start_from = {remote.shown(model.start_from)!r}: the model there is empty")
         store.save_model(source, folder)
-    update, checksums = f"start_from-{new_id()}", store.checksums_key(folder)
-    while not ((last := store.last()) and last.standing.last_version):
+    update, checksums = records.IMPORTED_PREFIX + new_id(), store.checksums_key(folder)
+    while not ((last := store.last()) and last.state.last_version):
         with suppress(Overtaken):
             store.commit(last, Version(version=1, folder=folder, checksums=checksums, update=update, parent=None))
-    store.mend_current()
+    store.update_links()
 
 
 def _outdates(change: records.AnyChange, pinning: records.Pinning) -> bool:

@@ -26,7 +26,7 @@ class RestartPlan(NamedTuple):
 
 
 def must_restart(ledger: Ledger, *, from_scratch: bool) -> bool:
-    head = ledger.standing.head
+    head = ledger.state.head
     return head is not None and (from_scratch or ledger.exclusions.rules_out(head))
 
 
@@ -42,7 +42,7 @@ def plan_restart(model: ModelConfig, store: ModelStore, ledger: Ledger, *, from_
     sources = [relearning(source, ledger, after=base) for source in once]
     if base and any(source.needs_all for source in sources):
         base, sources = None, [relearning(source, ledger, after=None) for source in once]
-    if base is None and model.start_from and store.version(1, ledger.last).update.startswith("start_from-"):
+    if base is None and model.start_from and store.version(1, ledger.last).is_imported:
         base = 1
     for config, source in zip(once, sources, strict=True):
         if not from_scratch and source.missing_rows > sum(piece.rows for piece in source.pieces):
@@ -64,9 +64,9 @@ def go_back(version: int, store: ModelStore, ledger: Ledger) -> None:
 
     That data is not held, so undoing the exclusion makes it new data again.
     """
-    standing = ledger.standing
-    if version == standing.live or version in standing.waiting:
-        later = min(each for each in standing.waiting if each > version)
+    state = ledger.state
+    if version == state.live or version in state.waiting:
+        later = min(each for each in state.waiting if each > version)
         candidates.reject(store, later, by="tacl", reason="all that it added is excluded")
         ledger.refresh()
         return
@@ -77,8 +77,8 @@ def go_back(version: int, store: ModelStore, ledger: Ledger) -> None:
 
 def _last_clean_version(store: ModelStore, ledger: Ledger) -> int | None:
     """The latest version that the newest one was built on, that no exclusion rules out and that still has its files."""
-    number, last = ledger.standing.head, ledger.last
-    while number and last and number >= last.standing.oldest_kept:
+    number, last = ledger.state.head, ledger.last
+    while number and last and number >= last.state.oldest_kept:
         version = store.version(number, last)
         if not ledger.exclusions.rules_out(number) and store.keeps_files(version, last):
             return number

@@ -14,7 +14,7 @@ from tacl.core.domain import Outcome
 from tacl.core.events import Aborted, Entry, Event, Requested, Ticked
 from tacl.machine import State, apply
 from tacl.store.recording import Segment
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.recorder import Recorder
 
 # A skipped entry shows in `tacl status` for this long, and no more than this many are kept for that.
 SHOWN_S, MOST_SHOWN = 86_400.0, 20
@@ -58,10 +58,10 @@ def problems(source: Log, now_s: float) -> list[str]:
 
 
 def _first_failure(segment: Segment) -> tuple[int, Exception] | None:
-    chronicle = Chronicle(segment.state_before())
+    recorder = Recorder(segment.state_before())
     for index, line in enumerate(segment.lines):
         try:
-            Segment(None, [line], segment.decisions).replay(chronicle)
+            Segment(None, [line], segment.decisions).replay(recorder)
         except Exception as error:
             return index, error
     return None

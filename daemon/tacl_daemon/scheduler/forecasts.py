@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tacl.planner import Planner
-from tacl.views.scheduler import Forecast, Stretch
+from tacl.views.forecasts import Forecast, ForecastLeg
 
 MOST_LATE = 1000
 
@@ -18,7 +18,7 @@ def forecasts_of(planner: Planner, updates: Iterable[str]) -> dict[str, Forecast
             held_s = planner.deferred_until_s(merged[0] if merged else name)
             wait_s = 0.0 if held_s is None else max(held_s - start_s, 0.0)
             legs = tuple(
-                Stretch(leg.worker_class, leg.power_limit_w, leg.start_s + wait_s, leg.end_s + wait_s, leg.epochs)
+                ForecastLeg(leg.worker_class, leg.power_limit_w, leg.start_s + wait_s, leg.end_s + wait_s, leg.epochs)
                 for leg in planned
             )
             leader = merged[0] if merged else None

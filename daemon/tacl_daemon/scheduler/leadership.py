@@ -49,7 +49,7 @@ from tacl_daemon.scheduler.store_tasks import StoreTasks
 from tacl_daemon.web import Site
 from tacl_daemon.web.leader_state import LeaderState
 
-PERIODIC_S, TEND_S = 1.0, 10.0
+PERIODIC_S, MAINTENANCE_S = 1.0, 10.0
 # An update gives its worker up when its data has not been pinned after this long.
 PIN_PATIENCE_S = 5.0
 # The least time between two Ticked events.
@@ -88,7 +88,7 @@ class Leadership:
         self._answers: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._planning = Planning(self._now_s, self._logged_state.changes, self._append, metrics)
         self._leader = LeaderState(
-            self._state, self._logged_state.chronicle, self._logged_state.lock, self._now_s, live_config.config
+            self._state, self._logged_state.recorder, self._logged_state.lock, self._now_s, live_config.config
         )
         self._leader.copy = self._logged_state.copy
         self._pools = Pools(self._answers.put, lease.confirm, self._in_background)
@@ -113,7 +113,7 @@ class Leadership:
         self._archiving: threading.Thread | None = None
         self._archived_all = True
         # On the monotonic clock.
-        self._periodic_s = self._tick_s = self._tend_s = self._snapshot_s = 0.0
+        self._periodic_s = self._tick_s = self._maintenance_s = self._snapshot_s = 0.0
         self._archived_s = time.monotonic()
 
     def lead(self, stop: threading.Event) -> None:
@@ -134,7 +134,7 @@ class Leadership:
             self._leave_snapshot()
         finally:
             self._over.set()
-            self._planning.nudge()
+            self._planning.wake()
             self._pools.close()
             self._registrar.close()
             self._answers.put(None)
@@ -175,7 +175,7 @@ class Leadership:
 
     def _carry_out(self, todo: list[Instruction]) -> None:
         if any(isinstance(each, Replan) for each in todo):
-            self._planning.nudge()
+            self._planning.wake()
         if any(isinstance(each, StartWorker | StopWorker) for each in todo):
             self._follow_pools()
         for each in todo:
@@ -207,13 +207,13 @@ class Leadership:
                 log.warning("worker lost", worker=event.worker)
                 self._metrics.workers_lost.inc()
         self._leader.readings, self._leader.config = found.readings, live_config.config
-        if clock_s >= self._tend_s:
-            self._tend_s = clock_s + TEND_S
+        if clock_s >= self._maintenance_s:
+            self._maintenance_s = clock_s + MAINTENANCE_S
             open_updates = defaultdict(set)
             for update in self._state.updates.values():
                 open_updates[update.model].add(update.id)
             for model in config.models:
-                self._store_tasks.tend(model, open_updates[model], self._over)
+                self._store_tasks.maintain(model, open_updates[model], self._over)
         # A pause goes to the archive at once, so that it outlives a loss of Redis.
         enough = 1 if self._logged_state.has_new_pause or clock_s >= self._archived_s + SNAPSHOT_S else SNAPSHOT_ENTRIES
         if (

@@ -17,7 +17,7 @@ from tacl.core.notifications import Notification
 from tacl.machine import apply
 from tacl.planner import Observation, observe
 from tacl.store.recording import Decision, Line, state_of
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.recorder import Recorder
 from tacl.views.history.records import Digest
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.notify.events import of_instructions, wanted
@@ -35,8 +35,8 @@ class LoggedState:
             self.state = state_of(marks.snapshot)
         except (Undecodable, NewerFormat) as error:
             raise type(error)(f"the snapshot in Redis cannot be read, and is left as it is: {error}") from None
-        self.chronicle = Chronicle(self.state)
-        # Held while `state` and `chronicle` change, so that the planner and the status page can read them.
+        self.recorder = Recorder(self.state)
+        # Held while `state` and `recorder` change, so that the planner and the status page can read them.
         self.lock = threading.Lock()
         # The updates that changed since the planner last looked. None among them means everything.
         self._changed: set[str | None] = {None}
@@ -45,13 +45,13 @@ class LoggedState:
         # Whether a model was paused or resumed since the last snapshot.
         self.has_new_pause = False
         self.position = marks.position
-        # Under the lock: where the chronicle was last cut, and the last entry in `state`. None after a failed entry.
+        # Under the lock: where the recorder was last cut, and the last entry in `state`. None after a failed entry.
         self._cut_position = marks.snapshot_position
         self._applied_position: str | None = marks.position
         self.entries_since_snapshot = 0
         for stretch in source.stretches(marks.snapshot_position, marks.position):
             with self._skipping_failing_entry(stretch.lines):
-                stretch.replay(self.chronicle)
+                stretch.replay(self.recorder)
             self.entries_since_snapshot += len(stretch.lines)
             lease.renew()
 
@@ -74,7 +74,7 @@ class LoggedState:
                 self.has_new_pause |= isinstance(entry.event, Paused)
                 if instructions := apply(self.state, entry):
                     todo += instructions
-                    self.chronicle.note(entry.event, instructions)
+                    self.recorder.note(entry.event, instructions)
                     if config.notify:
                         notifications += of_instructions(line.position, self.state.now_s, instructions)
                     if decision := Decision.of(line, instructions):
@@ -102,14 +102,14 @@ class LoggedState:
         """What has ended since the last cut, for the archive."""
         with self.lock:
             self._cut_position = self.position
-            return self.chronicle.cut()
+            return self.recorder.cut()
 
     def copy(self) -> tuple[Marks, bytes] | None:
         """The state and the history since the last cut, for the API's reader."""
         with self.lock:
             if self._applied_position is None or self._applied_position == BEGINNING:
                 return None
-            return Marks(None, self._cut_position, self._applied_position), self.chronicle.pickled()
+            return Marks(None, self._cut_position, self._applied_position), self.recorder.pickled()
 
     def problems(self, now_s: float) -> list[str]:
         return failing_entries.problems(self._source, now_s)

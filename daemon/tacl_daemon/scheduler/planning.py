@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from tacl.core.events import Event
 from tacl.planner import Observation, Planner, is_compiling
-from tacl.views.scheduler import Forecast
+from tacl.views.forecasts import Forecast
 from tacl_daemon.metrics import Metrics
 from tacl_daemon.scheduler.forecasts import forecasts_of
 
@@ -25,7 +25,7 @@ class Planning:
         metrics: Metrics,
     ) -> None:
         self._now_s, self._changes, self._propose, self._metrics = now_s, changes, propose, metrics
-        self._nudged = threading.Event()
+        self._woken = threading.Event()
         self._watched: list[str] = []
         self._stale, self._forecast_s = False, 0.0
         # Replaced whole, and only when it differs.
@@ -35,17 +35,17 @@ class Planning:
         """Keep `forecasts` for these updates."""
         if updates != self._watched:
             self._watched, self._stale = updates, True
-            self.nudge()
+            self.wake()
 
-    def nudge(self) -> None:
-        self._nudged.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     def run(self, over: threading.Event) -> None:
         planner, searching = Planner(seed=secrets.randbits(31)), False
         while not over.is_set():
             wake_s = min(planner.wake_s, self._forecast_s) if self._stale else planner.wake_s
-            self._nudged.wait(0.001 if searching else min(max(wake_s - self._now_s(), 0.001), LONGEST_SLEEP_S))
-            self._nudged.clear()
+            self._woken.wait(0.001 if searching else min(max(wake_s - self._now_s(), 0.001), LONGEST_SLEEP_S))
+            self._woken.clear()
             news = self._changes()
             with self._metrics.planning.time() if news or searching else nullcontext():
                 if news:

@@ -12,7 +12,7 @@ from tacl.bus.messages import NewerFormat, Undecodable
 from tacl.config import Config
 from tacl.views.data import DataView
 from tacl.views.recipes import DifferingWorkers, recipe_ids
-from tacl.views.scheduler import Question, UpdateView, survey
+from tacl.views.scheduler import ListingRequest, UpdateView, scheduler_view
 from tacl.views.status import Health, Reports, watches_of
 from tacl_daemon.engines import Pools
 from tacl_daemon.metrics import Metrics
@@ -75,7 +75,7 @@ class StatusPublisher:
     def renew(self) -> None:
         began_s, leader = time.monotonic(), self._leader
         self.changed, leader.forecasts, now_s = False, self._planning.forecasts, leader.now_s()
-        view = survey(leader.state, now_s, leader.forecasts, leader.readings, self._asked(now_s))
+        view = scheduler_view(leader.state, now_s, leader.forecasts, leader.readings, self._asked(now_s))
         view.url, view.store = self._url, leader.config.store if leader.config else None
         self._log_stuck(view.updates)
         self._planning.watch([*(update.id for update in view.updates), *leader.wanted()])
@@ -108,7 +108,7 @@ class StatusPublisher:
 
     def _asked(self, now_s: float) -> list[str]:
         with suppress(Undecodable, NewerFormat):
-            question = self._bus.views(["question"], Question).get("question")
+            question = self._bus.views(["question"], ListingRequest).get("question")
             if question and now_s - question.at_s < WANTED_S:
                 return question.updates
         return []

@@ -52,13 +52,13 @@ class StoreTasks:
         """Queue the task, whose result goes to `answer`. Retries end once `over` is set: the next leader asks again."""
         self._queue(task.model, partial(self._try, task, answer, over, 0))
 
-    def tend(self, model: str, open_updates: set[str], over: threading.Event) -> None:
+    def maintain(self, model: str, open_updates: set[str], over: threading.Event) -> None:
         """Queue housekeeping, unless the model has a job under way, which could pin an update not in `open_updates`."""
 
         def job() -> None:
             if not over.is_set():
                 with self._noting_errors(model, "housekeeping"):
-                    self.releases.tend(model, open_updates)
+                    self.releases.maintain(model, open_updates)
 
         self._replace_stuck_threads()
         if model not in self._backlog:

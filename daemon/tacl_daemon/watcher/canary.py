@@ -86,10 +86,10 @@ class CanaryWatch:
 
     def step(self, now_s: float, model: ModelConfig) -> None:
         last, gate = self._ledger.last, model.gate
-        if last is None or last.standing.canary is None or gate is None or gate.canary is None:
+        if last is None or last.state.canary is None or gate is None or gate.canary is None:
             self._reports = self._subject = None
             return
-        reports = self._follow(last, last.standing.canary, gate.canary)
+        reports = self._follow(last, last.state.canary, gate.canary)
         while reports.verdict is None and (found := self._bus.quality_after(self._store.name, self._position)):
             for self._position, report in found:
                 reports.add(report.version, report.metrics)
@@ -108,12 +108,12 @@ class CanaryWatch:
         if self._reports and self._reports.rule == rule and last.id == self._record_id:
             return self._reports
         made = store.record_of(str(version), last)
-        if self._reports is None or self._subject != (made.id, last.standing.live, rule):
+        if self._reports is None or self._subject != (made.id, last.state.live, rule):
             numbers = range(last.number + 1)
-            began = bisect_left(numbers, True, made.number, key=lambda at: store.record(at).standing.canary == version)
+            began = bisect_left(numbers, True, made.number, key=lambda at: store.record(at).state.canary == version)
             self._began_s = store.record(began).at_s
-            self._reports, self._position = CanaryReports(rule, version, last.standing.live), "0"
-            self._subject = made.id, last.standing.live, rule
+            self._reports, self._position = CanaryReports(rule, version, last.state.live), "0"
+            self._subject = made.id, last.state.live, rule
         self._record_id = last.id
         return self._reports
 

@@ -16,7 +16,7 @@ from tacl.store import Store, candidates
 from tacl.store.ledger import Ledger
 from tacl.system import remote
 from tacl.views.data import REJECTIONS_TO_ALERT, Amount, DataView, Hold, Waiting
-from tacl_daemon.releases import announcer
+from tacl_daemon.releases import on_publish
 from tacl_daemon.watcher.canary import CanaryWatch
 from tacl_daemon.watcher.folder_events import FolderEvents
 from tacl_daemon.watcher.offers import Offers
@@ -69,7 +69,7 @@ class ModelWatch:
         self._upstream = UpstreamWatch(name, store, bus, all_models) if model.after else None
         self._upstream_folders = [store.model(each).files.url("records") for each in model.upstreams.values()]
         self._obstacle = ""
-        self._live_since = self.ledger.standing.live_since
+        self._live_since = self.ledger.state.live_since
         self._live_s = self.ledger.history.record(self._live_since).at_s if self._live_since else None
         self._triggers: Triggers | None = None
         self._refresh_s = REMOTE_S if remote.local_path(store.url) is None else 0.0
@@ -117,8 +117,8 @@ class ModelWatch:
         sources, offers, open_before = self.sources, self.offers, len(self.offers.open)
         if is_refreshed := now_s >= self._refreshed_s + self._refresh_s:
             self.ledger.refresh()
-            live_since = self.ledger.standing.live_since
-            self._on_publish_error = announcer.failure(self._store, live_since) if self.model.on_publish else None
+            live_since = self.ledger.state.live_since
+            self._on_publish_error = on_publish.failure(self._store, live_since) if self.model.on_publish else None
             self._refreshed_s = now_s
         self._canary.step(now_s, self.model)
         if offers.open or offers.failed or not offers.is_synced:
@@ -137,7 +137,7 @@ class ModelWatch:
         """When the next step is due. New data, a new record in a local store or a request's end may bring it on."""
         if self._ready_s and not self._obstacle:
             return now_s + GATHER_S / 4
-        if self.ledger.standing.canary or self._upstream:
+        if self.ledger.state.canary or self._upstream:
             return now_s + polling_s
         if self._triggers is None or self.model.trigger.quality or self.offers.failed or self.auto_trigger:
             return now_s + polling_s
@@ -155,8 +155,8 @@ class ModelWatch:
         self._obstacle = (self._upstream.obstacle if self._upstream else "") or self._obstacle
         if self._triggers is None:
             # A time of the schedule that passed while no watcher ran is made up for, once.
-            standing = self.ledger.standing
-            trained_s = self._store.record(standing.head_since).at_s if standing.waiting else self._live_s
+            state = self.ledger.state
+            trained_s = self._store.record(state.head_since).at_s if state.waiting else self._live_s
             since_s = trained_s or oldest_s or now_s
             fired_s = max((offer.offered_s for offer in self.offers.open.values()), default=trained_s or -NEVER)
             self._triggers = Triggers(self.model.trigger, since_s=max(since_s, fired_s), fired_s=fired_s)
@@ -185,9 +185,7 @@ class ModelWatch:
         """A model with data leaves its first version to its own trigger, and is never trained on an empty source."""
         if self._upstream is None or now_s < triggers.fired_s + self.model.trigger.cooldown:
             return ""
-        if self.sources and (
-            not self.ledger.standing.head or (self.sources.gives_all and not self.sources.size(now_s))
-        ):
+        if self.sources and (not self.ledger.state.head or (self.sources.gives_all and not self.sources.size(now_s))):
             return ""
         return self._upstream.cause(now_s)
 
@@ -213,20 +211,20 @@ class ModelWatch:
         return self._waiting[1]
 
     def _follow_quality(self, triggers: Triggers) -> None:
-        standing = self.ledger.standing
-        triggers.has_version = standing.live is not None
-        if standing.live_since != self._live_since:
-            self._live_since, self._live_s = standing.live_since, None
+        state = self.ledger.state
+        triggers.has_version = state.live is not None
+        if state.live_since != self._live_since:
+            self._live_since, self._live_s = state.live_since, None
             triggers.forget_quality()
         while self.model.trigger.quality and (reports := self._bus.quality_after(self.name, self._quality_at)):
             for self._quality_at, report in reports:
                 # A report that names no version counts for the version that was live when it came.
                 is_recent = int(self._quality_at.partition("-")[0]) / 1000 >= (self._live_s or 0)
-                if report.version == standing.live or (report.version is None and is_recent):
+                if report.version == state.live or (report.version is None and is_recent):
                     triggers.report(report.metrics)
 
     def view(self, now_s: float) -> DataView:
-        sources, offers, rejections = self.sources, self.offers, self.ledger.standing.rejections_in_a_row
+        sources, offers, rejections = self.sources, self.offers, self.ledger.state.rejections_in_a_row
         holds, report = self._current_holds(), sources.report() if sources else SourceReport()
         held = sum((hold.amount for hold in holds if hold.reason not in ("rejected", "shrunk")), Amount())
         amount, oldest_s = self._unrequested(now_s, firing=False)
@@ -272,7 +270,7 @@ class ModelWatch:
             ignored=report.ignored.first,
             waits_for=f'"tacl submit {self.name}"' if sources is None and waits_for == "new data" else waits_for,
             rejections_in_a_row=rejections,
-            has_live_version=self.ledger.standing.live is not None,
+            has_live_version=self.ledger.state.live is not None,
             waiting=self._waiting_candidates(),
             canary_progress=self._canary.progress,
             alerts=(*alerts, *report.alerts),

@@ -183,7 +183,7 @@ class Offers:
             self._end(name)
             return
         pause_s = backoff_s(offer.failures + 1, FIRST_PAUSE_S, LONGEST_PAUSE_S) * (name not in self._inherited)
-        last_version = self._sources.ledger.standing.last_version
+        last_version = self._sources.ledger.state.last_version
         after = last_version if offer.failed_after is None or offer.suspect else offer.failed_after
         offer = replace(offer, failures=offer.failures + 1, failed_after=after)
         if outcome.status != "failed":
@@ -201,7 +201,7 @@ class Offers:
         failure, files = self.failed[name], self._unlearnt.amount(name).files
         offer, has_changed = failure.offer, name in self._unlearnt.changed_offers
         at_fault = offer.suspect and not has_changed
-        proven = offer.failed_after is not None and self._sources.ledger.standing.last_version > offer.failed_after
+        proven = offer.failed_after is not None and self._sources.ledger.state.last_version > offer.failed_after
         if at_fault and files == 1:
             if not self._hold(name, failure.error):
                 return

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tacl.bus import Bus
 from tacl.config.model import ModelConfig
 from tacl.core.backoff import backoff_s
+from tacl.core.units import show_names
 from tacl.store import Store
 from tacl.store.records import Record, Trained
 from tacl.store.upstream import last_trained, live_versions, was_trained_with
@@ -122,7 +123,7 @@ class UpstreamWatch:
             is_later = known.last and known.last.number < last.number and store.record(known.last.number) == known.last
             before = known if is_later else _Results()
             latest = last_trained(store, last, after=before.last.number if before.last else 0) or before.latest
-            numbers = last.standing.live, last.standing.head
+            numbers = last.state.live, last.state.head
             live, head = (store.version(number, last) if number else None for number in numbers)
             known = _Results(last, live, head, latest)
         self._results[name] = known
@@ -130,4 +131,4 @@ class UpstreamWatch:
 
 
 def _names(models: list[str]) -> str:
-    return ", ".join(f'"{name}"' for name in models[:3]) + f" and {len(models) - 3:,} more" * (len(models) > 3)
+    return show_names([f'"{name}"' for name in models], 3)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tacl.views.charts.axes import Axis, axis_around, elapsed_axis
 from tacl.views.charts.tracks import Bar, Track, track
 from tacl.views.conditions import LEVELS
-from tacl.views.explain import explain, remaining, story_of
+from tacl.views.explain import explain, records_of_update, remaining
 from tacl.views.history.records import LegRecord, RequestRecord
 from tacl.views.history.totals import add_up, summed
 from tacl.views.history.updates import updates_of
@@ -123,7 +123,7 @@ class PageContents:
 
     def update(self) -> Values | None:
         leader = self._leader
-        requests, legs = story_of(self._query.get("id", ""), self._past.legs, self._past.requests)
+        requests, legs = records_of_update(self._query.get("id", ""), self._past.legs, self._past.requests)
         if not requests:
             return None
         leader.want([requests[0].update])

@@ -12,8 +12,8 @@ from tacl.views.alternatives import label
 from tacl.views.charts.axes import Axis, axis_around, value_axis
 from tacl.views.charts.plots import Dot, Plot, Rule, Series, colour, height, mean_over_time, points, stacked_plot
 from tacl.views.charts.tracks import Bar
+from tacl.views.forecasts import ForecastLeg
 from tacl.views.history.records import LegRecord, RequestRecord
-from tacl.views.scheduler import Stretch
 from tacl.worth.journal import ScoreJournal
 from tacl_daemon.web.versions import VersionEntry
 
@@ -52,7 +52,7 @@ def leg_bars(legs: Iterable[LegRecord], axis: Axis, colours: Mapping[str, str]) 
             yield Bar("leg", style, leg.start_s, leg.end_s, title, link("update", id=leg.update))
 
 
-def plan_bar(leg: Stretch, update: str, colours: Mapping[str, str]) -> Bar:
+def plan_bar(leg: ForecastLeg, update: str, colours: Mapping[str, str]) -> Bar:
     title = f"planned: {show_duration(leg.end_s - leg.start_s)} on {label(leg.worker_class, leg.power_limit_w)}"
     return Bar("planned", colours.get(leg.worker_class, "c0"), leg.start_s, leg.end_s, title, link("update", id=update))
 

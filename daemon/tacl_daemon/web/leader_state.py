@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from tacl.config import Config
 from tacl.core.domain import Reading
 from tacl.machine import State
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.forecasts import Forecast
 from tacl.views.history.reader import CopyOfLeader
+from tacl.views.history.recorder import Recorder
 from tacl.views.history.totals import Rates
-from tacl.views.scheduler import Forecast
 from tacl.views.status import Reports
 
 # An update that a page has shown keeps its forecast for this long.
@@ -20,10 +20,10 @@ WANTED_S, MOST_WANTED = 30.0, 1000
 
 @dataclass
 class LeaderState:
-    """`state` and `chronicle` change only under `lock`, so copy from them briefly. The rest is replaced whole."""
+    """`state` and `recorder` change only under `lock`, so copy from them briefly. The rest is replaced whole."""
 
     state: State
-    chronicle: Chronicle
+    recorder: Recorder
     lock: threading.Lock
     now_s: Callable[[], float]
     # None: there is no project, and so no store.

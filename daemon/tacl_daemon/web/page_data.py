@@ -12,8 +12,8 @@ from tacl.errors import TaclError
 from tacl.store import Store
 from tacl.store.archive import Archive
 from tacl.store.records import Record, Version
-from tacl.views.history.chronicle import RECENT
 from tacl.views.history.rates import currency_of, rates_of
+from tacl.views.history.recorder import RECENT
 from tacl.views.history.records import Digest, LegRecord, RentalRecord, RequestRecord, joined
 from tacl.views.history.totals import Rates
 from tacl.worth.journal import KEY, ScoreJournal
@@ -52,16 +52,16 @@ class PageData:
         if self._earlier is None:
             self._earlier = self._cached("archive", 0.0, self._read_archive, None)
         with leader.lock:
-            now_s, chronicle = leader.now_s(), leader.chronicle
-            own = Digest(0.0, list(chronicle.recent_legs), list(chronicle.recent_requests))
-            own.rentals, rented = list(chronicle.recent_rentals), chronicle.open_rentals(now_s)
-            running, updates = chronicle.running_legs(now_s), dict(islice(leader.state.updates.items(), RECENT))
+            now_s, recorder = leader.now_s(), leader.recorder
+            own = Digest(0.0, list(recorder.recent_legs), list(recorder.recent_requests))
+            own.rentals, rented = list(recorder.recent_rentals), recorder.open_rentals(now_s)
+            running, updates = recorder.running_legs(now_s), dict(islice(leader.state.updates.items(), RECENT))
             if named := leader.state.updates.get(leader.state.requests.get(also, also)):
                 updates[named.id] = named
         whole = joined([self._earlier, own]) if self._earlier and self._earlier.requests else own
         legs, requests = whole.legs[-RECENT:], whole.requests[-RECENT:]
         from_s = max([now_s - HISTORY_S, *(kept[0].end_s or 0.0 for kept in (legs, requests) if len(kept) == RECENT)])
-        requests += chronicle.open_requests(updates.values())
+        requests += recorder.open_requests(updates.values())
         return RecentHistory(from_s, legs + running, requests, whole.rentals + rented)
 
     def rates(self, past: RecentHistory) -> Rates:
@@ -98,7 +98,7 @@ class PageData:
     def provenance(self, name: str, number: int) -> VersionDetails | None:
         def read() -> VersionDetails | None:
             last = self._store.model(name).last() if self._store else None
-            is_there = last is not None and 1 <= number <= last.standing.last_version
+            is_there = last is not None and 1 <= number <= last.state.last_version
             return describe(self._store.model(name), number) if self._store and is_there else None
 
         return self._cached(("provenance", name, number), SCORES_S, read, None)

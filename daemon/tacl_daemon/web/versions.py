@@ -57,7 +57,7 @@ def entries_of(records: Sequence[Record], live: LiveVersion | None) -> list[Vers
         change, at_s = record.change, record.at_s
         if isinstance(change, Rejection):
             label = rejection_label(record.number)
-            kept = f"; kept as {label}" * records[-1].standing.keeps(label)
+            kept = f"; kept as {label}" * records[-1].state.keeps(label)
             entries.append(VersionEntry("rejected", at_s, None, change.metrics, change, note=change.reason + kept))
         elif isinstance(change, CandidateRejection):
             entries.append(VersionEntry("rejected", at_s, change.version, {}, note=_by(change.by, change.reason)))
@@ -89,8 +89,8 @@ def _candidate_states(records: Sequence[Record]) -> dict[int, str]:
             states |= dict.fromkeys((change.version, *change.withdrawn), "rejected")
         elif isinstance(change, Promotion):
             states.pop(change.version, None)
-    for version in records[-1].standing.waiting if records else ():
-        states[version] = "canary" if version == records[-1].standing.canary else "candidate"
+    for version in records[-1].state.waiting if records else ():
+        states[version] = "canary" if version == records[-1].state.canary else "candidate"
     return states
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tacl.core.units import show_names
 from tacl.errors import TaclError, Unreachable
 from tacl_ops.cli.candidates import By, Reason
 from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, Timeout, Url, connect, duration_s, print_json
@@ -94,8 +95,7 @@ def _print_list(found: "list[Exclusion]", *, as_json: bool) -> None:
 
 
 def _paths(exclusion: "Exclusion") -> str:
-    paths = exclusion.paths
-    return ", ".join(paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
+    return show_names(exclusion.paths, 3)
 
 
 def _runs(numbers: tuple[int, ...]) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tacl.core.units import show_names
 from tacl_ops.cli.options import AsJson, ConfigPath, Exit, ModelName, Url, connect, print_json
 from tacl_ops.operate.text import clock, counted, paint, printable, table
 
@@ -112,4 +113,4 @@ def _recipe_lines(recipe: "RecipeDetails") -> Iterator[tuple[str, str]]:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:SHOWN_NAMES]) + f" and {len(names) - SHOWN_NAMES:,} more" * (len(names) > SHOWN_NAMES)
+    return show_names(names, SHOWN_NAMES)

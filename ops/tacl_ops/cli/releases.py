@@ -9,7 +9,7 @@ from tacl_ops.cli.options import AsJson, ConfigPath, ModelName, SomeModels, Url,
 from tacl_ops.operate.text import clock, printable, table
 
 if TYPE_CHECKING:
-    from tacl.store.records import Decision, Record, Standing, Trained
+    from tacl.store.records import Decision, Record, Trained, VersionState
 
 RESTARTS = {"asked": "from scratch", "exclusion": "retrained because of an exclusion"}
 
@@ -32,16 +32,14 @@ def versions(
         print(f'model "{model}" has no version yet')
     else:
         columns = ("version", "when", "parent", "new data", "energy", "notes")
-        print(table(columns, [_describe(record, head.standing, found.states) for record in records]))
-        if waiting := head.standing.waiting:
+        print(table(columns, [_describe(record, head.state, found.states) for record in records]))
+        if waiting := head.state.waiting:
             version = waiting[-1]
             print(
                 f'\n"tacl promote {model} {version}" makes it live, and "tacl reject {model} {version}" turns it down'
             )
-        elif head.standing.rejected:
-            print(
-                f'\nthe last rejected model is kept; "tacl promote {model} {head.standing.rejected[-1]}" makes it live'
-            )
+        elif head.state.rejected:
+            print(f'\nthe last rejected model is kept; "tacl promote {model} {head.state.rejected[-1]}" makes it live')
 
 
 def rollback(
@@ -55,12 +53,12 @@ def rollback(
 
     session = connect(config, url)
     record = session.call(versions.rollback, model=model, version=version)
-    print(f'version {record.standing.live} of "{model}" is live')
+    print(f'version {record.state.live} of "{model}" is live')
     if getattr(record.change, "undone", ()):
         print(f'any data that the undone versions had learnt is held until you decide: see "tacl held {model}"')
     for each in session.call(exclusions.list_exclusions, model=model):
-        if record.standing.live in each.versions:
-            print(printable(f"warning: {exclusions.learnt_warning(record.standing.live, each.paths)}"))
+        if record.state.live in each.versions:
+            print(printable(f"warning: {exclusions.learnt_warning(record.state.live, each.paths)}"))
 
 
 def held(
@@ -131,7 +129,7 @@ def _by(who: str | None, reason: str) -> str:
     return f"by {who}: {reason}" if reason else f"by {who}"
 
 
-def _describe(record: "Record", now: "Standing", states: dict[int, str]) -> tuple[str, ...]:
+def _describe(record: "Record", now: "VersionState", states: dict[int, str]) -> tuple[str, ...]:
     from tacl.sources.patterns import shown
     from tacl.store import records
 

@@ -193,7 +193,7 @@ def _versions(store: ModelStore) -> Iterator[Check]:
     if gaps := store.missing_records():
         yield Check(store.name, "failed", f"its history lacks record {gaps[0]}", "restore the store from a backup")
     elif last := store.last():
-        for number in range(last.standing.oldest_kept, last.standing.last_version + 1):
+        for number in range(last.state.oldest_kept, last.state.last_version + 1):
             try:
                 if store.keeps_files(version := store.version(number, last), last):
                     store.check_version(version)

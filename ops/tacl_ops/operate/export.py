@@ -85,8 +85,8 @@ def _classes(state: State, past: Digest) -> tuple[dict[str, ClassRow], dict[str,
     """A class for each kind of standing worker and each pool, named as a scenario allows, and each one's hardware."""
     awake_w = {each.hardware.name: each.example.awake_watts for each in state.classes.values()}
     found = [
-        (name, ClassRow(name="any", count=staff.workers, memory_gb=staff.hardware.memory_gb), name)
-        for name, staff in sorted(past.pool.items())
+        (name, ClassRow(name="any", count=peak.workers, memory_gb=peak.hardware.memory_gb), name)
+        for name, peak in sorted(past.pool.items())
     ]
     for workers in state.classes.values():
         if workers.pool and workers.hardware.memory_gb < LARGEST:  # One of its workers has joined.

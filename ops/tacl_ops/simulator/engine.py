@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tacl.core.domain import NEVER, Leg
 from tacl.core.events import Concluded, Entry, Event, Pinned, PoolLimited, Proposal, RentalEnded, Ticked, WorkerJoined
 from tacl.core.instructions import Instruction, Pin, Publish, Replan, Send, Settle, StartWorker, StopLeg, StopWorker
+from tacl.core.units import show_names
 from tacl.errors import TaclError
 from tacl.machine import State, apply
 from tacl_ops.simulator.cluster import Cluster
@@ -163,7 +164,7 @@ class _Simulation:
 
     def _stuck(self) -> TaclError:
         waiting = list(self.state.updates)
-        names = ", ".join(waiting[:5]) + (f" and {len(waiting) - 5:,} more" if len(waiting) > 5 else "")
+        names = show_names(waiting, 5)
         refused = ", ".join(f"{why} ({times:,})" for why, times in self.state.refusals.items())
         return TaclError(
             f"the policy never starts {names}, although every worker is free at {self.state.now_s:,.0f} s"

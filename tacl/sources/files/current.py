@@ -57,7 +57,7 @@ class CurrentData:
         return self._extents[key]
 
     def changed_since(self, earlier: Extent | None) -> Amount:
-        if (earlier := earlier or (self._baseline if self._ledger.standing.head else None)) is None:
+        if (earlier := earlier or (self._baseline if self._ledger.state.head else None)) is None:
             return Amount()
         now = self.extent(earlier.since_s)
         # A model that says to hold or ignore a rewritten file wants no update for it.

@@ -142,7 +142,7 @@ class NewRowsCatalog(_PolledCatalog):
     def _was_read_otherwise(self) -> bool:
         """Whether the live version learnt this source as loose files or as a whole, so that no row is known by hash."""
         name, ledger = self._config.name, self._ledger
-        if self._count or not ledger.standing.head:
+        if self._count or not ledger.state.head:
             return False
         return name in ledger.live_extents or any(source_of(piece.path) == name for piece, _ in ledger.files())
 

@@ -29,7 +29,7 @@ class Bar(NamedTuple):
     link: str = ""
 
 
-class Mark(NamedTuple):
+class PlacedBar(NamedTuple):
     bar: Bar
     left: float
     width: float
@@ -39,7 +39,7 @@ class Mark(NamedTuple):
 class Track(NamedTuple):
     """`marks` are in the order of painting."""
 
-    marks: list[Mark]
+    marks: list[PlacedBar]
     sub_lanes: int
 
 
@@ -62,7 +62,7 @@ def track(bars: Iterable[Bar], axis: Axis, most: int) -> Track:
     for key in sorted(rows):
         for bar in _joined(rows[key], {n for n in range(len(rows[key])) if (key, n) in joined}):
             left = axis.place(bar.start_s)
-            marks.append(Mark(bar, left, max(round(axis.place(bar.end_s) - left, 2), NARROWEST), key[3]))
+            marks.append(PlacedBar(bar, left, max(round(axis.place(bar.end_s) - left, 2), NARROWEST), key[3]))
     return Track(marks, max(len(free_s), 1))
 
 

@@ -11,10 +11,10 @@ from tacl.bus.log import BEGINNING, Log, Marks, in_order
 from tacl.config import Config
 from tacl.store.archive import Archive
 from tacl.store.recording import Segment
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.recorder import Recorder
 from tacl.views.history.records import Digest, RequestRecord, joined
 
-# Gives where the leader in this process stands, and its `Chronicle.pickled`. None if there is no such leader.
+# Gives where the leader in this process stands, and its `Recorder.pickled`. None if there is no such leader.
 CopyOfLeader = Callable[[], tuple[Marks, bytes] | None]
 # Further behind than so many batches of the log, a reader is quicker with a copy.
 MOST_BATCHES = 10
@@ -31,7 +31,7 @@ class Reader:
         self.bus = bus or (Bus.of(config) if config.has_redis else None)
         self._log = Log(self.bus.connection) if self.bus else None
         self._marks, self._is_live = Marks(None, BEGINNING, BEGINNING), False
-        self._chronicle: Chronicle
+        self._recorder: Recorder
         self._load()
 
     def now_s(self) -> float:
@@ -52,7 +52,7 @@ class Reader:
             for number, stretch in enumerate(self._log.stretches(last.position, marks.position)):
                 if number == MOST_BATCHES and self._take_copy():
                     return
-                stretch.replay(self._chronicle)
+                stretch.replay(self._recorder)
             self._marks = marks
             if self._log.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
                 return
@@ -63,7 +63,7 @@ class Reader:
         first: set[object] | None = None
         last: set[object] = set()
         now_s = self.now_s() if self.has_scheduler() else self.state.now_s
-        for digest in chain([self._chronicle.so_far(now_s)], self._archive.digests(since_s)):
+        for digest in chain([self._recorder.so_far(now_s)], self._archive.digests(since_s)):
             # Only neighbours overlap, after a crash; and the first may have been archived meanwhile.
             seen = last | (first or set())
             last = {each.key for each in digest.legs} | {each.key for each in digest.requests}
@@ -101,8 +101,8 @@ class Reader:
             return False
         if in_order(found[0].position) < in_order(marks.position):  # Another scheduler has taken over.
             return False
-        self._marks, self._chronicle, self._is_live = found[0], pickle.loads(found[1]), True
-        self.state = self._chronicle.state
+        self._marks, self._recorder, self._is_live = found[0], pickle.loads(found[1]), True
+        self.state = self._recorder.state
         return True
 
     def _load(self) -> None:
@@ -114,4 +114,4 @@ class Reader:
             self._marks, latest = self._log.latest(decisions=False)
             tail = latest if latest.lines or latest.snapshot else None
         self._is_live = tail is not None
-        self.state, self._chronicle = (tail or self._archive.last() or Segment(None, [], [])).replay()
+        self.state, self._recorder = (tail or self._archive.last() or Segment(None, [], [])).replay()

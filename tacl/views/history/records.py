@@ -11,7 +11,8 @@ from tacl.core.tariff import splice
 
 # Beyond a worker's own report: lost with its worker, stopped by the scheduler, or still running.
 LegResult = Literal[LegEnd, "lost", "stopped", "running"]
-CAME_TO_NOTHING = ("failed", "rejected", "cancelled")
+SERVED = ("published", "candidate", "finished")
+UNSERVED = ("failed", "rejected", "cancelled")
 
 
 class LegRecord(Struct, omit_defaults=True, gc=False):
@@ -104,7 +105,7 @@ class RentalRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     unit: str | None = None
 
 
-class Staff(Struct, frozen=True):
+class PeakWorkers(Struct, frozen=True):
     """The most standing workers of one hardware that were there at once."""
 
     hardware: Hardware
@@ -117,7 +118,7 @@ class Digest(Struct):
     from_s: float = 0.0
     legs: list[LegRecord] = []
     requests: list[RequestRecord] = []
-    pool: dict[str, Staff] = {}
+    pool: dict[str, PeakWorkers] = {}
     tariff: Tariff = Tariff()
     rentals: list[RentalRecord] = []
 
@@ -134,8 +135,8 @@ def joined(digests: Iterable[Digest]) -> Digest:
         rentals |= {rental.id: rental for rental in digest.rentals}
         whole = whole or Digest(digest.from_s, tariff=digest.tariff)
         whole.tariff = splice(whole.tariff, digest.tariff, digest.from_s)
-        for name, staff in digest.pool.items():
-            whole.pool[name] = max(staff, whole.pool.get(name, staff), key=lambda each: each.workers)
+        for name, peak in digest.pool.items():
+            whole.pool[name] = max(peak, whole.pool.get(name, peak), key=lambda each: each.workers)
     whole = whole or Digest()
     whole.legs, whole.requests, whole.rentals = list(legs.values()), list(requests.values()), list(rentals.values())
     return whole

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from tacl.core.domain import CARBON, SCORING_PREFIX, Energy, Tariff
 from tacl.core.tariff import mean_price
-from tacl.views.history.records import LegRecord, RentalRecord, RequestRecord
+from tacl.views.history.records import SERVED, LegRecord, RentalRecord, RequestRecord
 
 J_PER_KWH = 3.6e6
 
@@ -81,7 +81,7 @@ class Totals(Struct):
         return min(priced.covered_j / total_j, 1.0) if total_j else 0.0
 
     def add_request(self, request: RequestRecord) -> None:
-        served = request.status in ("published", "candidate", "finished")
+        served = request.status in SERVED
         self.requests += request.end_s is not None
         self.published += request.status == "published"
         self.failed += request.status in ("failed", "rejected")

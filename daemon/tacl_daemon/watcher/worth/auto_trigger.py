@@ -128,30 +128,30 @@ class AutoTrigger:
         )
 
     def _follow_records(self, model: ModelConfig) -> None:
-        journal, standing = self.journal, self._ledger.standing
+        journal, state = self.journal, self._ledger.state
         if journal.record > self._ledger.number:  # The store was restored from a backup.
             journal.record, journal.belief = max(self._ledger.number - FIRST_RECORDS, 0), None
         for number in range(journal.record + 1, self._ledger.number + 1):
             self._take_record(self._store.record(number))
             journal.record = number
-        if journal.belief is None and standing.live is not None:
-            since_s = self._store.record(standing.live_since).at_s
-            journal.belief = Belief(standing.live, since_s, since_s)
+        if journal.belief is None and state.live is not None:
+            since_s = self._store.record(state.live_since).at_s
+            journal.belief = Belief(state.live, since_s, since_s)
         if belief := journal.belief:
-            belief.rivals = [version for version in belief.rivals if version >= standing.oldest_kept]
-            if (belief.predecessor or 0) < standing.oldest_kept:
+            belief.rivals = [version for version in belief.rivals if version >= state.oldest_kept]
+            if (belief.predecessor or 0) < state.oldest_kept:
                 belief.predecessor = None
             if (scored_by := msgspec.json.encode(model.scoring).decode()) != journal.scored_by:
                 journal.scored_by, journal.scores, journal.scored = scored_by, [], ""
                 belief.usual, belief.latest, belief.scorings, belief.scored_s, self._problem = None, None, 0, None, ""
 
     def _take_record(self, record: records.Record) -> None:
-        journal, change, live = self.journal, record.change, record.standing.live
+        journal, change, live = self.journal, record.change, record.state.live
         if isinstance(change, records.Trained) and change.energy.total_j:
             journal.update_j = change.energy.total_j
         if live is None:
             return
-        if record.standing.live_since == record.number:
+        if record.state.live_since == record.number:
             journal.changes.append(
                 VersionChange(record.at_s, live, "back" if isinstance(change, records.Rollback) else "update")
             )
@@ -268,13 +268,13 @@ class AutoTrigger:
         with suppress(Overtaken, Damaged):
             is_usable = _has_todays_recipe(version, model) and not self._ledger.exclusions.rules_out(number)
             is_usable = is_usable and version.upstream == self._store.version(belief.live).upstream
-            if is_usable and self._ledger.standing.head == belief.live:
+            if is_usable and self._ledger.state.head == belief.live:
                 self._store.check_version(version)
                 self._ledger.commit(records.Rollback(version=number, undone=()))
                 log.info("went back", model=self._name, version=number, was=belief.live)
                 policy.went_back(belief, number, loss)
                 self._follow_records(model)
-                self._store.mend_current()
+                self._store.update_links()
                 return
         belief.rivals, belief.lead = [rival for rival in belief.rivals if rival != number], 0.0
 

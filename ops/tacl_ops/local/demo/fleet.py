@@ -21,10 +21,10 @@ from tacl.core.tariff import from_schedule
 from tacl.estimates import predictions
 from tacl.machine import State, apply
 from tacl.machine.state import Tally
-from tacl.views.history.chronicle import Chronicle
+from tacl.views.history.recorder import Recorder
 from tacl.views.history.totals import Rates
 from tacl.views.live import LiveVersion, StoreView
-from tacl.views.scheduler import survey
+from tacl.views.scheduler import scheduler_view
 from tacl.views.status import HUNG_S, Health, Reports
 from tacl_daemon.scheduler.forecasts import forecasts_of
 from tacl_daemon.web import Site
@@ -112,7 +112,7 @@ class _Playback:
             rates = Rates(carbon=Tariff(prices=(CARBON_KG,), unit=CARBON), currency="EUR")
             notice = f"Simulated at {SPEED}× speed, with made-up models and prices"
             self._leader = LeaderState(
-                state, Chronicle(state), threading.Lock(), self._now_s, rates=rates, notice=notice
+                state, Recorder(state), threading.Lock(), self._now_s, rates=rates, notice=notice
             )
         self._next_s = entry.at_s
         if entry.at_s > self._from_s:
@@ -121,7 +121,7 @@ class _Playback:
             raise _Stopped
         with self._leader.lock:
             if instructions := apply(state, entry):
-                self._leader.chronicle.note(entry.event, instructions)
+                self._leader.recorder.note(entry.event, instructions)
         return instructions
 
     def _now_s(self) -> float:
@@ -150,7 +150,7 @@ class _Playback:
             forecasts_of(self.policy.planner, leader.wanted() or state.updates),
             readings,
         )
-        view = survey(state, self._now_s(), leader.forecasts, readings)
+        view = scheduler_view(state, self._now_s(), leader.forecasts, readings)
         stored = {name: _stored(model.tally) for name, model in view.models.items()}
         leader.reports = Reports(view, Health(hung_after_s=SPEED * HUNG_S), {}, stored)
         self._renew_s = time.monotonic() + RENEW_S

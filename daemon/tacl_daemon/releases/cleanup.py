@@ -25,7 +25,7 @@ _LABEL = re.compile(r"r?[1-9][0-9]*")
 _OWN_LOG = re.compile(rf"[^.]+\.[^.]+\.log|{re.escape(UNFINISHED)}\w+")
 
 
-class Upkeep:
+class Cleanup:
     def __init__(self, store: ModelStore, ledger: Callable[[], Ledger], needed: Callable[[], set[int]] = set) -> None:
         """`needed` returns the versions that other models still use. Those keep their files past `keep`."""
         self._store, self._ledger, self._needed = store, ledger, needed
@@ -39,11 +39,11 @@ class Upkeep:
 
     def discard(self, update: str) -> None:
         self._clear(safe(update))
-        if (ledger := self._ledger()).standing.rejected or ledger.standing.waiting:
+        if (ledger := self._ledger()).state.rejected or ledger.state.waiting:
             self._expire_candidates()
         ledger.summarise()
 
-    def tend(self, open_updates: set[str]) -> None:
+    def run(self, open_updates: set[str]) -> None:
         """The regular clean-up. It leaves the files of `open_updates` alone."""
         self._expire()
         self._expire_candidates()
@@ -88,11 +88,11 @@ class Upkeep:
     def _expire(self) -> None:
         """Remove the files of the versions that `keep` no longer covers, unless another model still uses them."""
         store, last = self._store, self._store.last()
-        if self._expired is None or self._expired >= (last.standing.oldest_kept if last else 1):  # The store went back.
+        if self._expired is None or self._expired >= (last.state.oldest_kept if last else 1):  # The store went back.
             self._expired = store.read(_EXPIRED, int) or 0
         if self._spared is None:
             self._spared = store.read(_SPARED, list[int]) or []
-        oldest_kept = last.standing.oldest_kept if last else 0
+        oldest_kept = last.state.oldest_kept if last else 0
         due = range(self._expired + 1, oldest_kept)
         if not due and not (self._spared and time.monotonic() >= self._next_spared_s):
             return
@@ -100,7 +100,7 @@ class Upkeep:
         for version in (each for each in expired if each not in needed):
             store.files.remove(f"versions/{version}")
             # An update from scratch starts from the version that `start_from` gave, so that one keeps its files.
-            if not (stored := store.version(version, last)).update.startswith("start_from-"):
+            if not (stored := store.version(version, last)).is_imported:
                 store.files.remove(stored.folder.rpartition("/")[0])
         if (spared := [each for each in expired if each in needed]) != self._spared:
             store.write(_SPARED, spared)
@@ -115,14 +115,14 @@ class Upkeep:
         if last is None or last.id == self._candidates_checked:
             return
         for label in filter(_LABEL.fullmatch, store.files.list("candidates")):
-            if last.standing.keeps(label):
+            if last.state.keeps(label):
                 continue
-            if int(label.lstrip("r")) > (last.standing.last_version if label.isdecimal() else last.number):
+            if int(label.lstrip("r")) > (last.state.last_version if label.isdecimal() else last.number):
                 continue  # It was made after `last` was read.
             # A restored backup may have links whose labels have since gone to other kinds of record.
             change, closing = store.record_of(label, last).change, store.closing_record(label, last)
             if isinstance(change, Candidate if label.isdecimal() else Rejection) and change.folder and closing:
-                live = closing.standing.live
+                live = closing.state.live
                 if live is None or store.version(live, last).folder != change.folder:
                     store.files.remove(change.folder.rpartition("/")[0])
             store.files.remove(f"candidates/{label}")

@@ -17,7 +17,7 @@ from tacl.store.records import Listing, Pinning
 from tacl.system import remote
 
 
-def frozen(
+def pin_search(
     search: str,
     model: ModelConfig,
     store: ModelStore,

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from tacl.bus import Bus
 
 # How often it looks whether Redis still has the marks.
-RECALL_S = 60.0
+RELOAD_S = 60.0
 
 
-class Mark(Value, frozen=True, array_like=True):
+class Watermark(Value, frozen=True, array_like=True):
     """A record's number and id, or 0 for none. `store` is a digest of the store's URL."""
 
     store: int
@@ -27,41 +27,41 @@ class Mark(Value, frozen=True, array_like=True):
     id: str = ""
 
 
-class Witness:
+class Watermarks:
     """Marks that were made for another store do not count, since "store" was changed on purpose."""
 
     def __init__(self, bus: "Bus", store_url: str) -> None:
         self._bus, self._store = bus, zlib.crc32(store_url.encode(errors="replace"))
-        self._marks: dict[str, Mark] = {}
-        self._in_redis: dict[str, Mark] = {}
-        self._recalled_s = -inf
+        self._marks: dict[str, Watermark] = {}
+        self._in_redis: dict[str, Watermark] = {}
+        self._loaded_s = -inf
 
-    def mark(self, model: str) -> Mark:
+    def mark(self, model: str) -> Watermark:
         """Raises OSError until Redis has answered once."""
-        if time.monotonic() > self._recalled_s + RECALL_S:
+        if time.monotonic() > self._loaded_s + RELOAD_S:
             try:
-                self._in_redis = self._bus.store_marks(Mark)
+                self._in_redis = self._bus.store_marks(Watermark)
             except TaclError as error:
-                if self._recalled_s == -inf:
+                if self._loaded_s == -inf:
                     raise OSError(str(error)) from None
-            self._recalled_s = time.monotonic()
+            self._loaded_s = time.monotonic()
         if model not in self._marks:
             kept = self._in_redis.get(model)
-            self._marks[model] = kept if kept and kept.store == self._store else Mark(self._store)
+            self._marks[model] = kept if kept and kept.store == self._store else Watermark(self._store)
         return self._marks[model]
 
-    def mark_in_redis(self, model: str) -> Mark | None:
+    def mark_in_redis(self, model: str) -> Watermark | None:
         """The mark as it stands now, which `tacl resync` may have moved back."""
         with suppress(TaclError):
-            return self._bus.store_marks(Mark, model).get(model)
+            return self._bus.store_marks(Watermark, model).get(model)
         return None
 
     def note(self, model: str, number: int, record_id: str) -> None:
-        mark = self._marks[model] = Mark(self._store, number, record_id)
+        mark = self._marks[model] = Watermark(self._store, number, record_id)
         if number and self._in_redis.get(model) != mark:
             with suppress(TaclError):  # The next look at the store tries again.
                 self.reset(model, number, record_id)
 
     def reset(self, model: str, number: int, record_id: str) -> None:
-        self._bus.mark_store(model, mark := Mark(self._store, number, record_id))
+        self._bus.mark_store(model, mark := Watermark(self._store, number, record_id))
         self._in_redis[model] = mark

@@ -19,7 +19,7 @@ def join(state: State, info: WorkerInfo) -> list[Instruction]:
         if known.info.session == info.session and known.info.hardware == info.hardware:
             return _reclassify(state, known, info)
         todo = remove(state, known, lost=True)
-    state.workers[info.id] = Worker(info, _enrol(state, info))
+    state.workers[info.id] = Worker(info, _add_to_class(state, info))
     occupancy.note_idleness(state, state.workers[info.id])
     return [*todo, Replan(None)]
 
@@ -38,8 +38,8 @@ def on_drained(state: State, event: Drained) -> list[Instruction]:
 def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruction]:
     """What it may run has changed. The legs that it runs go on."""
     former, has_new_recipes = worker.worker_class, info.recipes != worker.info.recipes
-    _unenrol(state, worker)
-    worker.info, worker.worker_class = info, _enrol(state, info)
+    _remove_from_class(state, worker)
+    worker.info, worker.worker_class = info, _add_to_class(state, info)
     if has_new_recipes and former not in state.classes and worker.worker_class.startswith(f"{former}#"):
         _rename_class(state, worker.worker_class, former)
     occupancy.note_idleness(state, worker)
@@ -80,11 +80,11 @@ def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
             continue
         # Otherwise a trainer that takes its machine down would go round the pool for ever. Among several legs, the one
         # at fault is not known, so each is first tried alone.
-        if attempt.had_company and not update.solitary:
-            update.solitary = True
+        if attempt.has_shared and not update.exclusive:
+            update.exclusive = True
         else:
-            todo += updates.fail(state, update, f"worker {name} was lost while it trained", rest=False)
-    _unenrol(state, worker)
+            todo += updates.fail(state, update, f"worker {name} was lost while it trained", back_off=False)
+    _remove_from_class(state, worker)
     del state.workers[name]
     return todo
 
@@ -101,7 +101,7 @@ def class_of_pool(state: State, pool: str) -> WorkerClass:
     return next(each for each in state.classes.values() if each.pool == pool)
 
 
-def _kind(info: WorkerInfo) -> tuple[object, ...]:
+def _class_key(info: WorkerInfo) -> tuple[object, ...]:
     return info.hardware, None if info.models is None else set(info.models), info.neighbours, info.recipes
 
 
@@ -113,7 +113,7 @@ def _count_recipes(workers: WorkerClass, info: WorkerInfo, change: int) -> None:
             del counts[recipe]
 
 
-def _enrol(state: State, info: WorkerInfo) -> str:
+def _add_to_class(state: State, info: WorkerInfo) -> str:
     """Count the worker into its class, and return the name of that."""
     rental, drained = state.rentals.get(info.id), info.id in state.drained
     if rental and not drained:
@@ -123,7 +123,7 @@ def _enrol(state: State, info: WorkerInfo) -> str:
         workers.example = replace(workers.example if workers.count else info, models=models)
     else:
         standing = (each for each in state.classes.values() if each.pool is None and each.drained == drained)
-        alike = next((each for each in standing if _kind(each.example) == _kind(info)), None)
+        alike = next((each for each in standing if _class_key(each.example) == _class_key(info)), None)
         workers = alike or open_class(state, info.hardware.name, info, drained=drained, pool=None)
     if not workers.count:
         workers.recipes = {}
@@ -136,7 +136,7 @@ def _enrol(state: State, info: WorkerInfo) -> str:
     return workers.name
 
 
-def _unenrol(state: State, worker: Worker) -> None:
+def _remove_from_class(state: State, worker: Worker) -> None:
     workers, info = state.classes[worker.worker_class], worker.info
     workers.idle.pop(info.id, None)
     workers.leaving.pop(info.id, None)

@@ -1,4 +1,4 @@
-"""How each kind of record changes a model's standing: which version is live, and which candidates wait or are kept."""
+"""How each kind of record changes a model's state: which version is live, and which candidates wait or are kept."""
 
 from msgspec.structs import replace
 
@@ -9,8 +9,8 @@ from tacl.store.records import (
     Promotion,
     Rejection,
     Rollback,
-    Standing,
     Version,
+    VersionState,
     rejection_label,
 )
 
@@ -18,13 +18,13 @@ from tacl.store.records import (
 KEPT_REJECTIONS = 3
 
 
-def after(before: Standing, change: AnyChange, number: int, keep: int | None) -> Standing:
-    """The standing once `change` is record `number`. `keep` is the model's setting; with None, nothing expires."""
+def after(before: VersionState, change: AnyChange, number: int, keep: int | None) -> VersionState:
+    """The state once `change` is record `number`. `keep` is the model's setting; with None, nothing expires."""
     match change:
         case Candidate():
             canary = before.canary or (change.version if change.canary else None)
             waiting = (*before.waiting, change.version)
-            standing = replace(
+            state = replace(
                 before,
                 last_version=change.version,
                 waiting=tuple(each for each in waiting if each == canary or each in waiting[-(keep or 0) :]),
@@ -34,13 +34,13 @@ def after(before: Standing, change: AnyChange, number: int, keep: int | None) ->
             )
         case Version():
             label = rejection_label(change.overrides) if change.overrides else None
-            standing = _gone_live(before, change.version, number, keep)
-            standing = replace(standing, last_version=change.version, waiting=(), rejected=(), canary=None)
-            standing = replace(standing, rejections_in_a_row=_rejected_after(before, label))
+            state = _gone_live(before, change.version, number, keep)
+            state = replace(state, last_version=change.version, waiting=(), rejected=(), canary=None)
+            state = replace(state, rejections_in_a_row=_rejected_after(before, label))
         case Promotion():
             waiting = tuple(each for each in before.waiting if each > change.version)
             label = str(change.version)
-            standing = replace(
+            state = replace(
                 _gone_live(before, change.version, number, keep),
                 waiting=waiting,
                 rejected=() if change.restored else before.rejected,
@@ -51,7 +51,7 @@ def after(before: Standing, change: AnyChange, number: int, keep: int | None) ->
             waiting = tuple(each for each in before.waiting if each < change.version)
             # An update that failed the gate was trained from the head, which is rejected now.
             earlier = (label for label in before.rejected if label.isdecimal())
-            standing = replace(
+            state = replace(
                 before,
                 waiting=waiting,
                 rejected=(*map(str, before.waiting[len(waiting) :]), *earlier),
@@ -62,28 +62,28 @@ def after(before: Standing, change: AnyChange, number: int, keep: int | None) ->
             numbered = [label for label in before.rejected if label.isdecimal()]
             failed = [*before.rejected[len(numbered) :], *[rejection_label(number)] * bool(change.folder)]
             rejected = (*numbered, *failed[-min(keep or KEPT_REJECTIONS, KEPT_REJECTIONS) :])
-            standing = replace(before, rejected=rejected, rejections_in_a_row=before.rejections_in_a_row + 1)
+            state = replace(before, rejected=rejected, rejections_in_a_row=before.rejections_in_a_row + 1)
         case Rollback():
-            standing = replace(before, live=change.version, live_since=number, waiting=(), rejected=(), canary=None)
+            state = replace(before, live=change.version, live_since=number, waiting=(), rejected=(), canary=None)
         case _:
             return before
-    return standing if standing.head == before.head else replace(standing, head_since=number)
+    return state if state.head == before.head else replace(state, head_since=number)
 
 
-def _gone_live(before: Standing, version: int, number: int, keep: int | None) -> Standing:
+def _gone_live(before: VersionState, version: int, number: int, keep: int | None) -> VersionState:
     """The version that was live until now keeps its files, whatever `keep` says, so that a rollback is possible."""
     oldest = min(version + 1 - keep, before.live or version) if keep else 1
     return replace(before, live=version, live_since=number, oldest_kept=max(before.oldest_kept, oldest))
 
 
-def _next_canary(before: Standing, waiting: tuple[int, ...]) -> int | None:
+def _next_canary(before: VersionState, waiting: tuple[int, ...]) -> int | None:
     """A canary stays until it is decided on. The newest candidate then takes its place."""
     if before.canary is None or not waiting:
         return None
     return before.canary if before.canary in waiting else waiting[-1]
 
 
-def _rejected_after(before: Standing, label: str | None) -> int:
+def _rejected_after(before: VersionState, label: str | None) -> int:
     """How many of the rejected candidates have data that this candidate lacks."""
     if label in before.rejected:
         return len(before.rejected) - 1 - before.rejected.index(label)

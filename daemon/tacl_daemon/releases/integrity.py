@@ -7,13 +7,13 @@ from tacl.store import ModelStore
 from tacl.store.checksums import Checksums, by_path, difference_in_sizes
 from tacl.store.files import Folder, Stat
 from tacl.store.model import Damaged
-from tacl.store.records import Standing, Version
+from tacl.store.records import Version, VersionState
 
 # A bucket is listed this seldom, since each request costs.
 REMOTE_S = 60.0
 
 
-class Inspection:
+class IntegrityCheck:
     """Compares sizes and stamps at each look, and reads the files only if one was written after it was stored."""
 
     def __init__(self, store: ModelStore, which: Literal["live", "candidate"] = "live") -> None:
@@ -24,11 +24,11 @@ class Inspection:
         self._stats: dict[str, Stat] | None = None
         self._damage: str | None = None
 
-    def require_whole(self) -> None:
+    def require_intact(self) -> None:
         """Raises Damaged, until the files are put back or another version takes this one's place."""
         store, last = self._store, self._store.last()
-        standing = last.standing if last else Standing()
-        number = standing.live if self._which == "live" else max(standing.waiting, default=None)
+        state = last.state if last else VersionState()
+        number = state.live if self._which == "live" else max(state.waiting, default=None)
         if last is None or number is None:
             return
         if last.id != self._last_record and (version := store.version(number, last)) != self._version:

@@ -15,9 +15,9 @@ from tacl.core.instructions import Instruction, Replan, Send, Settle, StopWorker
 from tacl.core.pools import PoolPolicy
 from tacl.core.tariff import between, mean_price, splice
 from tacl.machine import billing
-from tacl.machine.state import Attempt, Rental, Request, State, Stopped, Update
+from tacl.machine.state import Attempt, Rental, Request, State, StoppedAttempt, Update
 from tacl.views.alternatives import Choice, choice_of
-from tacl.views.history.records import CAME_TO_NOTHING, Digest, LegRecord, LegResult, RentalRecord, RequestRecord, Staff
+from tacl.views.history.records import UNSERVED, Digest, LegRecord, LegResult, PeakWorkers, RentalRecord, RequestRecord
 
 # So many of the latest legs, and of the latest requests, stay at hand after a cut.
 RECENT = 20_000
@@ -34,7 +34,7 @@ class _Running(NamedTuple):
     choice: Choice
 
 
-class Chronicle:
+class Recorder:
     def __init__(self, state: State) -> None:
         """Begin with what is open in this state."""
         self.state, self._tariff = state, state.tariff
@@ -42,7 +42,7 @@ class Chronicle:
         self._requests: dict[str, Request] = {}
         self._running: dict[str, _Running] = {}
         # Legs since the last cut that were stopped or lost, and whose workers may yet report their last energy.
-        self._unheard: dict[str, tuple[LegRecord, Stopped]] = {}
+        self._unreported: dict[str, tuple[LegRecord, StoppedAttempt]] = {}
         self.recent_legs: deque[LegRecord] = deque(maxlen=RECENT)
         self.recent_requests: deque[RequestRecord] = deque(maxlen=RECENT)
         self.recent_rentals: deque[RentalRecord] = deque(maxlen=RECENT)
@@ -50,7 +50,7 @@ class Chronicle:
         self._rentals: dict[str, tuple[Rental, PoolPolicy]] = {}
         for worker in state.rentals:
             self._begin_rental(worker)
-        self._adopt(state.updates.values())
+        self._remember_requests(state.updates.values())
         self._count_pool()
         for update in state.updates.values():
             self._begin_leg(update)
@@ -59,9 +59,9 @@ class Chronicle:
         """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
         if isinstance(event, events.EpochDone) and not any(isinstance(each, Send | Settle) for each in instructions):
             return
-        if isinstance(event, events.LegEnded) and event.attempt in self._unheard:
-            record, stopped = self._unheard[event.attempt]
-            record.energy, record.reported_later = stopped.energy, not stopped.unheard
+        if isinstance(event, events.LegEnded) and event.attempt in self._unreported:
+            record, stopped = self._unreported[event.attempt]
+            record.energy, record.reported_later = stopped.energy, not stopped.unreported
         updates, admits = self.state.updates, isinstance(event, events.Requested | events.Configured)
         if isinstance(event, events.WorkerJoined):
             self._count_pool()
@@ -72,9 +72,9 @@ class Chronicle:
             if isinstance(each, Replan):
                 self._end_leg(each.update, event)
                 if admits and each.update is None:
-                    self._adopt(updates.values())
+                    self._remember_requests(updates.values())
                 elif admits and each.update in updates:
-                    self._adopt([updates[each.update]])
+                    self._remember_requests([updates[each.update]])
             elif isinstance(each, Send) and isinstance(each.order, Leg):
                 self._end_leg(each.order.update, event)
                 if each.order.update not in self._running:
@@ -86,7 +86,7 @@ class Chronicle:
 
     def cut(self) -> Digest:
         """All that has ended since the last cut."""
-        now_s, digest, self._unheard = self.state.now_s, self._digest, {}
+        now_s, digest, self._unreported = self.state.now_s, self._digest, {}
         digest.tariff = between(self._tariff, digest.from_s, now_s)
         oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
         oldest_s = min([oldest_s, *(rental.started_s for rental, _ in self._rentals.values())])
@@ -128,7 +128,7 @@ class Chronicle:
             for request in update.requests
         ]
 
-    def _adopt(self, updates: Iterable[Update]) -> None:
+    def _remember_requests(self, updates: Iterable[Update]) -> None:
         self._requests |= {request.id: request for update in updates for request in update.requests}
 
     def _begin_rental(self, worker: str) -> None:
@@ -161,9 +161,9 @@ class Chronicle:
         own = attempt.closing or (
             event if isinstance(event, events.LegEnded) and event.attempt == leg.attempt else None
         )
-        gave_way = isinstance(event, events.StartProposed) or not leg.guaranteed
-        gave_way &= running.update.id in self.state.updates
-        result: LegResult = own.result if own else "interrupted" if gave_way else "stopped"
+        preempted = isinstance(event, events.StartProposed) or not leg.guaranteed
+        preempted &= running.update.id in self.state.updates
+        result: LegResult = own.result if own else "interrupted" if preempted else "stopped"
         if not own and isinstance(event, events.WorkerLeft) and event.worker in leg.workers:
             result = "lost" if event.lost else "interrupted"
         elif not own and isinstance(event, events.WorkerJoined) and event.worker.id in leg.workers:
@@ -173,7 +173,7 @@ class Chronicle:
         record = self._leg(running, result, self.state.now_s)
         record.error = _clipped(own.error) if own else ""
         if stopped := self.state.stopped.get(record.attempt):
-            self._unheard[record.attempt] = record, stopped
+            self._unreported[record.attempt] = record, stopped
         self._digest.legs.append(record)
         self.recent_legs.append(record)
 
@@ -203,7 +203,7 @@ class Chronicle:
             saved_j=choice.saved_j(last_epoch - leg.first_epoch),
             trial=update.trial is not None,
             guaranteed=leg.guaranteed,
-            packed=leg.packed and attempt.had_company,
+            packed=leg.packed and attempt.has_shared,
             rent=billing.rent_of(self.state, attempt, end_s),
         )
 
@@ -224,7 +224,7 @@ class Chronicle:
             name = workers.hardware.name
             counts[name] += workers.count
             if name not in pool or counts[name] > pool[name].workers:
-                pool[name] = Staff(workers.hardware, counts[name])
+                pool[name] = PeakWorkers(workers.hardware, counts[name])
 
 
 def _request(
@@ -257,7 +257,7 @@ def _request(
         alone=request.alone,
         trial=request.trial is not None,
         workers=request.workers,
-        params=request.params if status in CAME_TO_NOTHING and not request.trial else _NO_PARAMS,
+        params=request.params if status in UNSERVED and not request.trial else _NO_PARAMS,
     )
 
 

@@ -23,16 +23,16 @@ from tacl.system.shell import argv_of
 log = structlog.get_logger()
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S, TIMEOUT_S = 1.0, 300.0, 1800.0
-_ANNOUNCED, _FAILED = "announced.json", "unannounced.json"
+_DONE, _FAILED = "announced.json", "unannounced.json"
 
 
 def failure(store: ModelStore, live_since: int) -> str | None:
     """Why the command last failed for the live version, unless it has succeeded since."""
     record, why = store.read(_FAILED, tuple[int, str]) or (None, None)
-    return why if record == live_since and (store.read(_ANNOUNCED, int) or 0) < live_since else None
+    return why if record == live_since and (store.read(_DONE, int) or 0) < live_since else None
 
 
-class Announcer:
+class OnPublishRunner:
     """Runs the command for each change of the live version: in order, at least once, and on a thread of its own.
 
     A run that fails is retried until it succeeds or another version is live. The number of the last record that was
@@ -50,10 +50,10 @@ class Announcer:
         self._model = model
         if self._thread and self._thread.is_alive():
             return
-        if (since := self._live_since()) <= self._last_announced():
+        if (since := self._live_since()) <= self._last_done():
             return
         if model.on_publish is None:
-            self._store.write(_ANNOUNCED, since)
+            self._store.write(_DONE, since)
         else:
             self._thread = threading.Thread(target=self._catch_up, daemon=True)
             self._thread.start()
@@ -63,28 +63,26 @@ class Announcer:
         self._kill()
 
     def _live_since(self) -> int:
-        return last.standing.live_since if (last := self._store.last()) else 0
+        return last.state.live_since if (last := self._store.last()) else 0
 
-    def _last_announced(self) -> int:
-        return self._store.read(_ANNOUNCED, int) or 0
+    def _last_done(self) -> int:
+        return self._store.read(_DONE, int) or 0
 
     def _catch_up(self) -> None:
         try:
-            while self._live_since() > (done := self._last_announced()):
-                record = next(
-                    each for each in self._store.records(after=done) if each.standing.live_since == each.number
-                )
-                self._run_until_done(record, self._store.version(record.standing.live or 0))
+            while self._live_since() > (done := self._last_done()):
+                record = next(each for each in self._store.records(after=done) if each.state.live_since == each.number)
+                self._run_until_done(record, self._store.version(record.state.live or 0))
                 if self._stopping.is_set():
                     return
                 # If another scheduler has announced a later version meanwhile, announce the live one again after this.
-                self._store.write(_ANNOUNCED, max(record.number, min(self._last_announced(), self._live_since() - 1)))
+                self._store.write(_DONE, max(record.number, min(self._last_done(), self._live_since() - 1)))
         except (OSError, TaclError) as error:
             log.warning("on_publish put off", model=self._store.name, error=str(error))
 
     def _run_until_done(self, record: Record, version: Version) -> None:
         failures, about = 0, {"model": self._store.name, "version": version.version}
-        while self._last_announced() < record.number and self._store.files.exists(version.folder):
+        while self._last_done() < record.number and self._store.files.exists(version.folder):
             if not (error := self._run(record, version)) or self._stopping.is_set():
                 return
             failures += 1

@@ -1,0 +1,17 @@
+"""A class's name is unique in the source, so that a search for it finds one thing."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = "tacl", "daemon/tacl_daemon", "workers/tacl_workers", "ops/tacl_ops"
+
+
+def test_no_class_name_is_defined_twice():
+    files = defaultdict(list)
+    for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
+        for name in re.findall(r"^ *class (\w+)[(:]", path.read_text(encoding="utf-8"), re.MULTILINE):
+            files[name].append(str(path.relative_to(ROOT)))
+    assert files["State"] == ["tacl/machine/state.py"]
+    assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}
