@@ -26,11 +26,10 @@ class LoadedVersion(NamedTuple, Generic[T]):
 
 
 class Follower(Generic[T]):
-    """Calls `load` with the folder of each version that goes live, on a thread of its own.
+    """Calls `load` with the folder of each version that goes live, on a background thread.
 
-    If that fails, its files are damaged or the store is away, the version before goes on being served, and it
-    is tried again.
-
+    If `load` fails, the files are damaged or the store cannot be reached, the previous version stays in use and the new
+    one is tried again.
     With `stage="canary"` it loads the model's canary while there is one, and the live version otherwise.
     """
 
@@ -47,11 +46,11 @@ class Follower(Generic[T]):
         self._last_record = ""
         self._scratch = tempfile.TemporaryDirectory(prefix="tacl-")
         self._lock, self._ready, self._closed = threading.Lock(), threading.Event(), threading.Event()
-        self.refresh()  # A wrong store or loader shows at once.
+        self.refresh()  # Load at once, so that a wrong store or loader raises here.
         threading.Thread(target=self._follow, daemon=True).start()
 
     def get(self, wait_s: float = 0.0) -> LoadedVersion[T]:
-        """The latest that has loaded. Take it once for each request, so that all of it is answered by one version."""
+        """The most recently loaded version. Call this once for each request, so that one version answers all of it."""
         if self._loaded is None:
             self._ready.wait(wait_s)
         if (loaded := self._loaded) is None:
@@ -59,7 +58,7 @@ class Follower(Generic[T]):
         return loaded
 
     def refresh(self) -> bool:
-        """Look now, and say whether another version was loaded."""
+        """Check the store now. Returns whether another version was loaded."""
         with self._lock:
             last, before = self._store.last(), self._version
             if last is None or last.id == self._last_record:
@@ -78,7 +77,7 @@ class Follower(Generic[T]):
             self._loaded = LoadedVersion(live.version, self._load(folder))
             self._version, self._last_record = live, last.id
             self._ready.set()
-            # A request under way may still read the files of the one before.
+            # Keep the previous version's copy, since a request may still be reading its files.
             for copy in copies.iterdir():
                 if copy.name not in (safe(live.folder), before and safe(before.folder)):
                     shutil.rmtree(copy)

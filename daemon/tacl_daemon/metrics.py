@@ -1,6 +1,6 @@
-"""Prometheus metrics. Totals come from the scheduler's state, so they go on across restarts.
+"""Prometheus metrics. Totals come from the scheduler's state, so they continue across restarts.
 
-Label values are the config's models and pools, hardware and fixed words: never a worker, a request or a message.
+To keep the number of series bounded, a label is only ever a model, a pool, a kind of hardware or a fixed word.
 """
 
 import time
@@ -75,9 +75,9 @@ class _Shown(NamedTuple):
 
 
 class Metrics:
-    """The scheduler's thread replaces what is shown whole, so a scrape never waits for it.
+    """The source of /metrics. The scheduler replaces its snapshot in one assignment, so a scrape needs no lock.
 
-    The series of each model are written here as text, since the client library is slow for a thousand models.
+    The series of each model are formatted here, since the client library is slow for a thousand models.
     """
 
     def __init__(self) -> None:
@@ -95,7 +95,7 @@ class Metrics:
         ProcessCollector(registry=registry)
 
     def show(self, reports: Reports, models: Mapping[str, ModelConfig]) -> None:
-        # Prometheus sees an increase only in a series that was there before.
+        # Start each new model's series at zero, or Prometheus would miss its first increase.
         if reports.view and (new := reports.view.models.keys() - self._latencies.keys()):
             self._latencies = self._latencies | dict.fromkeys(sorted(new), _NO_LATENCIES)
         self._shown = _Shown(reports, models, time.monotonic())
@@ -109,7 +109,7 @@ class Metrics:
         self._latencies[model] = counts, sum_s + latency_s
 
     def exposition(self) -> bytes:
-        """Prometheus's text format."""
+        """All metrics in Prometheus's text format."""
         return generate_latest(self._registry) + "".join(self._families()).encode(errors="replace")
 
     def _families(self) -> Iterator[str]:
@@ -129,7 +129,7 @@ class Metrics:
 
 
 def _family(name: str, about: str, labels: list[str], values: Mapping[Any, float | None]) -> str:
-    """An unknown value is left out, never shown as zero."""
+    """Format one metric with all its series. An unknown value is left out, never shown as zero."""
     name, kind = f"tacl_{name}", "counter" if name.endswith("_total") else "gauge"
     series = name + "{" + ",".join(f'{label}="%s"' for label in labels) + "}" if labels else name
     lines = (f"{series % own} {float(value)}\n" for own, value in values.items() if value is not None)
@@ -137,7 +137,7 @@ def _family(name: str, about: str, labels: list[str], values: Mapping[Any, float
 
 
 def _escaped(label: str) -> str:
-    """For text from outside. A model's name and tacl's own words have none of these characters."""
+    """Escape a label's value. Models' names and tacl's own words never need that."""
     return label.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 

@@ -9,11 +9,12 @@ from tacl.core.units import show_energy
 
 Device = Literal["cpu", "gpu"]
 Params = dict[str, Any]
-# guaranteed: it keeps its worker. opportunistic: it is planned too, but gives way to an update that is pressed.
-# borrowed: it uses what the planned legs leave over, and the plan does not count on it.
+# guaranteed: a planned leg that keeps its worker.
+# opportunistic: a planned leg that is preempted if another update would otherwise miss its bound.
+# borrowed: a leg outside the plan, which uses capacity that the planned legs leave free.
 LegKind = Literal["guaranteed", "opportunistic", "borrowed"]
 
-# Bounds also keep NaN and infinity out of the state: the decoder sets aside an entry that breaks one.
+# These limits also keep NaN and infinity out of the state, because the decoder rejects an entry that exceeds one.
 LARGEST = 1e18
 Amount = Annotated[float, Meta(ge=0, le=LARGEST)]
 Signed = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
@@ -27,18 +28,18 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 NEVER = math.inf
 CARBON = "kg CO₂e"
-# How long after a request has ended its id is still answered with its outcome.
+# For this long after a request has ended, a repeat of its id is answered with the stored outcome.
 REMEMBER_S = 7 * 86_400
 # The ids of tuning trials start with this.
 TRIAL_PREFIX = "trial~"
-# Scoring a model's versions takes a trial's way, and its ids start with this.
+# A run that scores a model's versions is scheduled like a trial, and its id starts with this.
 SCORING_PREFIX = f"{TRIAL_PREFIX}score~"
 # The reason that is shown for work that was stopped at the energy that a budget allows it.
 OVER_BUDGET = "it used up its part of the budget"
 OutcomeStatus = Literal["published", "candidate", "finished", "failed", "rejected", "cancelled"]
 # Why a request was cancelled, where a program needs to know. The `reason` beside it is only for people.
 CancelCode = Literal["no_new_data", "over_budget"]
-# How much its neighbours may slow a guaranteed leg.
+# The fraction by which neighbours (opportunistic legs on the same worker) may slow a guaranteed leg.
 TOLERANCE = 0.05
 
 
@@ -47,7 +48,7 @@ class Value(Struct, frozen=True):
 
 
 class Energy(Value, frozen=True):
-    """Joules above what the hardware draws when idle, by how they are known."""
+    """Joules above the hardware's idle draw, split into those that a sensor measured and those that were estimated."""
 
     measured_j: float = 0.0
     estimated_j: float = 0.0
@@ -81,21 +82,21 @@ class Penalty(Value, frozen=True):
 
 
 class Costs(Value, frozen=True):
-    """Pool-wide figures for planning. `handover_s` holds until a profile has measured its own."""
+    """Installation-wide figures for planning. `handover_s` is the default until a model's own has been measured."""
 
     miss_cost: Amount = 100.0
     late_cost_per_hour: Amount = 10.0
     handover_s: Amount = 30.0
-    # What a request needs around its training: dispatch, pinning the data and publishing.
+    # The time that a request needs besides training: for dispatch, pinning the data and publishing.
     overhead_s: Amount = 0.0
 
 
 class Tariff(Value, frozen=True):
-    """A price per kWh from each start on. The first also holds before its start, and the last for ever."""
+    """The price of a kWh over time, as steps. The first price also applies before its start, and the last for ever."""
 
     starts_s: tuple[Signed, ...] = (0.0,)
     prices: tuple[Signed, ...] = (1.0,)
-    # What they count in: CARBON, a currency, or "" for money that has no name. None: they only weigh energy.
+    # The prices' unit: CARBON, a currency, or "" for an unnamed currency. With None they are only relative weights.
     unit: str | None = None
 
     def __post_init__(self) -> None:
@@ -104,7 +105,7 @@ class Tariff(Value, frozen=True):
 
 
 class TeamPolicy(Value, frozen=True):
-    """What the operator allows a team. Its models' own weights only rank them among themselves."""
+    """The limits that the operator sets for a team. Its models' weights only rank them within the team."""
 
     name: str
     # The most workers that its updates may use at once. None: no limit.
@@ -118,19 +119,19 @@ class ModelPolicy(Value, frozen=True):
     """What the scheduler needs to know of a model. It holds no command and no path."""
 
     within_s: Amount | None = None
-    # None: the trainer is not hooked, and runs whole.
+    # None for a plain trainer, which has no hook and so runs in one leg.
     epochs: Epochs | None = None
     weight: Amount = 1.0
     penalty: Penalty = Penalty()
     device: Device | Literal["any"] = "cpu"
     memory_gb: Amount = 0.0
-    # Patterns for the hardware it may use; none means any.
+    # Patterns for the names of the hardware or pools that the model may use. Empty means any.
     classes: tuple[str, ...] = ()
     retries: Count = 2
     workers: GangSize = 1
-    # Whether it has sources, so that a request without a batch must be measured before it is placed.
+    # Whether the model has sources. If so, a request without a batch has its data listed before it is placed.
     has_data: bool = False
-    # The id of its recipe on the scheduler's machine. A worker whose own differs gets none of its updates.
+    # The id of the model's recipe on the scheduler's machine. A worker with a different id gets none of its updates.
     recipe: str = ""
     team: TeamPolicy | None = None
 
@@ -141,45 +142,45 @@ class Hardware(Value, frozen=True):
     name: Name
     device: Device
     memory_gb: Amount
-    # The limits that the operator lets tacl set, besides leaving the device as it is.
+    # The power limits that the operator lets tacl set. The device's default is always allowed too.
     power_limits_w: tuple[Amount, ...] = ()
-    # It is a MIG slice of a GPU. NCCL does not run between those, so they join no gang.
+    # Whether this is a MIG slice of a GPU. NCCL does not run between slices, so they cannot join a gang.
     sliced: bool = False
 
 
 class WorkerInfo(Value, frozen=True):
-    """A worker as it introduces itself. `session` is new each time its process starts."""
+    """A worker's description of itself, sent when it joins. `session` is new each time its process starts."""
 
     id: Name
     session: Name
     hardware: Hardware
     # The models that it has a command for; None means every one.
     models: tuple[str, ...] | None = None
-    # When it will leave, if it knows.
+    # When the worker will shut down, if that is known, as for a Slurm job.
     until_s: Amount | None = None
     # How many opportunistic legs may run beside its guaranteed one. With 0, it runs one leg at a time.
     neighbours: Neighbours = 0
-    # The host:port at which a gang that it leads meets.
+    # The host:port that a gang's members connect to when this worker is its first rank.
     rendezvous: str = ""
-    # It joins gangs only with workers of the same site: its host, or "" for all that can reach each other.
+    # A gang's workers must share a site. It is the worker's host, or "" if it can be reached from other hosts.
     site: str = ""
     # How many packed legs it may run at once. With 1, it packs none.
     most_legs: PackedLegs = 1
     # For a GPU, its share of its host's cores and memory, which its packed legs must fit too. 0 is no limit.
     cores: Amount = 0.0
     host_memory_gb: Amount = 0.0
-    # A first guess of the watts above idle that it draws once while in use, however many legs it runs.
+    # An initial estimate of the extra watts that the worker draws while it runs anything, however many legs.
     awake_watts: Amount = 0.0
-    # For a worker that tacl started from a pool, the id of that start.
+    # The id of its rental, if tacl started the worker from a pool.
     rental: str = ""
     # The id of the recipe that it has for each of `models`, in that order.
     recipes: tuple[str, ...] = ()
 
 
 class Reading(Value, frozen=True, omit_defaults=True):
-    """What a worker is doing just now. It stays out of the log. None is not known."""
+    """A worker's live sensor values. They travel with heartbeats, outside the log. None means unknown."""
 
-    # Above idle, for all its legs together.
+    # Power above idle, for all the worker's legs together.
     watts: float | None = None
     # From 0 to 1.
     utilisation: float | None = None
@@ -195,38 +196,39 @@ class Checkpoint(Value, frozen=True):
 
 
 class Leg(Value, frozen=True, tag=True):
-    """The task in a worker's queue: run an update on from `resume` until `until_epoch` epochs are done.
+    """The task in a worker's queue: train an update from checkpoint `resume` until `until_epoch` epochs are done.
 
-    It comes again under the same attempt when it changes, or when it may have been lost. The latest copy holds: its
-    end and its power limit from the next epoch boundary, and the rest at once.
+    The scheduler sends it again, with the same `attempt`, when it changes or may have been lost. The latest copy wins.
+    A new `until_epoch` or power limit applies from the next epoch boundary, and any other change applies at once.
     """
 
     attempt: str
     update: str
     model: str
     workers: tuple[str, ...]
-    # None: the trainer runs whole, and `until_epoch` means nothing.
+    # None for a plain trainer, which runs to its end and ignores `until_epoch`.
     epochs: int | None
     until_epoch: int
     samples: float
     profile: str
     resume: Checkpoint | None = None
     power_limit_w: float | None = None
-    # False: it is opportunistic, and is throttled or stopped as soon as a guaranteed leg wants its worker.
+    # False for an opportunistic leg, which is throttled or stopped as soon as a guaranteed leg needs its worker.
     guaranteed: bool = True
     params: Params = {}
-    # Its bound has no room for TOLERANCE, so its neighbours stand still.
+    # Being slowed by TOLERANCE could cost the update its bound, so the worker suspends this leg's neighbours.
     hurried: bool = False
-    # The memory that it is expected to need at most; 0 if that is not known.
+    # The leg's expected peak memory, or 0 if that is not known.
     memory_gb: float = 0.0
-    # In a gang: this copy's place in `workers`, and where they meet. Only rank 0 reports epochs and saves.
+    # For a gang: the receiver's index in `workers`, and the address that the members connect to. Only rank 0 reports
+    # epochs and saves checkpoints.
     rank: int = 0
     rendezvous: str = ""
-    # It may run beside other packed legs. None of them displaces or throttles another, whichever are guaranteed.
+    # The leg may run beside other packed legs. Packed legs never preempt or throttle each other.
     packed: bool = False
     # The share of its worker that it is expected to keep busy when alone; 1 if that is not known.
     load: float = 1.0
-    # Each of its workers stops it at this much energy.
+    # An energy limit: each worker stops the leg when its own part has used this much.
     most_j: float | None = None
 
     @property
@@ -235,15 +237,15 @@ class Leg(Value, frozen=True, tag=True):
 
 
 class Trial(Value, frozen=True):
-    """Marks a request as a tuning trial. Those of one search share their data and base version."""
+    """Marks a request as a tuning trial. All trials of one search share their data and base version."""
 
     search: str
-    # Energy compares only on like hardware. None: any that the model may use.
+    # The hardware that the trial must use, so that its energy is comparable. None allows any that the model may use.
     hardware: str | None = None
 
 
 class TrialRun(Value, frozen=True):
-    """What a trial took. `hardware` is None if it never ran, and `lost_j` went into work that was done again."""
+    """The energy that a trial used. `hardware` is None if it never ran, and `lost_j` went into work that was redone."""
 
     hardware: str | None
     energy: Energy

@@ -34,7 +34,7 @@ class BaseEvent(Value, tag=True, frozen=True, omit_defaults=True):
 
 
 class Ticked(BaseEvent, frozen=True):
-    """Time passed, and something was waiting for it."""
+    """Time has passed. The scheduler appends this when one of the state machine's timers is due."""
 
 
 class Configured(BaseEvent, frozen=True):
@@ -48,7 +48,7 @@ class TariffChanged(BaseEvent, frozen=True):
 
 
 class ProfileGiven(BaseEvent, frozen=True):
-    """A profile that was learnt earlier or elsewhere. Later legs correct it like any other. `watts` is above idle."""
+    """Seeds a profile with figures from earlier or elsewhere, which later legs correct. `watts` is above idle."""
 
     profile: str
     hardware: str
@@ -58,7 +58,7 @@ class ProfileGiven(BaseEvent, frozen=True):
     watts: Signed
     memory_gb: Amount = 0.0
     memory_gb_per_sample: Amount = 0.0
-    # The share of its worker that it keeps busy when alone. None: it needs the worker to itself.
+    # The model's load. With None, its legs are not packed with others.
     load: Share | None = None
 
 
@@ -67,9 +67,9 @@ class Requested(BaseEvent, frozen=True):
 
     id: Name
     model: str
-    # What the data adds to an epoch. None: not counted, so taken to be as much as last time.
+    # The number of new samples. With None they were not counted, and the last request's number is assumed.
     samples: Amount | None = None
-    # The watcher's list of that data, in the store. None: the scheduler lists what is unlearnt.
+    # The name of the watcher's list of that data in the store. With None, the scheduler lists the new data itself.
     batch: str | None = None
     # Older samples that an epoch also passes over, as with `train_on = "all"`. Merging counts them once.
     old_samples: Amount = 0.0
@@ -79,15 +79,16 @@ class Requested(BaseEvent, frozen=True):
     weight: Amount | None = None
     penalty: Penalty | None = None
     profile: str | None = None
-    # It runs beside its model's other updates, and merges with none.
+    # The request is never merged, and does not queue behind its model's other updates.
     alone: bool = False
     params: Params = {}
-    # A trial runs alone, has no bound and is never published. Its model learns and counts nothing of it.
+    # Set for a tuning trial, which is never merged or published and has no bound. Trials are tallied separately.
     trial: Trial | None = None
     workers: GangSize | None = None
     # The only pairs of hardware and power limit that it may use. None: all that its model may.
     only_on: tuple[tuple[str, Amount | None], ...] | None = None
-    # The energy that a budget allows it. It is cancelled there, and when a lost worker leaves its energy unknown.
+    # An energy limit from a budget. The request is cancelled when it reaches the limit, or when a lost worker leaves
+    # its energy unknown.
     most_j: Amount | None = None
     # It starts from nothing instead of the live version, and learns again all that the model has learnt.
     from_scratch: bool = False
@@ -103,7 +104,7 @@ class Requested(BaseEvent, frozen=True):
 
 
 def _inside(value: object) -> Iterable[object]:
-    """What a JSON value holds."""
+    """The values directly inside a JSON value. Raises ValueError for anything that JSON cannot represent."""
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return value.values()
     if isinstance(value, list | tuple):
@@ -122,7 +123,7 @@ class Cancelled(BaseEvent, frozen=True):
 
 
 class Paused(BaseEvent, frozen=True):
-    """While a model is paused it starts no leg. Its requests gather, and their bounds run on."""
+    """A paused model starts no leg. Its requests queue up, and their bounds keep running."""
 
     model: str
     paused: bool = True
@@ -140,7 +141,7 @@ class WorkerJoined(BaseEvent, frozen=True):
 
 
 class WorkerLeft(BaseEvent, frozen=True):
-    """It said goodbye, or it is `lost`: its heartbeats stopped."""
+    """A worker has shut down or, with `lost`, its heartbeats have stopped."""
 
     worker: str
     session: str
@@ -148,17 +149,17 @@ class WorkerLeft(BaseEvent, frozen=True):
 
 
 class StartProposed(BaseEvent, frozen=True):
-    """Start an update's next leg on these workers. The id of this entry becomes the attempt.
+    """Start an update's next leg on these workers. The id of this log entry becomes the attempt's id.
 
-    If the update has borrowed these very workers, its leg goes on, and only its terms change. An opportunistic leg that
-    is there already, and is neither evicted nor packed with it, goes on as its neighbour.
+    If the update already has a borrowed leg on exactly these workers, that leg keeps running and only its settings
+    change. Another update's opportunistic leg there becomes a neighbour, unless it is evicted or packed.
     """
 
     update: str
     workers: tuple[str, ...]
     power_limit_w: Amount | None
     until_epoch: int
-    # The updates right behind it in its model's lane, in order. For a first leg only.
+    # The updates to merge into this one: the next in its model's lane, in order. Allowed only for a first leg.
     merge: tuple[str, ...] = ()
     kind: LegKind = "guaranteed"
     packed: bool = False
@@ -175,20 +176,20 @@ class ResizeProposed(BaseEvent, frozen=True):
 
 
 class GuaranteeProposed(BaseEvent, frozen=True):
-    """The update's opportunistic leg gives way no more."""
+    """Turn the update's opportunistic leg into a guaranteed one."""
 
     update: str
 
 
 class ReserveProposed(BaseEvent, frozen=True):
-    """The planner keeps these workers for a waiting update, in place of any that it kept before."""
+    """Reserve these workers for a waiting update. This replaces the update's earlier reservation."""
 
     update: str
     workers: tuple[str, ...]
 
 
 class RentProposed(BaseEvent, frozen=True):
-    """Start a worker of this name from a pool. The id of this entry becomes that of the rental."""
+    """Start a worker of this name from a pool. The id of this log entry becomes the rental's id."""
 
     pool: str
     worker: Name
@@ -210,7 +211,7 @@ class RentalEnded(BaseEvent, frozen=True):
 
 
 class StartDelayed(BaseEvent, frozen=True):
-    """A pool's worker is overdue. `reason` is what its engine says that it waits for."""
+    """A pool's worker is taking too long to start. `reason` is the engine's explanation."""
 
     worker: str
     rental: str
@@ -218,17 +219,18 @@ class StartDelayed(BaseEvent, frozen=True):
 
 
 class PoolLimited(BaseEvent, frozen=True):
-    """From now on, only so many of a pool's workers can be had. None lifts the limit."""
+    """At most this many of a pool's workers are available from now on. None lifts the limit."""
 
     pool: str
     workers: Count | None
 
 
 class Loaded(BaseEvent, frozen=True):
-    """A worker that takes neighbours has run these `attempts`, and no others, for a while.
+    """A utilisation report from a worker that accepts neighbours, for a period in which it ran exactly these
+    `attempts`.
 
-    `utilisation` is its mean from 0 to 1, and `free_gb` the least memory that was free. `paced`: its guaranteed leg,
-    if it has one, reports batch times.
+    `utilisation` is the mean from 0 to 1, and `free_gb` the least memory that was free. `paced` is false if the worker
+    has a guaranteed leg that does not report batch times.
     """
 
     worker: str
@@ -239,7 +241,7 @@ class Loaded(BaseEvent, frozen=True):
 
 
 class Measured(BaseEvent, frozen=True):
-    """The update's data is listed in the store as `batch`. The amounts are as in Requested."""
+    """The update's data has been listed in the store as `batch`. The sample counts mean the same as in Requested."""
 
     update: str
     batch: str
@@ -248,7 +250,7 @@ class Measured(BaseEvent, frozen=True):
 
 
 class Pinned(BaseEvent, frozen=True):
-    """The store has fixed the update's data and parent. An epoch passes over `samples`, if they can be counted."""
+    """The update's data and parent are now fixed in the store. `samples` is the size of an epoch, if it is known."""
 
     update: str
     samples: Amount | None = None
@@ -271,14 +273,14 @@ class EpochDone(BaseEvent, frozen=True):
 
 
 class Checkpointed(BaseEvent, frozen=True):
-    """The store holds, whole, this attempt's checkpoint after `epoch` epochs."""
+    """The attempt's checkpoint after `epoch` epochs is completely written to the store."""
 
     attempt: str
     epoch: Count
 
 
 class PauseRequested(BaseEvent, frozen=True):
-    """A gang's member is leaving. Only the first rank can save the attempt, and only the scheduler can reach it."""
+    """A gang's member is shutting down, and asks the scheduler to have the first rank save a checkpoint and stop."""
 
     attempt: str
 
@@ -289,11 +291,14 @@ LegEnd = Literal[
 
 
 class LegEnded(BaseEvent, frozen=True):
-    """The worker is free again. `busy_s` and `energy` cover the whole attempt.
+    """An attempt has ended on this worker. `busy_s` and `energy` cover the whole attempt.
 
-    finished: the model is in the store. paused: a checkpoint after `epoch` epochs is.
-    interrupted: stopped through no fault of the trainer, with nothing new saved. outdated: its data has changed.
-    over_budget: stopped at its `most_j`. checkpoint_missing: the store lacks the checkpoint that it was to resume from.
+    finished: the trained model is in the store.
+    paused: a checkpoint after `epoch` epochs is in the store.
+    interrupted: it was stopped through no fault of the trainer, and nothing new was saved.
+    outdated: its data has changed since it was pinned.
+    over_budget: it reached its energy limit, `most_j`.
+    checkpoint_missing: the store lacks the checkpoint that it was to resume from.
     """
 
     attempt: str
@@ -303,23 +308,24 @@ class LegEnded(BaseEvent, frozen=True):
     energy: Energy
     peak_memory_gb: Amount | None = None
     metrics: dict[str, float] = {}
-    # What the gate's command gave the candidate and the live version.
+    # The scores that the gate's command gave the candidate and the live version.
     scores: tuple[float, float] | None = None
     error: str = ""
     # Each member of a gang reports its own end and energy.
     rank: Count = 0
-    # Means over the time in which its trainer ran: the share of its worker that it kept busy, and the cores that it
-    # used. Then the peak of its memory on the host, where `peak_memory_gb` is a GPU's. None is not known.
+    # The trainer's mean load, its mean number of busy cores, and its peak host memory (on a GPU worker,
+    # `peak_memory_gb` is the GPU's memory). None means unknown.
     load: Share | None = None
     cores: Amount | None = None
     host_memory_gb: Amount | None = None
 
 
 class Concluded(BaseEvent, frozen=True):
-    """The store's answer to Measure, Pin or Publish, if it ends the update.
+    """The answer to Measure, Pin or Publish when that step ends the update, or makes it start again.
 
-    stale: its parent is no longer live, so it starts again. Pin answers "published" for data that is learnt already.
-    outdated: its list of data no longer holds, so it is measured again.
+    stale: the update's parent is no longer the head, so the update starts again.
+    outdated: its list of data is out of date, so the data is listed again.
+    Pin answers "published" if the data has been learnt already.
     """
 
     update: str
@@ -330,7 +336,7 @@ class Concluded(BaseEvent, frozen=True):
 
 
 class Aborted(BaseEvent, frozen=True):
-    """The scheduler failed on an entry about the update, which therefore fails, whatever it is doing."""
+    """The scheduler hit an internal error on an entry about this update, so the update fails, in any phase."""
 
     update: str
     reason: str

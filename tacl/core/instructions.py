@@ -1,4 +1,4 @@
-"""What the scheduler's state machine wants done. Whoever drives it does the I/O."""
+"""The actions that the scheduler's state machine asks for. The daemon or the simulator carries them out."""
 
 from tacl.core.domain import Energy, Leg, Outcome, Value
 
@@ -20,7 +20,7 @@ class PauseLeg(BaseInstruction, frozen=True):
 
 
 class Leave(BaseInstruction, frozen=True):
-    """To a pool's worker: hand your legs over and go, as after SIGTERM."""
+    """Tells a pool's worker to checkpoint its legs and exit, as it would after SIGTERM."""
 
 
 LegOrder = Leg | StopLeg | PauseLeg
@@ -44,10 +44,10 @@ class Measure(BaseInstruction, frozen=True):
 
 
 class Pin(BaseInstruction, frozen=True):
-    """Fix the update's parent and data in the store, once. The answer is Pinned or Concluded.
+    """Fix the update's parent and data in the store. Repeating this changes nothing. The answer is Pinned or Concluded.
 
-    The data is that of `batches`, or with `everything` all that there is, less what the parent has learnt.
-    A trial gets what the first trial of its `search` got.
+    The data is that of `batches` (or, with `everything`, all that the sources hold), less what the parent has learnt.
+    A trial gets the same parent and data as the first trial of its `search`.
     """
 
     update: str
@@ -71,7 +71,7 @@ class Publish(BaseInstruction, frozen=True):
 
 
 class Discard(BaseInstruction, frozen=True):
-    """The update is over: its checkpoints and unpublished output may go."""
+    """The update has ended, so delete its checkpoints and any unpublished output."""
 
     update: str
     model: str
@@ -86,26 +86,26 @@ class StartWorker(BaseInstruction, frozen=True):
 
 
 class StopWorker(BaseInstruction, frozen=True):
-    """The rental is over: have the engine end whatever is left of it."""
+    """The rental has ended, so have the pool's engine stop its job if that still exists."""
 
     worker: str
     rental: str
 
 
 class Settle(BaseInstruction, frozen=True):
-    """Tell whoever waits for a request how it ended."""
+    """Store a request's outcome, for the clients that wait for it."""
 
     outcome: Outcome
 
 
 class Replan(BaseInstruction, frozen=True):
-    """The planner's picture of an update is out of date; with None, its picture of everything."""
+    """Tell the planner that this update has changed. With None, anything may have changed."""
 
     update: str | None
 
 
 class Notice(BaseInstruction, frozen=True):
-    """Something went wrong that a person should hear of now."""
+    """A problem to log and to notify people of. `subject` is the id of the request, update, worker or pool."""
 
     what: str
     model: str

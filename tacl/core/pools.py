@@ -14,24 +14,24 @@ class PoolPolicy(Value, frozen=True):
     # What one worker costs while it is up, booting included: its rent, and the power that it draws when idle.
     hourly_price: Amount = 0.0
     idle_watts: Amount = 0.0
-    # Its workers may be taken away at any time.
+    # The provider may reclaim the pool's workers at any time.
     spot: bool = False
     device: Device = "cpu"
     # The models that it serves; None means every one.
     models: tuple[str, ...] | None = None
-    # How long a worker takes from its start until it is usable. This holds until a start has been timed.
+    # The time from requesting a worker until it joins. This is only used until a real start has been timed.
     boot_s: Amount = 60.0
-    # What its workers are like, if that is known before the first one joins.
+    # A description of the pool's workers, if one is known before the first of them joins.
     example: WorkerInfo | None = None
 
 
 class Identity(Value, frozen=True):
-    """Who a pool's worker is. Its engine passes this on in the environment."""
+    """The identity of a pool's worker, which the engine passes to it in environment variables."""
 
     worker: str
     rental: str
     device: Device
-    # It leaves once it has had no scheduler for this long.
+    # The worker exits when it has not reached a scheduler for this long.
     leave_after_s: float
 
     def environment(self) -> dict[str, str]:

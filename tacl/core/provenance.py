@@ -6,12 +6,12 @@ from tacl.core.domain import Params, Value
 
 
 class Recipe(Value, frozen=True, kw_only=True):
-    """What a worker ran. Secrets in `command` and `params` are masked, so neither is ever run as it stands here."""
+    """The recipe that a worker ran. `command` and `params` have their secrets masked, so they are only for display."""
 
     # See `tacl.core.recipes`.
     id: str
     command: str | None
-    # The model's, overridden by the request's.
+    # The model's parameters, overridden by the request's.
     params: Params = {}
     epochs: int | None = None
     # The names in the model's `env`. Their values are not kept.
@@ -28,28 +28,28 @@ class LegNote(Value, frozen=True, kw_only=True):
     workers: tuple[str, ...]
     hardware: str
     first_epoch: int = 0
-    # The attempt from whose checkpoint it went on.
+    # The attempt whose checkpoint this leg resumed from.
     resumed: str | None = None
 
 
 class Restart(Value, frozen=True, kw_only=True):
-    """The update did not go on from the live version, but from version `base`, or with None from nothing."""
+    """Marks an update that started from version `base`, or with None from nothing, instead of from its parent."""
 
     cause: Literal["asked", "exclusion"]
     base: int | None = None
-    # The rows that earlier versions had learnt and that it lacks, because their files were deleted or overwritten.
+    # How many rows of earlier versions could not be learnt again, because their files were deleted or overwritten.
     missing_rows: int = 0
 
 
 class Provenance(Value, frozen=True, kw_only=True):
     # The legs whose work is in the version, first to last.
     legs: tuple[LegNote, ...] = ()
-    # The key of the list of the data that it trained on besides its new `data`.
+    # The store key of the list of older data that the version trained on, besides its new `data`.
     older_data: str | None = None
     # The paths that were excluded at the time.
     excluded: tuple[str, ...] = ()
 
     @property
     def recipe(self) -> Recipe | None:
-        """The first leg's, so that an edit in the middle of an update leaves the version outdated."""
+        """The first leg's recipe, so that editing the recipe during an update marks the version as outdated."""
         return self.legs[0].recipe if self.legs else None

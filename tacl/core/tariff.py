@@ -1,4 +1,4 @@
-"""Tariffs out of daily schedules and out of series with holes."""
+"""Builds tariffs from daily schedules and from price series with gaps, and slices, joins and averages them."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -14,13 +14,13 @@ HOUR_S, WEEK_S = 3600.0, 7 * 86_400.0
 
 
 def from_schedule(schedule: list[tuple[time, float]], zone: tzinfo, from_s: float, to_s: float) -> Tariff:
-    """Prices by the wall clock, from the day before `from_s` until `to_s`."""
+    """Repeat a daily schedule of local times and prices, from the day before `from_s` until `to_s`."""
     first = datetime.fromtimestamp(from_s, zone).date() - timedelta(1)
     steps: list[tuple[float, float]] = []
     for day in range(int((to_s - from_s) / 86_400) + 3):
         for clock, price in schedule:
             start_s = datetime.combine(first + timedelta(day), clock, zone).timestamp()
-            # A time that the spring change skips lands an hour on, where a later entry may already rule.
+            # A time that daylight saving skips falls an hour later, where the schedule's next entry must win.
             while steps and steps[-1][0] >= start_s:
                 steps.pop()
             steps.append((start_s, price))
@@ -28,10 +28,10 @@ def from_schedule(schedule: list[tuple[time, float]], zone: tzinfo, from_s: floa
 
 
 def from_series(series: dict[float, float | None], *, guess: bool = True) -> Tariff:
-    """A price for all time, from at least one known. None, a missing row, and the time around the series are gaps.
+    """Turn prices by start time into a tariff that covers all time. The series needs at least one known price.
 
-    A gap costs the mean of the positive prices in the last known week before it, so it never looks free.
-    Without `guess` it costs NaN.
+    A None, a missing row, and the time before and after the series are gaps. A gap costs the mean of the positive
+    prices in the last known week before it, so that it never looks free. Without `guess`, a gap costs NaN.
     """
     starts_s = sorted(series)
     known = [(start_s, price) for start_s in starts_s if (price := series[start_s]) is not None]
@@ -57,13 +57,14 @@ def from_series(series: dict[float, float | None], *, guess: bool = True) -> Tar
 
 
 def between(tariff: Tariff, from_s: float, to_s: float) -> Tariff:
+    """The steps of the tariff that apply between these times."""
     first = max(bisect_right(tariff.starts_s, from_s) - 1, 0)
     last = max(bisect_left(tariff.starts_s, to_s), first + 1)
     return Tariff(tariff.starts_s[first:last], tariff.prices[first:last], tariff.unit)
 
 
 def splice(old: Tariff, new: Tariff, at_s: float) -> Tariff:
-    """The old prices until then, and the new ones after. Prices in another unit are not kept."""
+    """A tariff with the old prices before `at_s` and the new ones after. If the unit has changed, only the new ones."""
     if old.unit != new.unit or old == new or at_s <= old.starts_s[0]:
         return new
     kept, later = bisect_left(old.starts_s, at_s), between(new, at_s, inf)
@@ -84,9 +85,10 @@ def mean_price(tariff: Tariff, from_s: float, to_s: float) -> float:
 
 
 def _step_s(distances_s: list[float]) -> float:
-    """The longest that one row holds.
+    """The longest time for which one row's price applies, given the distances between the rows.
 
-    A market's rows are an hour or less apart, and a longer distance is a hole. Other rows each hold until the next.
+    Market prices come at least hourly, so a longer distance between them is a gap. In a sparser series, each price
+    applies until the next row.
     """
     short = Counter(distance_s for distance_s in distances_s if distance_s <= HOUR_S)
     if 2 * short.total() < len(distances_s):

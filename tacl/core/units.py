@@ -115,7 +115,7 @@ def show_power(watts: float) -> str:
 
 
 def show_amount(amount: float, unit: str | None) -> str:
-    """Of money or carbon, never rounded to nothing."""
+    """Format an amount of money or carbon. A small amount is never rounded to zero."""
     if unit and unit.startswith("kg") and abs(amount) < 1:
         amount, unit = amount * 1000, unit[1:]
     if 0 < abs(amount) < 1e-4:

@@ -14,7 +14,7 @@ def on_start_proposed(state: State, event: StartProposed, *, attempt: str) -> li
     if attempt in state.attempts or attempt in state.stopped:
         return []
     if why := objection(state, event):
-        # The planner has taken the merge and the others' giving way for granted too.
+        # The plan assumed that the merge and the evictions would happen, so those updates need replanning too.
         there = (each for name in event.workers if name in state.workers for each in state.workers[name].attempts)
         others = dict.fromkeys([*event.merge, *event.evict, *map(state.attempts.__getitem__, there)])
         return [*refuse(state, event.update, why), *(Replan(name) for name in others if name != event.update)]
@@ -23,7 +23,7 @@ def on_start_proposed(state: State, event: StartProposed, *, attempt: str) -> li
 
 
 def merge(state: State, update: Update, others: tuple[str, ...]) -> Update:
-    """Make one update of it and those right behind it."""
+    """Merge the next updates in the model's lane into this one, and return the merged update."""
     merged = update.requests + [request for other in others for request in state.updates.pop(other).requests]
     del state.models[update.model].lane[1 : 1 + len(others)]
     return updates.create(state, update.id, merged)
@@ -46,7 +46,7 @@ def start(state: State, update: Update, event: StartProposed, attempt: str) -> l
 
 
 def objection(state: State, event: StartProposed) -> str | None:
-    """Why the start cannot happen now, if anything."""
+    """The reason why the proposed start is impossible now, or None if it is possible."""
     update = state.updates.get(event.update)
     if update is None or not update.is_startable or (update.attempt and event.kind == "borrowed"):
         return "not waiting"
@@ -78,6 +78,7 @@ def objection(state: State, event: StartProposed) -> str | None:
 
 
 def _has_room(state: State, worker: Worker, update: Update, event: StartProposed, needs: Needs) -> bool:
+    """Whether the proposed leg may share the worker with the legs that will stay on it."""
     leaving = (update.id, *event.evict)
     others = [each for each in state.attempts_on(worker) if each.leg.update not in leaving]
     if not others:
@@ -146,5 +147,6 @@ def on_reserve_proposed(state: State, event: ReserveProposed) -> list[Instructio
 
 
 def refuse(state: State, update_id: str | None, why: str) -> list[Instruction]:
+    """Count a refused proposal by its reason, and ask the planner to plan again."""
     state.refusals[why] = state.refusals.get(why, 0) + 1
     return [Replan(update_id)]

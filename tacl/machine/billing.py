@@ -1,19 +1,20 @@
-"""What a pool's workers cost, and whose that is.
+"""Accounts for the rent of pools' workers, and divides it among the legs that ran on them.
 
-A worker's rent runs from the request for it until its end, and is shared equally among the legs that are on it. Its
-first leg also pays for its start, unless the pool keeps workers up anyway. The rest is idle time. A start that never
-joins is not counted, since most of those only wait in a queue.
+Rent runs from the request for a worker until its end, and is shared equally among the legs on the worker. The first leg
+also pays for the worker's start-up, unless the pool keeps workers up anyway. The rest is idle time. A worker that never
+joins is not billed, since most of those only waited in a queue.
 """
 
 from tacl.machine.state import Attempt, State
 
 
 def unbilled_s(state: State, worker: str, now_s: float) -> float:
+    """The seconds since a rented worker was last billed, or 0 if it has not joined."""
     return max(now_s - state.rentals[worker].billed_s, 0.0) if worker in state.workers else 0.0
 
 
 def bill(state: State, worker: str) -> None:
-    """Bring the figures up to now. Call it before the worker's legs change, or its price."""
+    """Charge a rented worker's rent up to now. Call this before its legs or its price change."""
     if (rental := state.rentals.get(worker)) is None or worker not in state.workers:
         return
     pool, up_s = state.pools[rental.pool], unbilled_s(state, worker, state.now_s)
@@ -29,7 +30,7 @@ def bill(state: State, worker: str) -> None:
 
 
 def admit(state: State, worker: str, attempt: Attempt) -> None:
-    """The attempt is about to start on the worker."""
+    """Call this before an attempt starts on a worker. A rental's first attempt is charged for the start-up."""
     bill(state, worker)
     if (rental := state.rentals.get(worker)) and not rental.used:
         rental.used = True
@@ -44,7 +45,7 @@ def _charge(state: State, attempt: Attempt, amount: float) -> None:
 
 
 def rent_of(state: State, attempt: Attempt, now_s: float) -> float:
-    """With what has not been billed yet."""
+    """The attempt's share of rent so far, including the time that has not been billed yet."""
     rent = attempt.rent
     for name in attempt.leg.workers:
         if name in state.rentals and (worker := state.workers.get(name)) and attempt.leg.attempt in worker.attempts:

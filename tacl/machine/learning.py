@@ -1,7 +1,7 @@
-"""Reports become profiles, and the pace of the update that made them.
+"""Learns profiles from workers' reports, and tracks each update's pace: its speed relative to its profile.
 
-An update's first timed epochs say how fast its model is by now, which holds on all hardware alike. Its epochs on other
-hardware, or at another power limit, then say only how that compares.
+An update's first timed epochs show how fast the model is today, and correct its profiles for all hardware. Later epochs
+on other hardware, or at another power limit, correct only the ratio between the two profiles.
 """
 
 from tacl.core.events import EpochDone, LegEnded, ProfileGiven
@@ -10,15 +10,15 @@ from tacl.estimates import predictions
 from tacl.estimates.profiles import Accuracy, LinearFit, Profile, Scatter, Timing, moving_average
 from tacl.machine.state import Attempt, State, TimedEpochs, Update
 
-# The planner hears of an update's pace again when it has moved by this share.
+# An update is replanned when its epoch time has changed by this fraction.
 PACE_DRIFT = 0.02
-# Nothing is divided by a shorter time.
+# Shorter times count as zero, to avoid dividing by them.
 INSTANT_S = 1e-12
-# No single leg moves a factor beyond this, or below its inverse.
+# One leg can scale an estimate by at most this factor, up or down.
 LARGEST_FACTOR = 10.0
-# So many models' ratios between classes are the first guess for another.
+# The speed ratios between classes of this many recent models are the initial guess for another model.
 COMPARED = 16
-# The share of a first timed epoch that is taken not to grow with the data.
+# With only one measurement, this fraction of an epoch's time is assumed not to depend on the amount of data.
 FIXED_SHARE = 0.2
 
 
@@ -32,7 +32,7 @@ def on_profile_given(state: State, event: ProfileGiven) -> list[Instruction]:
 
 
 def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone) -> list[str]:
-    """Note an epoch's time. Returns the updates whose plans no longer hold."""
+    """Record the time of one epoch. Returns the ids of the updates that need replanning."""
     stale: list[str] = []
     since_s = state.now_s - attempt.progress_s
     if not attempt.epochs_s:
@@ -53,7 +53,7 @@ def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone)
     if timing.epochs == 1 and profile and profile.legs and timed.earlier is None and not attempt.has_shared:
         accuracy.unpaced.learn(profile.epoch_s.at(update.samples), timing.epoch_s)
     drifted = abs(timing.epoch_s - update.planned_epoch_s) > PACE_DRIFT * update.planned_epoch_s
-    # The margin shrinks as the epochs add up, which is worth telling each time that their number has doubled.
+    # The safety margin shrinks with more timed epochs, so replan each time their number doubles.
     surer = timing.epochs.bit_count() == 1 and accuracy.paced.relative(timing.epochs // 2) > PACE_DRIFT / 10
     if timing.epochs == 1 or drifted or surer:
         update.planned_epoch_s = timing.epoch_s
@@ -64,7 +64,7 @@ def time_epoch(state: State, update: Update, attempt: Attempt, event: EpochDone)
 
 
 def learn_throttled_epoch(state: State, update: Update, attempt: Attempt, joules: float) -> None:
-    """A throttled epoch says nothing of the model's speed, only of what sharing costs it."""
+    """Learn how much extra energy an epoch takes when it is throttled. Its time says nothing of the model's speed."""
     profile = _profile(state, update, Timing(_hardware(state, attempt), attempt.leg.power_limit_w))
     pace = predictions.pace(state, update, update.timing) or 1.0
     if profile and (alone_j := profile.epoch_s.at(update.samples) * pace * profile.watts) > 0:
@@ -72,7 +72,7 @@ def learn_throttled_epoch(state: State, update: Update, attempt: Attempt, joules
 
 
 def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -> list[str]:
-    """Learn from a leg that ran to its end. Returns the other updates whose plans no longer hold."""
+    """Learn from a leg that finished or paused. Returns the ids of other updates that need replanning."""
     if attempt.timed is None and (event.result == "paused" or update.checkpoint):
         return []
     timed = attempt.timed or _time_whole_run(state, update, attempt, event)
@@ -94,7 +94,7 @@ def learn_leg(state: State, update: Update, attempt: Attempt, event: LegEnded) -
 
 
 def _time_whole_run(state: State, update: Update, attempt: Attempt, event: LegEnded) -> TimedEpochs:
-    """The trainer has no hook, so its whole run is all that was timed."""
+    """Time a leg that reported no epochs, as a plain trainer does, by the length of its whole run."""
     if update.hooked:
         state.models[update.model].movable = False
     attempt.epochs_s = event.busy_s
@@ -107,7 +107,7 @@ def _time_whole_run(state: State, update: Update, attempt: Attempt, event: LegEn
 
 
 def _draft_profile(state: State, update: Update, attempt: Attempt, timed: TimedEpochs) -> list[str]:
-    """A first profile from the epochs so far, so that no update need wait for a whole leg to know the hardware."""
+    """Make a provisional profile from a running leg's epochs. Returns the ids of other updates that need replanning."""
     timing, is_new = timed.timing, _profile(state, update, timed.timing) is None
     pace = predictions.pace(state, update, timed.earlier)
     epoch_s = _first_line(state, update, timing.epoch_s / (pace or 1.0))
@@ -118,7 +118,11 @@ def _draft_profile(state: State, update: Update, attempt: Attempt, timed: TimedE
 
 
 def _learn_epochs(state: State, update: Update, timed: TimedEpochs, until_s: float, until_j: float) -> list[str]:
-    """Learn the time and the watts of epochs that ran alone, and that ended so far into their leg."""
+    """Learn epoch time and watts from epochs that had their worker to themselves.
+
+    `until_s` and `until_j` are the leg's time and energy at the end of those epochs. Returns the ids of other updates
+    that need replanning.
+    """
     timing, stale, pace = timed.timing, list[str](), predictions.pace(state, update, timed.earlier)
     if (profile := _profile(state, update, timing)) is None:
         profile, stale = Profile(timing.power_limit_w, LinearFit(), LinearFit()), _updates_like(state, update)
@@ -143,7 +147,10 @@ def _learn_epochs(state: State, update: Update, timed: TimedEpochs, until_s: flo
 
 
 def _first_line(state: State, update: Update, epoch_s: float, *, without: Profile | None = None) -> LinearFit:
-    """Through this time at the update's size. It grows with the data as the model's best known profile does."""
+    """A first fit of epoch time against samples: it gives `epoch_s` at the update's size.
+
+    Its shape is copied from the model's most measured profile, if there is one.
+    """
     others = (each.epoch_s for each in _all_profiles(state, update) if each.legs and each is not without)
     best = max(others, key=lambda each: len(each.points), default=None)
     if best is None or best.at(update.samples) <= INSTANT_S:
@@ -156,9 +163,10 @@ def _first_line(state: State, update: Update, epoch_s: float, *, without: Profil
 
 
 def _learn_level(state: State, update: Update, profile: Profile, epoch_s: float) -> None:
-    """Teach each of the model's profiles what this time implies for it.
+    """Correct all of a model's profiles by the error that this epoch time shows in one of them.
 
-    Unless updates that moved have measured their ratio, that may be what was wrong, so half the error is passed on.
+    If the ratio between two profiles has not been measured within one update, the ratio itself may be wrong. Then the
+    other profile gets only half of the correction.
     """
     factor = _bounded(epoch_s / profile.epoch_s.at(update.samples))
     for each in _all_profiles(state, update):
@@ -171,11 +179,12 @@ def _all_profiles(state: State, update: Update) -> list[Profile]:
 
 
 def _learn_alone(profile: Profile, update: Update, attempt: Attempt, event: LegEnded) -> None:
-    """What only a whole leg with no company tells."""
+    """Learn start-up time, handover, load and cores, which need a whole leg that never shared its worker."""
     around_s, resumed = max(0.0, event.busy_s - attempt.epochs_s), attempt.leg.resume is not None
     if not resumed:
         profile.startup_s = moving_average(profile.startup_s if profile.legs > 1 else None, around_s)
-    elif attempt.leg.workers[0] != update.last_worker:  # Where it last ran, its files are still at hand.
+    elif attempt.leg.workers[0] != update.last_worker:
+        # Resuming on the same worker is untypically fast, since its files are cached.
         profile.handover_s = moving_average(profile.handover_s, around_s)
     if event.load is not None:
         profile.load = moving_average(profile.load, event.load)
@@ -194,6 +203,7 @@ def _add_profile(state: State, name: str, hardware: str, profile: Profile) -> No
 
 
 def _updates_like(state: State, update: Update) -> list[str]:
+    """The ids of other open updates that use the same profiles, and may start soon."""
     names = state.updates if update.alone else state.models[update.model].lane[:2]
     return [name for name in names if name != update.id and state.updates[name].profile == update.profile]
 

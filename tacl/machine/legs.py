@@ -1,4 +1,4 @@
-"""A leg is made, changed in place and sent to its workers."""
+"""Creates legs, changes running ones, and builds the orders that send them to their workers."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from tacl.machine.state import Attempt, State, Update
 
 
 def begin(state: State, update: Update, attempt_id: str, start: StartProposed) -> list[Instruction]:
-    """Give the update to the proposed workers, which have room for it."""
+    """Start a new attempt of the update on the proposed workers. The applier has checked that they have room."""
     first = state.workers[start.workers[0]]
     leg = Leg(
         attempt=attempt_id,
@@ -38,18 +38,18 @@ def begin(state: State, update: Update, attempt_id: str, start: StartProposed) -
 
 
 def upgrade(state: State, update: Update, attempt: Attempt, start: StartProposed) -> list[Instruction]:
-    """A borrowed leg becomes a planned one. Its process goes on."""
+    """Turn a borrowed leg into a planned one, without restarting its trainer."""
     occupancy.leave(state, attempt)
     if predictions.is_movable(state, update):
         attempt.leg = replace(attempt.leg, power_limit_w=start.power_limit_w)
-    if attempt.epoch_throttled:  # Nothing says how far the epoch under way has come.
+    if attempt.epoch_throttled:  # The progress of a throttled epoch is unknown, so count from now.
         attempt.progress_s = state.now_s
     _apply_start(state, update, attempt, start)
     return resend(state, update)
 
 
 def demote(state: State, update: Update, attempt: Attempt) -> list[Instruction]:
-    """A planned leg becomes a borrowed one. Its process goes on."""
+    """Turn a planned leg into a borrowed one, without restarting its trainer."""
     was_packed = attempt.leg.packed
     occupancy.leave(state, attempt)
     attempt.borrowed, attempt.leg = True, replace(attempt.leg, packed=False)
@@ -59,6 +59,7 @@ def demote(state: State, update: Update, attempt: Attempt) -> list[Instruction]:
 
 
 def _apply_start(state: State, update: Update, attempt: Attempt, start: StartProposed) -> None:
+    """Give the attempt's leg the kind, last epoch and packing that were proposed, and put it on its workers."""
     needs = predictions.needs(state, update, state.classes[attempt.worker_class], start.power_limit_w)
     attempt.borrowed, update.reserved = start.kind == "borrowed", ()
     attempt.leg = replace(
@@ -74,7 +75,7 @@ def _apply_start(state: State, update: Update, attempt: Attempt, start: StartPro
 
 
 def update_hurried(state: State, update: Update, attempt: Attempt) -> bool:
-    """Let a guaranteed leg say whether its neighbours must stand still. Returns whether that has changed."""
+    """Recompute `Leg.hurried`, which suspends the leg's neighbours. Returns whether it has changed."""
     sharing = state.attempts_on(state.workers[attempt.leg.workers[0]]) if attempt.has_shared else []
     if not any(each.borrowed for each in sharing):
         return False
@@ -86,12 +87,12 @@ def update_hurried(state: State, update: Update, attempt: Attempt) -> bool:
 
 
 def resend(state: State, update: Update) -> list[Instruction]:
-    """Tell the workers of a change to the leg. One that is still being pinned goes out later, as it is then."""
+    """Send a changed leg to its workers. A leg whose update is still being pinned is sent once that is done."""
     return outstanding(state, update) if update.phase == "running" else []
 
 
 def outstanding(state: State, update: Update) -> list[Instruction]:
-    """The instructions whose answers the update waits for. Giving them again is harmless, as a new leader must."""
+    """The instructions whose answers the update is waiting for. They are safe to repeat, as a new leader does."""
     from_scratch = update.requests[0].from_scratch
     if update.measuring:
         return [Measure(update.id, update.model, from_scratch)]
@@ -101,7 +102,8 @@ def outstanding(state: State, update: Update) -> list[Instruction]:
         return [Pin(update.id, update.model, batches, len(batches) < len(update.requests), search, from_scratch)]
     if attempt := update.attempt:
         leg = attempt.leg
-        # A member that has ended answers its leg with its end, which Redis may have lost.
+        # A gang member that has already ended answers a repeated leg by repeating its LegEnded, which Redis may have
+        # lost.
         stop: list[Order] = [StopLeg(leg.attempt)] if attempt.closing else []
         return [
             Send(name, state.workers[name].info.session, order)
@@ -112,7 +114,7 @@ def outstanding(state: State, update: Update) -> list[Instruction]:
 
 
 def end_of(state: State, update: Update, wanted: int) -> int:
-    """At least the epoch under way, and all of them for an update that cannot move."""
+    """Clamp a leg's wanted last epoch: it must include the current epoch, and a plain trainer runs them all."""
     if not predictions.is_movable(state, update):
         return update.epochs
     return min(max(wanted, update.epochs_done + 1), update.epochs)

@@ -1,4 +1,4 @@
-"""Workers come and go, and fall into classes."""
+"""Adds and removes workers, and groups them into classes."""
 
 from itertools import count
 
@@ -12,6 +12,7 @@ from tacl.machine.state import State, Worker, WorkerClass
 
 
 def join(state: State, info: WorkerInfo) -> list[Instruction]:
+    """Add a worker, or take in its new description. A worker that restarted is first removed as lost."""
     todo: list[Instruction] = []
     if known := state.workers.get(info.id):
         if known.info == info:
@@ -36,7 +37,7 @@ def on_drained(state: State, event: Drained) -> list[Instruction]:
 
 
 def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruction]:
-    """What it may run has changed. The legs that it runs go on."""
+    """Move a worker to the class that matches its new description or drain state. Its running legs continue."""
     former, has_new_recipes = worker.worker_class, info.recipes != worker.info.recipes
     _remove_from_class(state, worker)
     worker.info, worker.worker_class = info, _add_to_class(state, info)
@@ -49,7 +50,10 @@ def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruct
 
 
 def _rename_class(state: State, name: str, new_name: str) -> None:
-    """Workers take up an edited recipe one by one. When the last has, their class gets its old name back."""
+    """Rename a class.
+
+    Workers load an edited recipe one by one, and when the last has, their class gets its old name.
+    """
     workers = state.classes[new_name] = state.classes.pop(name)
     workers.name = new_name
     for worker in [each for each in state.workers.values() if each.worker_class == name]:
@@ -59,7 +63,7 @@ def _rename_class(state: State, name: str, new_name: str) -> None:
 
 
 def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
-    """Its legs wait again. If it was `lost`, that counts as a failure of those that had saved nothing."""
+    """Remove a worker, and requeue its legs. If it was `lost`, each leg that had saved no checkpoint has failed."""
     todo: list[Instruction] = []
     name = worker.info.id
     for attempt in state.attempts_on(worker):
@@ -68,7 +72,7 @@ def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
             todo += reports.conclude(state, update, attempt, attempt.closing, gone=name)
             continue
         if attempt.leg.workers.index(name) in attempt.ended:
-            continue  # Its part is done, and the first rank is still saving.
+            continue  # This gang member has finished its part, and the first rank is still saving.
         ran, progressed = update.phase == "running", update.saved_by(attempt)
         todo += [*updates.stop(state, update, gone=name), Replan(update.id)]
         updates.release_worker(state, update)
@@ -78,8 +82,8 @@ def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
             continue
         if not (lost and ran and not progressed):
             continue
-        # Otherwise a trainer that takes its machine down would go round the pool for ever. Among several legs, the one
-        # at fault is not known, so each is first tried alone.
+        # Count a failure, or a trainer that crashes its machine would be retried for ever. If several legs shared the
+        # worker, the culprit is unknown, so each first gets a try on a worker of its own.
         if attempt.has_shared and not update.exclusive:
             update.exclusive = True
         else:
@@ -90,7 +94,7 @@ def remove(state: State, worker: Worker, *, lost: bool) -> list[Instruction]:
 
 
 def open_class(state: State, name: str, example: WorkerInfo, *, drained: bool, pool: str | None) -> WorkerClass:
-    """A class of this name, which is numbered if several classes want it."""
+    """Create an empty class. If the name is taken, it gets a number, as in "a100#2"."""
     names = (name if n == 1 else f"{name}#{n}" for n in count(1))
     free = next(each for each in names if each not in state.classes)
     workers = state.classes[free] = WorkerClass(free, example, drained, pool)
@@ -102,6 +106,7 @@ def class_of_pool(state: State, pool: str) -> WorkerClass:
 
 
 def _class_key(info: WorkerInfo) -> tuple[object, ...]:
+    """Standing workers with equal keys belong to one class."""
     return info.hardware, None if info.models is None else set(info.models), info.neighbours, info.recipes
 
 
@@ -114,7 +119,7 @@ def _count_recipes(workers: WorkerClass, info: WorkerInfo, change: int) -> None:
 
 
 def _add_to_class(state: State, info: WorkerInfo) -> str:
-    """Count the worker into its class, and return the name of that."""
+    """Add a worker to the class that it belongs to, creating that if needed. Returns the class's name."""
     rental, drained = state.rentals.get(info.id), info.id in state.drained
     if rental and not drained:
         workers = class_of_pool(state, rental.pool)

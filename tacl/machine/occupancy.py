@@ -8,11 +8,12 @@ from tacl.machine.state import Attempt, State, Worker
 
 # A worker that is busier than this has no room for a neighbour.
 BUSY = 0.8
-# The planner hears of a worker's reading again when its utilisation, or its free share of memory, moves by this much.
+# A worker's legs are replanned when its utilisation, or its free fraction of memory, changes by this much.
 NOTABLE_CHANGE = 0.1
 
 
 def enter(state: State, attempt: Attempt) -> None:
+    """Put the attempt on its workers, and mark the legs there that now share a worker or are throttled."""
     for worker in map(state.workers.__getitem__, attempt.leg.workers):
         billing.admit(state, worker.info.id, attempt)
         worker.attempts.append(attempt.leg.attempt)
@@ -27,6 +28,7 @@ def enter(state: State, attempt: Attempt) -> None:
 
 
 def leave(state: State, attempt: Attempt) -> None:
+    """Take the attempt off its workers, and bill them up to now."""
     for worker in workers_of(state, attempt):
         billing.bill(state, worker.info.id)
         worker.attempts.remove(attempt.leg.attempt)
@@ -35,7 +37,7 @@ def leave(state: State, attempt: Attempt) -> None:
 
 
 def workers_of(state: State, attempt: Attempt) -> list[Worker]:
-    """Its workers, less the members of a gang that have left after their rank's end."""
+    """The attempt's workers, without any gang member that has finished its part and left."""
     workers = filter(None, map(state.workers.get, attempt.leg.workers))
     return [worker for worker in workers if attempt.leg.attempt in worker.attempts]
 
@@ -49,6 +51,7 @@ def note_idleness(state: State, worker: Worker) -> None:
 
 
 def _note_change(state: State, worker: Worker, cause: Attempt) -> None:
+    """After a leg has entered or left a worker, recompute the speed of the packed legs there."""
     worker.spare = None
     note_idleness(state, worker)
     packed = [each for each in state.attempts_on(worker) if each.leg.packed]
@@ -58,11 +61,12 @@ def _note_change(state: State, worker: Worker, cause: Attempt) -> None:
             each.slowed_s, each.slowed_at_s, each.speed = each.slowed_by(state.now_s), state.now_s, speed
             if each is not cause:
                 state.to_replan.append(each.leg.update)
-        elif each is not cause and len(packed) <= 2:  # It may have gained its first company, or lost its last.
+        elif each is not cause and len(packed) <= 2:  # It may have just begun, or ceased, to share the worker.
             state.to_replan.append(each.leg.update)
 
 
 def on_loaded(state: State, event: Loaded) -> list[Instruction]:
+    """Remember whether a busy worker has room for a neighbour, and replan if that has changed notably."""
     worker = state.workers.get(event.worker)
     if worker is None or not worker.attempts or sorted(event.attempts) != sorted(worker.attempts):
         return []

@@ -22,12 +22,12 @@ from tacl.estimates.profiles import moving_average
 from tacl.machine import applier, billing, membership
 from tacl.machine.state import Pool, Rental, State
 
-# After a start has failed, the pool starts no further worker for so long. It doubles with each failure in a row.
+# The backoff after a failed start, during which the pool starts no further worker.
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 600.0
 
 
 def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction]:
-    """A pool that is taken out of the config stops its workers."""
+    """Apply the config's pools. A pool that has been removed from the config stops its workers."""
     todo: list[Instruction] = []
     for name in sorted(state.pools.keys() - policies.keys()):
         for worker in [worker for worker, rental in state.rentals.items() if rental.pool == name]:
@@ -38,7 +38,7 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
         if rental.pool in changed:
             billing.bill(state, worker)
     for name, policy in policies.items():
-        # Until one of its workers has joined, nothing rules the pool out for being too small.
+        # Until a worker has joined, assume unlimited memory, so that no update rules the pool out.
         guess = policy.example or WorkerInfo(name, name, Hardware(name, policy.device, LARGEST), policy.models)
         if name not in state.pools:
             state.pools[name] = Pool(policy)
@@ -56,6 +56,7 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
 
 
 def on_timer(state: State, name: str) -> list[Instruction]:
+    """Reconsider a pool after a backoff, during an overdue start, or once it has been empty for a while."""
     if (pool := state.pools.get(name)) is None:
         return []
     if not (workers := membership.class_of_pool(state, name)).count:
@@ -90,7 +91,8 @@ def on_return_proposed(state: State, event: ReturnProposed) -> list[Instruction]
 def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
     info, rental = event.worker, state.rentals.get(event.worker.id)
     if info.rental != (rental.id if rental else ""):
-        # Its rental is over or was lost with Redis; or it stands alone, and has the name of a pool's worker.
+        # Either its rental has ended or was lost with Redis, or it is a standing worker that uses a rented worker's
+        # name.
         return [StopWorker(info.id, info.rental)] if info.rental else []
     is_first = rental is not None and not membership.class_of_pool(state, rental.pool).count
     if rental and info.id not in state.workers:
@@ -101,7 +103,7 @@ def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
             pool.delayed = pool.waits_for = ""
     todo = membership.join(state, info)
     for update in state.updates.values() if is_first else ():
-        # It may have been waiting for a pool whose size was not known, and which is no larger.
+        # An update that ran out of memory may have waited for this pool, which turns out to be no larger.
         if update.too_small_gb and not predictions.modes(state, update):
             update.too_small_gb = 0.0
     return todo
@@ -154,11 +156,12 @@ def on_pool_limited(state: State, event: PoolLimited) -> list[Instruction]:
 
 
 def _fail(state: State, name: str, error: str) -> list[Instruction]:
+    """Record that a worker of the pool could not start, and back off."""
     pool = state.pools[name]
     pool.error, pool.failed_starts = error, pool.failed_starts + 1
     if pool.retry_s > state.now_s:
         return []  # Starts that fail together count as one failure.
-    # The work must not come back before another pool's worker is up for it.
+    # Back off for long enough that another pool can start a worker for the waiting work.
     elsewhere_s = max((each.expected_boot_s for each in state.pools.values() if each is not pool), default=0.0)
     pause_s = backoff_s(pool.failures + 1, max(FIRST_PAUSE_S, 2 * elsewhere_s), LONGEST_PAUSE_S)
     pool.retry_s, pool.failures = state.now_s + pause_s, pool.failures + 1
@@ -167,12 +170,13 @@ def _fail(state: State, name: str, error: str) -> list[Instruction]:
 
 
 def _review_delay(state: State, name: str) -> None:
-    """How long updates can still wait for an overdue start changes with time alone."""
+    """Set a timer to replan during an overdue start, because the waiting updates' slack runs out without any event."""
     waited_s = state.now_s - state.rentals[state.pools[name].delayed].started_s
     heappush(state.timers, (state.now_s + min(max(waited_s / 10, 1.0), 30.0), "pool", name))
 
 
 def _end(state: State, name: str, *, lost: bool) -> list[Instruction]:
+    """End the rental of the worker `name`, whether or not it has joined."""
     rental, todo = state.rentals[name], list[Instruction]()
     pool = state.pools[rental.pool]
     if name in state.workers:

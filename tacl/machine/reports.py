@@ -1,4 +1,4 @@
-"""What workers report of their legs. A report of an attempt that is over adds only energy and checkpoints."""
+"""Handles workers' reports on their legs. A late report of a stopped attempt adds only energy and checkpoints."""
 
 from tacl.core.domain import LARGEST, OVER_BUDGET, Checkpoint, Energy
 from tacl.core.events import Checkpointed, EpochDone, LegEnded, PauseRequested
@@ -41,7 +41,7 @@ def on_checkpointed(state: State, event: Checkpointed) -> list[Instruction]:
     if update is None or attempt is None:
         return _follow_checkpoints(state, event)
     _keep_checkpoint(state, update, attempt, event.epoch)
-    # What it would lose by giving way has changed.
+    # Preempting this leg now loses less work, which may change the plan.
     return [] if attempt.leg.guaranteed else [Replan(update.id)]
 
 
@@ -69,14 +69,14 @@ def on_leg_ended(state: State, event: LegEnded) -> list[Instruction]:
     if waits and event.result in ("finished", "paused"):
         if event.rank:
             return []
-        # The first rank's work is safe. The others' ends are waited for, since they bring their energy.
+        # The first rank has saved its work. Wait for the other ranks' reports, which carry their energy.
         attempt.closing = event
         return legs.outstanding(state, update)
     return conclude(state, update, attempt, event)
 
 
 def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *, gone: str = "") -> list[Instruction]:
-    """Close the attempt, with the end that settles it."""
+    """Close the attempt and act on its result: publish, requeue, retry or fail. `gone` names a worker that has left."""
     todo = updates.stop(state, update, gone=gone)
     if update.trial and event.result == "finished":
         updates.release_worker(state, update, finished=True)
@@ -103,7 +103,7 @@ def conclude(state: State, update: Update, attempt: Attempt, event: LegEnded, *,
     elif event.result == "out_of_memory" and attempt.has_shared and not update.exclusive:
         update.exclusive = True
     elif event.result == "failed" and update.workers > 1 and update.saved_by(attempt):
-        pass  # To the others a lost member looks like a failure. One that comes again will have saved nothing new.
+        pass  # Losing a member makes a gang fail, so retry for free. A real failure will recur with no new checkpoint.
     elif event.result == "outdated":
         if update.trial or update.requests[0].outdated >= updates.MOST_OUTDATED:
             return todo + updates.fail(state, update, event.error)
@@ -122,7 +122,7 @@ def _running(state: State, attempt: str) -> tuple[Update | None, Attempt | None]
 
 
 def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy, rank: int) -> float:
-    """Count a rank's running total, and return the joules that are new."""
+    """Add the new part of a rank's running total of energy to all the tallies, and return it in joules."""
     more, tally = total.beyond(attempt.energy_of(rank)), state.tally_of(update)
     if more.total_j > LARGEST:
         return 0.0
@@ -133,6 +133,7 @@ def _count_energy(state: State, update: Update, attempt: Attempt, total: Energy,
 
 
 def _count_last_energy(state: State, stopped: StoppedAttempt, event: LegEnded) -> None:
+    """Add the energy from a final report that arrived after its attempt was stopped."""
     more = event.energy.beyond(stopped.unreported.pop(event.rank, event.energy))
     if not stopped.unreported:
         del state.stopped[event.attempt]
@@ -146,7 +147,7 @@ def _count_last_energy(state: State, stopped: StoppedAttempt, event: LegEnded) -
 
 
 def _advance_checkpoint(update: Update, checkpoint: Checkpoint) -> bool:
-    """Resume from this checkpoint if it is later than the update's own and leaves an epoch to run. Say whether so."""
+    """Adopt a checkpoint if it is later than the update's own and leaves an epoch to run. Returns whether it was."""
     if is_later := (update.checkpoint.epoch if update.checkpoint else 0) < checkpoint.epoch < update.epochs:
         update.checkpoint = checkpoint
     return is_later
@@ -158,7 +159,10 @@ def _keep_checkpoint(state: State, update: Update, attempt: Attempt, epoch: int)
 
 
 def _follow_checkpoints(state: State, event: Checkpointed) -> list[Instruction]:
-    """A worker that was given up may train on, and clear away the checkpoint that its update waits to resume from."""
+    """Adopt a later checkpoint from an attempt that was given up as lost but is still training.
+
+    That worker deletes its older checkpoints as it goes, including the one that the update would resume from.
+    """
     stopped = state.stopped.get(event.attempt)
     update = state.updates.get(stopped.update) if stopped else None
     if update is None or update.phase not in ("waiting", "resting") or update.checkpoint is None:
@@ -172,7 +176,7 @@ def _follow_checkpoints(state: State, event: Checkpointed) -> list[Instruction]:
 
 
 def _require_more_memory(state: State, update: Update, attempt: Attempt) -> bool:
-    """Rule out the class where it ran out of memory, if that leaves a larger one."""
+    """After running out of memory, restrict the update to larger classes. Returns False if there is none."""
     before, update.too_small_gb = update.too_small_gb, state.classes[attempt.worker_class].hardware.memory_gb
     if update.too_small_gb > before and predictions.modes(state, update):
         return True

@@ -1,4 +1,4 @@
-"""Requests come in, pass their bounds and are cancelled, under the policies that the config gives."""
+"""Admits and cancels requests, notices missed bounds, and applies the config's model policies."""
 
 from heapq import heappush
 
@@ -13,9 +13,9 @@ from tacl.machine.state import Model, Request, State, Update
 
 MAX_OPEN_REQUESTS = 1_000_000
 RECENT_ARRIVALS = 32
-# A request may come this long before the config that has its model, since each process reloads in its own time.
+# A request for an unknown model waits this long, because the scheduler may not have reloaded the config yet.
 EARLY_S = 5.0
-# Machines join one by one, so a gang is refused as too large only if the pool is still too small after this long.
+# Machines join one by one, so a gang is rejected as too large only if there are still too few after this long.
 GANG_GRACE_S = 300.0
 
 
@@ -47,7 +47,10 @@ def on_configured(state: State, event: Configured) -> list[Instruction]:
 
 
 def _retire_profiles(state: State, name: str) -> None:
-    """An epoch is another thing with or without the hook, or on more workers. Open updates keep what they had."""
+    """Start a model's profiles afresh, because gaining or losing the hook, or resizing its gang, changes epoch times.
+
+    Open updates keep the old profiles under another name.
+    """
     former = f"{name}/former"
     state.models[name].movable = True
     if name in state.profiles:
@@ -85,7 +88,7 @@ def on_requested(state: State, event: Requested) -> list[Instruction]:
 
 
 def needs_config(state: State, now_s: float) -> bool:
-    """A request has waited long enough for its model, and the next Configured event will admit or reject it."""
+    """Whether a request has waited EARLY_S for its model, so that a Configured event must admit or reject it."""
     return bool(state.early) and now_s - next(iter(state.early.values()))[0] >= EARLY_S
 
 
@@ -97,7 +100,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         return _refuse(event, f'it needs {workers} workers, and team "{team.name}" may use {team.workers}')
     within_s = policy.within_s if event.within_s is None else event.within_s
     if event.trial:
-        # Recipes differ in their times, so no profile is for them.
+        # Each trial has different parameters and times, so trials do not use the model's profiles.
         within_s, event = None, replace(event, alone=True, profile=f"{event.model}/trial")
     elif event.samples is not None:
         model.usual_samples = event.samples
@@ -132,7 +135,7 @@ def _admit(state: State, event: Requested, arrival_s: float) -> list[Instruction
         heappush(state.timers, (state.now_s + GANG_GRACE_S, "size", request.id))
     update = updates.create(state, request.id, [request])
     todo = updates.measure(update) if policy.has_data and event.batch is None and not event.trial else []
-    # A leg that holds up this bound may no longer be opportunistic.
+    # The model's running leg now delays this request too, so the planner may have to guarantee it.
     first = None if event.alone else state.updates[model.lane[0]].attempt
     return todo + (
         [Replan(first.leg.update), Replan(request.id)] if first and not first.leg.guaranteed else [Replan(request.id)]
@@ -166,7 +169,7 @@ def on_cancelled(state: State, event: Cancelled) -> list[Instruction]:
         return [Settle(Outcome(event.request, early[1].model, "cancelled", state.now_s - early[0]))]
     update, request = _find(state, event.request)
     if update is None or request is None or update.phase == "publishing":
-        return []  # Too late: the store may have it already.
+        return []  # Too late to cancel: the version may be in the store already.
     others = [other for other in update.requests if other is not request]
     settled = updates.settle(
         state, request, "cancelled", reason=f"cancelled by {event.by}" if event.by else "cancelled on request"

@@ -1,4 +1,7 @@
-"""All that the scheduler remembers. It is plain data, so a snapshot is this, encoded."""
+"""The scheduler's state. It is plain data, and a snapshot is its encoding.
+
+Where a class has `rename=`, that keeps the spelling of a field in stored snapshots.
+"""
 
 from typing import Literal
 
@@ -26,7 +29,7 @@ from tacl.core.instructions import Publish
 from tacl.core.pools import PoolPolicy
 from tacl.estimates.profiles import Accuracy, Profile, Timing
 
-# Ending on the bound, give or take rounding, is on time.
+# A request that ends within this rounding error of its bound is on time.
 BOUND_SLACK_S = 0.005
 
 
@@ -56,34 +59,34 @@ class Request(Struct, frozen=True):
 
     @property
     def merge_key(self) -> tuple[object, ...]:
-        """Requests merge only where this is the same."""
+        """Only requests with equal keys can be merged."""
         return self.profile, self.params, self.workers, self.most_j, self.from_scratch
 
     @property
     def missed_s(self) -> float:
-        """From when on it is late."""
+        """The time from which the request counts as late."""
         return self.due_s + BOUND_SLACK_S
 
 
 class TimedEpochs(Struct):
-    """The epochs of a leg that ran at one power limit."""
+    """The timing of a leg's consecutive epochs at one power limit."""
 
     timing: Timing
-    # The leg's seconds and joules before them, and the update's timing from an earlier timed.
+    # The leg's time and energy before these epochs, and the timing of the update's epochs before them, if it had any.
     before_s: float
     before_j: float
     earlier: Timing | None
-    # The mean time of the first two.
+    # The mean time of the first two of these epochs.
     early_epoch_s: float = 0.0
 
 
 class Attempt(Struct, rename={"timed": "stint", "has_shared": "had_company"}):
-    """A leg that is on its workers. `energy` is that of all its ranks."""
+    """A leg that is running, with its progress. For a gang, `energy` is the sum over all ranks."""
 
     leg: Leg
     worker_class: str
     started_s: float
-    # When its last epoch ended, and when it last saved. Until then, when it started.
+    # The times of its last finished epoch and its last checkpoint. Both begin as its start time.
     progress_s: float
     saved_s: float = 0.0
     energy: Energy = Energy()
@@ -94,17 +97,17 @@ class Attempt(Struct, rename={"timed": "stint", "has_shared": "had_company"}):
     # The seconds before its first epoch, and in all its reported epochs.
     lead_s: float = 0.0
     epochs_s: float = 0.0
-    # Its speed over that alone, by the loads on its worker. Up to `slowed_at_s`, that had cost it `slowed_s` since
-    # `progress_s`.
+    # Its speed as a fraction of its speed alone, from the loads packed on its worker. `slowed_s` is the time that
+    # packing cost it between `progress_s` and `slowed_at_s`.
     speed: float = 1.0
     slowed_s: float = 0.0
     slowed_at_s: float = 0.0
     borrowed: bool = False
-    # It has shared its worker; it was throttled at some time; and it was in the epoch under way.
+    # Whether it has ever shared its worker, was ever throttled, and was throttled during the current epoch.
     has_shared: bool = False
     throttled: bool = False
     epoch_throttled: bool = False
-    # In a gang: the energy of each rank that has ended, and the first rank's end while it waits for the others'.
+    # For a gang: the energy of each rank that has ended, and the first rank's report while others are still running.
     ended: dict[int, Energy] = {}
     closing: LegEnded | None = None
     # Its share of its workers' rent, as far as that has been billed.
@@ -115,57 +118,62 @@ class Attempt(Struct, rename={"timed": "stint", "has_shared": "had_company"}):
         return "borrowed" if self.borrowed else "guaranteed" if self.leg.guaranteed else "opportunistic"
 
     def slowed_by(self, now_s: float) -> float:
-        """The seconds that its packed company has cost it since `progress_s`."""
+        """The seconds that being packed with other legs has cost this leg since `progress_s`."""
         return self.slowed_s + (1 - self.speed) * max(now_s - self.slowed_at_s, 0.0)
 
     def energy_of(self, rank: int) -> Energy:
-        """What has been counted of a rank that has not ended. Only the first reports before its end."""
+        """The energy counted so far for a rank that is still running. Only rank 0 reports energy before it ends."""
         if rank:
             return Energy()
         return self.energy.beyond(sum(self.ended.values(), Energy())) if self.ended else self.energy
 
     @property
     def open_ranks(self) -> list[tuple[int, str]]:
+        """The rank and the worker of each member that has not reported its end."""
         return [(rank, name) for rank, name in enumerate(self.leg.workers) if rank not in self.ended]
 
 
 class StoppedAttempt(Struct, rename={"unreported": "unheard"}):
-    """An attempt that was stopped, or lost with its worker. `energy` is what has been counted of it."""
+    """An attempt that was stopped, or lost with its worker. `energy` is its energy as reported so far."""
 
     update: str
     model: str
     trial: bool
     energy: Energy
-    # The same for each rank whose last report is still out.
+    # The energy so far of each rank whose final report has not arrived.
     unreported: dict[int, Energy] = {}
 
 
 class Update(Struct, rename={"preemptions": "yields", "exclusive": "solitary"}):
-    """One training run. `pinning` and `running` hold a worker; `resting` waits out the pause after a failure."""
+    """One training run. It holds workers in the phases "pinning" and "running".
+
+    In the phase "resting" it cannot start: it is backing off after a failure, or waits for its data to be listed or
+    pinned.
+    """
 
     id: str
     model: str
     profile: str
     requests: list[Request]
-    # One, for a trainer that runs whole.
+    # 1 for a plain trainer.
     epochs: int
     hooked: bool
     samples: float
     alone: bool
     phase: Literal["waiting", "pinning", "running", "publishing", "resting"] = "waiting"
-    # Its data is fixed from the first dispatch on, and nothing more can merge with it.
+    # Set at the first start, after which nothing more can merge into it.
     sealed: bool = False
     pinned: bool = False
-    # It rests until its data is listed, and so its size is known.
+    # Its data is being listed, so its size is not known yet and it cannot be placed.
     measuring: bool = False
     epochs_done: int = 0
     checkpoint: Checkpoint | None = None
     attempt: Attempt | None = None
     last_worker: str | None = None
-    # What its latest epochs took, and the time of one that the planner last heard of.
+    # The timing of its latest epochs, and the epoch time with which it was last planned.
     timing: Timing | None = None
     planned_epoch_s: float = 0.0
-    # It ran out of memory on a class this large.
+    # It ran out of memory on a class with this much, so it needs more.
     too_small_gb: float = 0.0
     failures: int = 0
     error: str = ""
@@ -174,11 +182,11 @@ class Update(Struct, rename={"preemptions": "yields", "exclusive": "solitary"}):
     # For a trial: the hardware of its last leg, and the energy of work that had to be done again.
     ran_on: str | None = None
     lost_j: float = 0.0
-    # How often it has given way since its last checkpoint.
+    # How often it has been preempted since its last checkpoint.
     preemptions: int = 0
-    # While it waits: the workers that the planner keeps for it.
+    # The workers that the planner has reserved for it while it waits.
     reserved: tuple[str, ...] = ()
-    # It ran out of memory beside another leg, and shares no more.
+    # It ran out of memory, or its worker was lost, beside another leg. From then on it gets a worker to itself.
     exclusive: bool = False
 
     @property
@@ -187,12 +195,15 @@ class Update(Struct, rename={"preemptions": "yields", "exclusive": "solitary"}):
 
     @property
     def awaits_pin(self) -> bool:
-        """One whose pin is delayed rests until it comes. Any other that rests has run, and so is pinned."""
+        """Whether Pin has been asked for and not answered.
+
+        After PinDelayed, the update rests until the answer comes.
+        """
         return self.phase == "pinning" or (self.phase == "resting" and not self.pinned and not self.measuring)
 
     @property
     def left_j(self) -> float | None:
-        """What its budget still allows it, if it has one."""
+        """The energy that the update may still use, or None if it has no limit."""
         most_j = self.requests[0].most_j
         return None if most_j is None else max(most_j - self.energy.total_j, 0.0)
 
@@ -201,7 +212,7 @@ class Update(Struct, rename={"preemptions": "yields", "exclusive": "solitary"}):
 
     @property
     def is_startable(self) -> bool:
-        """As the plan sees it, which does not count on a borrowed worker."""
+        """Whether a planned leg may start. A borrowed leg is outside the plan, so it does not prevent that."""
         return self.attempt.borrowed if self.attempt else self.phase == "waiting"
 
     @property
@@ -216,9 +227,9 @@ class Update(Struct, rename={"preemptions": "yields", "exclusive": "solitary"}):
 class Worker(Struct):
     info: WorkerInfo
     worker_class: str
-    # Its legs: the planned ones first, and oldest first.
+    # The ids of the attempts on it: planned legs before borrowed ones, and oldest first within each.
     attempts: list[str] = []
-    # Its latest reading with these legs, if that shows room for a neighbour.
+    # Its latest utilisation report for these attempts, if that shows room for a neighbour.
     spare: Loaded | None = None
 
 
@@ -228,11 +239,11 @@ class Rental(Struct):
     id: str
     pool: str
     started_s: float
-    # Up to `billed_s`: its rent, and the part of that which no leg has paid.
+    # The time up to which it is billed, its rent so far, and the part of that rent that no leg was charged for.
     billed_s: float = 0.0
     rent: float = 0.0
     idle_rent: float = 0.0
-    # It has had a leg.
+    # Whether a leg has run on it.
     used: bool = False
 
 
@@ -240,21 +251,21 @@ class Pool(Struct):
     policy: PoolPolicy
     # How long its recent workers took to start, once one has been timed.
     boot_s: float | None = None
-    # Only so many of its workers can be had just now; and when that number last rose.
+    # How many workers the provider can supply now, if that is limited, and when that number last rose.
     limit: int | None = None
     grown_s: float = 0.0
     # The starts that have failed in a row, the engine's last reason, and when the next may be tried.
     failures: int = 0
     error: str = ""
     retry_s: float = 0.0
-    # An overdue start, and the engine's word on what that waits for.
+    # The name of a worker whose start is overdue, and the engine's explanation.
     delayed: str = ""
     waits_for: str = ""
-    # As far as they have been billed: the seconds that its workers were up, their rent, and their idle energy.
+    # Totals up to the last billing: the seconds that its workers were up, their rent, and their idle energy.
     up_s: float = 0.0
     rent: float = 0.0
     idle_j: float = 0.0
-    # How many of its workers have joined, have failed to, and were taken away.
+    # How many of its workers have joined, have failed to start, and were reclaimed by the provider.
     starts: int = 0
     failed_starts: int = 0
     preemptions: int = 0
@@ -267,31 +278,31 @@ class Pool(Struct):
 
     @property
     def trouble(self) -> str:
-        """Why it gives no worker just now, to follow its name."""
+        """Why the pool cannot supply a worker, worded to follow "pool NAME". Empty if it can."""
         if self.delayed:
             return f"still waits for {self.delayed} to start: {self.waits_for}"
         return self.error and f"cannot start a worker: {self.error}"
 
     def capacity(self, now_s: float) -> int:
-        """How many of its workers can be up just now."""
+        """How many workers the pool can have up now. During a backoff, that is no more than it has already."""
         most = self.policy.most if self.limit is None else min(self.policy.most, self.limit)
         return min(most, self.rented) if now_s < self.retry_s else most
 
 
 class WorkerClass(Struct):
-    """Workers that the plan need not tell apart: the same hardware, recipes and neighbours, or those of one pool."""
+    """Workers that are interchangeable in a plan: those with equal hardware, recipes and neighbours, or one pool's."""
 
     name: str
-    # The first of them. The plan takes the others to pack as it does.
+    # The description of the first worker, whose packing limits the planner assumes for all.
     example: WorkerInfo
     drained: bool = False
     pool: str | None = None
     count: int = 0
-    # How many are on each host, or under "" can reach each other.
+    # The number of workers at each `WorkerInfo.site`.
     sites: dict[str, int] = {}
     # The workers that have no leg, as an ordered set.
     idle: dict[str, None] = {}
-    # The workers that know when they will leave, and the last of those times if all of them do.
+    # The shutdown time of each worker that has one, and the latest of those times if all workers have one.
     leaving: dict[str, float] = {}
     until_s: float | None = None
     # By model, how many of them have each recipe. Only a pool's workers can differ.
@@ -311,7 +322,7 @@ class Tally(Struct):
     failed_attempts: int = 0
     epochs: int = 0
     energy: Energy = Energy()
-    # When its last version was published, and the earliest bound of the requests that failed or were rejected since.
+    # When its last version was published, and the earliest bound among the requests that have failed since then.
     published_s: float | None = None
     unmet_s: float | None = None
     # Its legs' share of the pools' rent.
@@ -326,7 +337,7 @@ class Model(Struct):
     # Its open updates, oldest first. Only the first may run.
     lane: list[str] = []
     recent_arrivals_s: list[float] = []
-    # What its last counted request brought: the guess for one that was not counted.
+    # The samples of its last counted request, which are assumed for a request without a count.
     usual_samples: float = 1.0
     # False once a trainer that was said to be hooked has finished without reporting an epoch.
     movable: bool = True
@@ -341,14 +352,15 @@ class State(Struct, rename={"to_replan": "disturbed"}):
     costs: Costs = Costs()
     tariff: Tariff = Tariff()
     models: dict[str, Model] = {}
-    # Open request to its update. No object stands twice in the state, since a snapshot would make two of it.
+    # The id of each open request's update. Objects refer to each other by id, since a snapshot would duplicate an
+    # object that appears twice.
     requests: dict[str, str] = {}
     updates: dict[str, Update] = {}
     # Requests for a model that the config does not have yet, with their arrivals, oldest first.
     early: dict[str, tuple[float, Requested]] = {}
-    # Attempt to update, for the legs that hold a worker.
+    # The id of each running attempt's update.
     attempts: dict[str, str] = {}
-    # Attempts that are over, and whose last report may yet come. Oldest first.
+    # Stopped attempts whose final report may still arrive, oldest first.
     stopped: dict[str, StoppedAttempt] = {}
     workers: dict[str, Worker] = {}
     classes: dict[str, WorkerClass] = {}
@@ -359,13 +371,14 @@ class State(Struct, rename={"to_replan": "disturbed"}):
     # By profile name, then hardware: one for each power limit.
     profiles: dict[str, dict[str, list[Profile]]] = {}
     accuracy: dict[str, Accuracy] = {}
-    # The latest profile names that have run in several ways. Their ratios are the first guess for other models.
+    # The latest profile names that have run on several classes or power limits. Their ratios are the initial guess for
+    # other models.
     compared: list[str] = []
-    # Within one event: the updates whose legs have changed speed or kind because their company has.
+    # While an event is handled: the updates whose legs changed speed or kind because another leg came or went.
     to_replan: list[str] = []
-    # A heap of (time, kind, id). An item is checked when it comes up, so it may outlive its subject.
+    # A heap of (time, kind, id). Timers are never cancelled, so each handler checks that its subject still exists.
     timers: list[tuple[float, Literal["bound", "retry", "size", "pool"], str]] = []
-    # When each request ended, so that a repeat is known: this generation of them and the one before.
+    # When each request ended, to recognise a repeat. A full `ended` replaces `ended_before`, which bounds the memory.
     ended: dict[str, float] = {}
     ended_before: dict[str, float] = {}
     refusals: dict[str, int] = {}
@@ -394,18 +407,18 @@ class State(Struct, rename={"to_replan": "disturbed"}):
         return next(filter(None, differences), None) if wanted else None
 
     def most_workers(self, workers: WorkerClass) -> int:
-        """Those that the class has, or that its pool may start."""
+        """How many workers the class has or, for a pool, may have."""
         pool = self.pools.get(workers.pool or "")
         return max(pool.policy.most, workers.count) if pool else workers.count
 
     def has_spare(self, worker_class: str) -> bool:
-        """The class has an idle worker, or its pool could start one."""
+        """Whether the class has an idle worker, or its pool could start one."""
         workers = self.classes[worker_class]
         pool = self.pools.get(workers.pool or "")
         return bool(workers.idle) or (pool is not None and pool.capacity(self.now_s) > workers.count)
 
     def learnt(self) -> "State":
-        """An empty state that keeps what this one has learnt about its models."""
+        """A new state that keeps only this one's profiles and their accuracy."""
         return State(profiles=self.profiles, accuracy=self.accuracy, compared=self.compared)
 
     @property

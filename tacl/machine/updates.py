@@ -1,4 +1,4 @@
-"""An update's life apart from its legs: it is made, merged, retried, started again and ended."""
+"""Creates, preempts, retries, restarts and ends updates. Their legs are handled in `legs` and `reports`."""
 
 from heapq import heappush
 from zlib import crc32
@@ -12,20 +12,20 @@ from tacl.core.instructions import Discard, Instruction, Measure, Notice, Replan
 from tacl.machine import occupancy, teams
 from tacl.machine.state import Request, State, StoppedAttempt, Update
 
-# A repeat is known for at least this many later requests.
+# A repeated request is recognised until at least this many later requests have ended.
 REMEMBERED_REQUESTS = 100_000
 SPARE_TIMERS = 1000
 FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 300.0
-# A trial fails once it has given way this often without saving any progress.
+# A trial fails once it has been preempted this often without saving a checkpoint.
 MOST_TRIAL_PREEMPTIONS = 20
-# An update whose data has changed under it starts again this often before that counts as a failure.
+# An update whose data changes during training restarts this often before that counts as a failure.
 MOST_OUTDATED = 3
-# The last report of a stopped attempt is waited for until this many more are.
+# At most this many stopped attempts are remembered while their final reports are awaited.
 MOST_STOPPED = 5000
 
 
 def samples_of(requests: list[Request]) -> float:
-    """What one epoch passes over when these requests are merged."""
+    """The number of samples in one epoch of an update that serves all these requests."""
     return requests[0].old_samples + sum(request.samples for request in requests)
 
 
@@ -45,7 +45,7 @@ def update_for(update_id: str, requests: list[Request]) -> Update:
 
 
 def create(state: State, update_id: str, requests: list[Request]) -> Update:
-    """Open an update for the requests, in place of any of that id. The caller puts it in its lane."""
+    """Add an update for the requests to the state, replacing any of that id. The caller puts it in its model's lane."""
     update = state.updates[update_id] = update_for(update_id, requests)
     for request in requests:
         state.requests[request.id] = update_id
@@ -53,7 +53,7 @@ def create(state: State, update_id: str, requests: list[Request]) -> Update:
 
 
 def measure(update: Update) -> list[Instruction]:
-    """It cannot be placed until the answer comes."""
+    """Ask for the update's data to be listed. The update cannot be placed until Measured arrives."""
     update.phase, update.measuring = "resting", True
     return [Measure(update.id, update.model, update.requests[0].from_scratch)]
 
@@ -68,14 +68,14 @@ def on_measured(state: State, event: Measured) -> list[Instruction]:
 
 
 def measure_again(state: State, update: Update, *, was_started: bool) -> list[Instruction]:
-    """Start over on the data as it is now."""
+    """Restart the update with a fresh list of its data."""
     requests = [replace(each, batch=None, outdated=each.outdated + was_started) for each in update.requests]
     todo = restart(state, update, [requests])
     return [*todo, *measure(state.updates[state.requests[requests[0].id]])]
 
 
 def release_worker(state: State, update: Update, *, finished: bool = False) -> None:
-    """Close the update's attempt, and let it wait again from its last checkpoint."""
+    """Free the update's workers, and make the update wait again from its last checkpoint."""
     if attempt := update.attempt:
         if update.trial and update.phase == "running":
             update.ran_on = state.classes[attempt.worker_class].hardware.name
@@ -88,7 +88,7 @@ def release_worker(state: State, update: Update, *, finished: bool = False) -> N
 
 
 def preempt(state: State, update: Update) -> list[Instruction]:
-    """Stop a leg for the sake of another. Its update waits again, from its last checkpoint."""
+    """Stop the update's leg to make room for another. The update waits again, from its last checkpoint."""
     todo = stop(state, update)
     update.preemptions += bool(todo)
     release_worker(state, update)
@@ -101,7 +101,10 @@ def preempt(state: State, update: Update) -> list[Instruction]:
 
 
 def stop(state: State, update: Update, *, gone: str = "") -> list[Instruction]:
-    """Its attempt is about to be closed. The ranks that still run are stopped, and may report more energy."""
+    """Order the attempt's running ranks to stop, and remember it so that their last energy is still counted.
+
+    The worker `gone` has left, so it gets no order. The caller then calls `release_worker`.
+    """
     attempt = update.attempt
     if attempt is None or update.phase != "running" or not (ranks := attempt.open_ranks):
         return []
@@ -125,6 +128,7 @@ def settle(
     metrics: dict[str, float] | None = None,
     code: CancelCode | None = None,
 ) -> Settle:
+    """End one request: count its outcome, and return the instruction that stores that outcome."""
     update = state.updates[state.requests.pop(request.id)]
     if len(state.ended) >= REMEMBERED_REQUESTS:
         state.ended_before, state.ended = state.ended, {}
@@ -165,6 +169,7 @@ def end(
     metrics: dict[str, float] | None = None,
     code: CancelCode | None = None,
 ) -> list[Instruction]:
+    """End an update and all its requests with this status."""
     settled = [
         settle(state, each, status, version=version, reason=reason, metrics=metrics, code=code)
         for each in update.requests
@@ -173,9 +178,9 @@ def end(
 
 
 def restart(state: State, update: Update, groups: list[list[Request]], *, sealed: bool = False) -> list[Instruction]:
-    """Drop the update and all its progress, and put a fresh one for each group of requests in its place.
+    """Drop the update with all its progress, and put a fresh update for each group of requests in its place.
 
-    The ids are new, since the store keeps what it pinned under the old one.
+    The fresh ones get new ids, since the store keeps the data that it pinned under the old id.
     """
     todo = stop(state, update)
     release_worker(state, update)
@@ -197,12 +202,12 @@ def restart(state: State, update: Update, groups: list[list[Request]], *, sealed
 
 
 def fail(state: State, update: Update, error: str, *, back_off: bool = True) -> list[Instruction]:
-    """Count a failed attempt. When none is left, a merged update is halved, to find the data at fault."""
+    """Count a failed attempt, and retry. With no retries left, a merged update is halved to find the faulty data."""
     model = state.models[update.model]
     state.tally_of(update).failed_attempts += 1
     update.failures += 1
     if update.trial:
-        # A recipe that fails is a result. Only a lost worker earns it another try.
+        # For a tuner, a failed trial is a result. It is retried only if its worker was lost.
         again = not back_off and update.failures <= model.policy.retries
         return [Replan(update.id)] if again else end(state, update, "failed", reason=error)
     update.error = model.error = error
@@ -267,5 +272,5 @@ def on_rolled_back(state: State, event: RolledBack) -> list[Instruction]:
         return []
     update = state.updates[model.lane[0]]
     if update.phase == "publishing" or not (update.pinned or update.awaits_pin):
-        return []  # The store itself turns down a version whose parent is gone.
+        return []  # Nothing is pinned yet, or publishing will itself refuse the stale parent.
     return restart(state, update, [[request] for request in update.requests])

@@ -1,4 +1,4 @@
-"""The truth about learning: each model's versions, and which data went into them. A folder or an S3 URL."""
+"""The store, in a folder or on S3: each model's versions, and the authoritative record of the data that they learnt."""
 
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,10 @@ class Store:
     """Safe to share between threads. An OSError from anything in it means "try again later"."""
 
     def __init__(self, url: str, bus: "Bus | None" = None) -> None:
-        """The daemons give their bus, through which they notice a store that has lost a model's history."""
+        """With a `bus`, as the daemons give, the store notices when a model's history has been lost.
+
+        See `watermarks`.
+        """
         self.url = url.rstrip("/")
         self._watermarks = Watermarks(bus, self.url) if bus else None
         self._own = files_at(f"{self.url}/{RESERVED}")
@@ -32,7 +35,7 @@ class Store:
             self._models[name] = ModelStore(files_at(f"{self.url}/{_checked(name)}"), name, self._watermarks)
         return self._models[name]
 
-    # Plain bytes of tacl's own, such as the log's archive, under keys like "archive/000001".
+    # These methods store tacl's own files, such as the log's archive, under keys like "archive/000001".
 
     def put(self, key: str, data: bytes) -> None:
         self._own.put(_key(key), [data])

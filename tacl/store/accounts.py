@@ -17,14 +17,14 @@ class _Copy(Value, frozen=True):
 
 
 class StoredAccount:
-    """Any number of watchers may change it at once."""
+    """A budget's account, which any number of watchers may change at once."""
 
     def __init__(self, store_url: str, namespace: str, owner: str) -> None:
         self._files = files_at(f"{store_url.rstrip('/')}/{RESERVED}")
         self._folder = f"budgets/{namespace}/{'team-' + records.safe(owner) if owner else 'pool'}"
 
     def change(self, step: Callable[[BudgetAccount], BudgetAccount]) -> BudgetAccount:
-        """Store what `step` makes of the latest account. It may be called again, also on its own result."""
+        """Apply `step` to the latest account, and store the result. `step` may be retried, also on its own result."""
         while True:
             numbers = sorted(int(name) for name in self._files.list(self._folder) if name.isdecimal())
             number = numbers[-1] if numbers else 0
@@ -36,7 +36,8 @@ class StoredAccount:
                 self._files.put(self._key(number + 1), [records.encode(_Copy(new_id(), account))], exclusive=True)
             except FileExistsError:
                 continue
-            # A writer that was held up for long may have taken a number that was cleared away. The oldest go first.
+            # A very slow writer may have taken a number that had been used and deleted. The oldest copies are deleted
+            # first, so that did not happen if the previous copy still exists.
             if self._read(number) == last and (number or self._is_first()):
                 for old in numbers[:-KEPT_COPIES]:
                     self._files.remove(self._key(old))

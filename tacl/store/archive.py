@@ -1,6 +1,6 @@
-"""The log's past, as segments in the store. Redis keeps only what came after the last one.
+"""The archive: the older part of the log, as segments in the store. Redis keeps only what came after the last segment.
 
-Beside a segment lies its digest: what a replay of it would tell history, so that a long history is quick to read.
+Each segment has a digest: the history records that a replay of it gives, so that a long history is quick to read.
 """
 
 import re
@@ -22,7 +22,10 @@ DIGESTS_KEPT_S, DIGESTS_KEPT_BYTES = 800 * 86_400, 5 * 10**8
 
 
 class _File(NamedTuple):
-    """Its name is the time of its last entry in ms, its size, and an id that a segment shares with its digest."""
+    """A file in the archive.
+
+    Its name has its last entry's time in ms, its size, and an id that a segment and its digest share.
+    """
 
     end_s: float
     key: str
@@ -56,7 +59,7 @@ class Archive:
                 yield from (segment.replay()[1].cut() for segment in self._read(file))
 
     def position(self) -> str | None:
-        """That of the last entry in it."""
+        """The log position of the last archived entry."""
         last = self.last()
         return last.lines[-1].position if last and last.lines else None
 

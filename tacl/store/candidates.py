@@ -99,7 +99,7 @@ def _as_version(record: Record, state: VersionState) -> Version:
         return change
     assert isinstance(change, Rejection) and change.folder
     facts = {name: getattr(change, name) for name in Trained.__struct_fields__}
-    facts["joined"] = ()  # The rejection has taken that data along already.
+    facts["joined"] = ()  # The rejection's record has already taken that data out of its holds.
     number = state.last_version + 1
     return Version(version=number, folder=change.folder, checksums=change.checksums, overrides=record.number, **facts)
 

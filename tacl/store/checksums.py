@@ -35,7 +35,10 @@ def by_path(checksums: Checksums | None) -> dict[str, Checksum]:
 
 
 def difference_in_sizes(checksums: Checksums | None, stats: Mapping[str, Stat]) -> str | None:
-    """The first file that is missing or has another size. Further files, such as a server's caches, do no harm."""
+    """Describe the first file that is missing or has another size.
+
+    Extra files, such as a server's caches, are ignored.
+    """
     if not stats:
         return "its files are gone"
     for name, checksum in by_path(checksums).items():
@@ -47,7 +50,7 @@ def difference_in_sizes(checksums: Checksums | None, stats: Mapping[str, Stat]) 
 
 
 def difference_in_content(checksums: Checksums | None, folder: Path) -> str | None:
-    """The same for a local folder, whose files are read whole."""
+    """Describe the first file in a local folder that is missing or has changed. This reads every file."""
     wanted = by_path(checksums)
     changed = (f"{name!r} has changed" for name, checksum in wanted.items() if _differs(folder / name, checksum))
     return difference_in_sizes(checksums, Folder(str(folder)).stats(".", wanted)) or next(changed, None)
@@ -56,7 +59,7 @@ def difference_in_content(checksums: Checksums | None, folder: Path) -> str | No
 def _differs(file: Path, checksum: Checksum) -> bool:
     try:
         return _checksum(file).sha256 != checksum.sha256
-    except PermissionError:  # A private file is not damaged for being private.
+    except PermissionError:  # An unreadable file is not necessarily damaged.
         return False
 
 

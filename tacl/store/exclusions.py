@@ -1,4 +1,4 @@
-"""What a model's records add up to about excluded data. The ledger keeps one of these."""
+"""The exclusions that are in force for a model, built up from its records. The ledger keeps them."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,11 +8,11 @@ from tacl.store import records
 
 
 class Exclusions(Struct):
-    # Those in force, by the number of the record that made each.
+    # The exclusions in force, by the number of the record that made each.
     active: dict[int, records.Excluded] = {}
     # Versions that were trained without data whose exclusion has since been undone.
     incomplete: set[int] = set()
-    # The number and the id of the last record that made or undid one.
+    # The number and the id of the last record that made or undid an exclusion.
     changed_at: int = 0
     changed_id: str = ""
 

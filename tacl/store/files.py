@@ -1,4 +1,7 @@
-"""The few things that the store asks of a folder or a bucket. A write is whole and durable once it returns."""
+"""File operations on a local folder or an S3 bucket, behind one interface.
+
+A write is atomic, and durable once it returns.
+"""
 
 import os
 import secrets
@@ -31,7 +34,10 @@ class Stat(NamedTuple):
 
 
 class StoreLost(OSError):
-    """The store no longer has what it had. tacl waits for it to come back, or for `tacl resync`."""
+    """Files that the store had are gone, as after an unmount.
+
+    tacl waits for them to come back, or for `tacl resync`.
+    """
 
     def __init__(self, what: str, model: str) -> None:
         super().__init__(
@@ -69,7 +75,7 @@ class Folder:
             (os.link if exclusive else os.replace)(draft, self.root / key)
 
     def point(self, key: str, target: str) -> None:
-        """Make `key` lead to `target`, a path from the folder that `key` is in, in one step."""
+        """Atomically make `key` a symbolic link to `target`, which is relative to the folder that `key` is in."""
         with suppress(OSError):
             if os.readlink(self.root / key) == target:
                 return
@@ -78,7 +84,10 @@ class Folder:
             os.replace(draft, self.root / key)
 
     def upload(self, source: Path, key: str) -> None:
-        """Store a folder, or a file in a folder of its own. Links in it become what they lead to."""
+        """Store a copy of a folder, or a single file inside a new folder.
+
+        Symbolic links are replaced by their targets.
+        """
         files_in(source)
         with self._draft(key) as draft:
             _copy_in(source, draft)
@@ -101,7 +110,7 @@ class Folder:
         return found
 
     def stats(self, key: str, names: Collection[str] = ()) -> dict[str, Stat]:
-        """Of the files under a key, by their paths from there. With `names`, others may be left out."""
+        """The size and stamp of each file under a key, by relative path. Given `names`, other files may be left out."""
         found, top = {}, f"{self.root}/{key}/"
         walked = (os.path.join(folder, name)[len(top) :] for folder, _, own in os.walk(top) for name in own)
         for name in names or walked:
@@ -114,11 +123,12 @@ class Folder:
         return found
 
     def remove(self, key: str) -> None:
-        """With all that is under it. It need not exist."""
+        """Remove a file, or a folder with all that is in it. It need not exist."""
         _remove(self.root / key)
 
     @contextmanager
     def _draft(self, key: str) -> Iterator[Path]:
+        """Yield a temporary path beside `key`, to write and then rename. Afterwards, sync the folders that changed."""
         # Files that are written where a store was mounted would be hidden when it comes back.
         if self._has_existed and not self.root.exists():
             raise StoreLost(f"{self.root} has vanished", self.root.name)
@@ -136,7 +146,10 @@ class Folder:
 
 
 class Bucket:
-    """The same on S3. A folder appears file by file there, so it counts only once a record or a report names it."""
+    """The interface of Folder, on S3.
+
+    An upload is not atomic there, so it counts only once a record or report names it.
+    """
 
     def __init__(self, url: str) -> None:
         if not url.startswith(("s3://", "s3a://")):
@@ -171,7 +184,7 @@ class Bucket:
                 self._system.pipe_file(self.url(key), data, mode="overwrite")
 
     def _require_exclusive(self) -> None:
-        """A service that ignores If-None-Match would let one version be written over another."""
+        """Check once that the service honours If-None-Match. Otherwise one version could overwrite another."""
         if self._is_exclusive:
             return
         try:
@@ -186,7 +199,10 @@ class Bucket:
             )
 
     def _create(self, key: str, data: bytes) -> None:
-        """s3fs raises FileExistsError only for AWS's own wording, so this goes by the HTTP status."""
+        """Write an object, or raise FileExistsError.
+
+        It checks the HTTP status, since s3fs knows only AWS's error text.
+        """
         pauses_s = iter(CONFLICT_PAUSES_S)
         while True:
             try:
@@ -209,7 +225,7 @@ class Bucket:
         self.put(key, [target.encode()])
 
     def upload(self, source: Path, key: str) -> None:
-        # What an earlier try left is written over: a deletion that timed out could land on the finished folder.
+        # Overwrite an earlier try's files instead of deleting them, since a delayed deletion could hit the new files.
         with remote.as_os_errors(self._url):
             for name, file in files_in(source).items():
                 self._system.put_file(str(file), self.url(f"{key}/{name}"))
@@ -249,7 +265,7 @@ def files_at(url: str) -> Files:
 def files_in(source: Path, what: str = "") -> dict[str, Path]:
     """The files under a folder by their relative paths, or one file by its name. Links are followed.
 
-    Raises TaclError for anything that cannot be stored, and calls the folder `what` there.
+    Raises TaclError for anything that cannot be stored. `what` is the folder's name in that message.
     """
     return dict(_walk(source, "", (), what or str(source))) if source.is_dir() else {source.name: source}
 
@@ -273,7 +289,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...], what: str) -> Iter
 
 
 def _copy_in(source: Path, folder: Path) -> None:
-    """Make `folder` a copy of a folder, or a folder with one file. Modes are kept, and hold before any content does."""
+    """Copy a folder, or one file, into the new `folder`. Permissions are kept, and a private file is never readable."""
     folder.mkdir()
     if source.is_dir():
         folder.chmod(source.stat().st_mode & 0o777 | folder.stat().st_mode & stat.S_ISGID | stat.S_IRWXU)

@@ -76,12 +76,12 @@ def _start_in(message: bytes) -> dict[str, Any] | None:
 
 
 def message_of(data: bytes) -> Message:
-    """A proposed start counts only as time that passed. The planner will propose anew."""
+    """Decode a message of format 1. A proposed start becomes Ticked, since `follow` starts the legs that really ran."""
     return Message("", Ticked()) if _start_in(data) else decode(data, Message)
 
 
 def follow(state: State, entry: Entry, message: bytes, decided: list[Instruction]) -> list[Instruction]:
-    """Apply the entry, and bring the legs in line with the orders that were given on it."""
+    """Apply an entry of format 1, and then start and stop legs as the recorded instructions (`decided`) did."""
     start = _start_in(message) if isinstance(entry.event, Ticked) else None
     if start and (update := state.updates.get(start["update"])) and not update.sealed:
         merge, lane = tuple(start.get("merge", ())), state.models[update.model].lane
@@ -106,7 +106,7 @@ def follow(state: State, entry: Entry, message: bytes, decided: list[Instruction
 
 
 def _await_store(state: State, event: Event, decided: list[Instruction]) -> None:
-    """An update that the store ended instead of pinning it never had a leg, so nothing says that it was started."""
+    """Put an update in the phase "pinning" if the store ended it at that step, since no leg shows its start."""
     if isinstance(event, Concluded) and Discard in map(type, decided):
         update = state.updates.get(event.update)
         if update and update.phase == "waiting":

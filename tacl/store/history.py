@@ -64,7 +64,7 @@ class History:
         return found
 
     def last(self) -> Record | None:
-        """The latest record. With a watermarks, it raises StoreLost if a record that any daemon has seen is gone."""
+        """The latest record. Given watermarks, it raises StoreLost if a record that any daemon has seen is gone."""
         # Search in doubling steps from the last number known, which is gone if the store was restored from a backup.
         if self._watermarks:
             known = self._at_watermark(self._watermarks)
@@ -81,6 +81,8 @@ class History:
         return last
 
     def _at_watermark(self, watermarks: Watermarks) -> Record | None:
+        """The latest record that any daemon has seen, or None if there is none. Raises StoreLost if it is gone."""
+
         def holds(mark: Watermark) -> tuple[bool, Record | None]:
             record = self.read(_key(mark.number), Record) if mark.number else None
             return mark.id == (record.id if record else ""), record
@@ -154,7 +156,10 @@ class History:
         return state.keeps(str(version.version)) or (is_recent and self.was_live(version, last))
 
     def commit(self, last: Record | None, change: AnyChange, *, keep: int | None = None) -> Record:
-        """Make the record that follows `last`, or raise Overtaken. A version lets all but `keep` versions expire."""
+        """Write the record that follows `last`, or raise Overtaken.
+
+        A new version expires all but the last `keep` versions.
+        """
         number = last.number + 1 if last else 1
         state = transitions.after(last.state if last else VersionState(), change, number, keep)
         record = Record(number, new_id(), round(time.time(), 3), change, state)
@@ -218,7 +223,7 @@ class History:
             return record
 
     def _live_before(self, live: Version, last: Record) -> Version:
-        """The version that it replaced when it first went live: its parent, unless a promotion skipped candidates."""
+        """The version that `live` replaced when it first went live: its parent, unless candidates were skipped."""
         label = str(live.version)
         first = self.closing_record(label, last) if isinstance(live, Candidate) else self.record_of(label, last)
         if live.parent and first and (replaced := self.record(first.number - 1).state.live):
@@ -227,7 +232,11 @@ class History:
         raise TaclError(f'version {live.version} of "{self.name}" has no {which} to go back to')
 
     def path(self, start: int | None, end: int | None, last: Record) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The versions that only `start` descends from, and those that only `end` does; each with itself first."""
+        """The versions between `start` and `end` in the tree of parents.
+
+        The first tuple goes from `start` up to their common ancestor, and the second from `end`. Neither has that
+        ancestor.
+        """
         leaving, entering = [start or 0], [end or 0]
         # A parent was the head just before its child was made, so as of that record it is found without a search.
         as_of: dict[int, Record] = {}

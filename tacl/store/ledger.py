@@ -73,12 +73,12 @@ class Ledger:
 
     @property
     def answered(self) -> dict[str, Extent]:
-        """What the sources held for the last update that was trained, whatever became of it."""
+        """The size of each source at the last update that was trained, whether or not it went live."""
         return self._sizes.answered
 
     @property
     def live_extents(self) -> dict[str, Extent]:
-        """What the sources held when the head was trained."""
+        """The size of each source when the head was trained."""
         return self._sizes.live
 
     @property
@@ -210,7 +210,7 @@ class Ledger:
             yield Piece(*row[:-1])
 
     def sketches(self) -> Iterator[tuple[str, str]]:
-        """Each file's lead and latest sketch, the most recent file first."""
+        """Each file's `Piece.lead` and latest `Piece.sketch`, the most recent file first."""
         query = "SELECT lead, sketch, max(checked) FROM pieces WHERE sketch != '' GROUP BY path ORDER BY rowid DESC"
         return (row[:2] for row in self._db.execute(query))
 
@@ -221,7 +221,7 @@ class Ledger:
         return any(self._paths("header IS NOT NULL LIMIT 1"))
 
     def beside(self, folder: str) -> Iterator[str]:
-        """The known files in a folder, and under it."""
+        """The paths of the known files in a folder and its subfolders."""
         query = f"SELECT DISTINCT path FROM pieces WHERE path >= ? AND path < ? AND {_AT_A_PATH}"
         return (path for (path,) in self._db.execute(query, (folder + "/", folder + "0")))
 

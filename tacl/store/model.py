@@ -40,7 +40,7 @@ class TrainerLog(NamedTuple):
 
 
 class ModelStore(History):
-    """Each attempt writes to folders of its own, so one that was given up on harms nothing."""
+    """A model's records and files. Each attempt writes to its own folders, so an abandoned attempt cannot do harm."""
 
     def update_key(self, update: str) -> str:
         return f"updates/{safe(update)}"
@@ -49,11 +49,14 @@ class ModelStore(History):
         return f"outputs/{safe(update)}/{safe(attempt)}"
 
     def checksums_key(self, folder: str) -> str:
-        """They lie beside an output's folder."""
+        """The key of an output's checksums, which lie beside its folder."""
         return f"{folder}.json"
 
     def batch_key(self, batch: str, suffix: str = "jsonl") -> str:
-        """The name of one that the scheduler has listed is its place in an update's folder."""
+        """The key of a batch's file.
+
+        The watcher's batches are in batches/, and the scheduler's in their update's folder.
+        """
         is_own = re.fullmatch(r"updates/[\w~+-]+/\w+", batch)
         return f"{batch}.{suffix}" if is_own else f"batches/{safe(batch)}.{suffix}"
 
@@ -68,7 +71,7 @@ class ModelStore(History):
         return self.read(f"{self.update_key(update)}/pin.json", Pinning)
 
     def pin(self, pinning: Pinning) -> Pinning:
-        """The first pinning of an update holds, and is returned."""
+        """Store an update's pinning, unless it has one already. Returns the one that is stored."""
         try:
             self.write(f"{self.update_key(pinning.update)}/pin.json", pinning, exclusive=True)
         except FileExistsError:
@@ -76,7 +79,7 @@ class ModelStore(History):
         return pinning
 
     def fetch_base(self, update: str, into: Path) -> Path | None:
-        """The version that the update starts from, if any. It is a copy, since a trainer may write where it reads."""
+        """Copy the version that the update starts from, if any. It must be a copy, since a trainer may write to it."""
         if (pinning := self.pinning(update)) is None or not pinning.base_version:
             return None
         if pinning.base:
@@ -88,7 +91,7 @@ class ModelStore(History):
         return self._checked(self.version(number), into, download=True)
 
     def fetch_version(self, version: Version, into: Path) -> Path:
-        """A folder to read the version from: its own in a local store, and else `into`. Raises Damaged."""
+        """Verify a version, and return a folder to read it from: its own in a local store, or a copy in `into`."""
         if isinstance(self.files, Folder):
             return self._checked(version, Path(self.files.url(version.folder)), download=False)
         return self._checked(version, into, download=True)
@@ -126,7 +129,7 @@ class ModelStore(History):
         return folder
 
     def roll_back(self, version: int | None = None, by: str | None = None) -> Record:
-        """Make a whole version live again: by default the live one's parent."""
+        """Make an earlier, undamaged version live again: by default, the one that was live before."""
         return self._roll_back(version, self.check_version, by)
 
     def save_checkpoint(self, update: str, attempt: str, epoch: int, folder: Path) -> None:
@@ -148,23 +151,26 @@ class ModelStore(History):
     def save_output(self, update: str, attempt: str, folder: Path) -> None:
         if not files_in(folder, "TACL_OUT"):
             raise TaclError("the trainer left no file in TACL_OUT")
-        # By this note, output that comes after its update has ended is found and cleared away.
+        # This file lets the clean-up find output that arrives after its update has ended.
         self.write(f"{self.update_key(update)}/output.json", update)
         self.save_model(folder, self.output_key(update, attempt))
 
     def save_model(self, source: Path, key: str) -> None:
-        """Store a folder or a file, with the checksums that it has before it travels."""
+        """Store a folder or a file, with checksums that are taken before the upload."""
         checksums = checksums_of(source)
         self.files.upload(source, key)
         self.write(self.checksums_key(key), with_stamps(checksums, self.files.stats(key)))
 
     def save_log(self, update: str, attempt: str, file: Path) -> None:
-        """Call it again as the log grows."""
+        """Store a trainer's log, replacing the earlier copy."""
         with open(file, "rb") as log:
             self.files.put(f"logs/{safe(update)}.{safe(attempt)}.log", iter(partial(log.read, 1 << 20), b""))
 
     def logs(self, update: str | None = None) -> list[TrainerLog]:
-        """Of each of the update's attempts, oldest first. None: of the last update to write that is no trial."""
+        """The log of each of an update's attempts, oldest first.
+
+        With None, of the last update that logged, except trials.
+        """
         times = self.files.list("logs")
         names = [name.split(".") for name in sorted(times, key=times.__getitem__) if not name.startswith(UNFINISHED)]
         own = [name[0] for name in names if not name[0].startswith(TRIAL_PREFIX)]

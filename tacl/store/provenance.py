@@ -28,7 +28,7 @@ def code(store: ModelStore, recipe_id: str) -> dict[str, str]:
 
 
 def collect(store: ModelStore, pinning: Pinning, attempt: str) -> Provenance:
-    """The provenance of an attempt's output. What it names outlasts the update's own folder."""
+    """Build the provenance of an attempt's output. It refers only to files that outlast the update's own folder."""
     legs: dict[str, LegNote] = {}
     earlier: str | None = attempt
     while earlier and earlier not in legs and (note := store.read(_leg_key(store, pinning.update, earlier), LegNote)):
@@ -47,7 +47,7 @@ def older_pieces(store: ModelStore, version: Trained) -> Iterator[Piece]:
 
 
 def training_set(store: ModelStore, version: Trained) -> Iterator[Piece]:
-    """All that its trainer was given, in the order of the paths."""
+    """All the data that a version's trainer was given, in the order of the paths."""
     new = store.pieces(version.data.key) if version.data else ()
     return merge(older_pieces(store, version), new, key=lambda piece: piece.path)
 
@@ -65,7 +65,7 @@ def _save_in_parts(store: ModelStore, pieces: Iterable[Piece]) -> str:
 
 
 def _parts(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    """A part ends at a path with a certain hash, so adding or removing a file changes only the part that it is in."""
+    """Split pieces into parts at paths with a certain hash, so that adding or removing a file changes only one part."""
     part = []
     for piece in pieces:
         part.append(piece)

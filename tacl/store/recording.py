@@ -1,4 +1,4 @@
-"""A stretch of the log with the state before it and the decisions taken on it, and the replay that checks them."""
+"""Segments of the log, each with the state before it and the decisions taken on it, and the replay that checks them."""
 
 import gzip
 import zlib
@@ -18,12 +18,12 @@ from tacl.views.history.recorder import Recorder
 
 T = TypeVar("T")
 
-# The machine's clock never goes back, so a time past this, which no Redis gives, must not move it.
+# A later time can only be corrupt. It is ignored, since the state machine's clock could never come back from it.
 LATEST_S = 1e11
 
 
 class Line(Struct, array_like=True, gc=False):
-    """An entry as Redis holds it."""
+    """A log entry as Redis holds it, not yet decoded."""
 
     position: str
     at_s: float
@@ -31,11 +31,11 @@ class Line(Struct, array_like=True, gc=False):
 
     @property
     def is_old(self) -> bool:
-        """An earlier release wrote it, so its replay needs the decisions that were taken on it."""
+        """Whether the entry is in format 1, whose replay needs the decisions that were recorded with it."""
         return format_of(self.message) == 1
 
     def entry(self) -> Entry | None:
-        """None if it cannot be decoded."""
+        """The decoded entry, or None if it cannot be decoded."""
         if len(self.message) > MAX_MESSAGE_BYTES:
             return None
         try:
@@ -46,7 +46,7 @@ class Line(Struct, array_like=True, gc=False):
 
 
 class Decision(Value, frozen=True, array_like=True):
-    """What the machine wanted done about the entry at `position`, apart from asking the planner."""
+    """The instructions that the state machine gave for the entry at `position`, without the Replan ones."""
 
     position: str
     instructions: list[Instruction]
@@ -58,14 +58,14 @@ class Decision(Value, frozen=True, array_like=True):
 
 
 def state_of(snapshot: bytes | None) -> State:
-    """None stands for the log's beginning."""
+    """Decode a snapshot of any format. None gives the empty state at the log's beginning."""
     if snapshot is None:
         return State()
     return format1.state_of(snapshot) if format_of(snapshot) == 1 else decode(snapshot, State)
 
 
 class Segment(Struct):
-    """`snapshot` is the encoded state before the first line, or None at the log's beginning."""
+    """Consecutive log entries. `snapshot` is the encoded state before them, or None at the log's beginning."""
 
     snapshot: bytes | None
     lines: list[Line]
@@ -75,7 +75,7 @@ class Segment(Struct):
         return state_of(self.snapshot)
 
     def steps(self, state: State) -> Iterator[tuple[Line, Entry, list[Instruction]]]:
-        """Take the state through its lines, and give what the machine says to each."""
+        """Apply the segment's entries to the state, and yield each with the instructions that it gave."""
         recorded = self.recorded() if any(line.is_old for line in self.lines) else {}
         for line in self.lines:
             if (entry := line.entry()) is None:
@@ -92,7 +92,10 @@ class Segment(Struct):
         return self.replay()[0]
 
     def replay(self, recorder: Recorder | None = None) -> tuple[State, Recorder]:
-        """The state after it, and the history that it holds. Given a recorder, it goes on from that one's state."""
+        """The state after the segment, and a recorder with its history.
+
+        A given recorder continues from its own state.
+        """
         recorder = recorder or Recorder(self.state_before())
         state = recorder.state
         for _, entry, instructions in self.steps(state):
@@ -108,9 +111,9 @@ class Difference(NamedTuple):
 
 
 def differences(segment: Segment) -> Iterator[Difference]:
-    """Run the segment through the machine again, with no planner, and give each entry that it now decides otherwise.
+    """Replay the segment without a planner, and yield each entry whose instructions differ from the recorded ones.
 
-    The entries of an earlier release are not compared.
+    Entries in format 1 are not compared.
     """
     recorded = segment.recorded()
     for line, entry, instructions in segment.steps(segment.state_before()):

@@ -22,24 +22,27 @@ Decision = Literal["release", "drop", "ignore"]
 
 
 class Listing(Value, frozen=True):
-    """Names a file of pieces, one a line, and says what they add up to."""
+    """The key of a file that lists pieces of data, one a line, and their total amount."""
 
     key: str
     amount: Amount
 
 
 class Change(Value, frozen=True, tag_field="kind", tag=str.lower, kw_only=True):
-    """Base of what a record can say."""
+    """Base of the kinds of change that a record can hold."""
 
 
 class Trained(Change, frozen=True, kw_only=True):
-    """The result of an update. `data` is what it added to its parent, the rejected data of `joined` included."""
+    """The result of an update.
+
+    `data` is what it learnt beyond its parent, including that of the rejected holds `joined`.
+    """
 
     update: str
     parent: int | None
     data: Listing | None = None
     joined: tuple[int, ...] = ()
-    # By source: what it held, if the trainer got all of that, or if it is a table that has versions.
+    # The size of each source that the trainer got whole, or that is a table with versions.
     extents: dict[str, Extent] = {}
     requests: tuple[str, ...] = ()
     metrics: dict[str, float] = {}
@@ -85,7 +88,7 @@ class Candidate(Version, frozen=True, kw_only=True):
     To see whether any record made a version live, check `record.state.live_since == record.number`.
     """
 
-    # Servers' reports decide on it.
+    # Whether canary servers' reports decide on it, instead of a person.
     canary: bool = False
 
 
@@ -134,8 +137,8 @@ class Rollback(Change, frozen=True, kw_only=True):
 class Noticed(Change, frozen=True, kw_only=True):
     """Base of the records that say that known files were renamed, replaced or corrected.
 
-    In turn, all that is known of each first path in `moves` passes to the second. A path that starts with "/"
-    stands for content that is in no file any more. The files in `mended` no longer end in their held rows.
+    `moves` are pairs of an old and a new path, applied in order. A path that starts with "/" stands for content that is
+    no longer in any file. The files in `mended` were corrected, so they no longer end in their held rows.
     """
 
     moves: tuple[tuple[str, str], ...] = ()
@@ -149,7 +152,7 @@ class Held(Noticed, frozen=True, kw_only=True):
 
 
 class Adopted(Noticed, frozen=True, kw_only=True):
-    """Rewritten data that the model says to ignore. It counts as learnt, by no version."""
+    """Rewritten data that the model's config says to ignore. It counts as learnt, although no version has it."""
 
     data: Listing
 
@@ -164,16 +167,19 @@ class Repeat(Value, frozen=True, array_like=True):
 
 
 class Repeated(Change, frozen=True, kw_only=True):
-    """This file's rows that are copies of another's, and are learnt from there. It replaces the last such record."""
+    """The rows of a file that are copies of another file's, and are learnt only there.
+
+    It replaces the file's last such record.
+    """
 
     path: str
     repeats: tuple[Repeat, ...]
-    # Files that went away unlearnt, so that this one gives their rows itself.
+    # Original files that were deleted before they were learnt, so that their rows are learnt from this file.
     freed: tuple[str, ...] = ()
 
 
 class Shrunk(Change, frozen=True, kw_only=True):
-    """A source that is given whole has lost most of its rows, and is held. With nothing `lost`, they are back."""
+    """A source that is given whole has lost most of its rows, and is held. With nothing `lost`, the rows are back."""
 
     source: str
     lost: Amount = Amount()
@@ -208,7 +214,10 @@ class Excluded(Change, frozen=True, kw_only=True):
 
 
 class Readmitted(Change, frozen=True, kw_only=True):
-    """The exclusion of that record is undone. No later update starts from any of `versions`, which lack its data."""
+    """Undoes the exclusion in record `exclusion`.
+
+    No later update starts from any of `versions`, which lack its data.
+    """
 
     exclusion: int
     versions: tuple[int, ...]
@@ -236,7 +245,7 @@ Result = Version | Rejection | Abandoned
 
 
 class VersionState(Value, frozen=True):
-    """A model's state after a record. Each record has it, so a reader needs only the last one."""
+    """Which versions are live, waiting or kept after a record. Each record has it, so a reader needs only the last."""
 
     live: int | None = None
     # The record that made `live` live.
@@ -281,7 +290,9 @@ class Record(Value, frozen=True):
 
 
 class Batch(Value, frozen=True):
-    """A request's data as of record `after`: its `new` pieces, and a `snapshot` of the sources given `whole`."""
+    """A request's data as of record `after`: its `new` pieces, and a `snapshot` of the sources that the trainer gets
+    `whole`.
+    """
 
     after: int
     new: Listing | None = None
@@ -290,9 +301,9 @@ class Batch(Value, frozen=True):
     skipped: Listing | None = None
     whole: tuple[str, ...] = ()
     extents: dict[str, Extent] = {}
-    # Paths whose content took the place of what an earlier request had.
+    # Files that were overwritten since an earlier request listed them.
     replaced: tuple[str, ...] = ()
-    # Those rows of `new` that are not also in the snapshot.
+    # How many rows of `new` are not also in the snapshot.
     rows_once: int = 0
     # The paths of rejected data that are still in their sources.
     rejected: tuple[str, ...] = ()
@@ -303,12 +314,12 @@ class Batch(Value, frozen=True):
 
     @property
     def rows(self) -> int:
-        """What an epoch passes over. A window that cuts through a file makes it an estimate."""
+        """The number of rows in one epoch. It is an estimate if a training window cuts through a file."""
         return self.rows_once + sum(self.extents[source].rows for source in self.whole)
 
 
 class Pinning(Value, frozen=True):
-    """An update's parent and data, as of record `after`. An epoch passes over `old` and `new`."""
+    """An update's parent and data, as of record `after`. Each epoch trains on both `old` and `new`."""
 
     update: str
     after: int
@@ -317,13 +328,13 @@ class Pinning(Value, frozen=True):
     new: Listing | None = None
     old: Listing | None = None
     joined: tuple[int, ...] = ()
-    # A search's own copy of the parent.
+    # For a tuning trial, the key of its search's copy of the base version.
     base: str | None = None
     recipe_digest: str | None = None
     extents: dict[str, Extent] = {}
-    # What an epoch passes over, if a window makes that less than the listings have.
+    # The rows in one epoch, if a training window makes that fewer than the listings have.
     rows: int | None = None
-    # With one, `old` also has what the versions after its base had learnt once.
+    # With a restart, `old` also has the data that the versions after its base had learnt.
     restart: Restart | None = None
     # Excluded files are in no listing. A table's excluded rows are left out as it is fetched.
     excluded: tuple[str, ...] = ()
@@ -359,7 +370,7 @@ def decode(data: bytes, kind: type[T], url: str) -> T:
 
 
 def safe(name: str) -> str:
-    """A file name of its own for any id, also where letter case is not told apart."""
+    """Turn any id into a unique file name, even on a file system that ignores letter case."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_~-]{0,79}", name):
         return name
     readable = re.sub(r"[^a-z0-9]+", "-", name[:40].lower()).strip("-") or "id"

@@ -1,4 +1,4 @@
-"""What later records mean for a list of data that was made earlier: files that were renamed, replaced or copied."""
+"""Brings an earlier list of data up to date with later records of files that were renamed, replaced or copied."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

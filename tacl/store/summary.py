@@ -22,7 +22,7 @@ KEY = "summary.gz"
 
 
 class LedgerTotals(msgspec.Struct):
-    """What a ledger keeps beside its tables. `Ledger` explains each."""
+    """What a ledger keeps beside its tables. Each field is explained at its property in `Ledger`."""
 
     answered: dict[str, Extent] = {}
     live: dict[str, Extent] = {}
@@ -32,7 +32,7 @@ class LedgerTotals(msgspec.Struct):
 
 
 class Heading(Value, frozen=True):
-    """The file's first line. The rest is an SQLite database, whose tables are those of `schema`."""
+    """The first line of a summary's file. The rest is an SQLite database, whose tables are those of `schema`."""
 
     last: records.Record
     schema: str
@@ -52,7 +52,10 @@ def save(history: History, heading: Heading, database: sqlite3.Connection) -> No
 
 
 def load(history: History, schema: str, database: sqlite3.Connection) -> Heading | None:
-    """Fill the database. None, and nothing done, unless the summary is whole and the records still lead up to it."""
+    """Fill the database from the summary.
+
+    Returns None, and does nothing, if that is missing, damaged or out of date.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with history.files.open(KEY) as packed, gzip.open(packed) as file:
@@ -69,7 +72,7 @@ def load(history: History, schema: str, database: sqlite3.Connection) -> Heading
 
 
 def _copy(source: sqlite3.Connection, target: sqlite3.Connection, *, own: sqlite3.Connection) -> None:
-    """SQLite copies only between transactions, and a scratch database is always in one."""
+    """Copy a database. SQLite cannot do that inside a transaction, so that of the scratch database `own` is paused."""
     own.execute("COMMIT")
     try:
         source.backup(target)

@@ -1,4 +1,4 @@
-"""How each kind of record changes a model's state: which version is live, and which candidates wait or are kept."""
+"""How each kind of record changes a VersionState: which version is live, and which candidates wait or are kept."""
 
 from msgspec.structs import replace
 
@@ -71,13 +71,13 @@ def after(before: VersionState, change: AnyChange, number: int, keep: int | None
 
 
 def _gone_live(before: VersionState, version: int, number: int, keep: int | None) -> VersionState:
-    """The version that was live until now keeps its files, whatever `keep` says, so that a rollback is possible."""
+    """The state once `version` is live. The previous live version keeps its files despite `keep`, for a rollback."""
     oldest = min(version + 1 - keep, before.live or version) if keep else 1
     return replace(before, live=version, live_since=number, oldest_kept=max(before.oldest_kept, oldest))
 
 
 def _next_canary(before: VersionState, waiting: tuple[int, ...]) -> int | None:
-    """A canary stays until it is decided on. The newest candidate then takes its place."""
+    """The canary after a decision: the same one if it still waits, and otherwise the newest waiting candidate."""
     if before.canary is None or not waiting:
         return None
     return before.canary if before.canary in waiting else waiting[-1]

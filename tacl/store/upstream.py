@@ -7,7 +7,7 @@ from tacl.store.records import Pinning, Record, Rollback, Trained
 
 
 def live_versions(store: Store, models: Iterable[str]) -> dict[str, int | None]:
-    """None for a model that has no live version yet."""
+    """The live version of each of these models, or None for one that has none yet."""
     records = {name: store.model(name).last() for name in models}
     return {name: last.state.live if last else None for name, last in records.items()}
 

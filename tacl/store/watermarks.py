@@ -1,4 +1,4 @@
-"""Remembers in Redis how far each model's history has got, so that a store which has lost records is noticed.
+"""Keeps each model's watermark, the latest record that any daemon has seen, in Redis, to notice a store that lost it.
 
 An unmounted store looks like an empty one. Without this, its models would begin again at version 1.
 """
@@ -15,7 +15,7 @@ from tacl.errors import TaclError
 if TYPE_CHECKING:
     from tacl.bus import Bus
 
-# How often it looks whether Redis still has the marks.
+# The watermarks are read from Redis this often, so that any which Redis has lost are written again.
 RELOAD_S = 60.0
 
 
@@ -28,7 +28,7 @@ class Watermark(Value, frozen=True, array_like=True):
 
 
 class Watermarks:
-    """Marks that were made for another store do not count, since "store" was changed on purpose."""
+    """The watermarks of one store. Those made for another URL are ignored, since "store" was changed on purpose."""
 
     def __init__(self, bus: "Bus", store_url: str) -> None:
         self._bus, self._store = bus, zlib.crc32(store_url.encode(errors="replace"))
@@ -37,7 +37,7 @@ class Watermarks:
         self._loaded_s = -inf
 
     def mark(self, model: str) -> Watermark:
-        """Raises OSError until Redis has answered once."""
+        """The model's watermark as this process knows it. Raises OSError until Redis has answered once."""
         if time.monotonic() > self._loaded_s + RELOAD_S:
             try:
                 self._in_redis = self._bus.store_marks(Watermark)
@@ -51,12 +51,13 @@ class Watermarks:
         return self._marks[model]
 
     def mark_in_redis(self, model: str) -> Watermark | None:
-        """The mark as it stands now, which `tacl resync` may have moved back."""
+        """The model's current watermark in Redis, which `tacl resync` may have moved back."""
         with suppress(TaclError):
             return self._bus.store_marks(Watermark, model).get(model)
         return None
 
     def note(self, model: str, number: int, record_id: str) -> None:
+        """Move the watermark to a record that has just been read."""
         mark = self._marks[model] = Watermark(self._store, number, record_id)
         if number and self._in_redis.get(model) != mark:
             with suppress(TaclError):  # The next look at the store tries again.

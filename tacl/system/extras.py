@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 
 def install_command(extra: str) -> str:
-    """For this very environment. It names the extra's own packages, since no index has tacl itself."""
+    """The command that installs an extra into this environment. It names the packages, since tacl is on no index."""
     from importlib.metadata import requires
 
     needs = (each.partition(";") for each in requires("tacl-scheduler") or ())

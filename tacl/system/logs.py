@@ -1,4 +1,4 @@
-"""structlog, readable on a terminal and JSON elsewhere."""
+"""Sets up structlog, with readable text on a terminal and JSON elsewhere."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from tacl.errors import TaclError
 
 
 class _Lossy:
-    """A line that cannot be written, as on a full disk, is dropped, and the daemon goes on."""
+    """A stream that drops what it cannot write, as on a full disk, so that logging never stops a daemon."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -26,7 +26,7 @@ class _Lossy:
 
 
 def configure(part: str) -> None:
-    """TACL_LOG_FORMAT=text or json overrides the choice, and TACL_LOG_LEVEL=debug says more."""
+    """Set up logging for this process. TACL_LOG_FORMAT (text or json) and TACL_LOG_LEVEL override the defaults."""
     text = os.environ.get("TACL_LOG_FORMAT", "text" if sys.stderr.isatty() else "json") == "text"
     level = os.environ.get("TACL_LOG_LEVEL", "info").lower()
     if level not in ("debug", "info", "warning", "error"):
@@ -42,7 +42,7 @@ def configure(part: str) -> None:
     )
 
     def render_text(logger: object, level: str, line: structlog.typing.EventDict) -> str:
-        """Set text of several lines, such as a trainer's last words, under the line that it belongs to."""
+        """Render a log line, with any multi-line value, such as a trainer's output, indented beneath it."""
         blocks = [line.pop(key) for key, value in list(line.items()) if key != "event" and "\n" in str(value)]
         rows = (f"    {row}" for block in blocks for row in str(block).splitlines())
         return "\n".join([console(logger, level, line), *rows])

@@ -19,23 +19,23 @@ _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
 _PASSWORD_IN_VALUE = re.compile(r"://[^/\s:@]*:([^/\s]+)@|\b(?:password|pwd|token|sig)=([^;&\s]+)", re.IGNORECASE)
 # What stands for a secret in a command or a parameter.
 HIDDEN = "***"
-# What names the value that follows it: an option, an assignment, or a key in a header or in JSON.
+# Matches a name that introduces a value: an option, an assignment, or a key in a header or in JSON.
 _NAME = re.compile(r"""(?<![\w.-])(?:-[\w.-]+\s+|[\w.-]+["']?(?:=|:\s*))""")
-# A shell's variable, or the next option, is no secret.
+# Matches the value after such a name, unless it is a shell variable or the next option.
 _VALUE = re.compile(r"""(?!"?\$|--)(?:Bearer |Basic )?(?:"[^"]*"?|'[^']*'?|[^\s"']+)""")
 _LOGIN = re.compile(r"""(?:\bBearer\s+|(?:^|\s)(?:-u|--user)[\s=]*["']?[^\s:]+:)([^\s"']+)""")
 _LONG_WORD = re.compile(r"[A-Za-z0-9+]{20,}")
 
 
 class Mask:
-    """Each byte of a secret becomes a star."""
+    """Hides the secrets of an environment in text. In a trainer's output, each byte of a secret becomes a star."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         spellings = {os.fsencode(each) for secret in _secrets_in(env) for each in _spellings(secret)}
         self._secrets = sorted(spellings, key=len, reverse=True)
 
     def read(self, file: IO[bytes], start: int, stop: int) -> bytes:
-        """That part of the file. A secret that either end cuts through is masked too."""
+        """Read the bytes from `start` to `stop` with secrets masked, including any that either end cuts through."""
         margin = len(self._secrets[0]) if self._secrets else 0
         first = file.seek(max(start - margin, 0))
         data = file.read(stop + margin - first)
@@ -63,7 +63,7 @@ class Mask:
         return "".join(parts) + text[shown_from:]
 
     def params(self, value: Any, *, is_secret: bool = False) -> Any:
-        """The same for JSON. All text under a key with a secret's name is hidden."""
+        """Hide secrets in a JSON value, as `command` does. All text under a key with a secret's name is hidden."""
         if isinstance(value, dict):
             return {key: self.params(each, is_secret=is_secret or _names_a_secret(key)) for key, each in value.items()}
         if isinstance(value, list):
@@ -119,7 +119,7 @@ def _secrets_in(env: Mapping[str, str]) -> Iterator[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it stands, and as programs print it in JSON, in a Python string and in a URL."""
+    """The forms in which a secret may be printed: as it is, and escaped for JSON, a Python string or a URL."""
     if len(secret := secret.strip()) < SHORTEST_SECRET or secret.lower() in ("true", "false", "none"):
         return set()
     return {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(os.fsencode(secret), safe="")}

@@ -1,4 +1,4 @@
-"""fsspec file systems, set up alike for data and the store."""
+"""Opens remote file systems through fsspec, for both data sources and the store."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from tacl.system import extras
 
 
 def local_path(place: str) -> str | None:
-    """The path that a place names on this machine, or None for a remote URL."""
+    """The local path that a path or URL names, or None for a remote URL."""
     place = place.removeprefix("file://")
     return None if "://" in place else place
 
@@ -37,7 +37,7 @@ def connect(url: str) -> tuple[Any, str]:
 
 @contextmanager
 def as_os_errors(url: str) -> Iterator[None]:
-    """Each client library has errors of its own for a lost connection or login. All mean "try again later"."""
+    """Turn any client library's error for a lost connection or login into OSError, which means "try again later"."""
     try:
         yield
     except (OSError, EOFError, TaclError):

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 
 
 def argv_of(command: str | Sequence[str]) -> list[str]:
-    """A string goes to a shell that fails when any part of it does, also within a pipeline or before a semicolon."""
+    """The arguments that run a command.
+
+    A string runs in a shell that fails if any step, or part of a pipeline, fails.
+    """
     if not isinstance(command, str):
         return list(command)
     # Debian's /bin/sh has no pipefail. Systems without bash have BusyBox's shell, which has.

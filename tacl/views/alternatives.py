@@ -1,6 +1,6 @@
-"""The ways to run an update, side by side: why one was taken, what that saved, and what more time would save.
+"""Compares the ways to run an update: why one was chosen, what that saved, and what a looser bound would save.
 
-All of it is reckoned from the profiles. The planner also weighs every other update, so a reason is the likeliest one.
+All figures come from the profiles. The planner also weighs every other update, so a reason is only the likeliest one.
 """
 
 from itertools import pairwise, permutations
@@ -16,15 +16,15 @@ from tacl.estimates import predictions
 from tacl.estimates.modes import Mode
 from tacl.machine.state import Attempt, State, Update
 
-# A smaller difference in energy or cost is not worth a word.
+# Smaller relative differences in energy or cost are not mentioned.
 NOTABLE = 0.03
-# A bound is suggested with this much room over the run that it is for.
+# A suggested bound is this much longer than the run that it allows.
 ROOM = 1.1
 DAY_S, STEP_S = 86_400, 900
 
 
 class Alternative(Struct):
-    """The whole update on one class. Without `measured`, it has never run there, and there are no figures."""
+    """Running the whole update on one class at one power limit. It has figures only if it is `measured`."""
 
     worker_class: str
     power_limit_w: float | None
@@ -32,12 +32,12 @@ class Alternative(Struct):
     run_s: float | None
     energy_j: float | None
     idle_workers: int
-    # On a pool: for workers of its own, with their start.
+    # On a pool: the rent of workers that run only this update, including their start-up.
     rent: float | None = None
 
 
 class Saving(Struct):
-    """With a bound of `within_s`, an update would need this `share` less of `what`: its energy or its cost."""
+    """With a bound of `within_s`, the update's energy or cost (`what`) would be lower by the fraction `share`."""
 
     within_s: float
     what: str
@@ -46,8 +46,11 @@ class Saving(Struct):
 
 
 class Choice(NamedTuple):
+    """Why a leg runs where it does, and how much energy that saves."""
+
     why: str
-    # Against each of its requests alone on the fastest class; and what moving here took.
+    # The saving for each epoch against running every request separately on the fastest class, and the energy spent on
+    # moving to this worker.
     epoch_saves_j: float | None = None
     handover_j: float = 0.0
 
@@ -60,7 +63,7 @@ def label(worker_class: str, power_limit_w: float | None) -> str:
 
 
 def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
-    """Ask as the leg starts."""
+    """Explain where a leg runs. Call it when the leg starts, since the answer depends on which workers are busy."""
     if update.trial:
         return Choice("it is a tuning trial or a scoring, and the worker had time to spare")
     if attempt.borrowed:
@@ -71,7 +74,7 @@ def choice_of(state: State, update: Update, attempt: Attempt) -> Choice:
         return Choice("it had not run there before, so this leg measures it")
     tried = [mode for mode in modes if mode.tried]
     fastest, most_efficient = min(tried, key=lambda mode: mode.epoch_s), min(tried, key=_epoch_j)
-    # Each request alone would pay again for the part of an epoch that the new samples do not account for.
+    # Unmerged, each request would pay the fixed part of an epoch, which does not depend on the new samples.
     new_samples = max(update.samples - update.requests[0].old_samples, 0.0)
     repeated_s = (len(update.requests) - 1) * max(fastest.epoch_s - fastest.sample_s * new_samples, 0.0)
     saves_j = (fastest.epoch_s + repeated_s) * fastest.watts - _epoch_j(own)
@@ -106,7 +109,7 @@ def _epoch_rent(state: State, mode: Mode) -> float:
 
 
 def alternatives_of(state: State, update: Update) -> list[Alternative]:
-    """The most_efficient first."""
+    """Every way to run the whole update, the lowest energy first."""
     ways = []
     for mode in predictions.modes(state, update):
         run_s = mode.run_s(update.epochs, resumed=False)
@@ -120,7 +123,7 @@ def alternatives_of(state: State, update: Update) -> list[Alternative]:
 
 
 def savings_of(state: State, update: Update, within_s: float) -> list[Saving]:
-    """What looser bounds would save an update like this, if the workers that it wants were free."""
+    """What looser bounds would save on an update like this one, assuming that the best workers were free."""
     modes = [mode for mode in predictions.modes(state, update) if mode.tried]
     if not modes or within_s == inf:
         return []
@@ -148,6 +151,7 @@ def savings_of(state: State, update: Update, within_s: float) -> list[Saving]:
 
 
 def _by_waiting(state: State, run_s: float, within_s: float) -> list[Saving]:
+    """The saving from a bound long enough to wait for the cheapest hours of the next day, if it is notable."""
     tariff, now_s = state.tariff, state.now_s
     if len(tariff.prices) == 1 or within_s > DAY_S:
         return []
@@ -159,7 +163,10 @@ def _by_waiting(state: State, run_s: float, within_s: float) -> list[Saving]:
 
 
 def _least_j(points: list[tuple[float, float, Mode]], within_s: float, *, movable: bool) -> float:
-    """In that time, or else as fast as it goes. An update that can move may be shared between two ways."""
+    """The least energy with which the update ends within `within_s`, or that of its fastest run if it cannot.
+
+    A movable update may divide its epochs between two of the `points`.
+    """
     fitting = [joules for run_s, joules, _ in points if run_s <= within_s] or [points[0][1]]
     for (fast_s, fast_j, _), (slow_s, slow_j, _) in permutations(points if movable else (), 2):
         if fast_s <= within_s < slow_s:
@@ -172,4 +179,5 @@ def _epoch_j(mode: Mode) -> float:
 
 
 def _less(smaller: float, larger: float) -> float:
+    """The fraction by which `smaller` is below `larger`."""
     return 1 - smaller / larger if larger > 0 else 0.0

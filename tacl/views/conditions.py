@@ -1,4 +1,4 @@
-"""A model's state. This is the only place that works it out, for `tacl status`, the page, /metrics and the alerts.
+"""Works out a model's state, for `tacl status`, the page, /metrics and the alerts. No other module does.
 
 To add a trouble, add a line to TROUBLES, and a row to the table of states in docs/operating.md.
 """
@@ -14,8 +14,8 @@ from tacl.views.data import DataView, Waiting
 from tacl.views.live import StoreView
 from tacl.views.scheduler import ModelView
 
-# A watcher speaks of each model every 10 to 20 seconds. After the first of these silences, nothing is known of the
-# model's data. After the second, the watcher counts as missing.
+# A watcher reports on each model every 10 to 20 seconds. After the first of these times without a report, the model's
+# data is unknown. After the second, the watcher counts as missing.
 WATCHER_DOUBTED_S, WATCHER_MISSING_S = 30.0, 60.0
 
 # "error" and "warning" need attention. "notice" is something that a person chose.
@@ -28,7 +28,7 @@ class Trouble(Struct, frozen=True):
 
 
 class ModelFacts(NamedTuple):
-    """All that is known of one model."""
+    """What the scheduler, the watcher and the store say about one model."""
 
     name: str
     now_s: float
@@ -36,12 +36,12 @@ class ModelFacts(NamedTuple):
     data: DataView | None = None
     # None: the store has not been read.
     stored: StoreView | None = None
-    # For how long no watcher has spoken of it, which is infinite if none ever has. None: it needs no watcher.
+    # The time since a watcher last reported on the model, infinite if none has. None if it needs no watcher.
     silence_s: float | None = None
     has_source: bool = False
     # The scheduler began to lead so recently that a watcher may still be starting.
     starting: bool = False
-    # Of its recipe in today's config.
+    # `ModelConfig.recipe_digest` in the current config.
     recipe_digest: str | None = None
     # The id of the recipe that it would be trained with now, which also covers the code.
     recipe_id: str = ""
@@ -148,19 +148,22 @@ NEEDS_ATTENTION = frozenset(name for name, level in LEVELS.items() if level in (
 
 
 def judge(model: ModelFacts) -> tuple[list[str], list[Trouble]]:
-    """Every state that holds, the worst first, and what is wrong."""
+    """Every state that the model is in, the worst first, and a description of each trouble."""
     troubles = [Trouble(name, detail) for name, (_, check) in TROUBLES.items() for detail in check(model)]
     conditions = list(dict.fromkeys(trouble.condition for trouble in troubles))
     if NEEDS_ATTENTION.isdisjoint(conditions):
         progress = _progress(model)
-        # Only a pause leaves a model fresh.
+        # A model with a waiting candidate or an outdated recipe is not fresh, but a paused one can be.
         if progress != "fresh" or conditions in ([], ["paused"]):
             conditions.append(progress)
     return conditions, troubles
 
 
 def _progress(model: ModelFacts) -> str:
-    """A model is fresh only on evidence: a version is live, and a living watcher has found nothing that it lacks."""
+    """The state of a model that needs no attention.
+
+    "fresh" needs a live version, and a watcher that finds no new data.
+    """
     data = model.data
     if model.requests.open_requests:
         return "updating"

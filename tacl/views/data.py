@@ -7,7 +7,7 @@ REJECTIONS_TO_ALERT = 3
 
 
 class Amount(Value, frozen=True):
-    """A file whose rows cannot be counted adds one row, so `rows` is also the number of samples."""
+    """An amount of data. A file whose rows cannot be counted adds one row, so `rows` is also the number of samples."""
 
     files: int = 0
     rows: int = 0
@@ -25,14 +25,14 @@ class Amount(Value, frozen=True):
 
 
 class Extent(Value, frozen=True):
-    """What a source held at one time. `rows` and `files` are of what a trainer would get of it."""
+    """The size of a source at one time. `rows` and `files` count what a trainer would be given."""
 
     rows: int = 0
     files: int = 0
-    # Also the rows outside the window, which starts at `since_s`.
+    # The rows including those outside the training window, and the start of that window.
     all_rows: int = 0
     since_s: float | None = None
-    # Equal for equal data.
+    # A digest of the data, to tell whether it has changed.
     digest: str = ""
     # A Delta table's own version.
     version: int | None = None
@@ -42,11 +42,12 @@ class Hold(Value, frozen=True):
     """Data that is kept from training. `id` is the number of the record that held it."""
 
     id: int
-    # rollback, failed, rewritten or compacted; rejected, which joins the next update by itself; or shrunk, where
-    # `amount` is what a source has lost, and the rest of it is held.
+    # One of: rollback, failed, rewritten, compacted, rejected or shrunk.
+    # Rejected data joins the next update by itself.
+    # For shrunk, `amount` is what a source has lost, and what remains of the source is held.
     reason: str
     amount: Amount
-    # The first few.
+    # The first few of the held files.
     paths: tuple[str, ...]
     detail: str = ""
 
@@ -61,7 +62,10 @@ class Waiting(Value, frozen=True):
 
 
 class DataView(Value, frozen=True):
-    """Shown under "watcher:MODEL" when it changes, and at least every ten seconds."""
+    """The watcher's report on a model.
+
+    It goes to Redis as "watcher:MODEL" on a change, and at least every ten seconds.
+    """
 
     model: str
     shown_s: float
@@ -70,26 +74,26 @@ class DataView(Value, frozen=True):
     # Complete data that no trigger has fired for yet, and since when its oldest part has waited.
     unrequested: Amount = Amount()
     oldest_s: float | None = None
-    # In open requests.
+    # The data in open requests.
     requested: Amount = Amount()
-    # In requests that failed, and when the first of it is offered again.
+    # The data of failed requests, and when the first of it will be requested again.
     failed: Amount = Amount()
     retry_s: float | None = None
     held: Amount = Amount()
-    # The latest few. `held` leaves out rejected data, which needs nobody's decision.
+    # The latest few holds. `held` leaves out rejected data, which needs nobody's decision.
     holds: tuple[Hold, ...] = ()
     # Files still being written, and files that cannot be read: how many, and the first few with the reason.
     unfinished_files: int = 0
     unreadable_files: int = 0
     unfinished: dict[str, str] = {}
     unreadable: dict[str, str] = {}
-    # Files and folders that are not taken for data, in the same way.
+    # Files and folders that are not treated as data: how many, and the first few with the reason.
     ignored_files: int = 0
     ignored: dict[str, str] = {}
-    # As in "1,200 more rows, or 3h more".
+    # What the trigger still waits for, as in "1,200 more rows, or 3h more".
     waits_for: str = ""
     rejections_in_a_row: int = 0
-    # For a reader who has no store.
+    # These two repeat what the store says, for readers that cannot reach it.
     has_live_version: bool = False
     waiting: Waiting | None = None
     # How far the canary's reports have got.
@@ -98,5 +102,5 @@ class DataView(Value, frozen=True):
     alerts: tuple[str, ...] = ()
     # The live version of each model that it comes after, or None if that has none yet.
     upstream: dict[str, int | None] = {}
-    # A request to retrain it with those versions has failed, so that models further down do not wait for it.
+    # Retraining with those upstream versions has failed, so downstream models must not wait for this one.
     upstream_failed: bool = False

@@ -1,4 +1,4 @@
-"""One update's whole story: what ran where and why, what it waits for, its plan, and what more time would save."""
+"""Builds the answer of `tacl explain`: where an update ran and why, what it waits for, and what time would save."""
 
 from math import inf
 
@@ -19,7 +19,7 @@ from tacl.views.waiting import why_unusable
 
 
 class Explanation(Struct):
-    """`status` is its phase or its outcome. `start_s` and `end_s` are planned where they lie after `at_s`."""
+    """`status` is the update's phase or outcome. A `start_s` or `end_s` later than `at_s` is a planned time."""
 
     at_s: float
     update: str
@@ -34,17 +34,17 @@ class Explanation(Struct):
     planned: list[ForecastLeg]
     energy: Energy
     error: str
-    # With the profiles and the workers as they are now.
+    # These three use today's profiles and workers, even for an update that has ended.
     ways: list[Alternative] = []
     obstacles: dict[str, str] = {}
     looser_bounds: list[Saving] = []
-    # Its legs' share of their pools' rent, and what that counts in.
+    # Its legs' share of their pools' rent, and the currency of that.
     rent: float = 0.0
     currency: str | None = None
 
     @property
     def is_late(self) -> bool:
-        """It was, is or is planned to be."""
+        """Whether a request has missed its bound, or the update is planned to end after it."""
         planned = self.requests[0].end_s is None and is_past(self.end_s, self.due_s)
         return planned or any(request.late for request in self.requests)
 
@@ -52,7 +52,7 @@ class Explanation(Struct):
 def records_of_update(
     name: str, legs: list[LegRecord], requests: list[RequestRecord]
 ) -> tuple[list[RequestRecord], list[LegRecord]]:
-    """The requests and the legs of the latest update that this id names, by itself or by one of its requests."""
+    """The requests and legs of the latest update that has this id, or that serves a request with this id."""
     named = next((each for each in reversed(requests) if name in (each.id, each.update)), None)
     if named is None and (started := next((leg for leg in legs if leg.update == name), None)):
         named = next((each for each in reversed(requests) if each.id == started.request), None)
@@ -66,7 +66,7 @@ def records_of_update(
 def explain(
     state: State, requests: list[RequestRecord], legs: list[LegRecord], now_s: float, forecast: Forecast | None
 ) -> Explanation:
-    """Give it what `records_of_update` found."""
+    """Explain the update whose requests and legs `records_of_update` returned."""
     first = requests[0]
     explanation = Explanation(
         at_s=now_s,
@@ -105,7 +105,10 @@ def explain(
 
 
 def remaining(state: State, update: Update, now_s: float, forecast: Forecast | None) -> list[ForecastLeg]:
-    """The plan from now on, beginning with the rest of the leg that runs. Empty while its times are mere guesses."""
+    """The update's legs from now on, starting with the rest of the running one.
+
+    Empty until it has a measured profile.
+    """
     if forecast is None or predictions.is_unknown(state, update):
         return []
     legs = [leg for leg in forecast.legs if leg.end_s > now_s]
@@ -164,7 +167,7 @@ def _margin_text(end_s: float, due_s: float | None) -> str:
 
 
 def _rebuilt_update(requests: list[RequestRecord], legs: list[LegRecord]) -> Update:
-    """An ended update as it was when it waited, to weigh the ways again."""
+    """Rebuild an ended update as it was before it started, so that its alternatives can be estimated."""
     first, again = requests[0], []
     for each in requests:
         due_s, sizes = inf if each.due_s is None else each.due_s, (each.samples, each.old_samples)

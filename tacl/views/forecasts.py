@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class ForecastLeg(Struct, frozen=True):
-    """Epochs that are planned for a class. The worker is picked when they start."""
+    """A planned leg. It names only a class, since the worker is picked when the leg starts."""
 
     worker_class: str
     power_limit_w: float | None
@@ -21,5 +21,5 @@ class Forecast(Struct, frozen=True):
     worker_class: str
     legs: tuple[ForecastLeg, ...] = ()
     leader: str | None = None
-    # It has room, and waits for company or for a spot worker. It starts by `start_s` at the latest.
+    # It could start now, but waits for updates to pack with or for a spot worker, until `start_s` at the latest.
     held: bool = False

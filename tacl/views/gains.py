@@ -1,4 +1,4 @@
-"""What a model's updates have gained, whatever its trigger."""
+"""Measures how much each update has improved a model, whichever trigger the model has."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -10,12 +10,15 @@ from tacl.store.records import Rollback
 from tacl.worth.journal import KEY, ScoreJournal
 from tacl.worth.policy import gain
 
-# Updates buy nothing if at least so many have gained less than this on average.
+# Updates count as useless once at least this many are measured, and their mean gain is below this.
 ENOUGH_GAINS, NEGLIGIBLE_GAIN = 3, 0.01
 
 
 def gains_of(store: ModelStore, model: ModelConfig, from_s: float, to_s: float) -> Iterator[tuple[float, float]]:
-    """When each measured update went live, and its gain: on later data if the model is scored, or else at its gate."""
+    """The time and the gain of each measured update that went live in this period.
+
+    The gain is measured on later data if the model has `scoring`, and otherwise by its gate's command.
+    """
     if model.scoring:
         changes = (store.read(KEY, ScoreJournal) or ScoreJournal()).changes
         yield from ((each.at_s, fmean(each.gains)) for each in changes if each.gains and from_s <= each.at_s < to_s)

@@ -1,4 +1,4 @@
-"""What the store says of a model now: its live version, and how its history ends."""
+"""Reads a model's current state from the store: its live version, its waiting candidates and any damage."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -58,7 +58,7 @@ def store_view(store: Store, name: str) -> StoreView:
             live = LiveVersion(version.version, since.at_s, version.metrics, restored, version.recipe_digest)
             live.recipe_id = recipe.id if version.provenance and (recipe := version.provenance.recipe) else ""
             live.upstream = version.upstream
-            # The scheduler looks closer, and at a bucket too, but only every so often.
+            # A quick check of a local store. The scheduler checks more thoroughly, and S3 too, but only periodically.
             if version.checksums and isinstance(model.files, Folder):
                 model.check_sizes(version)
         if waiting and isinstance(model.files, Folder):

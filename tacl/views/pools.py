@@ -1,4 +1,4 @@
-"""The pools as people want to see them: what is up, what it has cost, and why a worker cannot start."""
+"""The status of each pool: how many workers are up, what it has cost, and why a worker cannot start."""
 
 from collections import defaultdict
 
@@ -25,14 +25,14 @@ class PoolView(Struct):
     starts: int
     failed_starts: int
     preemptions: int
-    # Why it gives no worker, to follow its name; and when it may be tried again.
+    # Why the pool cannot supply a worker, worded to follow its name, and when it will try again.
     trouble: str = ""
     retry_s: float | None = None
     currency: str | None = None
 
 
 def currency_of(state: State) -> str | None:
-    """Rent counts in the tariff's money."""
+    """The currency of rent, which is the tariff's unless the tariff counts carbon."""
     return None if state.tariff.unit == CARBON else state.tariff.unit
 
 

@@ -4,12 +4,15 @@ from tacl.core import recipes
 from tacl.core.units import show_names
 from tacl.machine import State
 
-# Each process notices an edit in its own time, so a difference is reported only once it has lasted this long.
+# Each process reloads its config at a different moment, so a difference is reported only after this long.
 RELOAD_GRACE_S = 15.0
 
 
 def recipe_ids(state: State) -> dict[str, str]:
-    """The scheduler's own. If it lacks the command or the code, it is that of the workers, provided that they agree."""
+    """The id of each model's current recipe. If the scheduler lacks the command or the code, it is the workers' id.
+
+    That fallback applies only if the workers agree on one id.
+    """
     found = {}
     for name, model in state.models.items():
         found[name] = wanted = model.policy.recipe
@@ -24,11 +27,11 @@ class DifferingWorkers:
     """Reports workers whose recipe differs from the scheduler's, even while no update waits for them."""
 
     def __init__(self) -> None:
-        # By class and model, since when it has been so.
+        # By class and model, the time since which the recipes have differed.
         self._since_s: dict[tuple[str, str], float] = {}
 
     def problems(self, state: State, now_s: float) -> list[str]:
-        """A sentence for each such class."""
+        """A sentence for each class whose recipes have differed from the scheduler's for RELOAD_GRACE_S."""
         since_s, found = {}, []
         for name, workers in state.classes.items():
             lasting = []

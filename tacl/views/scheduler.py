@@ -1,4 +1,4 @@
-"""The state as people want to see it: what is fresh, what is waiting, and why."""
+"""Summarises the scheduler's state by model, class, worker and update, for the status, the page and the metrics."""
 
 import re
 from collections import Counter
@@ -33,7 +33,7 @@ def is_past(end_s: float | None, due_s: float | None) -> bool:
 
 
 class ListingRequest(Struct):
-    """Somebody wants these updates listed, although they are not among the most urgent."""
+    """Asks the scheduler to include these updates in its view, although they are not among the most urgent."""
 
     at_s: float
     updates: list[str]
@@ -53,7 +53,8 @@ class UpdateView(Struct):
     why: str
     energy: Energy
     plan: Forecast | None = None
-    # For a leg that runs: its kind, and the share of the time in which it may compute if it is throttled.
+    # For a running leg: whether it is opportunistic and, if it is throttled, the fraction of the time that it may
+    # compute.
     opportunistic: bool = False
     share: float | None = None
     # The models of the legs that are packed with it on its worker.
@@ -85,14 +86,15 @@ class ModelView(Struct):
     overdue: int
     error: str
     tally: Tally
-    # The earliest bound among them, and how many others are planned to end late or have nowhere to run.
+    # The earliest bound of any open request, and how many that are not yet overdue are planned to be late or cannot
+    # run.
     due_s: float | None = None
     at_risk: int = 0
     paused: bool = False
-    # Tuning trials count here alone.
+    # Tuning trials are counted only in these two fields.
     open_trials: int = 0
     trials: Tally = field(default_factory=Tally)
-    # Of the pools that a waiting update could use, each that gives no worker, with the reason.
+    # A sentence for each pool that a waiting update could use, but that cannot supply a worker.
     pool_troubles: list[str] = []
 
 
@@ -101,20 +103,21 @@ class ClassView(Struct):
     device: str
     workers: int
     busy: int
-    # Above idle. None if a busy worker has not said.
+    # Power above idle. None if a busy worker has not reported it.
     watts: float | None
-    # The mean over all its workers, from 0 to 1. None if a busy one has not said.
+    # The mean over all its workers, from 0 to 1. None if a busy worker has not reported it.
     utilisation: float | None = None
     # Workers that wait, with no leg, for the rest of a gang.
     reserved: int = 0
-    # Its legs by kind, a gang's once for each member; and the throttled ones' shares, added up and counted.
+    # Its legs by kind, with a gang's counted once for each member. `shares` is the sum of the compute shares of the
+    # `throttled` legs.
     guaranteed: int = 0
     opportunistic: int = 0
     shares: float = 0.0
     throttled: int = 0
     # Its legs that are packed with at least one other.
     packed: int = 0
-    # If tacl starts and stops its workers.
+    # Set if the class's workers come from a pool.
     pool: PoolView | None = None
 
 
@@ -151,7 +154,7 @@ class SchedulerView(Struct):
     refusals: dict[str, int]
     url: str | None = None
     store: str | None = None
-    # What rent counts in.
+    # The currency of rent.
     currency: str | None = None
 
     @property
@@ -166,7 +169,10 @@ def scheduler_view(
     readings: Mapping[str, Reading],
     asked: Collection[str] = (),
 ) -> SchedulerView:
-    """`readings` are the busy workers' latest. This looks at all that is open, so it is not for every event."""
+    """Summarise the state. It visits every open update, so it is too slow to call for each event.
+
+    `readings` are the busy workers' latest, and the updates in `asked` are listed besides the most urgent.
+    """
     models = {
         name: ModelView(0, 0, model.error, model.tally.copy(), paused=model.paused, trials=model.trials.copy())
         for name, model in state.models.items()
@@ -284,7 +290,7 @@ def update_view(state: State, update: Update, now_s: float, forecast: Forecast |
 
 
 def _overdue_s(state: State, update: Update, now_s: float) -> float | None:
-    """How far a running leg has outlasted its estimate. An epoch that is not its last may take twice its time."""
+    """How far a running leg has overrun its estimate, or None. Any epoch but the last may take twice its estimate."""
     if (attempt := update.attempt) is None or update.phase != "running" or attempt.epoch_throttled:
         return None
     mode = predictions.mode_on(state, update, attempt.worker_class, attempt.leg.power_limit_w)
@@ -298,7 +304,7 @@ def _overdue_s(state: State, update: Update, now_s: float) -> float | None:
 
 
 def _late_end_s(state: State, update: Update, forecast: Forecast | None) -> float:
-    """Its planned end where that is a measured one, never if nothing may run it, and else no reason to worry."""
+    """The update's planned end if measured profiles put that past its bound, infinity if it cannot run, else 0."""
     if forecast:
         return forecast.end_s if forecast.end_s > update.due_s and not predictions.is_unknown(state, update) else 0.0
     if update.phase != "waiting":

@@ -1,4 +1,4 @@
-"""What the scheduler, the watcher and the store say, put together."""
+"""Builds the status from the reports of the scheduler, the watcher and the store."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -20,31 +20,32 @@ from tacl.views.scheduler import ClassView, ModelView, SchedulerView, UpdateView
 
 # For this long after a scheduler began to lead, missing workers and watchers are taken to be starting too.
 STARTING_S = 20.0
-# A scheduler that has renewed its view less recently than this hangs.
+# A scheduler counts as hung if its view is older than this.
 HUNG_S = 60.0
 
 
 class WatcherHeartbeat(Struct, frozen=True):
-    """A model that needs a watcher, and when one was last heard. The watcher's own clock may be off."""
+    """When a watcher last reported on a model. It is timed on Redis's clock, since the watcher's may be wrong."""
 
     has_source: bool
-    # The time on its last view, and when that view was first seen, on Redis's clock.
+    # The watcher's own time on its last report, and the time on Redis's clock when that report was first seen.
     shown_s: float | None = None
     heard_s: float | None = None
 
     def after(self, data: DataView | None, now_s: float) -> "WatcherHeartbeat":
+        """This heartbeat, updated with the watcher's current report on the model."""
         if data is None:
             return self if self.shown_s is not None else WatcherHeartbeat(self.has_source, shown_s=0.0)
         if data.shown_s == self.shown_s:
             return self
-        # A view that was there before anybody listened can only be dated by its own time.
+        # A report that already existed at the first look can only be dated by the watcher's own clock.
         return WatcherHeartbeat(
             self.has_source, data.shown_s, min(data.shown_s, now_s) if self.shown_s is None else now_s
         )
 
 
 class Health(Struct):
-    """What the leading scheduler knows besides its state machine. It is shown beside the scheduler's view."""
+    """What the leading scheduler knows outside its state machine. It goes to Redis beside the scheduler's view."""
 
     leading_since_s: float = 0.0
     # What is wrong with tacl itself, such as a config that cannot be loaded, a sentence each.
@@ -55,7 +56,7 @@ class Health(Struct):
     recipe_digests: dict[str, str] = {}
     # By model: the id of the recipe that an update would run now.
     recipe_ids: dict[str, str] = {}
-    # On the clock of its views, which in a demo runs fast.
+    # Measured on the clock of the scheduler's views, which runs fast in a demo.
     hung_after_s: float = HUNG_S
 
 
@@ -65,12 +66,12 @@ class Reports(NamedTuple):
     view: SchedulerView | None
     health: Health
     data: Mapping[str, DataView]
-    # None: there is no store to read, and the scheduler's word for a publication is taken.
+    # None if the reader has no store. Live versions are then inferred from the scheduler's and the watcher's reports.
     stored: Mapping[str, StoreView] | None
 
 
 class ModelStatus(Struct):
-    """A part is None where it is not known: no version yet, no scheduler, no watcher."""
+    """One model's status. `live`, `requests` and `data` are None if there is no version, scheduler or watcher."""
 
     name: str
     live: LiveVersion | None
@@ -89,7 +90,7 @@ class ModelStatus(Struct):
 
     @property
     def new_data(self) -> str | None:
-        """What no open request covers."""
+        """A description of the data that is in no open request, or None if the source has not been scanned."""
         if (data := self.data) is None or data.scanned_s is None:
             return f"waits for {data.waits_for}" if data and data.upstream else None
         parts = [str(data.unrequested)] if data.unrequested else []
@@ -124,7 +125,7 @@ class Status(Struct):
 
 
 def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = None) -> Status:
-    """With no bus, only the store is read. With no config, only Redis."""
+    """Read the current status. Without a bus it reads only the store, and without a config only Redis."""
     now_s, view, health, data, led = time.time(), None, Health(), {}, False
     names = list(config.models) if config else []
     if bus:
@@ -153,7 +154,7 @@ def gather(bus: Bus | None, config: Config | None, only: Sequence[str] | None = 
 def watches_of(
     config: Config | None, known: Mapping[str, WatcherHeartbeat], data: Mapping[str, DataView], now_s: float
 ) -> dict[str, WatcherHeartbeat]:
-    """For the config's models that need a watcher, or with no config for those that are known."""
+    """Update the heartbeats of the config's models that need a watcher or, with no config, of the `known` models."""
     if config:
         known = {
             name: known[name]
@@ -215,7 +216,7 @@ def assess(reports: Reports, now_s: float, names: Sequence[str] | None = None, *
 
 
 def _upstream(reports: Reports, data: DataView | None) -> dict[str, int | None]:
-    """The live versions of the models that one comes after. The store may know of a change before the watcher does."""
+    """The live version of each upstream model. The store is preferred, since the watcher may lag behind it."""
     seen, stored = data.upstream if data else {}, reports.stored or {}
     return seen | {name: view.live.version for name in seen if (view := stored.get(name)) and view.live}
 

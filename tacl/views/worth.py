@@ -7,7 +7,7 @@ from tacl.core.units import show_amount, show_duration, show_energy
 
 
 class BudgetView(Value, frozen=True):
-    """`unit` is None for joules. `owner` is a team, or "" for the pool."""
+    """A budget's use in the current period. `unit` is None for joules, and `owner` is a team, or "" for the pool's."""
 
     owner: str
     unit: str | None
@@ -15,7 +15,7 @@ class BudgetView(Value, frozen=True):
     automatic: float
     fixed: float
     reserved: float
-    # What fixed work is expected to take in the rest of the period.
+    # What fixed triggers, submitted requests and tuning are expected to use in the rest of the period.
     expected_fixed: float
     left_s: float
 
@@ -38,17 +38,18 @@ class BudgetView(Value, frozen=True):
 
 
 class WorthView(Value, frozen=True):
-    """Shown by the watcher under "worth:MODEL", for a model whose trigger is automatic."""
+    """The watcher's report on a model with an automatic trigger. It goes to Redis as "worth:MODEL"."""
 
     # One sentence: what it does, or waits for.
     verdict: str
     budget: BudgetView | None = None
-    # From 1 on, an update pays.
+    # An update is worth its cost when this is 1 or more.
     payoff: float | None = None
-    # The cost of an update, and the model's demand on the budget, by which other watchers find the threshold.
+    # The cost of one update, and the model's demand on the budget. Other watchers need both to find the shared
+    # threshold.
     update_cost: float | None = None
     demand: float = 0.0
-    # What an update is expected to gain after `plain_s`, and from how many updates that was learnt.
+    # The fraction by which an update is expected to lower the loss after `plain_s`, and how many updates that rests on.
     decay: float | None = None
     plain_s: float = 0.0
     measured_updates: int = 0

@@ -43,7 +43,7 @@ class Walk:
             assert not self.excluded() & set(self.own.live_rows()), self.steps
 
     def reject(self):
-        if waiting := self.own.ledger().standing.waiting:
+        if waiting := self.own.ledger().state.waiting:
             candidates.reject(self.own.config, "m", self.random.choice(waiting), by="tester")
 
     def roll_back(self):
@@ -62,7 +62,7 @@ class Walk:
 
     def restart(self):
         self.own.restart()
-        self.own.releases.tend("m", set())
+        self.own.releases.maintain("m", set())
 
     def excluded(self):
         return {row for path in self.own.ledger().exclusions.paths for row in self.rows[path.removesuffix(".csv")]}
@@ -83,7 +83,7 @@ def test_in_the_end_the_live_version_has_each_row_once_unless_it_is_excluded(pro
     walk.release()
     own.learn(**PASSES)
     walk.submit()
-    if waiting := own.ledger().standing.waiting:
+    if waiting := own.ledger().state.waiting:
         candidates.promote(own.config, "m", waiting[-1], by="tester")
     expected = {row for rows in walk.rows.values() for row in rows} - walk.excluded()
     assert sorted(own.live_rows()) == sorted(expected), walk.steps

@@ -20,9 +20,9 @@ from tacl_daemon.releases.on_publish import OnPublishRunner
 
 
 class Releases:
-    """Every call may be repeated, also after a crash. An OSError means "try again later".
+    """Carries out the state machine's instructions for the store. Every call may be repeated, also after a crash.
 
-    Calls for different models may run at once, and those for one model may not.
+    An OSError means "try again later". Calls for different models may run at once, and those for one model may not.
     """
 
     def __init__(self, config: Config, bus: Bus | None = None) -> None:
@@ -80,7 +80,7 @@ class Releases:
                     answer = publishing.publish(publish, model, store, self._ledger(publish.model))
                 except Overtaken:
                     continue
-                with suppress(OSError, TaclError):  # The version stands, and `maintain` does this again.
+                with suppress(OSError, TaclError):  # The version is published anyway, and `maintain` retries this.
                     self._on_publish_runner(publish.model).start_if_due(model)
                 return answer
         except TaclError as error:
@@ -90,7 +90,9 @@ class Releases:
         self._cleanup_of(discard.model).discard(discard.update)
 
     def maintain(self, model: str, open_updates: set[str]) -> None:
-        """Mend `current`, start on_publish if it is owed, remove what has expired, and check the live version."""
+        """Periodic work: repair the `current` link, run a pending on_publish, remove expired files and check the live
+        ones.
+        """
         if (settings := self._config.models.get(model)) is None:
             return
         store = self._store.model(model)

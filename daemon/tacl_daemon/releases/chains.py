@@ -23,13 +23,16 @@ def versions_to_pin(store: Store, model: ModelConfig) -> dict[str, int]:
 
 
 def has_changed(upstream: Mapping[str, int | None], store: ModelStore, ledger: Ledger) -> bool:
-    """Whether there is a version to go on from, and it was trained with other upstream versions than these."""
+    """Whether the model has a head, and that head was trained with other upstream versions than these."""
     head = ledger.state.head
     return bool(upstream and head and not was_trained_with(store.version(head, ledger.last), upstream))
 
 
 def used_rolled_back_version(store: Store, model: str, update: str) -> bool:
-    """Such an update must not go live. One whose upstream has only moved on may, and is followed by another."""
+    """Whether an update used an upstream version that has since been rolled back, and so must not go live.
+
+    An update whose upstream merely has a newer version may go live, and another update then follows it.
+    """
     pinning = store.model(model).pinning(update)
     pinned = pinning.upstream if pinning else {}
     return any(was_rolled_back(store.model(name), version) for name, version in pinned.items())

@@ -9,12 +9,12 @@ from tacl.store.files import Folder, Stat
 from tacl.store.model import Damaged
 from tacl.store.records import Version, VersionState
 
-# A bucket is listed this seldom, since each request costs.
+# A store on S3 is checked only this often, since each request costs money.
 REMOTE_S = 60.0
 
 
 class IntegrityCheck:
-    """Compares sizes and stamps at each look, and reads the files only if one was written after it was stored."""
+    """Compares the files' sizes and stamps on each call, and reads their content only if a stamp has changed."""
 
     def __init__(self, store: ModelStore, which: Literal["live", "candidate"] = "live") -> None:
         self._store, self._which = store, which
@@ -25,7 +25,7 @@ class IntegrityCheck:
         self._damage: str | None = None
 
     def require_intact(self) -> None:
-        """Raises Damaged, until the files are put back or another version takes this one's place."""
+        """Raise Damaged, until the files are restored or another version takes this one's place."""
         store, last = self._store, self._store.last()
         state = last.state if last else VersionState()
         number = state.live if self._which == "live" else max(state.waiting, default=None)

@@ -16,7 +16,7 @@ from tacl.store.records import Batch
 
 
 class NothingToLearn(TaclError):
-    """The message is the reason for which the request is cancelled."""
+    """There is no data for the request. The message is the reason that is shown for cancelling it."""
 
     def __init__(self, reason: str, code: CancelCode | None) -> None:
         super().__init__(reason)
@@ -29,9 +29,9 @@ class NothingToLearn(TaclError):
 def measure(
     update: str, model: ModelConfig, store: ModelStore, ledger: Ledger, store_url: str, *, may_be_empty: bool = False
 ) -> tuple[str, Batch]:
-    """List what the sources hold now, and return the list with its name. It is removed with the update's folder.
+    """List what the sources hold now, and return the list's name and the list. It is removed with the update's folder.
 
-    With `may_be_empty`, sources that give each row once need have no new rows.
+    With `may_be_empty`, it is no error that a source with `train_on = "new"` has no new rows.
     """
     with closing(SourceSet(model, store, ledger, store_url)) as sources:
         sources.catch_up()

@@ -35,8 +35,8 @@ def failure(store: ModelStore, live_since: int) -> str | None:
 class OnPublishRunner:
     """Runs the command for each change of the live version: in order, at least once, and on a thread of its own.
 
-    A run that fails is retried until it succeeds or another version is live. The number of the last record that was
-    announced is kept in the store, because another scheduler may have been the leader meanwhile.
+    A run that fails is retried until it succeeds or another version is live. The number of the last record for which
+    the command ran is kept in the store, because another scheduler may have been the leader meanwhile.
     """
 
     def __init__(self, store: ModelStore) -> None:
@@ -46,7 +46,7 @@ class OnPublishRunner:
         self._stopping = threading.Event()
 
     def start_if_due(self, model: ModelConfig) -> None:
-        """Start the thread, if the live version has not been announced yet."""
+        """Start the thread, if the command has not yet run for the live version."""
         self._model = model
         if self._thread and self._thread.is_alive():
             return
@@ -75,7 +75,7 @@ class OnPublishRunner:
                 self._run_until_done(record, self._store.version(record.state.live or 0))
                 if self._stopping.is_set():
                     return
-                # If another scheduler has announced a later version meanwhile, announce the live one again after this.
+                # If another scheduler has run the command for a later version meanwhile, run it for the live one again.
                 self._store.write(_DONE, max(record.number, min(self._last_done(), self._live_since() - 1)))
         except (OSError, TaclError) as error:
             log.warning("on_publish put off", model=self._store.name, error=str(error))

@@ -70,7 +70,7 @@ def pin(
     if result := ledger.result_of(pin.update, since_s=time.time() - REMEMBER_S):
         return conclusion(pin.update, result)
     found = store.pinning(pin.update)
-    # An id may come again once the scheduler has forgotten it. "Stale" makes it draw another.
+    # An old update's id may be reused once the scheduler has forgotten it. "stale" makes the scheduler pick a new id.
     if ledger.result_of(pin.update) or (found and found.parent != ledger.state.head):
         return Concluded(pin.update, "stale")
     chosen = found or choose()
@@ -215,13 +215,13 @@ class _DataSelection:
         )
 
     def _add_snapshot(self, batch: Batch) -> None:
-        """Add all that the sources which are given whole held, divided into new pieces and learnt ones."""
+        """Add all the data of the sources that the trainer gets whole, divided into new pieces and learnt ones."""
         ledger, pieces = self._ledger, self._pieces
         self._record_overwrites(batch)
         skipped = self._failed_ranges(batch)
         for piece in self._read(batch.snapshot):
             for part in piece.without(skipped.get(piece.path, ())):
-                # A table that is given whole has no lead, and no entries in the ledger.
+                # A table that is given whole has no `lead` digest, and no entries in the ledger.
                 new = list(ledger.unlearnt(part)) if part.lead else []
                 pieces.add("new", new, 0)
                 pieces.add("old", part.without(each.range for each in new), 0)

@@ -1,4 +1,4 @@
-"""Works out an update that does not go on from the live version: where it starts, and what it must learn again."""
+"""Plans an update that cannot start from the head: which version it starts from, and what it must learn again."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,9 +31,9 @@ def must_restart(ledger: Ledger, *, from_scratch: bool) -> bool:
 
 
 def plan_restart(model: ModelConfig, store: ModelStore, ledger: Ledger, *, from_scratch: bool) -> RestartPlan | None:
-    """None if the update simply goes on from the live version.
+    """The plan for an update from scratch or after an exclusion, or None if the update simply starts from the head.
 
-    Raises TaclError rather than replace the live version, unasked, with one that has had less than half of its data.
+    After an exclusion, it raises TaclError if more than half of the data to learn again is gone.
     """
     if not must_restart(ledger, from_scratch=from_scratch):
         return None
@@ -76,7 +76,7 @@ def go_back(version: int, store: ModelStore, ledger: Ledger) -> None:
 
 
 def _last_clean_version(store: ModelStore, ledger: Ledger) -> int | None:
-    """The latest version that the newest one was built on, that no exclusion rules out and that still has its files."""
+    """The head's latest ancestor that no exclusion rules out and that still has its files."""
     number, last = ledger.state.head, ledger.last
     while number and last and number >= last.state.oldest_kept:
         version = store.version(number, last)

@@ -25,7 +25,10 @@ def pin_search(
     as_next_update: Callable[[], Pinning | Concluded],
     upstream: dict[str, int],
 ) -> Pinning | Concluded:
-    """The first trial decides. The base is a copy, since the version may expire while the search goes on."""
+    """The pinning that all of a search's trials share, which the first trial creates.
+
+    The base version is copied, since it may expire while the search goes on.
+    """
     key = f"{store.search_key(search)}/pin.json"
     if found := store.read(key, Pinning):
         return found
@@ -50,7 +53,10 @@ def pin_search(
 
 
 def _as_last_update(model: ModelConfig, store: ModelStore, ledger: Ledger) -> Pinning | None:
-    """A model that learns only new data seldom has a full share waiting, so its trials repeat the live version's."""
+    """The pinning of the update that made the live version, if that can be repeated.
+
+    A model that learns only new data seldom has a full batch waiting, so its trials reuse the last one.
+    """
     live = store.live()
     if live is None or live.data is None or not model.sources or any(source.gives_all for source in model.sources):
         return None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def serving() -> Iterator[str]:
-    """Give the URL of a fakeredis on loopback, which other processes can use too."""
+    """Run a fakeredis server on loopback, and yield its URL. Other processes can connect to it too."""
     from fakeredis import TcpFakeServer
 
     with TcpFakeServer(("127.0.0.1", 0)) as server:

@@ -17,7 +17,7 @@ from tacl.bus import Bus
 from tacl.config import Config
 from tacl.errors import TaclError, Unreachable
 
-# The shortest limit among systems is 104 bytes.
+# A Unix socket's path is limited to 104 bytes on macOS, and 108 on Linux.
 LONGEST_SOCKET_PATH = 100
 START_S, STOP_S = 120.0, 20.0
 HOW_TO_GET = (
@@ -42,7 +42,10 @@ class PrivateRedis:
         self._process: psutil.Process | None = None
 
     def is_reachable(self) -> bool:
-        """A server whose files were deleted runs on, but keeps nothing, and no new client finds it."""
+        """Whether the server runs and still has its files.
+
+        Without them it saves nothing, and new clients cannot find it.
+        """
         return self.is_running() and all(map(os.path.exists, (self._socket, self._config.socket_note, self._folder)))
 
     def is_running(self) -> bool:
@@ -92,14 +95,14 @@ class PrivateRedis:
                 give_up_s = time.monotonic() + STOP_S
                 while self.is_running() and time.monotonic() < give_up_s:
                     time.sleep(0.02)
-                # It refuses to stop while it cannot write its append-only file.
+                # Redis ignores SIGTERM while it cannot write its append-only file.
                 if self.is_running():
                     self._process.kill()
 
     def _left_behind(self) -> psutil.Process | None:
         with suppress(OSError, ValueError, psutil.Error):
             process = psutil.Process(int((self._folder / "pid").read_text()))
-            # The id may have gone to another program since.
+            # The process id may have been reused by another program.
             if os.path.samefile(process.cwd(), self._folder):
                 return process
         return None
@@ -116,7 +119,7 @@ class PrivateRedis:
             "loglevel": "warning",
         }
         with (self._folder / "log").open("w") as log:
-            # A session of its own keeps Ctrl-C from it, so that it outlasts the parts that write to it.
+            # A separate session shields Redis from Ctrl-C, so that it outlasts the parts that write to it.
             process = psutil.Popen(
                 [self._program, *(word for key, value in settings.items() for word in (f"--{key}", value))],
                 cwd=self._folder,
@@ -125,7 +128,7 @@ class PrivateRedis:
                 stderr=log,
                 start_new_session=True,
             )
-        with suppress(OSError):  # On a full disk. The process must be known all the same, so that it can be stopped.
+        with suppress(OSError):  # The disk may be full. Return the process anyway, so that it can be stopped.
             (self._folder / "pid").write_text(str(process.pid))
         return process
 

@@ -21,17 +21,20 @@ from tacl_workers.devices import locks
 from tacl_workers.devices.slots import discover
 
 POLL_S = 0.25
-# A part that gives up this soon after `tacl up` began has found something wrong that a restart will not mend.
+# A part that exits with an error this soon after `tacl up` began has a problem that a restart will not fix.
 STARTUP_S = 15.0
 LONGEST_PAUSE_S, REDIS_PAUSE_S = 30.0, 2.0
-# Besides the workers' grace.
+# How long a part may take to stop, on top of the workers' `grace`.
 STOP_S = 70.0
 
 log = structlog.get_logger()
 
 
 class Part:
-    """A `tacl` command as a child. It stops by itself when its standard input ends, which this process's death does."""
+    """A child process that runs a `tacl` command.
+
+    It exits when its standard input closes, so it never outlives this one.
+    """
 
     def __init__(self, config: Config, *words: str, lock: int, output: IO[str] | None = None) -> None:
         self.name, self._lock, self._output = words[0], lock, output
@@ -85,7 +88,7 @@ class Part:
 
 
 class PartFailed(Exception):
-    """A part could not start, and has said why."""
+    """A part could not start, and has already printed why."""
 
 
 def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: IO[str] | None = None) -> None:
@@ -108,7 +111,7 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
                 raise
         bus = Bus.of(config)
         safety.check(bus.connection)
-        # The parts share this lock, so it outlasts a killed `tacl up` until they have handed over their work.
+        # The parts inherit this lock, so after `tacl up` is killed it stays held until they have all exited.
         if (parts_lock := locks.claim(config.home / "parts.lock", 0)) is None:
             log.info('waiting for the parts of the last "tacl up" to stop')
             while (parts_lock := locks.claim(config.home / "parts.lock", 0)) is None:
@@ -121,7 +124,7 @@ def run(config: Config, stop: threading.Event, cpu_workers: int | None, output: 
 
         def start(*words: str) -> None:
             parts.append(Part(config, *words, lock=parts_lock, output=output))
-            # In reverse: the scheduler stays to hear the workers' last reports.
+            # The parts stop in reverse order, so the scheduler still hears the workers' last reports.
             stack.callback(parts[-1].stop)
 
         start("scheduler")
@@ -159,7 +162,7 @@ def _claim(config: Config, stack: ExitStack) -> None:
 
 
 def _revive(redis: PrivateRedis) -> None:
-    """Redis ends when its disk is full, and may not start until a trainer's files have been cleared away."""
+    """Try to restart Redis. It exits on a full disk, and may not start until a trainer's files have been removed."""
     log.warning(
         "Redis's files were deleted; starting it again" if redis.is_running() else "Redis died; starting it again"
     )

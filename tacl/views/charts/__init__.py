@@ -1,7 +1,7 @@
-"""The one way in which charts are drawn, for the status page and for the simulator's report.
+"""Draws the charts of the status page and of the simulator's report.
 
-Python places everything from 0 to 100, the macros in charts.html turn that into SVG that fits any width, and
-charts.css colours it. A chart's size is bounded, however much it shows.
+Python computes coordinates from 0 to 100, the macros in charts.html turn them into SVG that fits any width, and
+charts.css colours it. A chart's size is bounded, however much data it shows.
 """
 
 import jinja2
@@ -10,7 +10,10 @@ from tacl.core import units
 
 
 def environment(package: str, folder: str) -> jinja2.Environment:
-    """For the templates in a package's folder, which may import charts.html. All that they print is escaped."""
+    """A Jinja environment for the templates in a package's folder.
+
+    They may import charts.html, and all output is escaped.
+    """
     made = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package, folder), jinja2.PackageLoader(__name__, ".")]),
         autoescape=True,

@@ -17,11 +17,11 @@ class Axis(NamedTuple):
     high: float
     # Each tick's place, and its label.
     ticks: list[tuple[float, str]]
-    # Where a timeline has the present.
+    # On a timeline, the current time.
     now: float | None = None
 
     def place(self, value: float) -> float:
-        """From 0 to 100."""
+        """A value's position along the axis, from 0 to 100."""
         return round(min(max((value - self.low) / (self.high - self.low), 0.0), 1.0) * 100, 2)
 
     def shows(self, start: float, end: float) -> bool:
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 
 
 def value_axis(low: float, high: float, label: Callable[[float], str], steps: int = 5) -> Axis:
-    """Its ticks are evenly spaced, with one at each end and at most about `steps` between them."""
+    """An axis with evenly spaced round ticks: one at each end, and about `steps` intervals at most."""
     low, high = (min(max(value, -LARGEST), LARGEST) for value in (low, high))
     if high - low <= max(1e-9 * abs(high), 1 / LARGEST):
         low, high = (low - abs(low) / 10, high + abs(high) / 10) if abs(low) > 10 / LARGEST else (0.0, 1.0)
@@ -41,7 +41,7 @@ def value_axis(low: float, high: float, label: Callable[[float], str], steps: in
 
 
 def elapsed_axis(from_s: float, to_s: float, *, origin: str = "0", margin: float = 0.0) -> Axis:
-    """Its ticks count from `from_s`, which is labelled `origin`. `margin` is the share added at each end."""
+    """A time axis whose ticks count from `from_s`, labelled `origin`. `margin` is the fraction added at each end."""
     whole_s = max(to_s - from_s, 1.0)
     step_s = next((step_s for step_s in TIME_STEPS_S if whole_s / step_s <= MOST_TIME_STEPS), whole_s / 5)
     axis = Axis(from_s - margin * whole_s, from_s + (1 + margin) * whole_s, [])
@@ -51,7 +51,7 @@ def elapsed_axis(from_s: float, to_s: float, *, origin: str = "0", margin: float
 
 
 def axis_around(now_s: float, back_s: float, thirds_ahead: int) -> Axis:
-    """It reaches `back_s` into the past, with a tick at every third of that."""
+    """A time axis from `back_s` ago to `thirds_ahead` thirds of that into the future, with a tick at every third."""
     axis = Axis(now_s - back_s, now_s + back_s * thirds_ahead / 3, [], now_s)
     for n in range(-2, max(thirds_ahead, 1)):
         label = f"{'−+'[n > 0]}{show_duration(abs(n) * back_s / 3)}" if n else "now"

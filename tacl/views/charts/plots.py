@@ -15,7 +15,7 @@ MARKERS = 4
 
 
 class Series(NamedTuple):
-    """`style` is classes of charts.css, and `points` is in SVG's notation."""
+    """A line or an area. `style` holds CSS classes from charts.css, and `points` is in SVG's notation."""
 
     name: str
     style: str
@@ -37,7 +37,7 @@ class Rule(NamedTuple):
 
 
 class Plot(NamedTuple):
-    """Each list is in the order of painting."""
+    """Everything that a chart draws. Later items in a list are painted over earlier ones."""
 
     x: Axis
     y: Axis
@@ -96,7 +96,7 @@ def points(places: Sequence[tuple[float, float]]) -> str:
 
 
 def height(value: float, y: Axis) -> float:
-    """SVG counts downwards."""
+    """A value's y coordinate, from 0 at the top to 100 at the bottom, as in SVG."""
     return round(100 - y.place(value), 2)
 
 

@@ -7,19 +7,19 @@ from typing import Literal, NamedTuple
 
 from tacl.views.charts.axes import Axis
 
-# In the order of painting: from a request to its bound, a leg to come, a leg that ran, and the bound itself.
+# In the order of painting: the time from a request to its bound, a planned leg, a leg that ran, and the bound.
 Shape = Literal["span", "planned", "leg", "bound"]
 _LAYERS = {"span": 0, "planned": 1, "leg": 2, "bound": 3}
-# Painted last within their layer.
+# Bars of these styles are painted last within their layer, so that they stay visible.
 _TROUBLES = ("broken", "missed", "late")
 MOST_SUB_LANES = 64
-# Legs that overlap by less than this follow each other.
+# A shorter overlap between two legs is a rounding error, so they share a sub-lane.
 ROUNDING_S = 0.01
 NARROWEST = 0.3
 
 
 class Bar(NamedTuple):
-    """`style` is a class of charts.css."""
+    """A span of time to draw. `style` is a CSS class from charts.css."""
 
     shape: Shape
     style: str
@@ -37,14 +37,14 @@ class PlacedBar(NamedTuple):
 
 
 class Track(NamedTuple):
-    """`marks` are in the order of painting."""
+    """A timeline's row, with its bars (`marks`) in the order of painting."""
 
     marks: list[PlacedBar]
     sub_lanes: int
 
 
 def track(bars: Iterable[Bar], axis: Axis, most: int) -> Track:
-    """With more than `most` bars, those of one look that lie closest together are drawn as one."""
+    """Lay out one row. With more than `most` bars, the closest neighbours of the same style are drawn as one."""
     rows: dict[tuple[int, bool, str, int], list[Bar]] = defaultdict(list)
     # When each sub-lane is free again.
     free_s: list[float] = []
@@ -67,7 +67,7 @@ def track(bars: Iterable[Bar], axis: Axis, most: int) -> Track:
 
 
 def busy_spans(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The times in which at least one of the spans lasts."""
+    """The union of the spans, as sorted spans that do not overlap."""
     merged: list[tuple[float, float]] = []
     for start_s, end_s in sorted(spans):
         if merged and start_s <= merged[-1][1]:
@@ -88,7 +88,7 @@ def _take_sub_lane(free_s: list[float], bar: Bar) -> int:
 
 
 def _scatter(number: int) -> float:
-    """Among equal gaps, this closes an even spread, and not all of the earliest."""
+    """A tie-breaker between equal gaps, which spreads the joined bars evenly instead of joining only the earliest."""
     return number * 0.6180339887 % 1
 
 

@@ -10,12 +10,12 @@ from tacl.views.history.totals import Rates
 
 
 def currency_of(legs: Sequence[LegRecord]) -> str | None:
-    """That of the last of them that ran under a tariff in money."""
+    """The currency of the last of these legs that ran under a tariff in money."""
     return next((leg.unit for leg in reversed(legs) if leg.unit not in (None, CARBON)), None)
 
 
 def rates_of(config: Config | None, legs: Sequence[LegRecord], from_s: float, to_s: float) -> Rates:
-    """The currency is that of `[report.cost]`, or else that of these legs."""
+    """The prices for a report on this period. The currency is that of `[report.cost]`, or else that of these legs."""
     currency = currency_of(legs)
     if config is None or not (config.report.cost or config.report.carbon):
         return Rates(currency=currency)

@@ -1,4 +1,4 @@
-"""History as a command reads it: the log that is still in Redis, replayed, and the archive's digests before that."""
+"""Reads history for a command: it replays the log that is still in Redis, and reads the archive for anything older."""
 
 import pickle
 import time
@@ -14,16 +14,16 @@ from tacl.store.recording import Segment
 from tacl.views.history.recorder import Recorder
 from tacl.views.history.records import Digest, RequestRecord, joined
 
-# Gives where the leader in this process stands, and its `Recorder.pickled`. None if there is no such leader.
+# Returns the log position of the leader in this process and its `Recorder.pickled`, or None if there is no leader here.
 CopyOfLeader = Callable[[], tuple[Marks, bytes] | None]
-# Further behind than so many batches of the log, a reader is quicker with a copy.
+# A reader that is more than this many batches of the log behind takes a copy of the leader's state instead.
 MOST_BATCHES = 10
 
 
 class Reader:
-    """`state` is as of the last entry that a scheduler has acted on. None needs to be running.
+    """Reads history, whether or not a scheduler is running. `state` is as of the last entry that one has acted on.
 
-    In a scheduler's own process, `copy_of_leader` spares it the replay of a long log.
+    In the scheduler's own process, `copy_of_leader` saves replaying a long log.
     """
 
     def __init__(self, config: Config, bus: Bus | None = None, copy_of_leader: CopyOfLeader = lambda: None) -> None:
@@ -41,6 +41,7 @@ class Reader:
         return self._log is not None and self._log.has_leader()
 
     def catch_up(self) -> None:
+        """Bring `state` and the history up to the scheduler's current position in the log."""
         if self._log is None or self._log.position() == self._marks.position:
             return
         marks, last = self._log.marks(), self._marks
@@ -54,17 +55,21 @@ class Reader:
                     return
                 stretch.replay(self._recorder)
             self._marks = marks
-            if self._log.marks().snapshot_position == marks.snapshot_position:  # Else it was trimmed under us.
+            if self._log.marks().snapshot_position == marks.snapshot_position:
+                # Otherwise the log was trimmed during the read.
                 return
         self._load()
 
     def newest_first(self, since_s: float = -inf) -> Iterator[Digest]:
-        """The first also has all that is open. No record comes twice, but some may be older than asked for."""
+        """Digests back to `since_s`, of which the first also has all that is open.
+
+        No record comes twice, but some may be older than `since_s`.
+        """
         first: set[object] | None = None
         last: set[object] = set()
         now_s = self.now_s() if self.has_scheduler() else self.state.now_s
         for digest in chain([self._recorder.so_far(now_s)], self._archive.digests(since_s)):
-            # Only neighbours overlap, after a crash; and the first may have been archived meanwhile.
+            # Consecutive digests overlap after a crash, and the first digest may have been archived meanwhile.
             seen = last | (first or set())
             last = {each.key for each in digest.legs} | {each.key for each in digest.requests}
             last |= {each.id for each in digest.rentals}
@@ -78,7 +83,7 @@ class Reader:
         return joined(reversed(list(self.newest_first(since_s))))
 
     def find(self, wanted: Callable[[RequestRecord], bool], updates: int, since_s: float = -inf) -> Digest:
-        """At least the latest so many updates that have a wanted request, each whole. It reads no further back."""
+        """The complete records of at least the latest `updates` updates that have a `wanted` request."""
         found: list[Digest] = []
         count, arrivals_s = 0, dict[str, float]()
         for digest in self.newest_first():
@@ -93,7 +98,10 @@ class Reader:
         return joined(reversed(found))
 
     def _take_copy(self) -> bool:
-        """A copy that has been cut at another place than Redis's snapshot would leave a gap before the archive."""
+        """Take the state from the leader in this process, and return whether that was possible.
+
+        A copy is refused if its last cut is not at Redis's snapshot, since that would leave a gap before the archive.
+        """
         if self._log is None:
             return False
         marks = self._log.marks()

@@ -1,4 +1,4 @@
-"""Looks on while entries go through the machine, and notes what ends. Live and in a replay it notes the same."""
+"""Watches the state machine, and records each leg, request and rental that ends. A replay records the same."""
 
 import copy
 import pickle
@@ -19,14 +19,14 @@ from tacl.machine.state import Attempt, Rental, Request, State, StoppedAttempt, 
 from tacl.views.alternatives import Choice, choice_of
 from tacl.views.history.records import UNSERVED, Digest, LegRecord, LegResult, PeakWorkers, RentalRecord, RequestRecord
 
-# So many of the latest legs, and of the latest requests, stay at hand after a cut.
+# This many of the latest legs, requests and rentals stay in memory for the status page, even after `cut`.
 RECENT = 20_000
 LONGEST_TEXT = 2000
 _NO_PARAMS: Params = {}
 
 
 class _Running(NamedTuple):
-    """The machine's own objects, which still hold their last figures once it has let go of them."""
+    """A running leg. These are the state's own objects, so they keep their final figures after the state drops them."""
 
     update: Update
     attempt: Attempt
@@ -35,8 +35,10 @@ class _Running(NamedTuple):
 
 
 class Recorder:
+    """Collects history records in a Digest, from the events and instructions of the state machine."""
+
     def __init__(self, state: State) -> None:
-        """Begin with what is open in this state."""
+        """Start recording, including the requests, legs and rentals that are open in this state."""
         self.state, self._tariff = state, state.tariff
         self._digest = Digest(state.now_s)
         self._requests: dict[str, Request] = {}
@@ -46,7 +48,7 @@ class Recorder:
         self.recent_legs: deque[LegRecord] = deque(maxlen=RECENT)
         self.recent_requests: deque[RequestRecord] = deque(maxlen=RECENT)
         self.recent_rentals: deque[RentalRecord] = deque(maxlen=RECENT)
-        # By worker, the machine's own objects for the rentals that have joined.
+        # By worker, the state's own Rental and its pool's policy, for each rented worker that has joined.
         self._rentals: dict[str, tuple[Rental, PoolPolicy]] = {}
         for worker in state.rentals:
             self._begin_rental(worker)
@@ -56,7 +58,7 @@ class Recorder:
             self._begin_leg(update)
 
     def note(self, event: events.Event, instructions: list[Instruction]) -> None:
-        """Call it right after the machine has taken an event. One that gave no instruction may be left out."""
+        """Call this right after `apply`, with its event and result. It may be skipped if there were no instructions."""
         if isinstance(event, events.EpochDone) and not any(isinstance(each, Send | Settle) for each in instructions):
             return
         if isinstance(event, events.LegEnded) and event.attempt in self._unreported:
@@ -85,7 +87,7 @@ class Recorder:
                 self._end_rental(each)
 
     def cut(self) -> Digest:
-        """All that has ended since the last cut."""
+        """Return the digest of all that has ended since the last cut, and start a new one."""
         now_s, digest, self._unreported = self.state.now_s, self._digest, {}
         digest.tariff = between(self._tariff, digest.from_s, now_s)
         oldest_s = min((each.attempt.started_s for each in self._running.values()), default=now_s)
@@ -95,13 +97,16 @@ class Recorder:
         return digest
 
     def pickled(self) -> bytes:
-        """It and its state, without the recent records. Unlike a snapshot, this keeps which objects they share."""
+        """A copy of the recorder and its state, without the recent records.
+
+        Pickle keeps the objects that they share.
+        """
         own = copy.copy(self)
         own.recent_legs, own.recent_requests, own.recent_rentals = deque(maxlen=0), deque(maxlen=0), deque(maxlen=0)
         return pickle.dumps(own)
 
     def so_far(self, now_s: float) -> Digest:
-        """All since the last cut, with what is still open, and the prices that are yet to come."""
+        """The digest since the last cut, plus the open requests, legs and rentals, and the tariff's future prices."""
         digest, updates = self._digest, self.state.updates.values()
         legs = digest.legs + self.running_legs(max(now_s, self.state.now_s))
         requests, rentals = digest.requests + self.open_requests(updates), digest.rentals + self.open_rentals(now_s)
@@ -262,6 +267,6 @@ def _request(
 
 
 def _clipped(text: str) -> str:
-    """A trainer's error has its cause first and its last words last."""
+    """Shorten a long error in the middle, since it starts with its cause and ends with the trainer's last output."""
     half = LONGEST_TEXT // 2
     return text if len(text) <= LONGEST_TEXT else f"{text[:half]}\n…\n{text[-half:]}"

@@ -1,4 +1,4 @@
-"""The facts that history is made of. Each stands alone, so stretches of history can simply be joined."""
+"""The records of history. None refers to another, so the histories of consecutive periods can simply be joined."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -9,14 +9,14 @@ from tacl.core.domain import Energy, Hardware, Params, Penalty, Tariff
 from tacl.core.events import LegEnd
 from tacl.core.tariff import splice
 
-# Beyond a worker's own report: lost with its worker, stopped by the scheduler, or still running.
+# The result that the worker reported, or: lost with its worker, stopped by the scheduler, or still running.
 LegResult = Literal[LegEnd, "lost", "stopped", "running"]
 SERVED = ("published", "candidate", "finished")
 UNSERVED = ("failed", "rejected", "cancelled")
 
 
 class LegRecord(Struct, omit_defaults=True, gc=False):
-    """`request` is the update's first, which outlives the update's id when it starts again."""
+    """One leg. `request` is its update's first request, whose id stays the same when a restart changes the update's."""
 
     attempt: str
     update: str
@@ -27,7 +27,7 @@ class LegRecord(Struct, omit_defaults=True, gc=False):
     start_s: float
     end_s: float
     result: LegResult
-    # The epochs that were done before it, that were kept after it, and that the update has. None: it runs whole.
+    # The epochs done before the leg, the epochs kept after it, and the update's total (None for a plain trainer).
     first_epoch: int
     last_epoch: int
     epochs: int | None
@@ -35,14 +35,14 @@ class LegRecord(Struct, omit_defaults=True, gc=False):
     energy: Energy
     why: str
     power_limit_w: float | None = None
-    # The tariff's mean while it ran, per kWh, and what that counts in. See `Tariff.unit`.
+    # The mean price of a kWh while the leg ran, and its unit. See `Tariff.unit`.
     price: float | None = None
     unit: str | None = None
-    # By the profiles, against running each request alone on the fastest class. None: there was no profile yet.
+    # The estimated saving against running each request separately on the fastest class. None without a profile.
     saved_j: float | None = None
     error: str = ""
     trial: bool = False
-    # As it was at its end.
+    # Whether the leg was guaranteed when it ended.
     guaranteed: bool = True
     # It ran at full speed beside another leg at some time.
     packed: bool = False
@@ -57,7 +57,7 @@ class LegRecord(Struct, omit_defaults=True, gc=False):
 
 
 class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
-    """While it is open, `status` is its update's phase and `end_s` is None."""
+    """One request. While it is open, `status` is its update's phase and `end_s` is None."""
 
     id: str
     model: str
@@ -79,12 +79,12 @@ class RequestRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     alone: bool = False
     trial: bool = False
     workers: int = 1
-    # Kept only if it came to nothing, for a retry.
+    # Kept only for a request that failed, was rejected or was cancelled, so that `tacl retry` can repeat it.
     params: Params = {}
 
     @property
     def key(self) -> object:
-        """An id may come again, a week after it ended."""
+        """A unique key. The id alone is not unique, since it may be used again a week after its request ended."""
         return self.id, self.arrival_s
 
 
@@ -100,7 +100,7 @@ class RentalRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     # The part of its rent that no leg has paid.
     idle_rent: float
     idle_watts: float
-    # As for a leg.
+    # The mean price of a kWh during the rental, and its unit.
     price: float | None = None
     unit: str | None = None
 
@@ -113,7 +113,7 @@ class PeakWorkers(Struct, frozen=True):
 
 
 class Digest(Struct):
-    """What ended in a stretch of the log, in that order. `tariff` holds from `from_s` on."""
+    """The records of all that ended in one part of the log, in order. `tariff` applies from `from_s` on."""
 
     from_s: float = 0.0
     legs: list[LegRecord] = []
@@ -124,7 +124,7 @@ class Digest(Struct):
 
 
 def joined(digests: Iterable[Digest]) -> Digest:
-    """One for all, given the oldest first. What a crash left in two of them counts once."""
+    """Join digests, given oldest first. A record that a crash left in two of them is kept once."""
     legs: dict[object, LegRecord] = {}
     requests: dict[object, RequestRecord] = {}
     rentals: dict[str, RentalRecord] = {}

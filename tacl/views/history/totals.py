@@ -24,7 +24,7 @@ class Rates(NamedTuple):
 
 
 class Priced(Struct):
-    """An amount, and the energy that it covers."""
+    """An amount of money or carbon, and how much energy had a known price and so is included in it."""
 
     amount: float | None = None
     covered_j: float = 0.0
@@ -40,7 +40,7 @@ class Priced(Struct):
 
 
 class Totals(Struct):
-    """A request counts when it ends. One that is open counts only once it is late, and only among the bounds."""
+    """Sums for one period and model. A request counts when it ends, but an open, late one counts as a missed bound."""
 
     requests: int = 0
     published: int = 0
@@ -49,13 +49,13 @@ class Totals(Struct):
     bounds: int = 0
     bounds_met: int = 0
     busy_s: float = 0.0
-    # The part of that in legs that were packed with others.
+    # The part of `busy_s` in legs that were packed with others.
     packed_s: float = 0.0
     measured_j: float = 0.0
     estimated_j: float = 0.0
-    # The part of those two that went into tuning trials, which are not counted as requests.
+    # The part of the energy that went into tuning trials, which are not counted as requests.
     tuning_j: float = 0.0
-    # The part that went into scoring versions on new data.
+    # The part of the energy that went into scoring versions on new data.
     scoring_j: float = 0.0
     # Legs that were lost or stopped, and whose last joules were never reported.
     cut_short: int = 0
@@ -63,13 +63,13 @@ class Totals(Struct):
     carbon: Priced = field(default_factory=Priced)
     saved_j: float | None = None
     rent: float = 0.0
-    # The parts of `rent` and of `estimated_j` that went into pools' workers merely being up.
+    # The rent that no leg was charged for, and the part of `estimated_j` that is the idle draw of pools' workers.
     idle_rent: float = 0.0
     idle_j: float = 0.0
 
     @property
     def energy(self) -> Energy | None:
-        """None if legs ran and none of them reported any."""
+        """The total energy, or None if legs ran and none of them reported any."""
         return (
             Energy(self.measured_j, self.estimated_j)
             if self.measured_j or self.estimated_j or not self.busy_s
@@ -120,9 +120,10 @@ def add_up(
     edges_s: Sequence[float],
     rentals: Iterable[RentalRecord] = (),
 ) -> dict[tuple[int, str], Totals]:
-    """By period and model. Period n runs from edge n to the next, and a leg is shared out among periods by time.
+    """Totals by period number and model.
 
-    What a pool has cost beyond its legs stands under "(pool NAME)", which no model can be called.
+    Period n runs from edge n to the next, and a leg is divided among periods by time.
+    A pool's idle rent and idle energy appear under the name "(pool NAME)", which no model can have.
     """
     totals: defaultdict[tuple[int, str], Totals] = defaultdict(Totals)
     periods = len(edges_s) - 1
@@ -144,7 +145,9 @@ def add_up(
 def _shared_out(
     record: LegRecord | RentalRecord, edges_s: Sequence[float]
 ) -> Iterator[tuple[int, tuple[float, float], float, bool]]:
-    """Each period that it touches: its time in that, the share of its whole time, and whether it ends there."""
+    """For each period that the record overlaps: its number, the overlap, that as a fraction, and whether it is the
+    last.
+    """
     first = bisect_right(edges_s, record.start_s) - 1
     last = max(bisect_left(edges_s, record.end_s) - 1, first)
     for period in range(max(first, 0), min(last + 1, len(edges_s) - 1)):
@@ -168,7 +171,7 @@ def summed(parts: Iterable[Totals]) -> Totals:
 def _prices(
     record: LegRecord | RentalRecord, span_s: tuple[float, float], rates: Rates
 ) -> tuple[float | None, float | None]:
-    """Per kWh, in money and in carbon."""
+    """The mean price of a kWh during the span, in money and in carbon. None where that is not known."""
 
     def price(given: Tariff | None, unit: str | None) -> float | None:
         if given is None:

@@ -10,7 +10,7 @@ from tacl.views.history.records import LegRecord, RequestRecord
 
 
 class UpdateRecord(Struct):
-    """While it is open, `status` is its phase and `end_s` is None."""
+    """One update. While it is open, `status` is its phase and `end_s` is None."""
 
     id: str
     model: str
@@ -29,9 +29,9 @@ class UpdateRecord(Struct):
 
 
 def updates_of(legs: Iterable[LegRecord], requests: Iterable[RequestRecord]) -> list[UpdateRecord]:
-    """In the order in which they ended, and then the open ones."""
+    """Group the records by update: the ended updates in the order of their ends, and then the open ones."""
     updates: dict[tuple[str, float | None], UpdateRecord] = {}
-    # A key may be used again after a week.
+    # A request's id may be used again after a week, so it can belong to several updates.
     by_request: dict[str, list[UpdateRecord]] = {}
     for each in requests:
         if (update := updates.get((each.update, each.end_s))) is None:

@@ -16,7 +16,7 @@ class Camera:
         self._unseen, self._for_training = order[:UNSEEN], order[UNSEEN:]
 
     def write(self, path: Path, degrees: float, *, unseen: bool = False) -> None:
-        """A batch to learn from, or the pictures that no batch ever holds."""
+        """Write a CSV file of tilted digits: a training batch or, with `unseen`, the test set."""
         chosen = self._unseen if unseen else self._random.choice(self._for_training, BATCH, replace=False)
         tilted = ndimage.rotate(self._digits.images[chosen] / 16, degrees, axes=(1, 2), reshape=False, order=1)
         rows = np.column_stack([tilted.reshape(len(chosen), -1), self._digits.target[chosen]])

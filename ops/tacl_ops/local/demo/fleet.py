@@ -41,7 +41,7 @@ PRICES, CARBON_KG = [(clock(7), 0.30), (clock(22), 0.22)], 0.35
 
 
 class _Stopped(Exception):
-    """The person has seen enough."""
+    """Raised to end the simulation when the user presses Ctrl-C."""
 
 
 def run(stop: threading.Event, workers: int, say: Callable[[str], None] = print) -> None:
@@ -99,7 +99,7 @@ def _stored(tally: Tally) -> StoreView:
 
 
 class _Playback:
-    """Holds each entry back until the fast clock has reached it. Up to `from_s` it holds none."""
+    """Paces the simulation at SPEED times real time, and serves it on the status page. It skips ahead to `from_s`."""
 
     def __init__(self, site: Site, stop: threading.Event, from_s: float, on_ready: Callable[[], None]) -> None:
         self.policy = planner.AnnealingPolicy()

@@ -1,4 +1,4 @@
-"""The demo's trainer: a small neural network that goes on from its last version."""
+"""The demo's trainer: a small neural network that continues from its last version."""
 
 import json
 import os

@@ -13,7 +13,7 @@ WEEKS, HOURS = 3, 168
 
 
 def write(folder: Path) -> str:
-    """Overwrite nothing, and return what to do next."""
+    """Write the project into the folder, without overwriting any file. Returns the instructions to show the user."""
     here = files(__name__)
     python = "python" if shutil.which("python") else "python3"
     contents = {
