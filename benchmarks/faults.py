@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -19,19 +19,24 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=10_000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--seed", type=int, help="replay this one, and print what happens")
-    parser.add_argument("--without", choices=SAFEGUARDS, help="take out a safeguard, and stop at the first failure")
+    parser.add_argument(
+        "--without", choices=SAFEGUARDS, nargs="+", help="take out each safeguard in turn, until a seed fails"
+    )
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.seeds) if options.seed is None else [options.seed]
     began_s, runs = time.process_time(), []
-    with SAFEGUARDS[options.without]() if options.without else nullcontext():
-        for run in sweep(seeds, verbose=options.seed is not None):
-            runs.append(run)
-            if run.failure:
-                print(run, flush=True)
-                if options.without:
+    for safeguard in options.without or [None]:
+        results = sweep(seeds, verbose=options.seed is not None)
+        with SAFEGUARDS[safeguard]() if safeguard else nullcontext(), closing(results):
+            for run in results:
+                runs.append(run)
+                if run.failure and safeguard:
+                    print(f"without {safeguard}, {run} --without {safeguard}", flush=True)
                     break
-            elif len(runs) % 500 == 0:
-                print(f"{len(runs):,} seeds so far", file=sys.stderr)
+                if run.failure:
+                    print(run, flush=True)
+                elif len(runs) % 500 == 0:
+                    print(f"{len(runs):,} seeds so far", file=sys.stderr)
     for fault, count in sum((run.counts for run in runs), Counter()).most_common():
         print(f"{count:9,}  {fault}")
     failed, hours = sum(bool(run.failure) for run in runs), sum(run.simulated_s for run in runs) / 3600

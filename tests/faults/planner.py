@@ -1,17 +1,22 @@
 """A planner that proposes anything at all that might be allowed. It is quick, and bolder than the real one."""
 
+from collections import defaultdict
+
 from faults.kernel import kernel
 from tacl.core.domain import NEVER
 from tacl.core.events import GuaranteeProposed, ResizeProposed, StartProposed
+
+# An update is started at most this often in this time. A worker with no room ends a borrowed leg at once, and hundreds
+# of such starts in a row would take most of a run's time and show nothing new.
+BURST, BURST_S = 4, 2.0
 
 
 class RandomPlanner:
     """Like the real one, it proposes nothing twice unless it has been told of the update again."""
 
-    wake_s = NEVER
-
     def __init__(self, *_, **__):
         self._jobs, self._lanes, self._classes, self._unheeded = {}, {}, {}, set()
+        self._starts_s, self.wake_s = defaultdict(lambda: [-NEVER] * BURST), NEVER
 
     def absorb(self, changes):
         self._classes = changes.cluster.classes if changes.cluster else self._classes
@@ -24,7 +29,7 @@ class RandomPlanner:
         return False
 
     def proposals(self, now_s):
-        draw, made = kernel.random, []
+        draw, made, self.wake_s = kernel.random, [], NEVER
         for name, job in self._jobs.items():
             lane = self._lanes[job.model] if job.model else (name,)
             if name not in self._unheeded or lane[:1] != (name,):
@@ -32,7 +37,10 @@ class RandomPlanner:
             until = draw.choice([job.epochs, draw.randint(job.epochs_done, job.epochs) + 1])
             if job.waiting and job.modes and not (job.search and job.placement):
                 merge = () if job.sealed else lane[1 : draw.randint(1, 4)]
-                if start := self._start(name, job, until, merge):
+                if now_s < (allowed_s := self._starts_s[name][-BURST] + BURST_S):
+                    self.wake_s = min(self.wake_s, allowed_s)
+                elif start := self._start(name, job, until, merge):
+                    self._starts_s[name].append(now_s)
                     made.append(start)
                     self._unheeded.remove(name)
                 continue

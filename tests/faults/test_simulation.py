@@ -14,11 +14,10 @@ def simulate(*words):
     return subprocess.run([sys.executable, COMMAND, *map(str, words)], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("first", [0, 60])
-def test_the_promises_hold(first):
-    result = simulate("--first", first, "--seeds", 60)
+def test_the_promises_hold():
+    result = simulate("--seeds", 120)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert int(re.search(r"0 failed: (\d+) versions", result.stdout)[1]) > 60
+    assert int(re.search(r"0 failed: (\d+) versions", result.stdout)[1]) > 120
     assert all(
         re.search(rf"[1-9]\d*  \({each}", result.stdout)
         for each in (
@@ -41,15 +40,20 @@ def test_a_seed_replays_the_same_run():
     assert first == second and "FAULT" in first and "Version(" in first
 
 
-@pytest.mark.parametrize(
-    ("safeguard", "promise"),
-    [
-        ("lease", "fencing"),
-        ("never-live", "only a decision makes a candidate live"),
-        ("learnt-data", "data is learnt once"),
-        ("counted-joules", "joules count once"),
-    ],
-)
-def test_it_fails_without_a_safeguard_and_names_the_seed(safeguard, promise):
-    result = simulate("--without", safeguard, "--seeds", 500)
-    assert result.returncode == 1 and re.match(rf"seed (\d+): {promise}: .*\n.* --seed \1\n", result.stdout), result
+PROMISES = {
+    "lease": "fencing",
+    "never-live": "only a decision makes a candidate live",
+    "learnt-data": "data is learnt once",
+    "counted-joules": "joules count once",
+}
+
+
+@pytest.fixture(scope="module")
+def sabotaged():
+    return simulate("--without", *PROMISES, "--seeds", 500)
+
+
+@pytest.mark.parametrize(("safeguard", "promise"), PROMISES.items())
+def test_it_fails_without_a_safeguard_and_names_the_seed(sabotaged, safeguard, promise):
+    failure = rf"^without {safeguard}, seed (\d+): {promise}: .*\n.* --seed \1 --without {safeguard}\n"
+    assert sabotaged.returncode == 1 and re.search(failure, sabotaged.stdout, re.MULTILINE), sabotaged
