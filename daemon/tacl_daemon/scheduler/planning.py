@@ -60,6 +60,6 @@ class Planning:
         self._stale = self._now_s() < self._forecast_s
         if not self._stale:
             forecasts = forecasts_of(planner, self._watched)
-            self._forecast_s = self._now_s() + FORECAST_PAUSE_S * len(forecasts)
+            self._forecast_s = self._now_s() + FORECAST_PAUSE_S * max(len(forecasts), len(self._watched))
             if forecasts != self.forecasts:
                 self.forecasts = forecasts
