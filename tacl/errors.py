@@ -10,11 +10,11 @@ class Unreachable(TaclError):
 
 
 class Refused(Unreachable):
-    """Redis answers, and says no until a person mends something. Daemons wait that out, as they do an outage."""
+    """Redis is up but rejects commands until a person fixes something. Daemons keep retrying, as in an outage."""
 
 
 class Lost(TaclError):
-    """Redis does not know the request, so waiting for it is in vain."""
+    """Redis does not know the request, so its outcome will never come."""
 
 
 class NotFound(TaclError):

@@ -95,7 +95,7 @@ class Bus:
         return float(seconds + microseconds / 1e6)
 
     def append(self, *messages: Message) -> float:
-        """Add to the log, all or none, and return the time that they were stamped with."""
+        """Append the messages to the log atomically, and return the time that Redis stamped them with."""
         return float(self._write(messages))
 
     def key_note(self, name: str) -> str:
@@ -138,7 +138,7 @@ class Bus:
         return bool(self.connection.run(_KNOWS, [self._key("log")], [request]))
 
     def outcomes(self, requests: Sequence[str]) -> dict[str, Outcome]:
-        """How these requests ended, for those that have."""
+        """The outcomes of those of these requests that have ended, by id."""
         with self._talking() as redis:
             found = redis.mget([self._key("outcome", request) for request in requests]) if requests else []
         return {request: decode(data, Outcome) for request, data in zip(requests, found, strict=True) if data}
@@ -147,7 +147,7 @@ class Bus:
     # request is, and the watcher then asks again.
 
     def offer(self, model: str, name: str, note: object, *messages: Message) -> None:
-        """Append the messages, and keep a note on the request `name` for as long as Redis knows that, in one step."""
+        """Atomically append a watcher's messages, and store `note` under its request `name`, for `offers` to return."""
         self._write(messages, (model, name, encode(note), self._token))
 
     def offers(self, model: str, kind: type[T]) -> dict[str, T]:

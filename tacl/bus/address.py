@@ -20,7 +20,7 @@ _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 @dataclass(frozen=True)
 class Login(CredentialProvider):
-    """The file is read for each new connection, so that a password can change under a running process."""
+    """Redis credentials. The password's file is read for each new connection, so it can change while tacl runs."""
 
     username: str | None
     password: str | None = field(repr=False)
@@ -53,7 +53,7 @@ class Address:
 
 
 def parse(url: str, folder: Path) -> Address:
-    """Files that the URL names are taken from `folder`."""
+    """Check a Redis URL. Relative paths in it, such as a certificate's, are resolved against `folder`."""
     try:
         return _parse(url.strip(), folder)
     except ValueError:

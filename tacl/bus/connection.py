@@ -53,12 +53,7 @@ class Connection:
     def run(
         self, script: str, keys: Sequence[str], args: Sequence[object], *, durable: bool = False, precious: bool = False
     ) -> Any:
-        """Scripts are short, so each is sent whole, and a restarted Redis has none to miss.
-
-        With `durable`, it returns once the replicas have it. If it is also `precious`, nobody would make it again,
-        so it needs at least one under Sentinels, which may promote a server that is away now, and on a server that
-        has no append-only file.
-        """
+        """Run a Lua script. Its full text is sent each time, so a restarted Redis needs no script cache."""
         with self.talking() as client:
             if not (wanted := durable and self._replicas_wanted()):
                 if precious and self._replicas is None and (self._sentinels or self._is_volatile):
@@ -90,7 +85,7 @@ class Connection:
             self._sentinels.close()
 
     def _replicas_wanted(self) -> int:
-        """All that answer, since any of them may be the next primary."""
+        """How many replicas must acknowledge a write: all that answer, since any of them may be the next primary."""
         if self._replicas != 0 and time.monotonic() >= self._count_s:
             try:
                 info = self._client.info()

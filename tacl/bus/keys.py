@@ -17,9 +17,9 @@ NOTE_S = 4 * REMEMBER_S
 
 
 def submit(bus: Bus, key: str, request: Requested) -> str:
-    """Append the request, unless the key's last one is open or ended well. Return the id of whichever counts.
+    """Append the request, unless the last one with this key is open or succeeded.
 
-    Each try has an id that follows from the key and the try's number, so callers who race make one request.
+    Returns the id of the one to wait for.
     """
     name = f"{request.model}:{key}"
     digest = hashlib.sha256(

@@ -123,7 +123,7 @@ class Lease:
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
-        """Renew the lease in the background, around slow work that each following leader would have to repeat."""
+        """Renew the lease in the background during slow work, which the next leader would otherwise repeat."""
         done = threading.Event()
 
         def renew() -> None:
@@ -173,7 +173,7 @@ class Lease:
         self._fenced(_COMPACT, [position, snapshot])
 
     def skip(self, skips: dict[str, Skip]) -> None:
-        """From now on, every reader of the log takes these in place of the entries at their positions."""
+        """Mark log entries as skipped, so that every reader uses each Skip in place of the entry at its position."""
         self._fenced(_SKIP, [encode(skips)], durable=True)
 
     def set_aside(self, lines: Sequence[Line]) -> None:

@@ -17,7 +17,7 @@ def in_order(position: str) -> tuple[int, ...]:
 
 
 class Marks(NamedTuple):
-    """The encoded state after `snapshot_position`, and the position up to which the leader has acted."""
+    """The latest snapshot, the log position that it was taken at, and the position up to which the leader has acted."""
 
     snapshot: bytes | None
     snapshot_position: str
@@ -59,7 +59,7 @@ class Log:
             return bool(redis.exists(self._key("leader")))
 
     def read(self, after: str, wait_s: float) -> list[Line]:
-        """The next lines, as soon as there are any."""
+        """The next entries of the log. If there are none yet, it waits for them."""
         block_ms = max(1, round(1000 * min(wait_s, LONGEST_BLOCK_S)))
         with self._talking() as redis:
             reply = redis.xread({self._key("log"): after}, count=BATCH, block=block_ms)

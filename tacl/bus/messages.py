@@ -32,7 +32,7 @@ class Message(Value, frozen=True, array_like=True):
 
 
 class WorkerBeat(Value, frozen=True):
-    """`attempts` are the legs that it runs, each until the log has its end."""
+    """One worker's part of a heartbeat. `attempts` are its legs, each listed until its LegEnded is in the log."""
 
     info: WorkerInfo
     attempts: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class WorkerBeat(Value, frozen=True):
 
 
 class Heartbeat(Value, frozen=True):
-    """One process's workers, every couple of seconds. The scheduler only looks at whether `count` moves."""
+    """A worker process's heartbeat, sent every couple of seconds. It counts as alive as long as `count` changes."""
 
     session: str
     count: int

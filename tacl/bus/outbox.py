@@ -60,7 +60,7 @@ class Outbox:
             position = batch[-1][0].decode()
 
     def delivered(self) -> dict[str, str]:
-        """By target, the position up to which it needs nothing more."""
+        """By target, the position in the outbox up to which all its notifications have been delivered."""
         with self._talking() as redis:
             return {name.decode(): at.decode() for name, at in redis.hgetall(self._delivered).items()}
 
@@ -69,7 +69,10 @@ class Outbox:
             redis.hset(self._delivered, target, position)
 
     def trim(self, delivered: Mapping[str, str], targets: Collection[str]) -> int:
-        """Drop what all of `targets` have had. Return how many more had to go because of MOST_WAITING."""
+        """Delete the notifications that all `targets` have received.
+
+        Returns how many others MOST_WAITING forced out.
+        """
         milliseconds, sequence = min(in_order(delivered.get(name, BEGINNING)) for name in targets)
         with self._talking() as redis:
             redis.xtrim(self._stream, minid=f"{milliseconds}-{sequence + 1}", approximate=False)

@@ -15,7 +15,7 @@ SKIPPED_S = 10.0
 
 
 class Sentinels:
-    """What redis-py's SentinelConnectionPool takes as its manager."""
+    """The object that redis-py's SentinelConnectionPool asks for the primary's address."""
 
     def __init__(self, address: Address) -> None:
         self._service = address.service

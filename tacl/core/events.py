@@ -226,8 +226,7 @@ class PoolLimited(BaseEvent, frozen=True):
 
 
 class Loaded(BaseEvent, frozen=True):
-    """A utilisation report from a worker that accepts neighbours, for a period in which it ran exactly these
-    `attempts`.
+    """A worker's utilisation over a period in which it ran exactly these `attempts`. Sent only if it takes neighbours.
 
     `utilisation` is the mean from 0 to 1, and `free_gb` the least memory that was free. `paced` is false if the worker
     has a guaranteed leg that does not report batch times.

@@ -290,9 +290,7 @@ class Record(Value, frozen=True):
 
 
 class Batch(Value, frozen=True):
-    """A request's data as of record `after`: its `new` pieces, and a `snapshot` of the sources that the trainer gets
-    `whole`.
-    """
+    """A request's data as of record `after`: its `new` pieces, and a `snapshot` of the sources given `whole`."""
 
     after: int
     new: Listing | None = None

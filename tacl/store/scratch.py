@@ -23,7 +23,7 @@ def encode_piece(piece: Piece) -> bytearray:
 
 
 def scratch_database(schema: str) -> Database:
-    """Private to its caller. What outgrows the cache goes to a file without a name."""
+    """A new, temporary SQLite database. What does not fit in its cache goes to an anonymous file."""
     database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
     # Nothing outlives the connection, so one transaction that never ends is the quickest.
     database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; {schema}; BEGIN")

@@ -73,6 +73,8 @@ def any_event(draw, state, past):
         (1, events.Drained(worker, epoch == 0)),
         (5, pick(past)),
     ]
+    if not state.models:  # Until the first config, no other event would do anything.
+        return draw.choice([choices[0][1], request])
     return draw.choices([event for _, event in choices], [weight for weight, _ in choices])[0]
 
 
@@ -81,7 +83,10 @@ def check(state):
     assert state.attempts == {u.attempt.leg.attempt: u.id for u in state.updates.values() if u.attempt}
     running = [u.attempt for u in state.updates.values() if u.attempt]
     seated = [(name, attempt) for name, w in state.workers.items() for attempt in w.attempts]
-    assert sorted(seated) == sorted((name, each.leg.attempt) for each in running for name in each.leg.workers)
+    wanted = {(name, each.leg.attempt) for each in running for name in each.leg.workers}
+    # A gang's member may leave once its rank has ended, while the first rank still saves.
+    needed = {(name, each.leg.attempt) for each in running for _, name in each.open_ranks}
+    assert len(seated) == len(set(seated)) and needed <= set(seated) <= wanted
     assert all(len(set(u.attempt.leg.workers)) == u.workers for u in state.updates.values() if u.attempt)
     for w in state.workers.values():
         own = state.attempts_on(w)

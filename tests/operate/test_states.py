@@ -182,9 +182,9 @@ def test_packed_legs_show_in_status_and_the_workers_table(tacl, monkeypatch):
     told.feed(Drained("w2"))
     said = status_text(told.status())
     assert "1 of 1, 2 legs packed" in said and "packed with a" in said and "packed with b" in said
-    monkeypatch.setattr(config, "load", lambda path: None)
+    monkeypatch.setattr("tacl.actions.session.load", lambda path: SimpleNamespace())
     reader = SimpleNamespace(state=told.state, now_s=lambda: told.now_s, has_scheduler=lambda: True)
-    monkeypatch.setattr("tacl.views.history.reader.Reader", lambda _: reader)
+    monkeypatch.setattr("tacl.views.history.reader.Reader", lambda *_: reader)
     assert re.search(r"w1 +cpu\S* +busy +a, update r-a, .*; packed with b, update r-b", tacl("workers")[1])
 
 

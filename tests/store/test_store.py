@@ -165,10 +165,16 @@ def test_data_and_store_on_s3(bucket, tmp_path, fake_redis_url):
     own.releases.maintain("m", set())
     assert own.live_rows() == ["start", "a", "b", "d", "c"]
     assert system.cat(f"{url}/data/models/m/current").decode() == own.store.live().folder
-    assert not own.store.files.exists(own.store.version(1).folder)
     own.store.roll_back()
     own.restart()
     assert (own.look(), own.view().held.rows) == ([], 2)
+    for row in "ef":
+        system.pipe(f"{url}/data/{row}.csv", table(row).encode())
+        assert own.learn() == [row]
+    own.releases.maintain("m", set())
+    # Version 1 outlasts `keep`, since an update from scratch starts from it.
+    kept = [number for number in range(1, 6) if own.store.files.exists(own.store.version(number).folder)]
+    assert kept == [1, 4, 5]
     own.close()
 
 

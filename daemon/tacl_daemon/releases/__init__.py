@@ -90,9 +90,7 @@ class Releases:
         self._cleanup_of(discard.model).discard(discard.update)
 
     def maintain(self, model: str, open_updates: set[str]) -> None:
-        """Periodic work: repair the `current` link, run a pending on_publish, remove expired files and check the live
-        ones.
-        """
+        """Periodic work: repair `current`, run a pending on_publish, remove expired files and check the live ones."""
         if (settings := self._config.models.get(model)) is None:
             return
         store = self._store.model(model)

@@ -24,7 +24,10 @@ class LiveVersions:
         self._reading_since_s: float | None = None
 
     def note(self, news: Mapping[str, object]) -> None:
-        """Take a value for each model that changes whenever it may have a new record. Those are read at once."""
+        """Take a token for each model that changes when it may have a new record.
+
+        Models with a changed one are read at once.
+        """
         if news != self._news:
             self._news = news
             self._wake.set()

@@ -66,7 +66,7 @@ class Recovery:
 
 
 def _overtaken_models(source: Log, store: Store) -> list[str]:
-    """Those whose started update has ended since, so that its files are gone."""
+    """The models whose started update has already ended according to the store, so that its files are gone."""
     updates = source.latest_segment().state_after().updates.values()
     return [each.model for each in updates if each.pinned and not store.model(each.model).pinning(each.id)]
 

@@ -19,6 +19,7 @@ from tacl.config.data import Sql
 from tacl.config.model import ModelConfig
 from tacl.core.domain import Leg
 from tacl.core.provenance import Recipe
+from tacl.core.units import show_names
 from tacl.errors import TaclError
 from tacl.sources.pieces import Piece
 from tacl.sources.protocol import Fetched, Outdated
@@ -129,7 +130,7 @@ def _recipe_changes(recipe: Recipe, model: ModelConfig, store: ModelStore) -> It
     if changed := [
         f"{path} {'has changed' if path in now else 'is gone'}" for path in then if then[path] != now.get(path)
     ]:
-        yield "of its code, " + ", ".join(changed[:10]) + f" and {len(changed) - 10:,} more" * (len(changed) > 10)
+        yield f"of its code, {show_names(changed, 10)}"
 
 
 def _other_changes(version: Version, model: ModelConfig) -> Iterator[str]:

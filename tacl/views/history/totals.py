@@ -145,9 +145,7 @@ def add_up(
 def _shared_out(
     record: LegRecord | RentalRecord, edges_s: Sequence[float]
 ) -> Iterator[tuple[int, tuple[float, float], float, bool]]:
-    """For each period that the record overlaps: its number, the overlap, that as a fraction, and whether it is the
-    last.
-    """
+    """For each period that the record overlaps: its number, the overlap, that as a fraction, and if it is the last."""
     first = bisect_right(edges_s, record.start_s) - 1
     last = max(bisect_left(edges_s, record.end_s) - 1, first)
     for period in range(max(first, 0), min(last + 1, len(edges_s) - 1)):
