@@ -18,7 +18,7 @@ RESERVED = "_tacl"
 
 
 class Store:
-    """Safe to share between threads. An OSError from anything in it means "try again later"."""
+    """Opens each model's part of the store. It is thread-safe, and an OSError means "try again later"."""
 
     def __init__(self, url: str, bus: "Bus | None" = None) -> None:
         """With a `bus`, as the daemons give, the store notices when a model's history has been lost.

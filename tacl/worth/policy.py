@@ -138,7 +138,7 @@ def confidence(belief: Belief, plain_s: float) -> float:
 
 
 def advance(belief: Belief, now_s: float, plain_s: float) -> None:
-    """Add the regret since the last call."""
+    """Add to `belief.regret` the loss that retraining would have avoided since the last call."""
     if now_s > belief.at_s:
         passed_s, belief.at_s = now_s - belief.at_s, now_s
         belief.regret += excess(belief, plain_s) * confidence(belief, plain_s) * passed_s
