@@ -147,8 +147,9 @@ def drain(
 
     With `confirm`, a name may be a pattern such as "host7-*", and `wait_s` waits for all of them to be idle.
     """
+    bus = context.bus  # If tacl is not running, say that, and not that a worker is unknown.
     names = _workers_matching(context.history().state, workers) if confirm else workers
-    context.bus.append(*(message(Drained(name, drained=not undo)) for name in names))
+    bus.append(*(message(Drained(name, drained=not undo)) for name in names))
     if not confirm:
         return [DrainedWorker(name, not undo) for name in names]
 
@@ -164,11 +165,12 @@ def drain(
 def _set_paused(context: Context, models: Sequence[str], *, paused: bool, confirm: bool) -> Waits[list[PausedModel]]:
     for name in models:
         context.require_model(name)
+    bus = context.bus  # If tacl is not running, say that, and not that a model is unknown.
     if confirm and (unknown := sorted(set(models) - context.history().state.models.keys())):
         raise TaclError(
             f'the scheduler has not loaded model "{unknown[0]}" yet; try again once "tacl status" shows its state'
         )
-    context.bus.append(*(message(Paused(name, paused=paused)) for name in dict.fromkeys(models)))
+    bus.append(*(message(Paused(name, paused=paused)) for name in dict.fromkeys(models)))
     if not confirm:
         return [PausedModel(name, paused) for name in models]
     yield from _confirm(
