@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -104,8 +103,6 @@ def serve() -> None:
     """The child's main function. It ends with its standard input, and so with the scheduler."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # MLflow prints links to runs.
-    with suppress(OSError):
-        os.nice(10)
     for line in sys.stdin.buffer:
         job = msgspec.json.decode(line, type=_SyncJob)
         try:
