@@ -294,7 +294,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
 
     @property
     def upstreams(self) -> dict[str, str]:
-        """The models in `after`, by the end of their variable's name: TACL_INPUT_EMBED has the key "EMBED"."""
+        """The models in `after`, each by the NAME in its variable TACL_INPUT_NAME: "embed" has the key "EMBED"."""
         named = self.after if isinstance(self.after, dict) else {name: name for name in self.after}
         return {variable_name(key): name for key, name in named.items()}
 
