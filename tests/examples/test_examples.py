@@ -12,6 +12,7 @@ import pytest
 
 from tacl import config
 from tacl.core.events import EpochDone
+from tacl.store.records import Version
 from worker_rig import rigged
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -44,6 +45,8 @@ def start(rig, name, **changes):
 def test_scikit_learn_learns_and_its_gate_scores_both_versions(rig):
     start(rig, "scikit-learn")
     _, first = rig.train()
+    rig.store.save_model(first, "outputs/first/x")
+    rig.store.commit(None, Version(version=1, folder="outputs/first/x", update="first", parent=None))
     rig.give(sorted(rig.folder.glob("batch-*")), base=first)
     ended, _ = rig.train(update="next")
     assert ended.metrics["accuracy"] == ended.scores[0] > ended.scores[1] > 0.7

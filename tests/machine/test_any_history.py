@@ -39,8 +39,11 @@ def any_event(draw, state, past):
     start = events.StartProposed(update, workers, limit, epoch, **terms)
     attempts = tuple(state.workers[worker].attempts) if worker in state.workers else ()
     request = events.Requested(f"r{len(past)}", model, pick([None, 0, 50]), pick([None, "x"]), alone=epoch < 3)
+    configured = events.Configured(dict.fromkeys(pick(["ab", "ab", "ab", "a"]), policy), pools=pick([{}, POOLS, POOLS]))
+    if len(past) > 50 and not state.models:  # Until a config has come, nothing can be trained.
+        return configured
     choices = [
-        (1, events.Configured(dict.fromkeys(pick(["ab", "ab", "ab", "a"]), policy), pools=pick([{}, POOLS, POOLS]))),
+        (1, configured),
         (1, events.ProfileGiven(model, "small", None, 0.0, 1.0, 10.0, load=pick([None, 0.3, 0.6]))),
         (6, replace(request, workers=size, within_s=within_s)),
         (1, events.Requested(f"t{len(past)}", model, trial=Trial(model, pick([None, "small"])), workers=size)),

@@ -159,6 +159,8 @@ def test_the_dashboard_has_data_in_every_panel_and_each_fault_raises_its_alert(p
     eventually(lambda: raised("TaclUpdatesFailing") == raised("TaclModelStale") == {"broken"})
     worker.kill()
     eventually(lambda: raised("TaclBoundAtRisk") == {"homeless"})
+    # An update that is sent to the dead worker fails when that is found lost, perhaps within its bound.
+    eventually(lambda: raised("TaclWorkerLost"))
     assert project.tacl("submit", "broken").returncode == 0
     eventually(lambda: "broken" in raised("TaclBoundMissed"))
     # A model that no watcher has ever spoken of is unwatched at once, which saves this test a minute.
@@ -169,7 +171,6 @@ def test_the_dashboard_has_data_in_every_panel_and_each_fault_raises_its_alert(p
     eventually(lambda: raised("TaclSchedulerProblem"))
     (project.folder / "models/left/records/0000000001.json").write_text("{")
     eventually(lambda: raised("TaclModelNeedsAttention") == {"left"})
-    eventually(lambda: raised("TaclWorkerLost"))
     assert not raised("TaclNoLeader")
     scheduler.kill()
     eventually(lambda: raised("TaclNoLeader"))
