@@ -59,6 +59,10 @@ class Folder:
     def exists(self, key: str) -> bool:
         return (self.root / key).exists()
 
+    def has_file(self, key: str) -> bool:
+        """`exists` for a key that cannot be a folder. On S3 that takes one request, and not two."""
+        return self.exists(key)
+
     @contextmanager
     def open(self, key: str) -> Iterator[IO[bytes]]:
         with open(self.root / key, "rb") as file:
@@ -166,11 +170,22 @@ class Bucket:
             return bool(self._system.info(self.url(key)))
         return False
 
+    def has_file(self, key: str) -> bool:
+        with remote.as_os_errors(self._url), suppress(FileNotFoundError):
+            self._system.metadata(self.url(key))
+            return True
+        return False
+
     @contextmanager
     def open(self, key: str) -> Iterator[IO[bytes]]:
         with tempfile.SpooledTemporaryFile(8 << 20) as file:
-            with remote.as_os_errors(self._url):
-                file.write(self._system.cat_file(self.url(key)))
+            try:
+                with remote.as_os_errors(self._url):
+                    # Without a range, s3fs would first ask for the size, in one or two more requests.
+                    file.write(self._system.cat_file(self.url(key), start=0))
+            except OSError as error:
+                if _http_status(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # That is an empty object.
+                    raise
             file.seek(0)
             yield file
 
@@ -210,9 +225,7 @@ class Bucket:
                     self._system.pipe_file(self.url(key), data, mode="create")
                 return
             except OSError as error:
-                answer = getattr(error.__cause__, "response", None) or {}
-                status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
-                if status == HTTPStatus.PRECONDITION_FAILED:
+                if (status := _http_status(error)) == HTTPStatus.PRECONDITION_FAILED:
                     raise FileExistsError(self.url(key)) from None
                 if status != HTTPStatus.CONFLICT or (pause_s := next(pauses_s, None)) is None:
                     raise
@@ -250,8 +263,17 @@ class Bucket:
 
     def remove(self, key: str) -> None:
         with remote.as_os_errors(self._url), suppress(FileNotFoundError):
-            for name in self._system.find(self.url(key)):
-                self._system.rm_file(name)
+            # One listing finds both an object and a folder of that name, and also those whose names only start so.
+            folder, _, prefix = (path := f"{self._path}/{key}").rpartition("/")
+            for name in self._system.find(folder, prefix=prefix):
+                if name == path or name.startswith(f"{path}/"):
+                    self._system.rm_file(name)
+
+
+def _http_status(error: OSError) -> int | None:
+    answer = getattr(error.__cause__, "response", None) or {}
+    status: int | None = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return status
 
 
 Files = Folder | Bucket

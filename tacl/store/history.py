@@ -71,9 +71,9 @@ class History:
         else:
             known = self.read(_key(self._known), Record) if self._known else None
         there, step = known.number if known else 0, 1
-        while self.files.exists(_key(there + step)):
+        while self.files.has_file(_key(there + step)):
             there, step = there + step, step * 2
-        there += bisect_left(range(there + 1, there + step), True, key=lambda at: not self.files.exists(_key(at)))
+        there += bisect_left(range(there + 1, there + step), True, key=lambda at: not self.files.has_file(_key(at)))
         self._known = there
         last = known if there == (known.number if known else 0) else self.record(there)
         if self._watermarks:

@@ -17,7 +17,7 @@ PART_PIECES = 256
 
 
 def save_leg(store: ModelStore, update: str, attempt: str, note: LegNote, code: dict[str, str]) -> None:
-    if code and not store.files.exists(key := _code_key(note.recipe.id)):
+    if code and not store.files.has_file(key := _code_key(note.recipe.id)):
         store.write(key, code)
     store.write(_leg_key(store, update, attempt), note)
 

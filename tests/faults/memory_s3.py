@@ -19,8 +19,8 @@ class S3(Service):
         # How many objects each folder has, at any depth.
         self._folders = {}
 
-    def under(self, url):
-        prefix = url + "/"
+    def under(self, url, prefix=""):
+        prefix = f"{url}/{prefix}"
         return sorted(name for name in self.objects if name.startswith(prefix)) if self._folders.get(url) else []
 
     def info(self, url):
@@ -28,7 +28,10 @@ class S3(Service):
             raise FileNotFoundError(url)
         return {"name": url}
 
-    def cat_file(self, url):
+    def metadata(self, url):
+        self.cat_file(url)
+
+    def cat_file(self, url, start=0):
         if (data := self.call(lambda _: self.objects.get(url))) is None:
             raise FileNotFoundError(url)
         return data
@@ -53,9 +56,9 @@ class S3(Service):
     def rm_file(self, url):
         self.call(lambda process: url in self.objects and self._change(process, url, None), writes=True)
 
-    def find(self, url, detail=False):
+    def find(self, url, detail=False, prefix=""):
         def listing(_):
-            names = [url] if url in self.objects else self.under(url)
+            names = [url] if url in self.objects else self.under(url, prefix)
             return {name: {"size": len(data := self.objects[name]), "ETag": f"{crc32(data):x}"} for name in names}
 
         return self.call(listing)

@@ -2,6 +2,7 @@ import logging
 import os
 import shutil
 import subprocess
+import threading
 from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
@@ -18,10 +19,12 @@ KEY = "dummy-key"
 @pytest.fixture(scope="session")
 def moto():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
+    # S3 alone: moto's whole server lists its own folder at each request, to find out which service is meant.
+    app = pytest.importorskip("moto.server").create_backend_app("s3")
+    server = pytest.importorskip("werkzeug.serving").make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -60,7 +60,7 @@ def test_finding_a_version_reads_few_of_many_records(tmp_path, monkeypatch):
     fresh = Store(str(tmp_path)).model("m")
     monkeypatch.setattr(fresh, "files", files := Mock(wraps=fresh.files))
     assert (fresh.live().version, fresh.version(123).version) == (500, 123)
-    assert files.exists.call_count + files.open.call_count < 45
+    assert files.exists.call_count + files.has_file.call_count + files.open.call_count < 45
 
 
 def test_checkpoints_logs_and_plain_bytes_come_back(store_url, tmp_path):
@@ -82,6 +82,28 @@ def test_checkpoints_logs_and_plain_bytes_come_back(store_url, tmp_path):
         whole.put(key, key.encode())
     whole.delete("log/1")
     assert (whole.list("log"), whole.get("log/2"), whole.list("none")) == (["log/10", "log/2"], b"log/2", [])
+
+
+def test_a_file_may_be_empty_and_removing_one_leaves_those_whose_names_start_alike(store_url):
+    files, keys = Store(store_url).model("m").files, ("a/1", "a/10", "a/1.json", "a/2/x", "a/2/y/z", "a/2-/x", "a/20/x")
+    for key in keys:
+        files.put(key, [b""])
+    for key in ("a/1", "a/2", "a/none", "none/none"):
+        files.remove(key)
+    assert list(filter(files.has_file, keys)) == ["a/10", "a/1.json", "a/2-/x", "a/20/x"]
+    with files.open("a/10") as file:
+        assert file.read() == b""
+    with pytest.raises(FileNotFoundError), files.open("a/1"):
+        pass
+
+
+def test_finding_that_a_bucket_has_no_new_record_takes_two_requests(bucket, monkeypatch):
+    store = Store(bucket[1]).model("m")
+    record = store.commit(None, Version(version=1, folder="x", update="u", parent=None))
+    assert store.last() == record
+    monkeypatch.setattr(store.files._system, "_call_s3", call := Mock(wraps=store.files._system._call_s3))
+    assert store.last() == record
+    assert [each.args[0] for each in call.call_args_list] == ["get_object", "head_object"]
 
 
 @given(st.lists(st.text(max_size=300), min_size=2, max_size=2, unique=True))

@@ -100,7 +100,7 @@ class _DataSelection:
         for name in names:
             if (batch := store.read(store.batch_key(name, "json"), Batch)) and set(batch.whole) == self._whole:
                 self._batches.append(batch)
-            elif batch or "/" in name or store.files.exists(store.batch_key(name)):
+            elif batch or "/" in name or store.files.has_file(store.batch_key(name)):
                 raise Outdated("its list of data is from before a change of the config or of tacl")
             # Otherwise the watcher has removed the batch, because its request has ended.
 

@@ -100,7 +100,7 @@ def _fetch(
 ) -> Fetched:
     """Rows that a second fetch might give differently are copied to the store by the first leg, for the others."""
     key = f"{store.update_key(pinning.update)}/rows-{source.name.lower()}"
-    if not (is_shared and store.files.exists(f"{key}.json")):
+    if not (is_shared and store.files.has_file(f"{key}.json")):
         listings = [listing for listing in (pinning.old, pinning.new) if listing]
         own = (
             (each for each in store.pieces(listing.key) if source_of(each.path) == source.name) for listing in listings
