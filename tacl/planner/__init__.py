@@ -6,14 +6,14 @@ from tacl.core.domain import Costs, Hardware, Penalty, Tariff, WorkerInfo
 from tacl.core.events import Proposal
 from tacl.estimates.modes import Mode
 from tacl.machine.state import State
-from tacl.planner.kernels.jit import compiling, is_compiling
+from tacl.planner.kernels.jit import compiling, interpreted
 from tacl.planner.observation import Bound, ClassInfo, ClusterInfo, Observation, UpdateInfo, observe
 from tacl.planner.options import Options
 from tacl.planner.planner import Planner
 from tacl.planner.prices import FEWEST
 from tacl.planner.shard import PlannedLeg
 
-__all__ = ["AnnealingPolicy", "Observation", "Options", "PlannedLeg", "Planner", "is_compiling", "observe", "warm_up"]
+__all__ = ["AnnealingPolicy", "Observation", "Options", "PlannedLeg", "Planner", "interpreted", "observe", "warm_up"]
 
 # The published TA-CLM method, which runs each update in one leg and merges no requests.
 WHOLE = Options(legs=False, merging=False, penalty=Penalty("exponential"))

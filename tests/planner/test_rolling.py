@@ -1,7 +1,6 @@
 """The planner with the real state machine: in the simulator, and fed by hand with what only happens live."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -14,7 +13,7 @@ from driver import Driver
 from tacl.core.domain import NEVER, Hardware, Tariff
 from tacl.core.events import Concluded, Pinned, ProfileGiven, StartProposed, WorkerLeft
 from tacl.planner import AnnealingPolicy, Planner, horizon, observe
-from tacl.planner.kernels.jit import compiling, is_compiling
+from tacl.planner.kernels.jit import interpreted
 from tacl_ops import cli
 from tacl_ops.simulator.engine import simulate
 from tacl_ops.simulator.folder import write_scenario
@@ -231,9 +230,9 @@ class InsertionOnly(AnnealingPolicy):
         self.planner.improve = partial(self.planner.improve, moves=0)
 
 
-def test_while_another_thread_compiles_the_plain_kernels_make_the_same_plans():
+def test_the_interpreted_kernels_make_the_same_plans():
     day = small_day(model=lambda row: row.profile)
     day = replace(day, tariff=Tariff((0.0, 2000.0, 4000.0), (1.0, -0.1, 0.5)))
-    with ThreadPoolExecutor(1) as other, compiling():
-        assert other.submit(is_compiling).result() and not is_compiling()
-        assert other.submit(simulate, day, InsertionOnly()).result() == simulate(day, InsertionOnly())
+    compiled = simulate(day, InsertionOnly())
+    with interpreted():
+        assert simulate(day, InsertionOnly()) == compiled

@@ -5,13 +5,13 @@ from contextlib import closing, suppress
 
 import structlog
 
-from tacl import planner
 from tacl.bus import Bus, safety
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log
 from tacl.config import Config, locate
 from tacl.errors import Unreachable
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler import compiler
 from tacl_daemon.scheduler.leadership import Leadership
 from tacl_daemon.scheduler.live_config import LiveConfig
 from tacl_daemon.scheduler.recovery import Recovery
@@ -20,8 +20,6 @@ from tacl_daemon.web import Site
 from tacl_daemon.web.backend import Backend
 
 RETRY_S = 0.25
-# Long enough to load the compiled planner from its cache. A first start leads while it is still compiling.
-LOAD_PLANNER_S = 2.0
 
 log = structlog.get_logger()
 
@@ -42,9 +40,7 @@ def _serve(bus: Bus, live_config: LiveConfig, metrics: Metrics, site: Site, stop
     config = live_config.config
     store_tasks, source = StoreTasks(config, bus), Log(bus.connection)
     threading.Thread(target=live_config.follow, args=(stop, store_tasks.releases.reconfigure), daemon=True).start()
-    compiler = threading.Thread(target=planner.warm_up, daemon=True)
     compiler.start()
-    compiler.join(LOAD_PLANNER_S)
     recovery = Recovery(source)
     said, lease = "", Lease(bus.connection, config.scheduler.lease)
     while not stop.is_set():

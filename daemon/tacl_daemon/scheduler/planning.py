@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from tacl.core.events import Event
-from tacl.planner import Observation, Planner, is_compiling
+from tacl.planner import Observation, Planner, interpreted
 from tacl.views.forecasts import Forecast
 from tacl_daemon.metrics import Metrics
+from tacl_daemon.scheduler import compiler
 from tacl_daemon.scheduler.forecasts import forecasts_of
 
 LONGEST_SLEEP_S = 5.0
@@ -46,15 +47,16 @@ class Planning:
             wake_s = min(planner.wake_s, self._forecast_s) if self._stale else planner.wake_s
             self._woken.wait(0.001 if searching else min(max(wake_s - self._now_s(), 0.001), LONGEST_SLEEP_S))
             self._woken.clear()
-            news = self._changes()
-            with self._metrics.planning.time() if news or searching else nullcontext():
-                if news:
-                    planner.absorb(news)
-                # Until the kernels are compiled, updates are only inserted into the plan. Annealing would be too slow.
-                searching = planner.improve(moves=0) if is_compiling() else planner.improve()
-                proposals = planner.proposals(self._now_s())
-            self._propose(proposals)
-            self._forecast(planner)
+            news, is_compiling = self._changes(), compiler.is_running()
+            with interpreted() if is_compiling else nullcontext():
+                with self._metrics.planning.time() if news or searching else nullcontext():
+                    if news:
+                        planner.absorb(news)
+                    # Until the kernels are compiled, updates are only inserted. Annealing would be too slow.
+                    searching = planner.improve(moves=0) if is_compiling else planner.improve()
+                    proposals = planner.proposals(self._now_s())
+                self._propose(proposals)
+                self._forecast(planner)
 
     def _forecast(self, planner: Planner) -> None:
         self._stale = self._now_s() < self._forecast_s

@@ -15,11 +15,11 @@ def scheduler(config: ConfigPath = None) -> None:
     logs.configure("scheduler")
     loaded, stop = load(config), until_signalled()
     require_own_pool(loaded)
-    from tacl.planner import is_compiling
     from tacl_daemon import scheduler
+    from tacl_daemon.scheduler import compiler
 
     scheduler.run(loaded, stop)
-    if is_compiling():
+    if compiler.is_running():
         os._exit(0)  # A normal exit would free the compiler's memory while its thread still uses it.
 
 

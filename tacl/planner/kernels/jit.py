@@ -1,10 +1,10 @@
 """How the planner's kernels are compiled, and their seeded randomness."""
 
 import gc
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from importlib import import_module
 from inspect import getsource
@@ -22,32 +22,33 @@ NO_CACHE = "the planner is compiled at every start, as HOME is not writable; set
 # Without numba's runtime a kernel cannot allocate, but is spared reference counting, which would take most of its time.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 _modules = {__name__, "tacl.planner.kernels.intrinsics", "tacl.planner.kernels.arrays"}
-# The thread that is inside `compiling`, if any.
-_compiler: threading.Thread | None = None
-_one_compiler = threading.Lock()
+_is_interpreted = ContextVar("is_interpreted", default=False)
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Compile the entry points that this thread calls. Meanwhile, other threads run them as plain Python."""
-    global _compiler
-    with _one_compiler:
-        settings: Any = config
-        usual, collecting = settings.OPT, gc.isenabled()
-        gc.disable()  # The compiler makes millions of objects, and nearly all stay in use.
-        # Higher optimisation levels take longer to compile, and make these kernels no faster.
-        settings.OPT, _compiler = type(usual)(1), threading.current_thread()
-        try:
-            yield
-        finally:
-            settings.OPT, _compiler = usual, None
-            if collecting:
-                gc.enable()
+    """Settings under which the entry points compile quickly."""
+    settings: Any = config
+    usual, collecting = settings.OPT, gc.isenabled()
+    gc.disable()  # The compiler makes millions of objects, and nearly all stay in use.
+    # Higher optimisation levels take longer to compile, and make these kernels no faster.
+    settings.OPT = type(usual)(1)
+    try:
+        yield
+    finally:
+        settings.OPT = usual
+        if collecting:
+            gc.enable()
 
 
-def is_compiling() -> bool:
-    """Whether another thread is still compiling, so that kernels run far slower in this one."""
-    return _compiler is not None and _compiler is not threading.current_thread()
+@contextmanager
+def interpreted() -> Iterator[None]:
+    """Inside this block the kernels run as plain Python: with the same results, far more slowly, and at once."""
+    token = _is_interpreted.set(True)
+    try:
+        yield
+    finally:
+        _is_interpreted.reset(token)
 
 
 def entry_point(function: Function) -> Function:
@@ -64,7 +65,7 @@ def entry_point(function: Function) -> Function:
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        return function(*arguments) if is_compiling() else compiled(*arguments)
+        return function(*arguments) if _is_interpreted.get() else compiled(*arguments)
 
     return cast(Function, call)
 
