@@ -18,16 +18,18 @@ test: $(VENV)/.dev
 		echo "No redis-server or valkey-server is installed, so the tests that need one will be skipped."
 	$(BIN)/python -c "import tacl.planner; tacl.planner.warm_up()"
 	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder --ignore tests/clusters \
-		--ignore tests/examples/test_regions.py
+		--ignore tests/examples --ignore tests/deployment/test_hosts.py
 
-# Follows examples/regions/README.md under a real "tacl up".
+# Trains each of the examples, and follows examples/regions/README.md under a real "tacl up".
 test-examples: $(VENV)/.dev
 	$(BIN)/python -c "import tacl.planner; tacl.planner.warm_up()"
-	$(BIN)/pytest tests/examples/test_regions.py
+	$(BIN)/pytest tests/examples
 
-# On a real Kubernetes and a real Slurm, which it unpacks into a temporary folder. It needs root.
+# On five hosts in network namespaces, and on a real Kubernetes and a real Slurm, which it unpacks into a temporary
+# folder. It needs root.
 test-clusters: $(VENV)/.dev
 	$(BIN)/python -c "import tacl.planner; tacl.planner.warm_up()"
+	$(BIN)/pytest tests/deployment/test_hosts.py
 	tests/clusters/run $(BIN)/pytest
 
 lint: $(VENV)/.dev
