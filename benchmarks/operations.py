@@ -15,6 +15,7 @@ from itertools import count
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+from unittest.mock import patch
 from urllib.request import Request, urlopen
 
 import history
@@ -34,7 +35,7 @@ from tacl.serving import Follower
 from tacl.sources.files.reader import FileReader, FileState
 from tacl.sources.files.tree import Tree
 from tacl.store import Store
-from tacl.store.records import Version
+from tacl.store.records import Candidate, Version
 from tacl_daemon.releases import Releases
 from tacl_daemon.watcher.offers import Offer
 from tacl_ops.simulator.folder import write_scenario
@@ -164,6 +165,14 @@ def pool(folder, size, stack):
         url = f"{rig.view().url}{page}{'&' if '?' in page else '?'}span="
         waited(f"GET /{page.partition('?')[0]}", lambda url=url: urlopen(url + new_id()).read(), 5, pause_s=0.5)
     tacl(folder, "status", "status --json", "workers", "history", "explain m0", "report", "doctor", "replay")
+    token = tokens.create(config.load(file), "reader", "operator", None, None, "benchmark")
+    with patch.dict(os.environ, TACL_URL=rig.view().url, TACL_TOKEN=token):
+        print("  Through the API:")
+        tacl(folder, "status", "workers", "history", "explain m0", "report", "submit m1")
+        with Client() as remote:
+            waited("Client.status", remote.status)
+            waited("Client.submit", lambda: remote.submit("m1"))
+    print("  Directly:")
     tacl(folder, "pause m1", "resume m1", "drain *1", "drain *1 --undo", "cancel m0", "retry m0", "submit m2")
     waited("Client()", lambda: Client(file).close())
     client = stack.enter_context(Client(file))
@@ -241,7 +250,13 @@ def versions(folder, size, stack):
     update(releases, (), "a submit")
     with timed("Follower()"):
         Follower(settings.store, "m", lambda folder: folder).close()
-    tacl(folder, "versions m", "logs m", "rollback m", "held m", "held m --release all")
+    tacl(folder, "versions m", "logs m", "show m", "show m --json", "rollback m", "held m", "held m --release all")
+    state = store.last().state
+    for number in (state.last_version + 1, state.last_version + 2):
+        store.files.upload(out, place := f"outputs/{number}/a")
+        candidate = Candidate(version=number, parent=store.last().state.head, folder=place, update=new_id())
+        store.commit(store.last(), candidate, keep=model.keep)
+    tacl(folder, f"promote m {number - 1}", f"reject m {number}", "exclude m 000002-0.csv", "exclude m")
 
 
 def idle(folder, size, stack):
