@@ -82,14 +82,16 @@ def examine(path: Path | None, *, notify: bool = False) -> Iterator[Check]:
     for name in config.notify:
         yield from _guarded(f"notify.{name}", partial(_target, name, config, send=notify))
     yield from _guarded("mlflow", partial(_mlflow, config))
+    standing = Counter(hardware)
     for name, model in config.models.items():
-        rentable = [
-            each
-            for own, pool in config.pools.items()
-            if pool.models is None or name in pool.models
-            for each in [Hardware(own, pool.device, LARGEST)] * min(pool.max, model.workers)
-        ]
-        found = list(_guarded(name, partial(_model, name, model, hardware + rentable)))
+        rentable = Counter(
+            {
+                Hardware(own, pool.device, LARGEST): pool.max
+                for own, pool in config.pools.items()
+                if pool.models is None or name in pool.models
+            }
+        )
+        found = list(_guarded(name, partial(_model, name, model, standing + rentable)))
         yield from found or [Check(name, "ok", "what it names is there, and a worker fits it")]
 
 
@@ -270,7 +272,7 @@ def _mlflow(config: Config) -> Iterator[Check]:
         yield Check("mlflow", "ok", f'its registry answers, and the alias "{config.mlflow.alias}" will follow tacl')
 
 
-def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[Check]:
+def _model(name: str, model: ModelConfig, hardware: Counter[Hardware]) -> Iterator[Check]:
     for source in model.sources:
         yield from _source(name, source)
     start = model.start_from and remote.local_path(model.start_from)
@@ -300,19 +302,19 @@ def _model(name: str, model: ModelConfig, hardware: list[Hardware]) -> Iterator[
         yield Check(
             name, "failed", "a gang needs torchrun, which is not on the PATH", "install torch beside its trainer"
         )
-    fitting = Counter(
-        each
-        for each in hardware
+    fitting = [
+        count
+        for each, count in hardware.items()
         if model.device in ("any", each.device)
         and each.memory_gb >= (model.memory or 0) / 1e9
         and (not model.classes or any(fnmatchcase(each.name, pattern) for pattern in model.classes))
-    )
+    ]
     if not fitting:
         detail = (
             f"no worker here or in the pool fits it; there are {few(dict.fromkeys(each.name for each in hardware))}"
         )
         yield Check(name, "warning", detail, 'start a worker that does, or mend its "device", "memory" or "classes"')
-    elif (most := max(fitting.values())) < model.workers:
+    elif (most := max(fitting)) < model.workers:
         detail = f"its gang needs {model.workers} workers of one class, and the largest here or in the pool has {most}"
         yield Check(name, "warning", detail, 'start more, or lower its "workers"')
 
