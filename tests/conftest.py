@@ -26,10 +26,12 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 # These begin first, so that no process is left to run one of them alone at the end.
 LONGEST = """
-    examples/test_examples.py local/test_up.py bus/test_replicas.py scheduler/test_daemon.py chaos/test_chaos.py
-    gangs/test_torchrun.py docs/test_tutorial.py deployment/test_hosts.py monitoring/test_prometheus.py
-    deployment/test_until.py tune/test_command.py store/test_fencing.py faults/test_simulation.py
-    workers/test_sharing.py workers/test_agent.py deployment/test_files.py hook/test_hook.py tune/test_evolution.py
+    local/test_up.py faults/test_simulation.py pools/test_live.py monitoring/test_prometheus.py store/test_fencing.py
+    local/test_mishaps.py operate/test_browser.py worth/test_live.py chaos/test_chaos.py gangs/test_torchrun.py
+    docs/test_tutorial.py tune/test_command.py hook/test_lightning.py store/test_damage.py data/test_histories.py
+    bus/test_replicas.py scheduler/test_daemon.py notify/test_mlflow.py provenance/test_journey.py bus/test_loss.py
+    deployment/test_until.py workers/test_sharing.py workers/test_agent.py deployment/test_files.py hook/test_hook.py
+    tune/test_evolution.py store/test_store.py scheduler/test_isolation.py watcher/test_setbacks.py hook/test_pacing.py
 """.split()  # noqa: SIM905
 
 
