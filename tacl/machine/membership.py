@@ -36,6 +36,12 @@ def on_drained(state: State, event: Drained) -> list[Instruction]:
     return _reclassify(state, worker, worker.info) if worker else []
 
 
+def retire(state: State, worker: Worker) -> None:
+    """Drain a pool's worker for the rest of its rental. It is stopped once it is idle."""
+    state.rentals[worker.info.id].outdated = True
+    _reclassify(state, worker, worker.info)
+
+
 def _reclassify(state: State, worker: Worker, info: WorkerInfo) -> list[Instruction]:
     """Move a worker to the class that matches its new description or drain state. Its running legs continue."""
     former, has_new_recipes = worker.worker_class, info.recipes != worker.info.recipes
@@ -120,7 +126,8 @@ def _count_recipes(workers: WorkerClass, info: WorkerInfo, change: int) -> None:
 
 def _add_to_class(state: State, info: WorkerInfo) -> str:
     """Add a worker to the class that it belongs to, creating that if needed. Returns the class's name."""
-    rental, drained = state.rentals.get(info.id), info.id in state.drained
+    rental = state.rentals.get(info.id)
+    drained = info.id in state.drained or (rental is not None and rental.outdated)
     if rental and not drained:
         workers = class_of_pool(state, rental.pool)
         served, own = state.pools[rental.pool].policy.models, info.models

@@ -4,6 +4,7 @@ from heapq import heappush
 
 from msgspec.structs import replace
 
+from tacl.core import recipes
 from tacl.core.backoff import backoff_s
 from tacl.core.domain import LARGEST, Hardware, WorkerInfo
 from tacl.core.events import (
@@ -24,6 +25,8 @@ from tacl.machine.state import Pool, Rental, State
 
 # The backoff after a failed start, during which the pool starts no further worker.
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 600.0
+# Each worker notices an edit in its own time, so one is replaced only after it has lagged behind for this long.
+RELOAD_S = 10.0
 
 
 def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction]:
@@ -52,6 +55,7 @@ def configure(state: State, policies: dict[str, PoolPolicy]) -> list[Instruction
             workers.example = guess
         elif name in changed or not workers.count:
             workers.example = replace(workers.example, models=policy.models)
+        _replace_outdated_workers(state, name)
     return todo
 
 
@@ -64,6 +68,7 @@ def on_timer(state: State, name: str) -> list[Instruction]:
         workers.example, workers.recipes = replace(workers.example, models=pool.policy.models), {}
     if pool.delayed:
         _review_delay(state, name)
+    _replace_outdated_workers(state, name)
     return [Replan(None)]
 
 
@@ -102,6 +107,8 @@ def on_worker_joined(state: State, event: WorkerJoined) -> list[Instruction]:
         if pool.delayed == info.id:
             pool.delayed = pool.waits_for = ""
     todo = membership.join(state, info)
+    if rental:
+        _replace_outdated_workers(state, rental.pool)
     for update in state.updates.values() if is_first else ():
         # An update that ran out of memory may have waited for this pool, which turns out to be no larger.
         if update.too_small_gb and not predictions.modes(state, update):
@@ -167,6 +174,28 @@ def _fail(state: State, name: str, error: str) -> list[Instruction]:
     pool.retry_s, pool.failures = state.now_s + pause_s, pool.failures + 1
     heappush(state.timers, (pool.retry_s, "pool", name))
     return [Notice("worker cannot start", "", name, error)]
+
+
+def _replace_outdated_workers(state: State, name: str) -> None:
+    """Retire the workers that keep a model from a pool whose other workers have its recipe.
+
+    If all workers differ, their image is old and new ones would differ too, so they stay for the other models.
+    """
+    pool, workers, old = state.pools[name], membership.class_of_pool(state, name), set[tuple[str, str]]()
+    for model, counts in workers.recipes.items():
+        if len(counts) > 1 and model in state.models and model in (pool.policy.models or (model,)):
+            differing = [each for each in counts if recipes.difference(each, state.models[model].policy.recipe)]
+            old.update((model, each) for each in differing if len(differing) < len(counts))
+    if not old:
+        pool.replace_s = None
+    elif pool.replace_s is None:
+        pool.replace_s = state.now_s + RELOAD_S
+        heappush(state.timers, (pool.replace_s, "pool", name))
+    elif state.now_s >= pool.replace_s:
+        pool.replace_s = None
+        for worker in [each for each in state.workers.values() if each.worker_class == workers.name]:
+            if not old.isdisjoint(zip(worker.info.models or (), worker.info.recipes, strict=False)):
+                membership.retire(state, worker)
 
 
 def _review_delay(state: State, name: str) -> None:

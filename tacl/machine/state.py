@@ -245,6 +245,8 @@ class Rental(Struct):
     idle_rent: float = 0.0
     # Whether a leg has run on it.
     used: bool = False
+    # Its recipe is out of date, so it takes no further leg and is stopped.
+    outdated: bool = False
 
 
 class Pool(Struct):
@@ -261,6 +263,8 @@ class Pool(Struct):
     # The name of a worker whose start is overdue, and the engine's explanation.
     delayed: str = ""
     waits_for: str = ""
+    # When the workers whose recipe is out of date, unlike that of its others, are replaced.
+    replace_s: float | None = None
     # Totals up to the last billing: the seconds that its workers were up, their rent, and their idle energy.
     up_s: float = 0.0
     rent: float = 0.0

@@ -140,3 +140,24 @@ def test_a_pool_with_an_old_image_is_tried_again_later_and_not_at_once():
     assert not may_run()
     world.feed(events.Ticked(), 600)
     assert may_run()
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_pools_worker_that_alone_is_out_of_date_is_replaced_and_blocks_no_other(reloads):
+    def join(name, recipe):
+        rental = world.state.rentals[name].id
+        world.feed(events.WorkerJoined(WorkerInfo(name, name, CPU, ("m",), rental=rental, recipes=(recipe,))))
+        return rental
+
+    world = World(pools := {"p": pool(1.0, least=2)}, set())
+    world.feed(events.Configured({"m": ModelPolicy(recipe="a.new", within_s=200)}, pools=pools))
+    world.run(5)
+    first, _ = join("p-1", "a.old"), join("p-2", "a.new")
+    world.feed(events.Requested("r", "m"))
+    world.run(5)
+    assert not world.state.attempts
+    if reloads:
+        join("p-1", "a.new")
+    world.run(20)
+    assert world.state.updates["r"].attempt.leg.workers in [("p-2",), *[("p-1",)] * reloads]
+    assert len(world.state.rentals) == 2 and (first in [each.id for each in world.state.rentals.values()]) == reloads
