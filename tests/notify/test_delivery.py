@@ -6,8 +6,9 @@ from structlog.testing import capture_logs
 
 from daemons import Pool
 from support import eventually
-from tacl import config
+from tacl import config, machine
 from tacl.bus import Bus, outbox
+from tacl.core.events import Requested
 from tacl.core.notifications import Notification
 from tacl.errors import TaclError
 from tacl.store.records import Candidate, CandidateRejection, Held, Listing
@@ -131,3 +132,12 @@ def test_a_mistake_in_a_target_is_named(tmp_path, table, message):
     (tmp_path / "tacl.toml").write_text(table)
     with pytest.raises(TaclError, match=message):
         config.load(tmp_path / "tacl.toml")
+
+
+def test_a_request_whose_entry_is_skipped_is_reported_as_failed(pool, webhook, monkeypatch):
+    monkeypatch.setitem(machine._HANDLERS, Requested, lambda state, event: 1 / 0)
+    configure(pool, f'[notify.growth]\nurl = "{webhook.url}"\nevery = "0s"\nteam = "growth"')
+    with pool.scheduler():
+        request = pool.client.submit("b")
+        eventually(webhook.events)
+    assert [(each["kind"], each["request"]) for each in webhook.events()] == [("failed", request)]

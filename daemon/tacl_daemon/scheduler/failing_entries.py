@@ -10,11 +10,14 @@ import structlog
 from tacl.bus.leader import Deposed, Lease
 from tacl.bus.log import Log, Skip, in_order
 from tacl.bus.messages import Message, encode, message
+from tacl.config import Config
 from tacl.core.domain import Outcome
 from tacl.core.events import Aborted, Entry, Event, Requested, Ticked
+from tacl.core.instructions import Settle
 from tacl.machine import State, apply
 from tacl.store.recording import Segment
 from tacl.views.history.recorder import Recorder
+from tacl_daemon.notify.events import of_instructions, wanted
 
 # A skipped entry shows in `tacl status` for this long, and no more than this many are kept for that.
 SHOWN_S, MOST_SHOWN = 86_400.0, 20
@@ -22,7 +25,7 @@ SHOWN_S, MOST_SHOWN = 86_400.0, 20
 log = structlog.get_logger()
 
 
-def skip_and_step_down(source: Log, lease: Lease, until: str, now_s: float) -> NoReturn:
+def skip_and_step_down(source: Log, lease: Lease, until: str, now_s: float, config: Config | None) -> NoReturn:
     """Find the entry up to `until` that cannot be applied, mark it as skipped, fail its update, and raise Deposed."""
     marks = source.marks()
     segment = source.segment(marks._replace(position=until))
@@ -46,7 +49,8 @@ def skip_and_step_down(source: Log, lease: Lease, until: str, now_s: float) -> N
         lease.append([Message(entry.id, entry.event)])
     elif isinstance(request := entry.event, Requested) and request.id not in state.requests:
         failed = Outcome(request.id, request.model, "failed", 0.0, reason=reason)
-        lease.commit(marks.position, marks.position, outcomes=[failed])
+        told = wanted(of_instructions(line.position, now_s, [Settle(failed)]), config) if config else []
+        lease.commit(marks.position, marks.position, outcomes=[failed], notifications=told)
     lease.skip({at: each for at, each in source.skips.items() if at in needed or at in shown} | {line.position: skip})
     raise Deposed(reason)
 

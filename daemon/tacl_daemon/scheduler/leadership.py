@@ -79,7 +79,7 @@ class Leadership:
         self._bus, self._lease, self._live_config = bus, lease, live_config
         self._store_tasks, self._metrics = store_tasks, metrics
         self._log = Log(bus.connection)
-        self._logged_state = LoggedState(self._log, lease, metrics)
+        self._logged_state = LoggedState(self._log, lease, metrics, live_config.config)
         self._state = self._logged_state.state
         self._offset_s = bus.now_s() - time.monotonic()
         self._over = threading.Event()

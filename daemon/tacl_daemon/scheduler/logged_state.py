@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 class LoggedState:
-    def __init__(self, source: Log, lease: Lease, metrics: Metrics) -> None:
+    def __init__(self, source: Log, lease: Lease, metrics: Metrics, config: Config | None = None) -> None:
         """Rebuild the state up to where the last leader had acted. What it did there is not done again."""
         self._source, self._lease, self._metrics = source, lease, metrics
         marks = source.marks()
@@ -50,7 +50,7 @@ class LoggedState:
         self._applied_position: str | None = marks.position
         self.entries_since_snapshot = 0
         for stretch in source.stretches(marks.snapshot_position, marks.position):
-            with self._skipping_failing_entry(stretch.lines):
+            with self._skipping_failing_entry(stretch.lines, config):
                 stretch.replay(self.recorder)
             self.entries_since_snapshot += len(stretch.lines)
             lease.renew()
@@ -63,7 +63,7 @@ class LoggedState:
         # Commit a skipped entry before anything later can make this leader step down too.
         if skips := self._source.skips:
             lines = lines[: next((at + 1 for at, line in enumerate(lines) if line.position in skips), None)]
-        with self._skipping_failing_entry(lines), self.lock:
+        with self._skipping_failing_entry(lines, config), self.lock:
             self._applied_position = None
             for line in lines:
                 if (entry := line.entry()) is None:
@@ -115,13 +115,13 @@ class LoggedState:
         return failing_entries.problems(self._source, now_s)
 
     @contextmanager
-    def _skipping_failing_entry(self, lines: Sequence[Line]) -> Iterator[None]:
+    def _skipping_failing_entry(self, lines: Sequence[Line], config: Config | None) -> Iterator[None]:
         try:
             yield
         except Exception:
             with self._lease.kept_alive():
                 now_s = max(each.at_s for each in lines)
-                failing_entries.skip_and_step_down(self._source, self._lease, lines[-1].position, now_s)
+                failing_entries.skip_and_step_down(self._source, self._lease, lines[-1].position, now_s, config)
 
     def changes(self) -> Observation | None:
         """For the planner: what has changed since the last call, however many entries that took."""
