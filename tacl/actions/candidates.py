@@ -68,8 +68,8 @@ def promote(
     config: Config, model: str, version: int | str, *, by: str, reason: str = "", bus: Bus | None = None
 ) -> CandidateDecision:
     """Make a candidate live, once its files have passed their checksums. It may be one that was rejected."""
-    store, keep = _open(config, model), config.model(model).keep
-    record = decisions.promote(store, Ledger(store), _label(version), by=by, reason=_checked(reason), keep=keep)
+    ledger, keep = Ledger(_open(config, model)), config.model(model).keep
+    record = decisions.promote(Store(config.store), ledger, _label(version), by=by, reason=_checked(reason), keep=keep)
     return _report(config, model, record, bus)
 
 

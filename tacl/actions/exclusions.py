@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from tacl.bus import Bus
-from tacl.bus.messages import message
+from tacl.bus.messages import message, new_id
 from tacl.config import Config
 from tacl.core.events import Requested, RolledBack
 from tacl.core.units import show_names
@@ -37,6 +37,8 @@ class ExclusionChange(Struct, kw_only=True):
     exclusion: Exclusion
     # How many files in the model's sources a new exclusion matches. A table's rows are not counted.
     files: int = 0
+    # How many learnt files are gone, whose rows tacl would not recognise if they were compacted into another file.
+    untraceable_files: int = 0
     # Whether the live version must be replaced. `request` is then the update's request, unless Redis is out of reach,
     # in which case the watcher asks later.
     retrains: bool = False
@@ -64,13 +66,15 @@ def exclude(config: Config, model: str, paths: tuple[str, ...], *, by: str, reas
         # A pipeline that repeats the command gets the same exclusion.
         same = (number for number, each in ledger.exclusions.active.items() if set(wanted) <= set(each.paths))
         if number := next(same, None):
-            return _retrain(config, ledger, _described(ledger, number), found.files)
+            return _retrain(config, ledger, _described(ledger, number), found)
         changes = [store.record(number + 1).change for number in range(read, ledger.number)]
         versions, read = versions + [each for each in changes if isinstance(each, Version)], ledger.number
         learnt = excluding.versions_that_learnt(wanted, found, versions, store, ledger)
+        samples = store.write_pieces(f"data/{new_id()}.jsonl", found.samples)
         with suppress(Overtaken):
-            record = ledger.commit(Excluded(paths=wanted, versions=learnt, by=by, reason=reason))
-            return _retrain(config, ledger, _described(ledger, record.number), found.files)
+            record = ledger.commit(Excluded(paths=wanted, versions=learnt, by=by, reason=reason, samples=samples))
+            store.update_links()  # Canary servers must drop a candidate that has learnt the data.
+            return _retrain(config, ledger, _described(ledger, record.number), found)
 
 
 def undo_exclusion(config: Config, model: str, exclusion: int, *, by: str) -> ExclusionChange:
@@ -90,7 +94,7 @@ def undo_exclusion(config: Config, model: str, exclusion: int, *, by: str) -> Ex
             lacking = set(since) if change.versions and not all(source.gives_all for source in own) else set()
         with suppress(Overtaken):
             ledger.commit(Readmitted(exclusion=exclusion, versions=tuple(sorted(filter(None, lacking))), by=by))
-            return _retrain(config, ledger, described, 0)
+            return _retrain(config, ledger, described)
 
 
 def list_exclusions(config: Config, model: str) -> list[Exclusion]:
@@ -110,14 +114,14 @@ def warning_of(ledger: Ledger, version: int | None) -> str | None:
     return f"version {version} lacks data that is no longer excluded" if exclusions.rules_out(version) else None
 
 
-def alert_of(ledger: Ledger) -> str | None:
+def alert_of(ledger: Ledger, bus: Bus) -> str | None:
     """The warning about the live version, if there is one, with the way to replace that version."""
     state, name = ledger.state, ledger.history.name
     if (warning := warning_of(ledger, state.live)) is None:
         return None
     if not ledger.exclusions.rules_out(state.head):
         return f'{warning}; "tacl promote {name} {state.head}" replaces it'
-    if owed_request(ledger):
+    if bus.knows(request := _request_id(ledger)) and not bus.outcomes([request]):
         return f'{warning}; an update has been asked for, and "tacl explain {name}" says how that goes'
     return f'{warning}; "tacl submit {name}" replaces it'
 
@@ -133,9 +137,14 @@ def owed_request(ledger: Ledger) -> Requested | None:
     Its id follows from the store, so the command and every watcher ask for the same one, also after Redis is lost.
     """
     exclusions, state, name = ledger.exclusions, ledger.state, ledger.history.name
-    if exclusions.changed_at < state.head_since or not exclusions.rules_out(state.head):
+    was_chosen_since = state.head == state.live and state.live_since > exclusions.changed_at
+    if was_chosen_since or not exclusions.rules_out(state.head):
         return None
-    return Requested(f"exclusion-{exclusions.changed_id}", name, cause="exclusion")
+    return Requested(_request_id(ledger), name, cause="exclusion")
+
+
+def _request_id(ledger: Ledger) -> str:
+    return f"exclusion-{ledger.exclusions.changed_id}"
 
 
 def ledger_of(store: ModelStore) -> Ledger:
@@ -157,9 +166,13 @@ def _described(ledger: Ledger, number: int) -> Exclusion:
     )
 
 
-def _retrain(config: Config, ledger: Ledger, exclusion: Exclusion, files: int) -> ExclusionChange:
+def _retrain(
+    config: Config, ledger: Ledger, exclusion: Exclusion, found: excluding.Found | None = None
+) -> ExclusionChange:
     """Stop any update under way, which the store would turn down, and ask for the one that is owed."""
-    result, request = ExclusionChange(exclusion=exclusion, files=files), owed_request(ledger)
+    result, request = ExclusionChange(exclusion=exclusion), owed_request(ledger)
+    if found:
+        result.files, result.untraceable_files = found.files, found.untraceable
     result.retrains = request is not None
     with suppress(Unreachable):
         bus = Bus.of(config)

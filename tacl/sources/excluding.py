@@ -9,8 +9,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tacl.bus.messages import new_id
 from tacl.config import locate
 from tacl.config.data import MAIN, SourceConfig
+from tacl.core.units import show_names
 from tacl.errors import TaclError
 from tacl.sources.files.source import Files
 from tacl.sources.files.tree import Visitor
@@ -20,7 +22,7 @@ from tacl.sources.pieces import Piece, prefix_of, source_of
 from tacl.sources.protocol import Fetch, Fetched, Source
 from tacl.store import ModelStore, provenance
 from tacl.store.ledger import Ledger
-from tacl.store.records import Version
+from tacl.store.records import Held, Version
 
 
 class Found(NamedTuple):
@@ -30,6 +32,10 @@ class Found(NamedTuple):
     files: int
     # For each table with such rows, the first of its own versions that may have had them.
     tables: dict[str, int]
+    # The matching files that have rows, each with a sketch of those.
+    samples: list[Piece]
+    # How many learnt files with rows are gone and left no sketch, so that copies of their rows cannot be recognised.
+    untraceable: int
 
 
 def pattern_of(path: str, sources: Sequence[SourceConfig], project: Path) -> str:
@@ -55,7 +61,9 @@ def pattern_of(path: str, sources: Sequence[SourceConfig], project: Path) -> str
 
 def find(patterns: Sequence[str], sources: Sequence[SourceConfig], ledger: Ledger) -> Found:
     """Raises TaclError for a pattern that matches nothing now and nothing that was learnt, as after a typing error."""
-    files, tables = 0, {}
+    from tacl.sources.files.excluded_rows import samples_of
+
+    files, tables, samples, untraceable = 0, {}, list[Piece](), 0
     for config in sources:
         if not (own := [pattern for pattern in patterns if source_of(pattern) == config.name]):
             continue
@@ -63,16 +71,21 @@ def find(patterns: Sequence[str], sources: Sequence[SourceConfig], ledger: Ledge
         if isinstance(source, Files):
             matches = Patterns(own).match
             there = [path for path, _ in source.tree.scan(source.tree.prefix, Visitor()) if matches(path)]
-            known = {*there, *(piece.path for piece, _ in ledger.entries() if matches(piece.path))}
+            learnt = {piece.path: piece.whole for piece, _ in ledger.entries() if matches(piece.path)}
+            known = {*there, *learnt}
             unmatched = [each for each in own if each not in known and not any(map(Patterns([each]).match, known))]
             files += len(there)
+            sampled = {piece.path: piece for piece in samples_of(() if unmatched else there, source.tree, config)}
+            samples += (piece for piece in (learnt | sampled).values() if piece.sketch)
+            gone = (learnt[path] for path in learnt.keys() - set(there) if not path.startswith("/"))
+            untraceable += sum(piece.rows > 1 and not piece.sketch for piece in gone)
         else:
             firsts = {pattern: _first_table_version(source, pattern) for pattern in own}
             unmatched = [pattern for pattern, first in firsts.items() if first is None]
             tables[config.name] = min(first or 0 for first in firsts.values())
         if unmatched:
             raise TaclError(f"nothing in {config.shown} matches {shown(unmatched[0])!r}, so nothing was excluded")
-    return Found(files, tables)
+    return Found(files, tables, samples, untraceable)
 
 
 def versions_that_learnt(
@@ -101,6 +114,31 @@ def versions_that_learnt(
         if version.base in learnt or was_given(version):
             learnt[version.version] = None
     return tuple(filter(None, learnt))
+
+
+def hold_copies(pieces: Iterable[Piece], sources: Sequence[SourceConfig], ledger: Ledger) -> bool:
+    """Hold those of an update's pieces that have an excluded file's rows, and say whether there were any.
+
+    A piece that a person has released from such a hold passes. Raises Overtaken if the ledger was behind.
+    """
+    sampled = {number: each.samples for number, each in ledger.exclusions.active.items() if each.samples}
+    if not sampled:
+        return False
+    from tacl.sources.files.excluded_rows import copies_among
+
+    store, since = ledger.history, f"state = 'released' AND version IS NULL AND record > {max(sampled)}"
+    released = {piece.fingerprint for piece, _ in ledger.entries(since)}
+    listed, copies = [piece for piece in pieces if piece.fingerprint not in released], dict[Piece, str]()
+    samples = [piece for listing in sampled.values() for piece in store.pieces(listing.key)]
+    for config in sources:
+        own = [piece for piece in samples if source_of(piece.path) == config.name]
+        if own and isinstance(source := open_source(config), Files):
+            wanted = (piece for piece in listed if source_of(piece.path) == config.name)
+            copies |= copies_among(wanted, own, source.tree, config)
+    if data := store.write_pieces(f"data/{new_id()}.jsonl", sorted(copies, key=lambda piece: piece.path)):
+        originals = show_names([shown(path) for path in dict.fromkeys(copies.values())], 3)
+        ledger.commit(Held(reason="excluded", data=data, detail=f"it has the excluded rows of {originals}"))
+    return bool(copies)
 
 
 def fetch_without(patterns: Sequence[str], config: SourceConfig, pieces: Iterable[Piece], fetch: Fetch) -> Fetched:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tacl.bus.messages import new_id
 from tacl.errors import TaclError
 from tacl.sources.pieces import source_of
-from tacl.store import records, renames
+from tacl.store import Store, records, renames
 from tacl.store.history import Overtaken
 from tacl.store.ledger import Ledger
 from tacl.store.model import ModelStore
@@ -28,6 +28,7 @@ from tacl.store.records import (
     Version,
     VersionState,
 )
+from tacl.store.upstream import discredited
 from tacl.views.data import Waiting
 
 
@@ -35,12 +36,12 @@ class NotWaiting(TaclError):
     """The candidate has been decided on already, or there is no such candidate."""
 
 
-class LearntExcludedData(TaclError):
-    """The candidate may never go live."""
+class Barred(TaclError):
+    """The candidate may not go live, because of what it was trained with."""
 
 
 def promote(
-    store: ModelStore,
+    models: Store,
     ledger: Ledger,
     label: str,
     *,
@@ -49,8 +50,8 @@ def promote(
     keep: int | None = None,
     override: bool = True,
 ) -> Record:
-    """Make a candidate live. With `override`, it may be one that was rejected and still has its files."""
-    checked = None
+    """Make a candidate of the ledger's model live. With `override`, it may be a rejected one that has its files."""
+    store, checked = models.model(ledger.history.name), None
     while True:
         ledger.refresh()
         last = ledger.last
@@ -58,9 +59,15 @@ def promote(
             raise NotWaiting(_why_not(store, label, last))
         record = store.record_of(label, last)
         if label.isdecimal() and ledger.exclusions.learnt_by(int(label)):
-            raise LearntExcludedData(f'version {label} of "{store.name}" cannot go live: it has learnt excluded data')
+            raise Barred(f'version {label} of "{store.name}" cannot go live: it has learnt excluded data')
+        version = _as_version(record, last.state)
+        if why := discredited(models, version.upstream):
+            raise Barred(
+                f'candidate {label} of "{store.name}" cannot go live: it was trained with {why}; '
+                f'"tacl submit {store.name}" trains another'
+            )
         if record != checked:
-            store.check_version(_as_version(record, last.state))
+            store.check_version(version)
             checked = record
         with suppress(Overtaken):
             promoted = store.commit(last, _promotion(store, record, last, by, reason), keep=keep)

@@ -157,7 +157,7 @@ class Ledger:
         """The entry whose fingerprint covers most of a file. `firm` leaves out data that may be corrected in place."""
         if self._is_empty:
             return None
-        mendable = "hold IN (SELECT id FROM holds WHERE reason IN ('failed', 'rejected', 'rollback'))"
+        mendable = "hold IN (SELECT id FROM holds WHERE reason IN ('failed', 'rejected', 'rollback', 'excluded'))"
         which = f"AND state != 'released' AND (state != 'held' OR NOT {mendable})" if firm else ""
         return next(self._pieces(f"path = ? {which} ORDER BY checked DESC LIMIT 1", path), None)
 

@@ -146,7 +146,7 @@ class Noticed(Change, frozen=True, kw_only=True):
 
 
 class Held(Noticed, frozen=True, kw_only=True):
-    reason: Literal["failed", "rewritten", "compacted"]
+    reason: Literal["failed", "rewritten", "compacted", "excluded"]
     data: Listing
     detail: str = ""
 
@@ -211,6 +211,8 @@ class Excluded(Change, frozen=True, kw_only=True):
     versions: tuple[int, ...]
     by: str
     reason: str = ""
+    # The excluded files that have rows, each with a sketch by which those rows are recognised in other files.
+    samples: Listing | None = None
 
 
 class Readmitted(Change, frozen=True, kw_only=True):
@@ -263,6 +265,8 @@ class VersionState(Value, frozen=True):
     has_canary_link: bool = False
     # The record that last changed `head`. It is 0 in records of release 0.1, where `live_since` tells.
     head_since: int = 0
+    # The waiting candidates that have learnt excluded data. None is the canary, and the next candidate replaces them.
+    barred: tuple[int, ...] = ()
 
     @property
     def head(self) -> int | None:

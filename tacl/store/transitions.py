@@ -6,6 +6,7 @@ from tacl.store.records import (
     AnyChange,
     Candidate,
     CandidateRejection,
+    Excluded,
     Promotion,
     Rejection,
     Rollback,
@@ -23,7 +24,7 @@ def after(before: VersionState, change: AnyChange, number: int, keep: int | None
     match change:
         case Candidate():
             canary = before.canary or (change.version if change.canary else None)
-            waiting = (*before.waiting, change.version)
+            waiting = (*(each for each in before.waiting if each not in before.barred), change.version)
             state = replace(
                 before,
                 last_version=change.version,
@@ -65,8 +66,12 @@ def after(before: VersionState, change: AnyChange, number: int, keep: int | None
             state = replace(before, rejected=rejected, rejections_in_a_row=before.rejections_in_a_row + 1)
         case Rollback():
             state = replace(before, live=change.version, live_since=number, waiting=(), rejected=(), canary=None)
+        case Excluded():
+            canary = None if before.canary in change.versions else before.canary
+            state = replace(before, canary=canary, barred=(*before.barred, *change.versions))
         case _:
             return before
+    state = replace(state, barred=tuple(each for each in state.waiting if each in state.barred))
     return state if state.head == before.head else replace(state, head_since=number)
 
 
@@ -78,9 +83,9 @@ def _gone_live(before: VersionState, version: int, number: int, keep: int | None
 
 def _next_canary(before: VersionState, waiting: tuple[int, ...]) -> int | None:
     """The canary after a decision: the same one if it still waits, and otherwise the newest waiting candidate."""
-    if before.canary is None or not waiting:
-        return None
-    return before.canary if before.canary in waiting else waiting[-1]
+    if before.canary is None or before.canary in waiting:
+        return before.canary
+    return max((each for each in waiting if each not in before.barred), default=None)
 
 
 def _rejected_after(before: VersionState, label: str | None) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from tacl.store import ModelStore, Store
-from tacl.store.records import Pinning, Record, Rollback, Trained
+from tacl.store.records import CandidateRejection, Excluded, Pinning, Readmitted, Record, Rollback, Trained
 
 
 def live_versions(store: Store, models: Iterable[str]) -> dict[str, int | None]:
@@ -18,20 +18,42 @@ def was_trained_with(result: Trained | None, upstream: Mapping[str, int | None])
 
 
 def last_trained(store: ModelStore, last: Record, *, after: int = 0) -> Trained | None:
-    """The result of the latest update since record `after`, whether or not it went live."""
-    changes = (record.change for record in _backwards(store, last, after))
-    return next((change for change in changes if isinstance(change, Trained)), None)
+    """The result of the latest update since record `after`, whether or not it went live.
+
+    Candidates that were withdrawn with a rejected one do not count, since nobody has judged them.
+    """
+    for record in _backwards(store, last, after):
+        if isinstance(change := record.change, CandidateRejection) and change.withdrawn:
+            return store.version(change.version, last)
+        if isinstance(change, Trained):
+            return change
+    return None
 
 
-def was_rolled_back(store: ModelStore, version: int) -> bool:
-    """Whether a rollback has undone a version since it was last live."""
-    last = store.last()
-    for record in _backwards(store, last, 0) if last else ():
-        if record.state.live == version:
+def discredited(store: Store, upstream: Mapping[str, int]) -> str | None:
+    """Why a model that was trained with these upstream versions must not go live, if anything.
+
+    A version that merely has a successor is no reason: the model may go live, and another update then follows.
+    """
+    reasons = ((name, version, _why_replaced(store.model(name), version)) for name, version in upstream.items())
+    return next((f'version {version} of "{name}", which {why}' for name, version, why in reasons if why), None)
+
+
+def _why_replaced(store: ModelStore, version: int) -> str | None:
+    """Says so if a version is no longer live, and was rolled back or has learnt excluded data."""
+    last, undone_exclusions, was_live_since = store.last(), set[int](), False
+    for record in _backwards(store, last, 0) if last and last.state.live != version else ():
+        if record.state.last_version < version:
             break
-        if isinstance(record.change, Rollback) and version in record.change.undone:
-            return True
-    return False
+        was_live_since |= record.state.live == version
+        match change := record.change:
+            case Rollback() if version in change.undone and not was_live_since:
+                return "has been rolled back"
+            case Readmitted():
+                undone_exclusions.add(change.exclusion)
+            case Excluded() if version in change.versions and record.number not in undone_exclusions:
+                return "has learnt excluded data"
+    return None
 
 
 def versions_in_use(downstream: ModelStore, upstream: str) -> set[int]:

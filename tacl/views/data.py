@@ -42,7 +42,7 @@ class Hold(Value, frozen=True):
     """Data that is kept from training. `id` is the number of the record that held it."""
 
     id: int
-    # One of: rollback, failed, rewritten, compacted, rejected or shrunk.
+    # One of: rollback, failed, rewritten, compacted, excluded, rejected or shrunk.
     # Rejected data joins the next update by itself.
     # For shrunk, `amount` is what a source has lost, and what remains of the source is held.
     reason: str

@@ -12,6 +12,7 @@ from tacl.bus import Bus
 from tacl.bus.messages import Quality, encode
 from tacl.errors import TaclError
 from tacl.store import Store, records
+from tacl.store.candidates import Barred
 
 # What a model's gate has besides its metric.
 GATES = ["", "", "", ", approve = true", ', canary = { metric = "right", at_least = 1, reports = 2 }']
@@ -28,6 +29,8 @@ class Candidates:
         self._folders, self._kept = defaultdict(dict), defaultdict(set)
         # By model, the versions that servers have reported well of, and that they have found bad.
         self._praised, self._bad = defaultdict(set), defaultdict(set)
+        # By model and version, each candidate's upstream versions; and all versions that a rollback has ever undone.
+        self._upstream, self._undone = {}, set()
 
     def head(self, model):
         return self.waiting[model][-1] if self.waiting[model] else self._live.get(model)
@@ -45,8 +48,12 @@ class Candidates:
         if self._world.config.models[model].gate.canary:
             self._report(model, bad_share=0)
         elif self.waiting[model]:
+            newest = self.waiting[model][-1]
             with suppress(TaclError, OSError):
-                candidates.promote(self._world.config, model, self.waiting[model][-1], by="person")
+                try:
+                    candidates.promote(self._world.config, model, newest, by="person")
+                except Barred:
+                    candidates.reject(self._world.config, model, newest, by="person")
 
     def _decide(self, model):
         config, draw = self._world.config, kernel.random
@@ -79,16 +86,19 @@ class Candidates:
         change, waiting, settings = record.change, self.waiting[model], self._world.config.models[model]
         if isinstance(change, records.Candidate):
             self._folders[model][str(change.version)] = change.folder
+            self._upstream[model, change.version] = change.upstream
             waiting.append(change.version)
         elif isinstance(change, records.Rejection):
             self._folders[model][f"r{record.number}"] = change.folder
         elif isinstance(change, records.CandidateRejection):
             require(change.version in waiting, PROMISE, f"{change} of none that waits")
-            self._require_decider(process, model, change, self._bad)
+            if self._undone.isdisjoint(self._upstream[model, change.version].items()):
+                self._require_decider(process, model, change, self._bad)
             waiting[:] = [each for each in waiting if each < change.version]
         elif isinstance(change, records.Version | records.Promotion | records.Rollback):
             if isinstance(change, records.Rollback):
                 require(change.version in self._was_live[model], PROMISE, f"{change} to one that was never live")
+                self._undone.update((model, version) for version in change.undone)
             elif isinstance(change, records.Promotion):
                 require(change.version in waiting or change.by == "person", PROMISE, f"{change} of a rejected one")
                 self._require_decider(process, model, change, self._praised)

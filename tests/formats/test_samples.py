@@ -197,7 +197,7 @@ def test_stored_candidates_can_still_be_decided_on(tmp_path):
     store = Store(str(tmp_path)).model("c")
     state = store.last().state
     assert (state.live, state.canary, state.rejected) == (1, 3, ("4", "r10"))
-    candidates.promote(store, Ledger(store), "r10", by="admin")
+    candidates.promote(Store(str(tmp_path)), Ledger(store), "r10", by="admin")
     assert (tmp_path / "c/current/rows").read_text() == (tmp_path / "c/canary/rows").read_text() == "a b c d e"
 
 

@@ -257,3 +257,95 @@ def test_a_value_is_excluded_from_an_sql_table(project, tmp_path):
     assert exclude(own, "shop=8").exclusion.versions == (1,)
     own.run()
     assert live_files(own) == "ac"
+
+
+def test_the_alert_advises_a_submit_only_once_the_retraining_has_come_to_nothing(project):
+    own = project("settle = 0\ngate = { approve = true }")
+    learn_each(own, "a", "b", "c")
+    candidates.promote(own.config, "m", 2, by="tester")
+    exclude(own, "a.csv")
+    candidates.reject(own.config, "m", 3, by="tester")
+    own.wipe_redis()
+    own.look()
+    assert "an update has been asked for" in own.view().alerts[0]
+    own.settle([exclusions.owed_request(own.ledger())], "failed")
+    own.look()
+    assert '"tacl submit m" replaces it' in own.view().alerts[0]
+
+
+def twenty(*letters):
+    return [f"{letter}{number}" for letter in letters for number in range(20)]
+
+
+@pytest.mark.parametrize("train_on", ["new", "all"])
+@pytest.mark.parametrize("is_learnt", [True, False])
+def test_excluded_rows_do_not_come_back_in_another_file_but_their_correction_is_learnt(project, train_on, is_learnt):
+    own = project("settle = 0", train_on=train_on)
+    own.continues = train_on == "new"
+    own.write("a.csv", table(*twenty("a")))
+    own.learn()
+    own.write("b.csv", table(*twenty("b")))
+    if is_learnt:
+        own.learn()
+    exclude(own, "b.csv")
+    own.run()
+    own.write("more/merged.csv", table(*twenty("c", "b")))
+    own.learn()
+    own.learn()
+    assert live_files(own) == "a" and [hold.paths for hold in own.ledger().holds()] == [("more/merged.csv",)]
+    if is_learnt and train_on == "new":
+        return  # It is held as any file that overlaps a learnt one.
+    own.write("more/merged.csv", table(*twenty("c")))
+    own.learn()
+    assert live_files(own) == "ac" and own.ledger().holds() == []
+    own.write("corrected.csv", table("x", *twenty("b")[1:]))
+    own.learn()
+    assert live_files(own) == "abcx"
+
+
+@pytest.mark.parametrize("train_on", ["new", "all"])
+def test_rows_that_follow_an_excluded_files_in_a_longer_export_are_not_lost_unseen(project, train_on):
+    own = project("settle = 0", train_on=train_on)
+    own.continues = train_on == "new"
+    for letter in "abd":
+        own.write(f"{letter}.csv", table(*twenty(letter)))
+        own.learn()
+    exclude(own, "b.csv")
+    own.run()
+    own.write("later/export.csv", table(*twenty("b", "c")))
+    own.learn()
+    if train_on == "new":
+        assert live_files(own) == "acd"
+        return
+    assert live_files(own) == "ad" and own.ledger().decide("release", None)[0].reason == "excluded"
+    own.learn(60)
+    assert live_files(own) == "abcd" and own.ledger().holds() == []
+
+
+def test_parquet_rows_are_recognised_across_files_and_a_vanished_file_is_reported(project):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+
+    def write(name, rows):
+        parquet.write_table(pa.table({"name": rows}), own.data / f"{name}.parquet")
+
+    own = project("settle = 0", train_on="all")
+    own.continues = False
+    for letter in "abc":
+        write(letter, twenty(letter))
+    own.learn()
+    (own.data / "c.parquet").unlink()
+    assert exclude(own, "b.parquet", "c.parquet").untraceable_files == 1
+    write("even", twenty("b", "d")[::2])
+    write("odd", twenty("b", "d")[1::2])
+    write("other", twenty("e"))
+    own.run()
+    assert live_files(own) == "ae" and own.ledger().holds()[0].paths == ("even.parquet", "odd.parquet")
+
+
+def test_a_rejected_file_that_is_corrected_in_place_is_not_held_for_overlapping_itself(project):
+    own = project('settle = 0\ngate = { metric = "score", at_least = 1 }')
+    own.write("a.csv", table(*twenty("a", "b")))
+    own.learn(metrics={"score": 0})
+    own.write("a.csv", table(*twenty("a"), "c"))
+    own.learn(metrics={"score": 1})
+    assert live_files(own) == "ac" and own.ledger().holds() == []

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from learning import Project, table
-from tacl.actions import candidates, versions
+from tacl.actions import candidates, exclusions, versions
 from tacl.actions.context import Context
 from tacl.bus.messages import Quality
 from tacl.errors import TaclError
@@ -122,3 +122,15 @@ def test_reports_on_a_history_that_was_deleted_do_not_count(project):
 def test_a_comparison_must_say_which_way_is_better(tmp_path):
     with pytest.raises(TaclError, match='better = "higher" or "lower"'):
         Project(tmp_path, None, 'gate = { canary = { metric = "error" } }')
+
+
+def test_a_canary_that_learnt_excluded_data_gives_way_to_its_replacement(project):
+    own = project(LIMIT)
+    learn(own, "a", "bad")
+    candidates.promote(own.config, "m", 2, by="tester")
+    learn(own, "c", "d")
+    exclusions.exclude(own.config, "m", ("bad.csv",), by="tester")
+    assert (own.folder / "models/m/canary/rows").read_text() == "a bad"
+    assert report(own, 3, 1, 1) == (2, None)
+    assert own.run()[0].version == 5 and own.store.last().state.waiting == (5,)
+    assert report(own, 5, 1, 1) == (5, None) and own.live_rows() == ["a", "c", "d"]

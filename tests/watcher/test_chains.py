@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from learning import NOTIFICATIONS, rows_in, table
+from tacl.actions import candidates, exclusions
 from tacl.bus import Bus
-from tacl.bus.messages import encode, new_id
+from tacl.bus.messages import Quality, encode, new_id
 from tacl.config import load
 from tacl.core.domain import Energy, Outcome
 from tacl.core.events import Pinned
@@ -246,3 +247,41 @@ def test_a_cycle_through_an_included_file_affects_only_that_file(tmp_path):
     (tmp_path / "team.toml").write_text('[models.b]\nafter = ["a"]')
     config = load(tmp_path / "tacl.toml")
     assert list(config.models) == ["a"] and "is a cycle" in config.errors[tmp_path / "team.toml"]
+
+
+CANARY = 'gate = { canary = { metric = "right", reports = 1, at_least = 1 } }'
+
+
+def judge_canary(chain, version, right):
+    chain.bus.report_quality("down", Quality({"right": right}, version))
+    chain.requests("down")
+    return chain.store.model("down").last().state
+
+
+@pytest.mark.parametrize("why", ["has been rolled back", "has learnt excluded data"])
+def test_a_candidate_built_on_a_discredited_upstream_version_cannot_go_live(chain, why):
+    chain = chain(f'[models.up]\ndata = "data"\ntrain_on = "all"\nsettle = 0\n[models.down]\nafter = ["up"]\n{CANARY}')
+    for name in ("a", "bad"):
+        (chain.folder / "data" / f"{name}.csv").write_text(table(name))
+        chain.submit("up")
+    assert chain.answer("down").status == "candidate"
+    if "rolled back" in why:
+        chain.store.model("up").roll_back()
+    else:
+        exclusions.exclude(chain.config, "up", ("bad.csv",), by="tester")
+        chain.submit("up")
+    with pytest.raises(TaclError, match=f'version 2 of "up", which {why}'):
+        candidates.promote(chain.config, "down", 1, by="tester")
+    assert judge_canary(chain, 1, 1).live is None
+    assert judge_canary(chain, chain.answer("down").version, 1).live == 2
+    assert chain.built_on() == {"up": chain.store.model("up").live().version}
+
+
+def test_a_candidate_that_is_withdrawn_with_a_rejected_canary_is_trained_again_once(chain):
+    chain = chain(PAIR + CANARY)
+    for _ in range(2):
+        chain.submit("up")
+        chain.answer("down")
+    assert judge_canary(chain, 1, 0).waiting == ()
+    assert chain.answer("down").version == 3
+    assert judge_canary(chain, 3, 0).waiting == () and not chain.requests("down", 86_400)

@@ -73,7 +73,7 @@ class Releases:
         try:
             model, store = self._model(publish.model), self._store.model(publish.model)
             is_open = model.after and not self._ledger(publish.model).result_of(publish.update)
-            if is_open and chains.used_rolled_back_version(self._store, publish.model, publish.update):
+            if is_open and chains.used_discredited_version(self._store, publish.model, publish.update):
                 return Concluded(publish.update, "stale")
             while True:
                 try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tacl.config.model import ModelConfig
 from tacl.store import ModelStore, Store
 from tacl.store.ledger import Ledger
-from tacl.store.upstream import live_versions, versions_in_use, was_rolled_back, was_trained_with
+from tacl.store.upstream import discredited, live_versions, versions_in_use, was_trained_with
 
 # The batch of a request that a model without data makes only because its upstream has changed.
 FOR_UPSTREAM = "upstream"
@@ -28,14 +28,10 @@ def has_changed(upstream: Mapping[str, int | None], store: ModelStore, ledger: L
     return bool(upstream and head and not was_trained_with(store.version(head, ledger.last), upstream))
 
 
-def used_rolled_back_version(store: Store, model: str, update: str) -> bool:
-    """Whether an update used an upstream version that has since been rolled back, and so must not go live.
-
-    An update whose upstream merely has a newer version may go live, and another update then follows it.
-    """
+def used_discredited_version(store: Store, model: str, update: str) -> bool:
+    """Whether an update used an upstream version that has since been rolled back or replaced for excluded data."""
     pinning = store.model(model).pinning(update)
-    pinned = pinning.upstream if pinning else {}
-    return any(was_rolled_back(store.model(name), version) for name, version in pinned.items())
+    return bool(pinning and discredited(store, pinning.upstream))
 
 
 def needed_downstream(store: Store, models: Mapping[str, ModelConfig], upstream: str) -> set[int]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, groupby
+from itertools import chain, filterfalse, groupby
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from tacl.config.model import ModelConfig
 from tacl.core.domain import REMEMBER_S, SCORING_PREFIX
 from tacl.core.events import Concluded, Pinned
 from tacl.core.instructions import Pin
-from tacl.sources.excluding import has_only_excluded_rows
+from tacl.sources.excluding import has_only_excluded_rows, hold_copies
 from tacl.sources.patterns import Patterns
 from tacl.sources.pieces import Piece, RowRange, joined, source_of
 from tacl.sources.protocol import Outdated
@@ -133,7 +133,7 @@ class _DataSelection:
         pieces.add("old", plan.pieces() if plan else (), 0)
         self._drop_excluded(excluded)
         new = store.write_pieces(f"{folder}-new.jsonl", _without_overlaps(pieces.pieces("new")))
-        old = store.write_pieces(f"{folder}-old.jsonl", pieces.pieces("old"))
+        old = store.write_pieces(f"{folder}-old.jsonl", _without_overlaps(pieces.pieces("old")))
         if plan and not new and not old:
             return self._nothing_left(plan)
         if not new and not old and (self._whole or not upstream_changed):
@@ -160,6 +160,11 @@ class _DataSelection:
         pieces, sources = self._pieces, self._model.sources
         for source in sources if excluded else ():
             pieces.drop_files(Patterns(excluded).match, source.name)
+        # A source that is given whole may have had a copy of the excluded rows before they were excluded.
+        is_first_since = self._ledger.exclusions.changed_at > self._ledger.state.head_since
+        older = filterfalse(self._is_given_once, pieces.pieces("old")) if is_first_since else ()
+        if hold_copies(chain(pieces.pieces("new"), older), sources, self._ledger):
+            raise Outdated("some of its data has excluded rows, and is held")
         if has_only_excluded_rows(chain(pieces.pieces("new"), pieces.pieces("old")), excluded, sources, self._store):
             if passed_over := self._store.write_pieces(f"data/{new_id()}.jsonl", pieces.pieces("new")):
                 self._ledger.commit(records.Adopted(data=passed_over))

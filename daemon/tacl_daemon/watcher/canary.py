@@ -14,7 +14,7 @@ from tacl.bus.messages import message
 from tacl.config.model import Canary, ModelConfig
 from tacl.core.events import RolledBack
 from tacl.core.units import show_duration
-from tacl.store import ModelStore, candidates
+from tacl.store import Store, candidates
 from tacl.store.ledger import Ledger
 from tacl.store.model import Damaged
 from tacl.store.records import Record
@@ -71,8 +71,8 @@ class CanaryReports:
 class CanaryWatch:
     """It keeps nothing of its own: after a restart, it reads the reports from Redis again."""
 
-    def __init__(self, store: ModelStore, ledger: Ledger, bus: Bus) -> None:
-        self._store, self._ledger, self._bus = store, ledger, bus
+    def __init__(self, models: Store, ledger: Ledger, bus: Bus) -> None:
+        self._models, self._store, self._ledger, self._bus = models, models.model(ledger.history.name), ledger, bus
         self._reports: CanaryReports | None = None
         # What `_reports` is for, and the last report that it has had.
         self._subject: object = None
@@ -121,8 +121,10 @@ class CanaryWatch:
         store, reason = self._store, verdict.reason
         if verdict.passed:
             try:
-                candidates.promote(store, self._ledger, str(version), by=BY, reason=reason, keep=keep, override=False)
-            except (Damaged, candidates.LearntExcludedData) as error:
+                candidates.promote(
+                    self._models, self._ledger, str(version), by=BY, reason=reason, keep=keep, override=False
+                )
+            except (Damaged, candidates.Barred) as error:
                 reason = str(error)
             else:
                 log.info("candidate promoted", model=store.name, version=version, reason=reason)

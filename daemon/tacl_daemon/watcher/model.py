@@ -77,7 +77,8 @@ class ModelWatch:
         self._ready_s: float | None = None
         self._holds: tuple[int, list[Hold]] = (-1, [])
         self._on_publish_error: str | None = None
-        self._canary = CanaryWatch(self._store, self.ledger, bus)
+        self._exclusion_alert: str | None = None
+        self._canary = CanaryWatch(store, self.ledger, bus)
         self._waiting: tuple[int, Waiting | None] = (-1, None)
 
     @property
@@ -127,6 +128,7 @@ class ModelWatch:
             self._upstream.look(self.model, now_s, has_open_request=bool(offers.open))
         if (owed := exclusions.owed_request(self.ledger)) and not self._bus.knows(owed.id):
             self._bus.append(message(owed))
+        self._exclusion_alert = exclusions.alert_of(self.ledger, self._bus)
         if sources:
             sources.step(now_s, PollPauses(polling_s, notified_s))
         if sources is None or sources.scanned_s is not None:
@@ -233,8 +235,8 @@ class ModelWatch:
             alerts.append(
                 f'{rejections} updates were rejected, and none went live since; see "tacl versions {self.name}"'
             )
-        if excluded := exclusions.alert_of(self.ledger):
-            alerts.append(excluded)
+        if self._exclusion_alert:
+            alerts.append(self._exclusion_alert)
         if self._on_publish_error:
             alerts.append(f"on_publish fails, and is tried again: {self._on_publish_error}")
         if held:

@@ -76,6 +76,9 @@ def _told(change: "ExclusionChange", *, undone: bool) -> str:
         files = f" ({counted(change.files, 'file')})" if change.files else ""
         versions = f"version{'s' * (len(own.versions) > 1)} {_runs(own.versions)} learnt it, or built on one that had"
         lines = [f"exclusion {own.id}: {_paths(own)}{files}", versions if own.versions else "no version has learnt it"]
+    if change.untraceable_files:
+        gone = counted(change.untraceable_files, "file")
+        lines.append(f"no longer in the data: {gone}; if those rows were compacted into another file, exclude that too")
     if change.retrains:
         when = "now" if change.request else "when tacl next runs"
         lines.append(f"the model is retrained {when}")

@@ -57,7 +57,7 @@ class Matcher:
         self.use_tree(tree)
 
     def use_tree(self, tree: Tree) -> None:
-        self.renames = RenameDetector(self._ledger, tree, self._stat_of)
+        self.renames = RenameDetector(self._ledger, tree, self._stat_of, self._config.gives_all)
         self._repeats = Repeats(self._context, tree, self._stat_of, self._similar_files)
 
     def similar_file(self, leads: Iterable[str]) -> Piece | None:

@@ -9,6 +9,7 @@ from tacl.bus.messages import new_id
 from tacl.sources.files import names
 from tacl.sources.files.content import digest
 from tacl.sources.files.tree import FileStat, Tree
+from tacl.sources.patterns import Patterns
 from tacl.sources.pieces import Piece, source_of
 from tacl.store.ledger import Ledger
 from tacl.store.records import Adopted, AnyChange, Held, Moved
@@ -21,8 +22,8 @@ Policy = Literal["hold", "relearn", "ignore"]
 class RenameDetector:
     """The methods that write raise Overtaken if the ledger was behind. It has then caught up."""
 
-    def __init__(self, ledger: Ledger, tree: Tree, stat_of: Callable[[str], FileStat | None]) -> None:
-        self._ledger, self._tree, self._stat_of = ledger, tree, stat_of
+    def __init__(self, ledger: Ledger, tree: Tree, stat_of: Callable[[str], FileStat | None], gives_all: bool) -> None:
+        self._ledger, self._tree, self._stat_of, self._gives_all = ledger, tree, stat_of, gives_all
 
     def agrees(self, piece: Piece, stat: FileStat) -> bool:
         """Whether the file has what the ledger has for its path, and is not a known file under a new name."""
@@ -109,9 +110,18 @@ class RenameDetector:
                 continue
             if not path.startswith("/") and self._tree.contains(known, path, self._stat_of(path)):
                 continue
-            if self._tree.contains(known, piece.path, stat):
+            if self._tree.contains(known, piece.path, stat) and not self._only_quotes_excluded(piece, known):
                 return path
         return None
+
+    def _only_quotes_excluded(self, piece: Piece, known: Piece) -> bool:
+        """Whether a file begins with an excluded one and has further rows, which a rename would exclude unseen.
+
+        Where rows are learnt once, a file that has grown and is gone from its old path is a rotated log.
+        """
+        if piece.checked == known.checked or not Patterns(self._ledger.exclusions.paths).match(known.path):
+            return False
+        return self._gives_all or (not known.path.startswith("/") and self._tree.stat(known.path) is not None)
 
     def _candidates(self, piece: Piece, stat: FileStat) -> list[str]:
         """Known paths that may have had this content.

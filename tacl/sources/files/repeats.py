@@ -98,9 +98,12 @@ class Repeats:
     def _may_conflict(self, other: Piece, piece: Piece) -> bool:
         """Whether rows shared with the other file are a reason to hold this one.
 
-        They are not if the two are different partitions, or if the other came later and is held for that overlap.
+        They are not if the two are different partitions, if the other came later and is held for that overlap, or if
+        it is held content that has been corrected in place and so will never be learnt.
         """
-        if _are_other_partitions(other.path, piece.path) and self._stat_of(other.path):
+        if other.path.startswith("/") and not self._ledger.furthest(other.path, firm=True):
+            return False
+        if are_other_partitions(other.path, piece.path) and self._stat_of(other.path):
             return False
         if self._ledger.taken(other.path):
             return other.written_s <= piece.written_s or not self._ledger.is_held_as(other.path, "compacted")
@@ -114,7 +117,7 @@ class Repeats:
     def _shared_start(self, piece: Piece, stat: FileStat, other: Piece) -> Piece | None:
         """The rows at the start of this file that are also at the start of the other."""
         tree, path = self._tree, piece.path
-        if other.path == path or other.header != piece.header or _are_other_partitions(other.path, path):
+        if other.path == path or other.header != piece.header or are_other_partitions(other.path, path):
             return None
         # Equal files whose rows are not counted may be labels of different images, and are all wanted.
         if not piece.sketch and piece.header is None and names.unpacked(path) != names.unpacked(other.path):
@@ -172,7 +175,7 @@ def _within(piece: Piece, part: RowRange) -> Piece:
     return piece.cut(RowRange(first.start, last.end, first.rows_before, last.rows_through))
 
 
-def _are_other_partitions(path: str, other: str) -> bool:
+def are_other_partitions(path: str, other: str) -> bool:
     """A partition's folder adds columns to its rows, so equal lines in two partitions are different rows."""
     own, theirs = ({part for part in posixpath.dirname(each).split("/") if "=" in part} for each in (path, other))
     return bool(own - theirs) and bool(theirs - own)
