@@ -29,8 +29,8 @@ def test_the_config_page_has_every_key():
     assert not real - set(re.findall(r"`\[?(\w+)", " ".join(places)))
 
 
-def test_the_messages_page_has_every_message_with_its_fields():
+def test_the_formats_page_has_every_message_with_its_fields():
     kinds = [*get_args(Event), *get_args(Order), Heartbeat, Outcome, Quality]
-    rows = [line.split("|") for line in page("messages").splitlines() if re.match(r"\| `[A-Z]", line)]
+    rows = [line.split("|") for line in page("formats").splitlines() if re.match(r"\| `[A-Z]", line)]
     listed = {row[1].strip("` "): set(re.findall(r"\w+", row[-3])) for row in rows}
     assert listed == {kind.__name__: set(kind.__struct_fields__) for kind in kinds}

@@ -34,7 +34,7 @@ def value(metrics, name, **labels):
 def test_the_manual_lists_every_metric_and_no_other():
     (metrics := Metrics()).show(reports(), {})
     exported = {(each.name + "_total" * (each.type == "counter"), each.type) for each in families(metrics)}
-    assert set(re.findall(r"^\| `(tacl_\w+)` \| (\w+) \|", page("metrics"), re.MULTILINE)) == exported
+    assert set(re.findall(r"^\| `(tacl_\w+)` \| (\w+) \|", page("monitoring"), re.MULTILINE)) == exported
 
 
 def test_only_a_scheduler_that_leads_and_moves_reports_on_the_pool(monkeypatch):
