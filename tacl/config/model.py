@@ -326,10 +326,10 @@ class ModelConfig(Section, frozen=True, kw_only=True):
             for name, each in {places.MAIN: own, **others}.items()
         ]
 
-    def recipe_digest(self) -> str:
+    def recipe_digest(self, **instead: object) -> str:
         """A hash of the keys that say how it is trained. Versions store it, so its computation may never change."""
         keys = {"command": self.command, "epochs": self.epochs, "params": self.params, "train_on": self.train_on}
-        return hashlib.sha256(msgspec.json.encode(keys, order="sorted")).hexdigest()[:16]
+        return hashlib.sha256(msgspec.json.encode(keys | instead, order="sorted")).hexdigest()[:16]
 
     def policy(self) -> ModelPolicy:
         return ModelPolicy(

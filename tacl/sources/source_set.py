@@ -187,6 +187,7 @@ class SourceSet:
             rejected=tuple(self._rejected_paths()),
             forced=forced,
             excluded=self._excluded,
+            windows_s={name: each.window_s for name, each in self.configs.items() if each.window_s},
         )
         store.write(key(name, "json"), batch)
         return batch

@@ -49,7 +49,7 @@ class Trained(Change, frozen=True, kw_only=True):
     # The scores that the gate's command gave it and the live version, which may have none.
     scores: tuple[float, float | None] | None = None
     energy: Energy = Energy()
-    # `ModelConfig.recipe_digest` when the update was pinned. Release 0.1 kept none.
+    # `ModelConfig.recipe_digest` of the settings that it was trained with. Release 0.1 kept none.
     recipe_digest: str | None = None
     # None for a version from `start_from`, or from release 0.1.
     provenance: Provenance | None = None
@@ -313,6 +313,8 @@ class Batch(Value, frozen=True):
     forced: bool = False
     # The paths that were excluded when it was listed.
     excluded: tuple[str, ...] = ()
+    # By source, the length of the window that it was listed with, if it has one.
+    windows_s: dict[str, float] = {}
 
     @property
     def rows(self) -> int:
@@ -332,7 +334,9 @@ class Pinning(Value, frozen=True):
     joined: tuple[int, ...] = ()
     # For a tuning trial, the key of its search's copy of the base version.
     base: str | None = None
+    # The model's settings at the time.
     recipe_digest: str | None = None
+    train_on: str | None = None
     extents: dict[str, Extent] = {}
     # The rows in one epoch, if a training window makes that fewer than the listings have.
     rows: int | None = None

@@ -1,20 +1,25 @@
 """Which files are a model's code, what is hidden of a command, and which workers get an update."""
 
 import json
+import os
+import time
 
 import pytest
 from msgspec.structs import replace
 
 from driver import CPU, Planned
+from learning import table
 from pools.test_rentals import World, pool
+from tacl.config import load
 from tacl.config.code import code_of, recipe_id
 from tacl.config.model import ModelConfig
 from tacl.core import events
-from tacl.core.domain import ModelPolicy, WorkerInfo
+from tacl.core.domain import Leg, ModelPolicy, WorkerInfo
 from tacl.estimates import predictions
 from tacl.system.masking import Mask
 from tacl.views.recipes import DifferingWorkers, recipe_ids
 from tacl.views.scheduler import update_view
+from tacl_workers.leg.recipe import note_leg
 
 FILES = {
     "train.py": "import os, helper\nfrom lib import (\n    net,  # the (big) one\n)\ndef f():\n    import lazy.inner\n",
@@ -161,3 +166,26 @@ def test_a_pools_worker_that_alone_is_out_of_date_is_replaced_and_blocks_no_othe
     world.run(20)
     assert world.state.updates["r"].attempt.leg.workers in [("p-2",), *[("p-1",)] * reloads]
     assert len(world.state.rentals) == 2 and (first in [each.id for each in world.state.rentals.values()]) == reloads
+
+
+@pytest.mark.parametrize(("epochs", "is_current"), [(5, True), (3, False)])
+def test_a_version_is_judged_by_the_settings_that_its_leg_ran_and_not_those_at_its_pinning(project, epochs, is_current):
+    own = project('command = "train"\nepochs = 5\nparams = { rate = 1 }', data="")
+    own.train(update := own.pin().update)
+    own.configure('command = "train"\nepochs = 5\nparams = { rate = 2 }')
+    model = own.config.model("m")
+    note_leg(own.store, Leg("attempt", update, "m", ("w",), epochs, epochs, 1.0, "m"), model, model.params, "cpu")
+    own.publish(update)
+    assert (own.store.live().recipe_digest == model.recipe_digest()) == is_current
+
+
+def test_data_that_was_listed_for_another_window_is_listed_again(project):
+    own = project("settle = 0", train_on="1d")
+    for name in ("old", "recent"):
+        own.write(f"{name}.csv", table(name))
+    os.utime(own.data / "old.csv", (time.time() - 3 * 86_400,) * 2)
+    requests = own.look()
+    own.config.path.write_text(own.config.path.read_text().replace("1d", "7d"))
+    own.config = load(own.config.path)
+    own.restart()
+    assert own.run(*requests)[1] == ["old", "recent"]

@@ -75,7 +75,7 @@ def pin(
         return Concluded(pin.update, "stale")
     chosen = found or choose()
     if found is None and isinstance(chosen, Pinning):
-        chosen = replace(chosen, recipe_digest=model.recipe_digest(), upstream=upstream)
+        chosen = replace(chosen, recipe_digest=model.recipe_digest(), train_on=model.train_on, upstream=upstream)
     return _store_pinning(pin, chosen, store)
 
 
@@ -97,8 +97,10 @@ class _DataSelection:
         self._pin, self._update, self._model, self._store, self._ledger = pin, pin.update, model, store, ledger
         self._whole = {source.name for source in model.sources if source.gives_all}
         self._pieces, self._batches = Unlearnt(), list[Batch]()
+        windows_s = {source.name: source.window_s for source in model.sources if source.window_s}
         for name in names:
-            if (batch := store.read(store.batch_key(name, "json"), Batch)) and set(batch.whole) == self._whole:
+            batch = store.read(store.batch_key(name, "json"), Batch)
+            if batch and set(batch.whole) == self._whole and batch.windows_s == windows_s:
                 self._batches.append(batch)
             elif batch or "/" in name or store.files.has_file(store.batch_key(name)):
                 raise Outdated("its list of data is from before a change of the config or of tacl")

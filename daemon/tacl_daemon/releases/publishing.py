@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tacl.bus.messages import new_id
+from tacl.config.code import recipe_id
 from tacl.config.model import Gate, ModelConfig
+from tacl.core import recipes
 from tacl.core.domain import REMEMBER_S
 from tacl.core.events import Concluded
 from tacl.core.instructions import Publish
+from tacl.core.provenance import Recipe
 from tacl.errors import TaclError
 from tacl.store import ModelStore, files, provenance, records, renames
 from tacl.store.checksums import Checksums, by_path, difference_in_sizes
@@ -54,6 +57,7 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     if pinning.new:
         data = store.write_pieces(f"data/{new_id()}.jsonl", renames.followed(store.pieces(pinning.new.key), since))
     own, live = (score if math.isfinite(score) else None for score in publish.scores or (math.nan, math.nan))
+    made = provenance.collect(store, pinning, publish.attempt)
     facts: dict[str, Any] = {
         "update": publish.update,
         "parent": pinning.parent,
@@ -65,8 +69,8 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
         "metrics": {name: value for name, value in publish.metrics.items() if math.isfinite(value)},
         "scores": None if own is None else (own, live),
         "energy": publish.energy,
-        "recipe_digest": pinning.recipe_digest,
-        "provenance": provenance.collect(store, pinning, publish.attempt),
+        "recipe_digest": _recipe_digest(model, pinning, made.recipe),
+        "provenance": made,
         "restart": pinning.restart,
         "upstream": pinning.upstream,
     }
@@ -149,6 +153,16 @@ def import_first(store: ModelStore, model: ModelConfig) -> None:
         with suppress(Overtaken):
             store.commit(last, Version(version=1, folder=folder, checksums=checksums, update=update, parent=None))
     store.update_links()
+
+
+def _recipe_digest(model: ModelConfig, pinning: records.Pinning, ran: Recipe | None) -> str | None:
+    """The digest of the settings that were really used, which an edit may have made a mixture.
+
+    A request fixes the epochs, the pinning fixes `train_on`, and the first leg fixes the command and the parameters.
+    """
+    if ran is None or pinning.recipe_digest is None or recipes.difference(ran.id, recipe_id(model, {})):
+        return pinning.recipe_digest
+    return model.recipe_digest(epochs=ran.epochs, train_on=pinning.train_on)
 
 
 def _outdates(change: records.AnyChange, pinning: records.Pinning) -> bool:
