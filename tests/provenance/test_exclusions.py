@@ -1,5 +1,6 @@
 """Starting over and excluding data, with the real watcher and store driven by hand."""
 
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -349,3 +350,15 @@ def test_a_rejected_file_that_is_corrected_in_place_is_not_held_for_overlapping_
     own.write("a.csv", table(*twenty("a"), "c"))
     own.learn(metrics={"score": 1})
     assert live_files(own) == "ac" and own.ledger().holds() == []
+
+
+def test_rejected_data_with_excluded_rows_is_held_once_and_the_rest_is_learnt(project):
+    own = project('settle = 0\ngate = { metric = "score", at_least = 1 }')
+    own.write("merged.csv", table(*twenty("a", "b")))
+    own.learn(metrics={"score": 0})
+    own.write("b.csv", table(*twenty("b")))
+    os.utime(own.data / "b.csv", (0, 0))
+    exclude(own, "b.csv")
+    own.write("c.csv", table(*twenty("c")))
+    own.learn(metrics={"score": 1})
+    assert live_files(own) == "c" and [hold.reason for hold in own.ledger().holds()] == ["excluded"]

@@ -127,11 +127,12 @@ class _DataSelection:
         if not pieces.amount("new") and is_unchanged and not is_forced:
             return self._nothing_new()
         rejected = [hold.id for hold in ledger.holds() if hold.reason == "rejected"]
-        present = set(last.rejected)
+        present, withheld = set(last.rejected), ledger.withheld() if rejected else {}
         for hold in rejected:
             # A batch says which rejected files still exist, but only for holds that are older than it is.
             there = (each for each in ledger.held(hold) if hold > last.after or each.path in present)
-            pieces.add("new", chain.from_iterable(map(ledger.unlearnt, filter(self._is_given_once, there))), 0)
+            unlearnt = chain.from_iterable(map(ledger.unlearnt, filter(self._is_given_once, there)))
+            pieces.add("new", (part for each in unlearnt for part in each.without(withheld.get(each.path, ()))), 0)
         pieces.add("old", plan.pieces() if plan else (), 0)
         self._drop_excluded(excluded)
         new = store.write_pieces(f"{folder}-new.jsonl", _without_overlaps(pieces.pieces("new")))
