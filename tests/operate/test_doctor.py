@@ -54,6 +54,15 @@ def test_it_runs_no_command_and_shows_no_password(tacl, tmp_path):
     assert "no worker" in every[-1]["detail"] and not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(("keys", "result"), [("", "warning"), ('on_publish = "true"', "failed")])
+def test_a_trainer_may_be_only_on_a_pools_workers(tacl, tmp_path, redis_program, keys, result):
+    model = f'[models.m]\ncommand = "trainers/python train.py"\nworkdir = "trainers"\ndevice = "gpu"\n{keys}\n'
+    pool = '[pools.p]\nengine = "command"\nstart = "true"\nstop = "true"\nmax = 1\ndevice = "gpu"\n'
+    code, _, checks = examined(tacl, tmp_path, model + pool)
+    (own,) = [each for each in checks if each["subject"] == "m"]
+    assert (own["result"], code) == (result, result == "failed") and "no folder" in own["detail"]
+
+
 def test_a_pool_counts_as_workers_and_its_mistakes_are_named(tacl, tmp_path, redis_program):
     model = '[models.m]\ncommand = "true"\ndevice = "gpu"\n'
     pool = '[pools.p]\nengine = "command"\nstart = "true"\nstop = "true"\nmax = 1\ndevice = "gpu"\n'

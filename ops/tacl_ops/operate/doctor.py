@@ -91,7 +91,7 @@ def examine(path: Path | None, *, notify: bool = False) -> Iterator[Check]:
                 if pool.models is None or name in pool.models
             }
         )
-        found = list(_guarded(name, partial(_model, name, model, standing + rentable)))
+        found = list(_guarded(name, partial(_model, name, model, standing + rentable, has_pool=bool(rentable))))
         yield from found or [Check(name, "ok", "what it names is there, and a worker fits it")]
 
 
@@ -272,7 +272,7 @@ def _mlflow(config: Config) -> Iterator[Check]:
         yield Check("mlflow", "ok", f'its registry answers, and the alias "{config.mlflow.alias}" will follow tacl')
 
 
-def _model(name: str, model: ModelConfig, hardware: Counter[Hardware]) -> Iterator[Check]:
+def _model(name: str, model: ModelConfig, hardware: Counter[Hardware], *, has_pool: bool) -> Iterator[Check]:
     for source in model.sources:
         yield from _source(name, source)
     start = model.start_from and remote.local_path(model.start_from)
@@ -287,21 +287,15 @@ def _model(name: str, model: ModelConfig, hardware: Counter[Hardware]) -> Iterat
             "it has no command, so this machine will not train it",
             'set "command", unless other machines do',
         )
-    if not os.path.isdir(model.workdir):
+    if os.path.isdir(model.workdir):
+        yield from _commands(name, model)
+    elif has_pool and not model.on_publish:
+        # A pool's workers may have the trainer in their image. The scheduler needs the folder only for on_publish.
+        detail = f"there is no folder {model.workdir} on this machine, so its commands were not checked"
+        yield Check(name, "warning", detail, 'mend "workdir", unless the workers of its pool have that folder')
+    else:
         yield Check(name, "failed", f"there is no folder {model.workdir}", 'mend "workdir"')
         return
-    commands = {
-        "command": model.command,
-        "gate.command": model.gate and model.gate.command,
-        "on_publish": model.on_publish,
-    }
-    for key, command in commands.items():
-        if command and (problem := _problem_of(command, model)):
-            yield Check(name, "failed", f"{key}: {problem[0]}", problem[1])
-    if model.workers > 1 and model.command and _problem_of(("torchrun",), model):
-        yield Check(
-            name, "failed", "a gang needs torchrun, which is not on the PATH", "install torch beside its trainer"
-        )
     fitting = [
         count
         for each, count in hardware.items()
@@ -317,6 +311,21 @@ def _model(name: str, model: ModelConfig, hardware: Counter[Hardware]) -> Iterat
     elif (most := max(fitting)) < model.workers:
         detail = f"its gang needs {model.workers} workers of one class, and the largest here or in the pool has {most}"
         yield Check(name, "warning", detail, 'start more, or lower its "workers"')
+
+
+def _commands(name: str, model: ModelConfig) -> Iterator[Check]:
+    commands = {
+        "command": model.command,
+        "gate.command": model.gate and model.gate.command,
+        "on_publish": model.on_publish,
+    }
+    for key, command in commands.items():
+        if command and (problem := _problem_of(command, model)):
+            yield Check(name, "failed", f"{key}: {problem[0]}", problem[1])
+    if model.workers > 1 and model.command and _problem_of(("torchrun",), model):
+        yield Check(
+            name, "failed", "a gang needs torchrun, which is not on the PATH", "install torch beside its trainer"
+        )
 
 
 def _problem_of(command: Command, model: ModelConfig) -> tuple[str, str] | None:
