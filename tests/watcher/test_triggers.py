@@ -22,6 +22,13 @@ def test_an_amount_fires_when_it_is_reached(project, key, limit):
     assert (request.cause, request.samples) == (key, 4)
 
 
+def test_a_trigger_on_one_source_says_where_it_waits_for_rows(project):
+    own = project('inputs = { labels = "labels" }\ntrigger = { rows = 2, on = ["labels"] }')
+    own.write("a.csv", table("a", "b", "c"))
+    assert own.look(10_000) == []
+    assert own.view().waits_for == "2 more rows in labels"
+
+
 def test_max_wait_runs_from_the_oldest_rows_of_a_growing_file(project):
     own = project('trigger = { rows = 100, max_wait = "1h" }')
     own.write("a.csv", table("a"))

@@ -74,6 +74,8 @@ class Triggers:
         rule = self.trigger
         limits = self._limits(amount).items()
         ways = [f"{need - have:,} more {name.removesuffix('s' * (need - have == 1))}" for name, (have, need) in limits]
+        if rule.on:
+            ways = [f"{way} in {' or '.join(rule.on)}" for way in ways]
         if rule.max_wait is not None:
             left_s = rule.max_wait if oldest_s is None else max(oldest_s + rule.max_wait - now_s, 0)
             ways.append(f"{show_duration(left_s)} {'after new data' if oldest_s is None else 'more'}")
