@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tacl.core import recipes
 from tacl.core.backoff import backoff_s
-from tacl.core.domain import LARGEST, Hardware, WorkerInfo
+from tacl.core.domain import LARGEST, NEVER, Hardware, WorkerInfo
 from tacl.core.events import (
     PoolLimited,
     RentalEnded,
@@ -177,25 +177,35 @@ def _fail(state: State, name: str, error: str) -> list[Instruction]:
 
 
 def _replace_outdated_workers(state: State, name: str) -> None:
-    """Retire the workers that keep a model from a pool whose other workers have its recipe.
+    """Retire the workers whose old recipe keeps a model from the pool, once that has lasted.
 
-    If all workers differ, their image is old and new ones would differ too, so they stay for the other models.
+    If all workers differ, their image is probably old too. They are then replaced seldom, and only for a model that
+    has an update which can run nowhere.
     """
-    pool, workers, old = state.pools[name], membership.class_of_pool(state, name), set[tuple[str, str]]()
-    for model, counts in workers.recipes.items():
-        if len(counts) > 1 and model in state.models and model in (pool.policy.models or (model,)):
-            differing = [each for each in counts if recipes.difference(each, state.models[model].policy.recipe)]
-            old.update((model, each) for each in differing if len(differing) < len(counts))
-    if not old:
+    pool, workers = state.pools[name], membership.class_of_pool(state, name)
+    is_due, pause_s, old = pool.replace_s is not None and state.now_s >= pool.replace_s, NEVER, set[tuple[str, str]]()
+    for model, counts in workers.recipes.items() if workers.count else ():
+        if model not in state.models or model not in (pool.policy.models or (model,)):
+            continue
+        if differing := [each for each in counts if recipes.difference(each, state.models[model].policy.recipe)]:
+            others_match = len(differing) < len(counts)
+            pause_s = min(pause_s, RELOAD_S if others_match else LONGEST_PAUSE_S)
+            if is_due and (others_match or _is_stuck(state, model)):
+                old.update((model, each) for each in differing)
+    for worker in [each for each in state.workers.values() if each.worker_class == workers.name] if old else ():
+        if not old.isdisjoint(zip(worker.info.models or (), worker.info.recipes, strict=False)):
+            membership.retire(state, worker)
+    if pause_s == NEVER:
         pool.replace_s = None
-    elif pool.replace_s is None:
-        pool.replace_s = state.now_s + RELOAD_S
+    elif is_due or pool.replace_s is None or state.now_s + pause_s < pool.replace_s:
+        pool.replace_s = state.now_s + pause_s
         heappush(state.timers, (pool.replace_s, "pool", name))
-    elif state.now_s >= pool.replace_s:
-        pool.replace_s = None
-        for worker in [each for each in state.workers.values() if each.worker_class == workers.name]:
-            if not old.isdisjoint(zip(worker.info.models or (), worker.info.recipes, strict=False)):
-                membership.retire(state, worker)
+
+
+def _is_stuck(state: State, model: str) -> bool:
+    """Whether the model's next update waits, and no class can run it."""
+    updates = (state.updates[each] for each in state.models[model].lane[:1] if not state.models[model].paused)
+    return any(update.phase == "waiting" and not predictions.modes(state, update) for update in updates)
 
 
 def _review_delay(state: State, name: str) -> None:

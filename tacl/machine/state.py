@@ -263,7 +263,7 @@ class Pool(Struct):
     # The name of a worker whose start is overdue, and the engine's explanation.
     delayed: str = ""
     waits_for: str = ""
-    # When the workers whose recipe is out of date, unlike that of its others, are replaced.
+    # When its workers whose recipe is out of date are next considered for replacement.
     replace_s: float | None = None
     # Totals up to the last billing: the seconds that its workers were up, their rent, and their idle energy.
     up_s: float = 0.0

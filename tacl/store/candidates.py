@@ -97,7 +97,8 @@ def waiting(store: ModelStore, last: Record | None) -> Waiting | None:
     """The candidates that wait as of this record, if any do."""
     if last is None or not (versions := last.state.waiting):
         return None
-    return Waiting(versions, last.state.canary, store.record_of(str(versions[0]), last).at_s)
+    since_s = store.record_of(str(versions[0]), last).at_s
+    return Waiting(versions, last.state.canary, since_s, versions[-1] in last.state.barred)
 
 
 def _as_version(record: Record, state: VersionState) -> Version:

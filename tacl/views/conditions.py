@@ -104,6 +104,8 @@ def _candidates(model: ModelFacts) -> Iterable[str]:
 def about_candidates(name: str, waiting: Waiting, data: DataView | None) -> str:
     """What a model's candidates wait for, and how a person decides on them."""
     first, last = waiting.versions[0], waiting.versions[-1]
+    if waiting.canary is None and waiting.is_barred:
+        return f"v{last} has learnt data that was then excluded, and the next update replaces it"
     if waiting.canary is None:
         which = f"v{last} waits" if first == last else f"{len(waiting.versions)} candidates, v{first} to v{last}, wait"
         return f'{which} for approval: "tacl promote {name} {last}" or "tacl reject {name} {last}"'

@@ -59,6 +59,8 @@ class Waiting(Value, frozen=True):
     # The one that canary servers load.
     canary: int | None
     since_s: float
+    # The newest has learnt excluded data, and so cannot be promoted.
+    is_barred: bool = False
 
 
 class DataView(Value, frozen=True):

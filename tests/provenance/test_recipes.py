@@ -189,3 +189,18 @@ def test_data_that_was_listed_for_another_window_is_listed_again(project):
     own.config = load(own.config.path)
     own.restart()
     assert own.run(*requests)[1] == ["old", "recent"]
+
+
+def test_a_pools_standing_worker_with_an_old_image_is_replaced_only_while_an_update_needs_that():
+    world = World(pools := {"p": pool(1.0, least=1)}, set())
+    world.feed(events.Configured({"m": ModelPolicy(recipe="a.new")}, pools=pools))
+    world.run(5)
+    rental = world.state.rentals["p-1"]
+    world.feed(events.WorkerJoined(WorkerInfo("p-1", "s", CPU, ("m",), rental=rental.id, recipes=("a.old",))))
+    world.feed(events.Ticked(), 601)
+    world.feed(events.Requested("r", "m"))
+    world.feed(events.Ticked(), 300)
+    assert not rental.outdated
+    world.feed(events.Ticked(), 301)
+    world.run(10)
+    assert rental.outdated and world.state.rentals and rental not in world.state.rentals.values()

@@ -11,6 +11,7 @@ from tacl.bus.messages import Quality
 from tacl.errors import TaclError
 from tacl.serving import Follower
 from tacl.store import Store
+from tacl.views.conditions import about_candidates
 
 LIMIT = 'metric = "right", reports = 2, at_least = 0.5'
 COMPARED = 'metric = "error", reports = 2, better = "lower", tolerance = 0.1'
@@ -131,6 +132,6 @@ def test_a_canary_that_learnt_excluded_data_gives_way_to_its_replacement(project
     learn(own, "c", "d")
     exclusions.exclude(own.config, "m", ("bad.csv",), by="tester")
     assert (own.folder / "models/m/canary/rows").read_text() == "a bad"
-    assert report(own, 3, 1, 1) == (2, None)
+    assert report(own, 3, 1, 1) == (2, None) and "promote" not in about_candidates("m", own.view().waiting, None)
     assert own.run()[0].version == 5 and own.store.last().state.waiting == (5,)
     assert report(own, 5, 1, 1) == (5, None) and own.live_rows() == ["a", "c", "d"]
