@@ -68,6 +68,14 @@ def test_a_new_model_that_lost_a_file_in_the_store_is_not_published(tmp_path):
     assert "is not whole" in own.publish("u").reason and own.store.live() is None
 
 
+def test_an_update_whose_clean_up_has_begun_starts_again(tmp_path):
+    own = Project(tmp_path, None, "settle = 0")
+    own.write("a.csv", table("a"))
+    own.train(own.pin(update="u").update)
+    own.store.files.remove(own.store.pinning("u").new.key)
+    assert own.publish("u").status == "stale" and own.store.live() is None
+
+
 @pytest.mark.parametrize("loss", ["unmounted", "an old backup", "another history"])
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_lost_history_stops_its_model_until_it_is_back_or_given_up(tmp_path, fake_redis_url, loss, restarted):

@@ -39,6 +39,9 @@ def publish(publish: Publish, model: ModelConfig, store: ModelStore, ledger: Led
     pinning, state = store.pinning(publish.update), ledger.state
     if pinning is None or pinning.parent != state.head or pinning.after > ledger.number:
         return Concluded(publish.update, "stale")
+    # If Redis loses an update's end, the update comes back after its clean-up has begun.
+    if any(listing and not store.files.exists(listing.key) for listing in (pinning.new, pinning.old)):
+        return Concluded(publish.update, "stale")
     since = [store.record(number).change for number in range(pinning.after + 1, ledger.number + 1)]
     pinned = store.pieces(pinning.new.key) if pinning.new else ()
     if any(_outdates(change, pinning) for change in since) or renames.became_repeats(pinned, since):
