@@ -158,6 +158,8 @@ def judge(model: ModelFacts) -> tuple[list[str], list[Trouble]]:
         # A model with a waiting candidate or an outdated recipe is not fresh, but a paused one can be.
         if progress != "fresh" or conditions in ([], ["paused"]):
             conditions.append(progress)
+        if progress == "rejected" and model.requests.error:
+            troubles.append(Trouble(progress, f"its last update did not go live: {model.requests.error}"))
     return conditions, troubles
 
 
