@@ -19,7 +19,7 @@ from tacl.views.data import DataView
 from tacl.views.live import StoreView
 from tacl.views.pools import PoolView
 from tacl.views.scheduler import ClassView, ModelView, SchedulerView
-from tacl.views.status import HUNG_S, Health, Reports, Status, assess
+from tacl.views.status import HUNG_S, Health, ModelStatus, Reports, Status, assess
 
 LATENCY_BUCKETS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400, 3 * 86_400)
 PLANNING_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
@@ -45,7 +45,6 @@ _OF_MODEL: dict[str, tuple[str, Callable[[ModelView], float | None]]] = {
     "open_trials": ("Tuning trials, waiting or in training.", lambda m: m.open_trials),
     "paused": ("1 while the model is paused.", lambda m: m.paused),
     "due_timestamp_seconds": ("The earliest bound that no version has answered.", _due_s),
-    "last_publish_timestamp_seconds": ("When the last version was published.", lambda m: m.tally.published_s),
 }
 _OF_DATA: dict[str, tuple[str, Callable[[DataView], float | None]]] = {
     "last_scan_timestamp_seconds": ("When the watcher last looked at the data.", lambda d: d.scanned_s),
@@ -163,8 +162,17 @@ def _of_status(status: Status, health: Health) -> Iterator[str]:
         ["model"],
         {(name,): model.live.version for name, model in status.models.items() if model.live},
     )
+    published_s = {(name,): _published_s(model) for name, model in status.models.items()}
+    about = "When the last version was published or promoted."
+    yield _family("last_publish_timestamp_seconds", about, ["model"], published_s)
     about = "Faults of the scheduler's own, such as a config that it cannot load."
     yield _family("scheduler_problems", about, [], {(): len(health.problems)})
+
+
+def _published_s(model: ModelStatus) -> float | None:
+    """Only the store knows of a promotion. After a rollback, only the scheduler knows of the last publication."""
+    promoted_s = model.live.since_s if model.live and not model.live.restored else None
+    return max(filter(None, (promoted_s, model.requests and model.requests.tally.published_s)), default=None)
 
 
 def _of_candidates(models: Iterable[str], stored: Mapping[str, StoreView]) -> Iterator[str]:

@@ -35,6 +35,10 @@ class Connection:
         self._answering, self._count_s, self._is_volatile = 0, -math.inf, False
         self.has_answered, self.replicates_by_itself = False, where.replicas == 0
 
+    @property
+    def has_sentinels(self) -> bool:
+        return self._sentinels is not None
+
     def key(self, *parts: str) -> str:
         return self._prefix + ":".join(parts)
 

@@ -38,6 +38,9 @@ def check(connection: Connection) -> bool:
             return False
     if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
         raise TaclError(f"{connection.address} is a Sentinel; write redis+sentinel://host1,host2,host3/name")
+    if info.get("role") == "slave" and connection.has_sentinels:
+        connection.reset()
+        raise Unreachable(f"cannot use Redis at {connection.address}: a failover is under way")
     if info.get("role") == "slave":
         raise TaclError(f"Redis at {connection.address} is a read-only replica; name its primary, or its Sentinels")
     if (version := info.get("redis_version")) and tuple(map(int, str(version).split(".")[:2])) < OLDEST_VERSION:

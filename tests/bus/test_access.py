@@ -18,6 +18,7 @@ from tacl.bus import Bus, safety
 from tacl.bus.address import parse
 from tacl.bus.log import Log
 from tacl.bus.messages import message
+from tacl.bus.sentinels import Sentinels
 from tacl.client import Client
 from tacl.core.events import Requested, Ticked
 from tacl.errors import Refused, TaclError, Unreachable
@@ -169,11 +170,14 @@ def test_every_daemon_refuses_a_redis_that_can_lose_the_log(start, tmp_path, dae
     assert server.admin.keys() == []
 
 
-def test_a_replica_or_a_sentinel_in_place_of_the_primary_is_named(start):
+def test_a_replica_or_a_sentinel_in_place_of_the_primary_is_named(start, monkeypatch):
     replica = start(f"replicaof 127.0.0.1 {start().port}")
     eventually(lambda: replica.info().get("master_link_status") == "up")
     with pytest.raises(TaclError, match="read-only replica"):
         safety.check(Bus(replica.url).connection)
+    with monkeypatch.context() as patch, pytest.raises(Unreachable, match="failover is under way"):
+        patch.setattr(Sentinels, "discover_master", lambda *_: ("127.0.0.1", replica.port))
+        safety.check(Bus(replica.url.replace("redis:", "redis+sentinel:") + "/pool").connection)
     with pytest.raises(TaclError, match="is a Sentinel"):
         safety.check(Bus(f"redis://:watch-secret@127.0.0.1:{start(sentinel=True).port}").connection)
 

@@ -66,6 +66,7 @@ def test_a_person_approves_one_model_and_servers_another(project, page, photogra
     [trouble] = status.models["m"].troubles
     assert trouble.detail == 'v2 waits for approval: "tacl promote m 2" or "tacl reject m 2"'
     series = 'tacl_model_state{model="m",state="candidate",level="notice"} 1', 'tacl_waiting_candidates{model="m"} 1'
+    series += ('tacl_last_publish_timestamp_seconds{model="m"} ',)
     eventually(lambda: all(each in urlopen(status.metrics_url).read().decode() for each in series))
     page.goto(f"{status.page_url}model?name=m")
     eventually(lambda: "kept as r4" in page.inner_text("table.versions"))
