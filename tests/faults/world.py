@@ -175,7 +175,9 @@ class World:
         self._replay()
 
     def _await_the_end(self):
-        give_up_s, ledgers = kernel.now_s + PATIENCE_S, {}
+        # A model's bound starts only once its upstream is trained, so the bounds along a chain add up.
+        links = sum(bool(model.after) for model in self.config.models.values())
+        give_up_s, ledgers = kernel.now_s + PATIENCE_S * (1 + links), {}
         while missing := self.promises.unfinished():
             require(kernel.now_s < give_up_s, "nothing is lost", missing)
             for name in self.config.models:
