@@ -120,10 +120,13 @@ class Context:
             raise TaclError(f"{model!r} cannot be a model's name; {NAME_RULE}")
 
     def without_other_teams(self, text: str) -> str:
-        """A sentence with the names of the models that the caller may not see left out."""
+        """A sentence without the names of other teams' models, and without the mistakes in their files."""
         if self.caller.team is None:
             return text
         models = self.config.models
+        for file, mistake in self.config.errors.items():
+            if mistake in text and file not in {self.config.origins[name.lower()] for name in self.visible_models()}:
+                text = text.replace(mistake, "(another team's)")
 
         def shown(word: re.Match[str]) -> str:
             return "(another team's)" if word[0] in models and not self.may_see(word[0]) else word[0]

@@ -12,8 +12,10 @@ from structlog.testing import capture_logs
 from support import eventually
 from tacl import Client
 from tacl.actions import tokens
+from tacl.actions.context import Caller, Context
 from tacl.actions.operations import OPERATIONS, PREFIX, ROLES
 from tacl.bus import Bus
+from tacl.config import load
 from tacl_daemon.web import Site, access, api, replies, server
 from tacl_daemon.web.app import application
 from tacl_daemon.web.backend import Backend
@@ -240,3 +242,13 @@ def test_prometheus_goes_on_while_the_store_is_away_and_the_api_does_not(served,
         assert served.ask("GET", f"{PREFIX}/status", "viewer", url=standby.url).status == 401
     finally:
         away.rename(folder)
+
+
+def test_a_team_sees_the_mistakes_of_its_own_files_only(tmp_path):
+    (tmp_path / "tacl.toml").write_text('include = ["ours.toml", "theirs.toml"]')
+    (tmp_path / "ours.toml").write_text('models.a = { team = "growth" }\nmodels.b = { team = "growth", mine = 1 }')
+    (tmp_path / "theirs.toml").write_text('models.c = { team = "risk", private = 1 }')
+    config = load(tmp_path / "tacl.toml")
+    context = Context(config, caller=Caller("ada", team="growth"))
+    shown = " ".join(map(context.without_other_teams, config.mistakes))
+    assert "private" in " ".join(config.mistakes) and "mine" in shown and "private" not in shown
