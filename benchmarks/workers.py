@@ -145,7 +145,7 @@ def classes(folder: Path, stack: ExitStack) -> None:
             write("tacl.toml", "small", [first], within_s := wanted_s)
             pool.until(Configured)
         pool.legs = []
-        (folder / "draft").write_text("x\n" + "1\n" * rows)
+        (folder / "draft").write_text("x\n" + "".join(f"{number}.{row}\n" for row in range(rows)))
         (folder / "draft").rename(folder / "data" / f"{number}.csv")
         pool.until(Concluded)
         shown = ""

@@ -48,6 +48,7 @@ class Reader:
         give_up_s = time.monotonic() + 90 * bool(LOOKING.fullmatch(command))
         while missing := words(shown) - words(said := self.run(command)):
             assert time.monotonic() < give_up_s, f"$ {command}\n{said}lacks {missing}"
+            time.sleep(0.5)
 
     def python(self, text):
         self.file(text).write_text(text)

@@ -8,10 +8,13 @@ from pathlib import Path
 import pytest
 
 COMMAND = Path(__file__).parents[2] / "benchmarks/faults.py"
+pytestmark = pytest.mark.timeout(900)
 
 
 def simulate(*words):
-    return subprocess.run([sys.executable, COMMAND, *map(str, words)], capture_output=True, text=True)
+    # Linux shares the cores between sessions, so in a session of its own it is not the last test to end.
+    command = [sys.executable, COMMAND, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, start_new_session=True)
 
 
 def test_the_promises_hold():
