@@ -40,6 +40,17 @@ def test_an_export_that_is_overwritten_during_its_update_is_trained_on_once_more
     assert own.look() == []
 
 
+def test_a_late_notice_of_a_deletion_does_not_restart_the_wait_for_more(project):
+    own = project(train_on="all")
+    own.write("a.csv", table(*"abc"))
+    own.write("b.csv", table("d"))
+    own.learn()
+    (own.data / "b.csv").unlink()
+    rows = own.learn()
+    own.watch.sources.touch(["b.csv"])
+    assert rows + own.learn() == list("abc")
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_deleted_and_returned_data_is_a_reason_to_retrain(project, restart):
     own = project(train_on="all")

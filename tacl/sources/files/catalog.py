@@ -267,7 +267,7 @@ class FileCatalog:
         self._update_unlearnt(check, now_s)
         if was_there:
             self._touch(self._ledger.repeating(check.path))
-        if self.config.gives_all and check.before and self._current.has_baseline:
+        if self.config.gives_all and was_there and self._current.has_baseline:
             began_s = self._deletions_s[0] if self._deletions_s[0] > 0 else now_s
             pause_s = DELETION_S if self.config.settle is None else self.config.settle
             self._deletions_s = began_s, min(now_s + pause_s, began_s + LONGEST_DELETION_S)
