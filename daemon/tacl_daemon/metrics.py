@@ -172,7 +172,8 @@ def _of_status(status: Status, health: Health) -> Iterator[str]:
 def _published_s(model: ModelStatus) -> float | None:
     """Only the store knows of a promotion. After a rollback, only the scheduler knows of the last publication."""
     promoted_s = model.live.since_s if model.live and not model.live.restored else None
-    return max(filter(None, (promoted_s, model.requests and model.requests.tally.published_s)), default=None)
+    published_s = model.requests.tally.published_s if model.requests else None
+    return max(filter(None, (promoted_s, published_s)), default=None)
 
 
 def _of_candidates(models: Iterable[str], stored: Mapping[str, StoreView]) -> Iterator[str]:
