@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from socket import AF_UNIX, socket
 
 import pytest
 import redis
@@ -96,6 +97,11 @@ def test_kubernetes_runs_two_schedulers_and_gpu_workers_without_root(kubernetes)
     assert pod(kubernetes, "gpu-worker")["terminationGracePeriodSeconds"] > STOPPING_S
 
 
+def is_listening(path):
+    with socket(AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 @pytest.mark.parametrize("platform", ["compose", "kubernetes"])
 def test_the_containers_redis_command_makes_a_redis_that_tacl_trusts(platform, request, tmp_path):
     program("redis-server")
@@ -108,8 +114,8 @@ def test_the_containers_redis_command_makes_a_redis_that_tacl_trusts(platform, r
     env = os.environ | {"REDISCLI_AUTH": "sesame"}
     with subprocess.Popen(["sh", "-c", script], cwd=tmp_path, env=env, stdout=subprocess.DEVNULL) as server:
         try:
-            eventually((socket := tmp_path / "socket").exists)
-            (short := tmp_path.parent / platform).symlink_to(socket)
+            (short := tmp_path.parent / platform).symlink_to(tmp_path / "socket")
+            eventually(lambda: is_listening(short))
             assert safety.check(Bus(f"unix://{short}?password=sesame").connection)
             with pytest.raises(redis.AuthenticationError):
                 redis.Redis(unix_socket_path=str(short), protocol=2).ping()

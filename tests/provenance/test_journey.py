@@ -85,7 +85,8 @@ def test_a_version_is_shown_and_reproduced_after_its_params_and_data_have_change
         assert train("--params", '{"rate": 2}') == "a1*1 b1*2 b2*2 "
         assert not outdated()
 
-        (folder / "steps.py").write_text(STEPS.replace("*", "x"))
+        # Python keeps a module's bytecode if an edit leaves its size and the second of its last change as they were.
+        (folder / "steps.py").write_text(STEPS.replace("*", "x") + "\n")
         assert "its code changed since v2" in eventually(outdated)[0]
         configure(3)
         eventually(lambda: "params" in outdated()[0])
